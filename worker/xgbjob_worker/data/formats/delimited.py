@@ -11,13 +11,13 @@ import pyarrow.csv as arrow_csv
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits, spelling
+from xgbjob_worker.data.formats.csv_types import convert_options
 from xgbjob_worker.data.formats.table import Block, Parse, Table, TangledError
 from xgbjob_worker.data.formats.text import LINE_END, Text, last_line_end
 from xgbjob_worker.data.mistakes import invalid, shown, too_large
 from xgbjob_worker.storage.files import Reader
 
 QUOTED = rb'"(?:[^"]++|"")*+"'
-WORDS = pa.dictionary(pa.int32(), pa.string())
 BYTES_A_COLUMN = 4096
 """A wide file gets larger blocks, so that each still holds many rows."""
 
@@ -110,16 +110,7 @@ class CsvTable(Table):
         parse = arrow_csv.ParseOptions(
             delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
         )
-        convert = arrow_csv.ConvertOptions(
-            include_columns=columns,
-            column_types=dict.fromkeys([name for name in columns if name in as_text], WORDS),
-            null_values=[*spelling.MISSING, *map(str, self._spec.missing or ())],
-            true_values=spelling.TRUE,
-            false_values=spelling.FALSE,
-            auto_dict_encode=True,
-            auto_dict_max_cardinality=2**31 - 1,
-            decimal_point=self._spec.decimal,
-        )
+        convert = convert_options(self._spec, columns, as_text)
         return arrow_csv.read_csv(pa.BufferReader(text or b"\n"), read, parse, convert)
 
     def _read_header(self) -> list[str]:
