@@ -1247,6 +1247,10 @@ spec:
               watched:
                 type: string
                 description: The metric that `kubectl get` shows, with its value.
+              positiveClass:
+                type: string
+                description: With two classes, the one that the model gives the probability of, such as `fraud`
+                  or `above 15`.
               rows:
                 type: object
                 description: 'Rows used: `train`, `validation` and `test`.'

@@ -119,6 +119,8 @@ class Report(Record):
     """Finite values only."""
     watched: str | None = None
     """The key of the metric that matters most."""
+    positive_class: str | None = None
+    """The label that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     ranks: list[RankReport] = Field(default_factory=list)
     checkpoint: CheckpointReport | None = None

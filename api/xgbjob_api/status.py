@@ -148,6 +148,8 @@ class JobStatus(Record):
     """The latest round's metrics; at the end, the saved model's. Non-finite values are left out."""
     watched: str | None = None
     """The metric that `kubectl get` shows, with its value."""
+    positive_class: str | None = None
+    """With two classes, the one that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     """Rows used: `train`, `validation` and `test`."""
     workers: list[RankStatus] = Field(default_factory=list)

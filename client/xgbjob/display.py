@@ -26,7 +26,7 @@ class Display:
         self._prefix = f"{name}: " if among_others else ""
         self._bar: tqdm[Any] | None = None
         self._standing: tuple[Phase, str | None, str | None] | None = None
-        self._warned: set[str] = set()
+        self._said: set[str] = set()
         self._drawn = time.monotonic()
         self._logged_round: int | None = None
         self.live = sys.stderr.isatty() or _in_notebook()
@@ -48,10 +48,10 @@ class Display:
                 sys.stderr.write(f"{line}\n")
 
     def show(self, status: JobStatus) -> None:
-        for warning in status.warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                self.say(f"{self._prefix}warning: {warning}")
+        for line in (*(f"warning: {warning}" for warning in status.warnings), *_positive_class(status)):
+            if line not in self._said:
+                self._said.add(line)
+                self.say(f"{self._prefix}{line}")
         standing = (status.phase, status.reason, status.message)
         if (
             standing != self._standing
@@ -97,9 +97,13 @@ def _in_notebook() -> bool:
     return "ipykernel" in sys.modules
 
 
+def _positive_class(status: JobStatus) -> list[str]:
+    return [] if status.positive_class is None else [f"positive class: {status.positive_class}"]
+
+
 def summary(name: str, status: JobStatus) -> str:
     """What a job that succeeded has to show for it."""
-    lines = [f"{key}: {value:.6g}" for key, value in status.metrics.items()]
+    lines = _positive_class(status) + [f"{key}: {value:.6g}" for key, value in status.metrics.items()]
     if status.restarts:
         lines.append(f"recoveries: {status.restarts}")
     if status.model:

@@ -25,6 +25,8 @@ def absorb(status: JobStatus, report: Report | None) -> JobStatus:
         status = status.replace(
             checkpoint=CheckpointStatus(round=saved.round, uri=saved.uri, time=stamp(saved.time))
         )
+    if report.positive_class is not None:
+        status = status.replace(positive_class=shorten(report.positive_class))
     if report.answer:
         status = status.replace(result=ResultStatus(sha256=report.answer.sha256))
     warnings = dict.fromkeys([*status.warnings, *map(shorten, report.warnings)])

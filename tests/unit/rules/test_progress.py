@@ -23,6 +23,14 @@ def test_a_tracker_that_knows_nothing_erases_nothing():
     assert conditions(world)["CheckpointHealthy"].status == "True"
 
 
+def test_the_positive_class_outlives_the_tracker_that_named_it():
+    world = working()
+    assert "positiveClass" not in world.status.document()
+    world.work(20, positive_class="fraud").exit("tracker", 137).settle()
+    world.report(Stage.GATHERING, 0, ranks=[]).settle()
+    assert world.status.document()["positiveClass"] == "fraud"
+
+
 def test_the_round_goes_back_when_work_resumes_from_a_checkpoint():
     assert working().work(40).work(30).status.progress.round == 30
 
