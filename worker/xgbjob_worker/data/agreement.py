@@ -55,7 +55,7 @@ class Agreement:
     def recode(self, batch: Batch) -> Batch:
         features = batch.features
         if self._plan.layout.sparse:
-            features.resize((len(batch), len(self.schema.features)))
+            features.resize((len(batch), self.schema.num_features))
         else:
             for index, codes in self._codes.items():
                 own = features[:, index]
@@ -66,21 +66,19 @@ class Agreement:
     def _new_schema(self) -> Schema:
         plan, roles = self._plan, self._plan.roles
         if plan.layout.sparse:
-            width = max(summary.width for summary in self._summaries)
-            features = [Feature(name=f"f{index}", column=str(index)) for index in range(width)]
-        else:
-            names = (
-                legal_names(roles.features)
-                if plan.layout.named
-                else [f"f{i}" for i in range(len(roles.features))]
-            )
-            features = [self._feature(index, name) for index, name in enumerate(names)]
+            schema = Schema.numbered(max(summary.width for summary in self._summaries))
+            return schema if plan.predicts else self._labelled(schema)
+        names = (
+            legal_names(roles.features)
+            if plan.layout.named
+            else [f"f{i}" for i in range(len(roles.features))]
+        )
+        features = [self._feature(index, name) for index, name in enumerate(names)]
         if dates := [feature.column for feature in features if feature.type == "date"]:
             self.warnings.append(f"the model takes dates as days since 1970-01-01: {listed(dates)}")
         if times := [feature.column for feature in features if feature.type == "time"]:
             self.warnings.append(f"the model takes times as seconds: {listed(times)}")
-        columns = None if plan.layout.sparse else plan.layout.columns
-        schema = Schema(features=features, named=plan.layout.named, columns=columns)
+        schema = Schema(features=features, named=plan.layout.named, columns=plan.layout.columns)
         return schema if plan.predicts else self._labelled(schema)
 
     def _feature(self, index: int, name: str) -> Feature:
@@ -106,9 +104,9 @@ class Agreement:
                     f"column {shown(column)}: categories that the model has not seen are taken as missing, "
                     f"in {unseen:,} of {self.rows.total():,} rows"
                 )
-        if (width := max(summary.width for summary in self._summaries)) > len(schema.features):
+        if (width := max(summary.width for summary in self._summaries)) > schema.num_features:
             self.warnings.append(
-                f"the model has no features {len(schema.features)} to {width - 1}: they are ignored"
+                f"the model has no features {schema.num_features} to {width - 1}: they are ignored"
             )
         return schema if self._plan.predicts else self._labelled(schema)
 
@@ -117,6 +115,7 @@ class Agreement:
         label = Label(
             column=singles["label"],
             upper=singles.get("upper"),
+            weight=singles.get("weight"),
             group=singles.get("group"),
             positive=plan.positive,
         )

@@ -24,6 +24,7 @@ from xgbjob_worker.data.agreement import Agreement
 from xgbjob_worker.data.ahead import ahead
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.dealing import Hand, deal, take_turns
+from xgbjob_worker.data.digest import MODULUS, row_hashes
 from xgbjob_worker.data.formats.table import TangledError
 from xgbjob_worker.data.inventory import DATASETS, Piece
 from xgbjob_worker.data.plan import Plan
@@ -43,7 +44,7 @@ UNLIKE = 0.05
 """Shares are unlike when their mean labels differ by this many standard deviations, beyond chance."""
 
 Census = list[dict[str, list[float]]]
-"""By rank and data set: the rows, the sum of their labels, and the sum of their squares."""
+"""By rank and data set: the rows, and the sums of their labels, squared labels and hashes."""
 
 
 def load(
@@ -132,22 +133,32 @@ class Loader:
             splitter = (
                 Splitter(split, scan, spool, peers, f"split/{key}") if split and plan.spec.train else None
             )
+            starts = scan.starts()
+            sums: list[tuple[str, int]] = []
 
             def recoded(block: Spooled) -> list[tuple[str, Batch]]:
                 batch, keys = agreement.recode(spool.pop(block.rows)), spool.pop(block.keys)
+                hashes = row_hashes(batch, keys.position.astype(np.int64) + starts[block.piece, block.block])
                 if splitter is None or block.dataset != "train":
+                    sums.append((block.dataset, int(hashes.sum())))
                     return [(block.dataset, batch)]
-                return [(dataset, batch[rows]) for dataset, rows in splitter.parts(block, keys)]
+                parts = list(splitter.parts(block, keys))
+                sums.extend([(dataset, int(hashes[rows].sum())) for dataset, rows in parts])
+                return [(dataset, batch[rows]) for dataset, rows in parts]
 
             scattered = plan.grouped and _scattered(scan, spool)
             parts = (part for parts in ahead(recoded, scan.blocks, self._threads) for part in parts)
             piles = self._piles(_by_query(parts) if scattered else parts, agreement.schema, spool)
-            mine = {dataset: [p.rows, p.label_sum, p.label_squares] for dataset, p in piles.items()}
+            mine = {
+                dataset: [p.rows, p.label_sum, p.label_squares, sum(s for of, s in sums if of == dataset)]
+                for dataset, p in piles.items()
+            }
             census: Census = list(map(json.loads, peers.gather(f"census/{key}", json.dumps(mine).encode())))
             rows = _job_rows(census)
+        digest = {dataset: int(sum(counts[dataset][3] for counts in census)) % MODULUS for dataset in rows}
         files, warnings = plan.inventory.files, agreement.warnings
         return Share(
-            agreement.schema, files, rows, peers.world, warnings, piles, spool, self._threads
+            agreement.schema, files, rows, digest, peers.world, warnings, piles, spool, self._threads
         ), census
 
     def _piles(self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool) -> dict[str, Pile]:
@@ -207,7 +218,7 @@ def _lopsided(census: Census, primary: str) -> bool:
     if not min(sizes) or max(sizes) > UNEVEN * sum(sizes) / len(sizes):
         return True
     for dataset in {"train", "validation"} & set(census[0]):
-        shares = [counts[dataset] for counts in census if counts[dataset][0]]
+        shares = [counts[dataset][:3] for counts in census if counts[dataset][0]]
         rows, total, squares = np.sum(shares, axis=0)
         mean = total / rows
         spread = sqrt(max(0.0, squares / rows - mean**2))

@@ -46,7 +46,7 @@ def assign(
     names = _Names(layout)
     wanted = _singles(spec, layout, schema)
     if keep is not None:  # A file that holds only the features has no label, whatever the spec says.
-        bare = schema is not None and len(layout.columns) == len(schema.features)
+        bare = schema is not None and len(layout.columns) == schema.num_features
         wanted = {role: given for role, given in wanted.items() if names.has(given[1]) and not bare}
     elif labelled and "label" not in wanted:
         raise invalid(f"set data.label to one of the columns of {layout.location}: {listed(layout.columns)}")
@@ -137,7 +137,7 @@ def _singles(spec: Data, layout: Layout, schema: Schema | None) -> dict[str, tup
         usual = {role: column for role, column in usual.items() if column in layout.columns}
     elif schema and schema.label:
         here = _counterparts(layout, schema)
-        usual = {role: here.get(getattr(schema.label, role) or "") for role in ("upper", "group")}
+        usual = {role: here.get(getattr(schema.label, role) or "") for role in ("upper", "weight", "group")}
         usual["label"] = here.get(schema.label.column)
     chosen = {role: (where, usual.get(role) if c is None else c) for role, (where, c) in given.items()}
     return {
@@ -179,6 +179,8 @@ def _check_features(features: list[str], singles: dict[str, str], layout: Layout
 
 def _model_features(spec: Data, names: _Names, schema: Schema, taken: set[str], kept: list[str]) -> list[str]:
     """By name where the model and the file both have names, and otherwise by position."""
+    if schema.width:
+        raise invalid(f"the model takes {schema.width:,} features, which only libsvm and RecordIO can hold")
     trained = [feature.column for feature in schema.features]
     if schema.named and names.layout.named:
         return names.all(trained, "the model's features")

@@ -121,6 +121,16 @@ class Scan:
         }
         return [unique[key] for key in sorted(unique)]
 
+    def starts(self) -> dict[tuple[int, int], int]:
+        """By piece and block, the position of its first row among those of its files' data set."""
+        starts: dict[tuple[int, int], int] = {}
+        rows: dict[str, int] = defaultdict(int)
+        for tally in self.tallies():
+            dataset = self.pieces[tally.piece].source.file.dataset
+            starts[tally.piece, tally.block] = rows[dataset]
+            rows[dataset] += tally.rows
+        return starts
+
     def rows_by_piece(self) -> list[int]:
         rows: dict[int, int] = defaultdict(int)
         for tally in self.tallies():

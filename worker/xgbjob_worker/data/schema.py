@@ -1,11 +1,12 @@
 """What a model expects of its input: `schema.json`."""
 
-from typing import Any
+from typing import Any, Self
 
 from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Positive
+from xgbjob_worker.data import limits
 
 SCHEMA_VERSION = 1
 
@@ -24,6 +25,7 @@ class Feature(Record):
 class Label(Record):
     column: str
     upper: str | None = None
+    weight: str | None = None
     group: str | None = None
     positive: Positive | None = None
 
@@ -31,6 +33,8 @@ class Label(Record):
 class Schema(Record):
     version: int = SCHEMA_VERSION
     features: list[Feature]
+    width: int | None = None
+    """The number of features, where they are too many to list. All are then unnamed numbers."""
     named: bool = True
     """False where columns have no names, so that the model has none either."""
     columns: list[str] | None = None
@@ -40,3 +44,14 @@ class Schema(Record):
     """The labels as written. The model knows each by its position here."""
     missing: list[Any] = Field(default_factory=list)
     """`data.missing` of the training job."""
+
+    @classmethod
+    def numbered(cls, width: int) -> Self:
+        """The schema of so many unnamed numbers, as a sparse format has them."""
+        if width > limits.COLUMNS:
+            return cls(features=[], width=width, named=False)
+        return cls(features=[Feature(name=f"f{n}", column=str(n)) for n in range(width)], named=False)
+
+    @property
+    def num_features(self) -> int:
+        return self.width or len(self.features)

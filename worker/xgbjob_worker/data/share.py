@@ -43,6 +43,8 @@ class Share:
     files: list[InputFile]
     rows: dict[str, int]
     """Of the whole job, by data set."""
+    digest: dict[str, int]
+    """Of the whole job's rows, by data set."""
     ranks: int
     """How many ranks take part. Each has a training row, and the ranks above hold nothing."""
     warnings: list[str]

@@ -5,7 +5,6 @@ A key depends on the seed and on the row's position, query, `by` value or time: 
 
 import json
 from collections.abc import Callable, Iterable
-from itertools import accumulate
 
 import numpy as np
 
@@ -27,9 +26,8 @@ class Splitter:
         self._split = split
         self._spool = spool
         blocks = [block for block in scan.blocks if block.dataset == "train"]
-        tallies = [t for t in scan.tallies() if scan.pieces[t.piece].source.file.dataset == "train"]
-        *starts, rows = accumulate((tally.rows for tally in tallies), initial=0)
-        self._starts = {(t.piece, t.block): start for t, start in zip(tallies, starts, strict=True)}
+        rows = sum(t.rows for t in scan.tallies() if scan.pieces[t.piece].source.file.dataset == "train")
+        self._starts = scan.starts()
         queries = len(scan.converter.queries["train"])
         self._query_values = self._highest_in_each(blocks, queries) if queries else None
 

@@ -64,7 +64,7 @@ class Evaluate(Applying):
 
     def _rehearse(self, metrics: list[str] | None) -> list[str]:
         ones = np.ones(2, np.float32)
-        rows = data.Batch(np.zeros((2, len(self._model.schema.features)), np.float32), ones, ones)
+        rows = data.Batch(np.zeros((2, self._model.schema.num_features), np.float32), ones, ones)
         try:
             scores = Scorer(self._model.booster, self.workplace.device).score("trial", [rows], metrics)
         except XGBoostError as error:

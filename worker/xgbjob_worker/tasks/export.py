@@ -42,8 +42,8 @@ def caveats(schema: Schema) -> list[str]:
     return []
 
 
-def feature_types(schema: Schema) -> list[str]:
-    return ["q" if feature.categories is None else "c" for feature in schema.features]
+def feature_types(schema: Schema) -> list[str] | None:
+    return ["q" if feature.categories is None else "c" for feature in schema.features] or None
 
 
 def importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:

@@ -75,7 +75,7 @@ class Builder:
     def _batches(self, dataset: str) -> Iterator[Batch]:
         if self._share.own_rows.get(dataset):
             return self._share.batches(dataset)
-        nothing = np.empty((0, len(self._types)), np.float32)
+        nothing = np.empty((0, self._share.schema.num_features), np.float32)
         return iter([Batch(features=nothing, label=nothing[:, 0])])
 
 

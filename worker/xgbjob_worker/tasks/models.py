@@ -120,13 +120,15 @@ def _stored_schema(stored: bytes, booster: xgboost.Booster, where: str) -> Schem
     if schema.version > SCHEMA_VERSION:
         raise JobError("InvalidModel", f"{where} was written by a newer xgbjob: use that release's image")
     names = [feature.name for feature in schema.features]
-    if len(names) != booster.num_features() or booster.feature_names not in (None, names):
+    if schema.num_features != booster.num_features() or booster.feature_names not in (None, names):
         raise JobError("InvalidModel", f"{where} has a schema.json that belongs to another model")
     return schema
 
 
 def _own_schema(booster: xgboost.Booster, text: ModelText, where: str) -> Schema:
     count, names = booster.num_features(), booster.feature_names
+    if not names and "c" not in (booster.feature_types or ()):
+        return Schema.numbered(count)
     vocabularies = text.forest.get("cats", {}).get("enc") or [{}] * count
     features = []
     for position, kind in enumerate(booster.feature_types or ["q"] * count):

@@ -37,7 +37,7 @@ class Predict(Applying):
             threads=self.workplace.threads,
             scratch_limit=self.scratch_limit,
         )
-        predicted = self._predict(np.zeros((1, len(model.schema.features)), np.float32))
+        predicted = self._predict(np.zeros((1, model.schema.num_features), np.float32))
         if taken := predicted.keys() & parts.kept:
             raise JobError(
                 "InvalidData", f"predict.keep lists {min(taken)!r}, which the predictions use: remove it"
