@@ -11,6 +11,7 @@ from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
 from xgbjob_api.report import Answer, Failure
+from xgbjob_worker.fingerprint import Fingerprint
 
 RANK_HEADER = "X-Xgbjob-Rank"
 TRACKER_HEADER = "X-Xgbjob-Tracker"
@@ -83,7 +84,7 @@ class Pulse(Message):
 class Loaded(Message):
     """What a rank knows once it has read its share."""
 
-    fingerprint: str
+    fingerprint: Fingerprint
     """Covers all that decides the result, so that no job takes up another's state."""
     ranks: int
     """How many ranks have work. The others sit out."""

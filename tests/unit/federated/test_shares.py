@@ -95,7 +95,7 @@ def test_ids_match_across_formats(tmp_path):
     parties = by_columns(tmp_path, table)
     parties[2]["data"]["train"] = str(tmp_path / "telco.parquet")
     table[["id", "calls", "city"]].to_parquet(tmp_path / "telco.parquet")
-    assert len({loaded.fingerprint for loaded in load(vertical(parties), tmp_path)}) == 1
+    assert len({loaded.fingerprint.value for loaded in load(vertical(parties), tmp_path)}) == 1
 
 
 @pytest.mark.parametrize("cut", ["horizontal", "vertical"])

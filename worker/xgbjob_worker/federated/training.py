@@ -67,7 +67,7 @@ class PartyTraining(Train):
     def load(self, peers: Peers) -> Loaded:
         self._copy(None)
         self._loaded = loaded = super().load(peers)
-        self._copy(loaded.fingerprint)
+        self._copy(loaded.fingerprint.value)
         party = self._federated.parties[self._index]
         for note in self._notes:
             log.warning("%s", note)
@@ -114,7 +114,7 @@ class PartyTraining(Train):
         self, crew: Crew, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]
     ) -> Outcome:
         """The copy is written first, so that a job that has succeeded has all of them."""
-        if output := self._copy(self._loaded.fingerprint):
+        if output := self._copy(self._loaded.fingerprint.value):
             outcome = self._outcome(model, stopper, metrics).replace(xgboost=xgboost.__version__)
             loaded = self._loaded
             report = Report(rows=loaded.rows, watched=loaded.watched, warnings=loaded.warnings + self._notes)
@@ -150,7 +150,7 @@ class Vertical(PartyTraining):
     """XGBoost numbers the label holder's columns first. The finished model follows `parties`."""
 
     _whole_rows = False
-    _types: list[str]
+    _types: list[str] | None
     _listed: list[int]
     """For each column as XGBoost numbers it, its position in the finished model."""
 

@@ -5,12 +5,13 @@ from typing import Any
 
 from xgbjob_api.spec import Data
 from xgbjob_worker.crew import Crew
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.storage import File
 from xgbjob_worker.tasks.device import device_of
 from xgbjob_worker.tasks.models import TrainedModel, read_model
-from xgbjob_worker.tasks.task import Task, fingerprint
+from xgbjob_worker.tasks.task import Task
 
 
 class Applying(Task):
@@ -29,13 +30,15 @@ class Applying(Task):
     def _warnings(self) -> list[str]:
         return self._model.warnings + self.workplace.device.warnings
 
-    def _fingerprint(self, files: Sequence[File], **others: Any) -> str:
-        return fingerprint(
-            data=self.spec.data.model_dump(mode="json", exclude_defaults=True),
-            files=[file.document() for file in files],
-            model=self._model.sha256,
+    def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
+        """It only says whose the output is: the work is always done anew."""
+        parts = {
+            "data": self.spec.data.model_dump(mode="json", exclude_defaults=True),
+            "files": [file.document() for file in files],
+            "model": self._model.sha256,
             **others,
-        )
+        }
+        return Fingerprint.of(parts, digest_of(parts))
 
     def _start_scoring(self, crew: Crew) -> None:
         crew.vitals.activity, crew.vitals.device = Activity.SCORING, device_of(self._model.booster)

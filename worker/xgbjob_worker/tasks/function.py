@@ -15,6 +15,7 @@ from xgbjob_worker.calls.parcels import PYTHON, Parcel
 from xgbjob_worker.calls.process import make_call
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.link import Interrupted
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, Loaded, Outcome
@@ -54,7 +55,7 @@ class Function(Task):
             raise  # An outage: the worker is replaced, and its successor tries again.
         except OSError as error:
             raise JobError("PayloadUnreadable", f"The call cannot be fetched: {error}.") from None
-        return Loaded(fingerprint=function.sha256, ranks=peers.world)
+        return Loaded(fingerprint=Fingerprint.of({"function": function.sha256}), ranks=peers.world)
 
     def run(self, crew: Crew) -> Outcome:
         assert self.spec.function

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 from xgbjob_api.launch import EXIT_TERMINATED
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.crew import Crew
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, Loaded, Outcome
 from xgbjob_worker.scripts import channels, code, results
@@ -19,7 +20,7 @@ from xgbjob_worker.scripts.folders import Folders, empty
 from xgbjob_worker.scripts.keeper import Keeper
 from xgbjob_worker.scripts.messages import Exit, Result
 from xgbjob_worker.scripts.run import Killed, Run
-from xgbjob_worker.tasks.task import Task, Workplace, fingerprint
+from xgbjob_worker.tasks.task import Task, Workplace
 from xgbjob_worker.tracker import gate
 from xgbjob_worker.tracker.reporting import finite
 
@@ -52,14 +53,15 @@ class Script(Task):
             for name, channel in sorted(script.channels.items())
         }
         self._keeper.connect()
+        parts = {
+            "commands": [script.on_worker(index).command for index in (0, 1)],
+            "hyperparameters": script.hyperparameters,
+            "image": self.spec.image,
+            "code": hashlib.sha256(self._code).hexdigest(),
+            "channels": self._files(),
+        }
         return Loaded(
-            fingerprint=fingerprint(
-                commands=[script.on_worker(index).command for index in (0, 1)],
-                hyperparameters=script.hyperparameters,
-                image=self.spec.image,
-                code=hashlib.sha256(self._code).hexdigest(),
-                channels=self._files(),
-            ),
+            fingerprint=Fingerprint.of(parts, digest_of(parts)),
             ranks=peers.world,
             communicator=False,
             watched=script.metrics[0].name if script.metrics else None,

@@ -1,12 +1,9 @@
 """The interface between a rank's life cycle and the work that it does."""
 
-import hashlib
-import json
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any
 
 from xgbjob_api.quantity import amount
 from xgbjob_api.spec import JobSpec
@@ -74,7 +71,3 @@ class Task(ABC):
 def kind_of(spec: JobSpec) -> type[Task]:
     kind: type[Task] = getattr(import_module(f"{__package__}.{spec.task}"), spec.task.title())
     return kind
-
-
-def fingerprint(**parts: Any) -> str:
-    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()

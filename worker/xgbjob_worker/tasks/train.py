@@ -10,6 +10,7 @@ from xgbjob_worker import data
 from xgbjob_worker.collective import anyone
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.journal import Segment
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, Loaded, Outcome
@@ -20,7 +21,7 @@ from xgbjob_worker.tasks.initial import read_initial
 from xgbjob_worker.tasks.matrices import Builder, realign
 from xgbjob_worker.tasks.scoring import Scorer, any_solitary, needs_pooling
 from xgbjob_worker.tasks.stopping import Stopper
-from xgbjob_worker.tasks.task import Task, Workplace, fingerprint
+from xgbjob_worker.tasks.task import Task, Workplace
 from xgbjob_worker.tasks.trees import ModelText, concatenate
 
 
@@ -62,12 +63,12 @@ class Train(Task):
         if initial:
             self._initial = initial.booster
             self._initial.set_param(place)
+        parts = self._inputs() | {
+            "initial": initial.sha256 if initial else None,
+            "params": {name: value for name, value in params.items() if name != "verbosity"},
+        }
         return Loaded(
-            fingerprint=fingerprint(
-                **self._inputs(),
-                initial=initial.sha256 if initial else None,
-                params={name: value for name, value in params.items() if name != "verbosity"},
-            ),
+            fingerprint=Fingerprint.of(parts, digest_of(parts)),
             ranks=share.ranks,
             rows=share.rows,
             own_rows=share.own_rows.get("train", 0),

@@ -1,12 +1,13 @@
 """The tracker of a function's job. It has no checkpoints and no output: the answer leaves in the report."""
 
 from xgbjob_api.report import Report, Stage
+from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.roster import Presence
 
 
 class Call(Job):
-    def open(self, fingerprint: str) -> None:
+    def open(self, fingerprint: Fingerprint) -> None:
         """There is nothing to take up."""
 
     def report(self) -> Report:

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from xgbjob_api.launch import Assignment, TrackerLaunch
 from xgbjob_api.report import Directive, Failure, Report, Seat, Stage
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.protocol import Activity, Orders
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import ending, reporting, watchdog
@@ -22,6 +23,7 @@ from xgbjob_worker.tracker.exchange import Offers
 from xgbjob_worker.tracker.generations import Generations
 from xgbjob_worker.tracker.memory import Memory
 from xgbjob_worker.tracker.output import Output, named_folder
+from xgbjob_worker.tracker.predecessors import Predecessors, folder_of
 from xgbjob_worker.tracker.rabit import Rendezvous
 from xgbjob_worker.tracker.roster import Presence, Roster
 from xgbjob_worker.tracker.saver import Saver
@@ -32,6 +34,7 @@ log = logging.getLogger(__name__)
 TICK_SECONDS = 0.2
 DRAIN_SECONDS = 5
 """How long a tracker that must exit waits for the ranks' newest rounds."""
+FRESH_START = "fresh-start"
 
 
 class Job:
@@ -55,6 +58,8 @@ class Job:
         self.saver: Saver | None = None
         self.output: Output | None = None
         self.script = ScriptState(spec) if spec.script else None
+        self.former_checkpoints: Folder | None = None
+        """Those that release 0.1.0 stored for this job."""
         self.model: bytes | None = None
         self.final = self.memory.recall() if launch.attempt else None
         self.revision = 0
@@ -72,27 +77,40 @@ class Job:
             with self._opening:
                 Output(folder, self.assignment, None).claim()
 
-    def open(self, fingerprint: str) -> None:
+    def open(self, fingerprint: Fingerprint) -> None:
         """Takes up the checkpoints and the output of the work that has this fingerprint."""
         with self._opening:
             if self.output is None:
-                folder = self._home / fingerprint[:12]
+                folder = folder_of(self._home, fingerprint.value)
                 output = Output(
-                    named_folder(self.assignment) or folder / "output", self.assignment, fingerprint
+                    named_folder(self.assignment) or folder / "output", self.assignment, fingerprint.value
                 )
                 output.claim()
                 checkpoints = Checkpoints(
-                    folder / "checkpoints", fingerprint, self.assignment.spec.checkpoint.keep
+                    folder / "checkpoints", fingerprint.value, self.assignment.spec.checkpoint.keep
                 )
                 with reading():
                     self.saver = Saver(checkpoints, self.lock, self._saved)
-                if self.script:
-                    self.script.open(checkpoints.folder)
+                    self._meet_predecessors(Predecessors(self._home, fingerprint), checkpoints.folder)
                 self.output = output
-            elif fingerprint != self.output.owner["fingerprint"]:
+            elif fingerprint.value != self.output.owner["fingerprint"]:
                 raise JobError(
                     "InputChanged", "The workers see different data: it changed while the job ran."
                 )
+
+    def _meet_predecessors(self, predecessors: Predecessors, folder: Folder) -> None:
+        if self.assignment.spec.train or self.script:
+            self.note_fresh_start(predecessors.succeed())
+            self.former_checkpoints = predecessors.former_checkpoints()
+        if self.script and self.script.open(folder, self.former_checkpoints):
+            predecessors.take_over()
+
+    def note_fresh_start(self, reason: str | None) -> None:
+        """Says in the job's warnings, also after the tracker's loss, why it did not resume."""
+        if reason:
+            with self.lock:
+                self.memory.frozen.setdefault(FRESH_START, reason.encode())
+                self.remember()
 
     @property
     def round(self) -> int:
@@ -126,6 +144,8 @@ class Job:
         suspended = self._directive.suspend and self._settled()
         stage = Stage.SUSPENDED if suspended else reporting.stage(self.roster, self._activity())
         report = reporting.describe(self.assignment.spec, self.roster, self.saver, stage)
+        if reason := self.memory.frozen.get(FRESH_START):
+            report = report.replace(warnings=[reason.decode(), *report.warnings])
         if self.script:
             report = self.script.describe(report, self.roster.seated)
         return report.replace(revision=self.revision, output=self.output and self.output.folder.uri)

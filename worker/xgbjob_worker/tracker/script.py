@@ -39,8 +39,10 @@ class ScriptState:
         self._newest: CheckpointReport | None = None
         self._troubles: dict[str, str] = {}
 
-    def open(self, folder: Folder) -> None:
+    def open(self, folder: Folder, former: Folder | None) -> bool:
+        """`former` is what release 0.1.0 stored for this job. Returns whether that is taken over."""
         self.folder = folder
+        return False
 
     def exits(self, generation: int, workers: int) -> Exits:
         if self._exits is None or self._exits[0] != generation:

@@ -1,0 +1,73 @@
+"""What earlier jobs of the same name have left in `HOME/NAME`, and why a job may not resume from it."""
+
+import logging
+from contextlib import suppress
+
+from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.storage import Folder
+from xgbjob_worker.storage.folder import locate
+
+log = logging.getLogger(__name__)
+
+LATEST = ".fingerprint.json"
+"""That of the latest job of the name. Release 0.1.0 wrote none."""
+SUCCESSOR = ".successor"
+"""In a folder of release 0.1.0, the fingerprint of the job that has taken its checkpoints over."""
+
+
+def folder_of(home: Folder, fingerprint: str) -> Folder:
+    return home / fingerprint[:12]
+
+
+class Predecessors:
+    def __init__(self, home: Folder, fingerprint: Fingerprint) -> None:
+        self._home = home
+        self._fingerprint = fingerprint
+
+    def former_checkpoints(self) -> Folder | None:
+        """The checkpoints that release 0.1.0 stored for this job, unless another has taken them over."""
+        if self._fingerprint.former is None:
+            return None
+        folder = folder_of(self._home, self._fingerprint.former)
+        files, folders = locate(folder.uri).children()
+        taken = SUCCESSOR in files and folder.read(SUCCESSOR).decode() != self._fingerprint.value
+        return folder / "checkpoints" if "checkpoints" in folders and not taken else None
+
+    def take_over(self) -> None:
+        """Keeps `former_checkpoints` from jobs that release 0.1.0 could not tell from this one."""
+        assert self._fingerprint.former
+        with suppress(OSError):
+            folder_of(self._home, self._fingerprint.former).write(SUCCESSOR, self._fingerprint.value.encode())
+
+    def succeed(self) -> str | None:
+        """Makes this job the latest. Returns why it starts afresh, if it would be expected to resume."""
+        files, folders = locate(self._home.uri).children()
+        ours, others = self._fingerprint, [name for name in folders if not name.startswith(".")]
+        latest = self._latest() if LATEST in files else None
+        with suppress(OSError):  # A job goes on with a full or read-only volume.
+            self._home.write(LATEST, ours.model_dump_json().encode())
+        if not others or ours.value[:12] in others or self.former_checkpoints():
+            return None
+        if latest is None:
+            return fresh_start(
+                self._home,
+                "an earlier release wrote them for other files or parameters, or read the same files as "
+                "other rows or columns",
+            )
+        if differences := " and ".join(ours.differences(latest)):
+            reason = fresh_start(
+                self._home, f"this job differs from the last of its name in its {differences}"
+            )
+            if ours.former == latest.former:
+                return reason
+            log.info("%s", reason)
+        return None
+
+    def _latest(self) -> Fingerprint | None:
+        with suppress(ValueError):
+            return Fingerprint.model_validate_json(self._home.read(LATEST))
+        return None
+
+
+def fresh_start(folder: Folder, cause: str) -> str:
+    return f"This job starts afresh. The checkpoints in {folder.uri} are kept but not used: {cause}."
