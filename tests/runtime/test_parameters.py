@@ -3,11 +3,12 @@
 import pytest
 
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.tasks.constraints import by_position
 from xgbjob_worker.tasks.parameters import prepare
 
-NAMES = ["age", "city", "income"]
+SCHEMA = Schema(features=[Feature(name=name, column=name) for name in ("age", "city", "income")])
 
 
 def recipe(params, train=None, **spec):
@@ -76,12 +77,12 @@ def test_metrics_that_the_job_depends_on_are_added():
     "written", [[1, 0, -1], "(1,0,-1)", "[1, 0, -1]", {"age": 1, "income": -1}, {"0": 1, "2": -1}]
 )
 def test_monotone_constraints_as_people_write_them(written):
-    assert by_position({"monotone_constraints": written}, NAMES) == {"monotone_constraints": "(1,0,-1)"}
+    assert by_position({"monotone_constraints": written}, SCHEMA) == {"monotone_constraints": "(1,0,-1)"}
 
 
 @pytest.mark.parametrize("written", [[["age", "income"], [1]], "[[0,2],[1]]", "[['age','income'],['city']]"])
 def test_interaction_constraints_as_people_write_them(written):
-    assert by_position({"interaction_constraints": written}, NAMES) == {
+    assert by_position({"interaction_constraints": written}, SCHEMA) == {
         "interaction_constraints": "[[0, 2], [1]]"
     }
 
@@ -98,4 +99,4 @@ def test_interaction_constraints_as_people_write_them(written):
 )
 def test_a_bad_constraint_is_named(params, words):
     with pytest.raises(JobError, match=words):
-        by_position(params, NAMES)
+        by_position(params, SCHEMA)

@@ -55,7 +55,7 @@ class Train(Task):
         initial = read_initial(location, recipe, peers) if location else None
         classes = initial.num_class if initial else int(recipe.params.get("num_class", 0))
         self._share = share = self._read(peers, initial.schema if initial else None, classes)
-        params = constraints.by_position(recipe.params, [feature.name for feature in share.schema.features])
+        params = constraints.by_position(recipe.params, share.schema)
         if recipe.objective.startswith("multi:"):
             params.setdefault("num_class", classes or len(share.schema.classes or ()))
         place = {"device": self.workplace.device.name, "nthread": self._threads}
