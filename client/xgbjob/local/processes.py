@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from threading import Thread
@@ -14,6 +15,9 @@ from xgbjob_api.supervision import Member, Slot, State
 
 Log = Callable[[str, str], None]
 """Takes a member's name and a line of its output."""
+
+_LAST_LINES_SECONDS = 5
+"""A process that a user's code has detached may keep a member's output open."""
 
 
 @dataclass
@@ -58,6 +62,15 @@ class Processes:
             shutil.rmtree(self._machine.scratch / member.name, ignore_errors=True)
         else:
             self._machine.kill(member.name)
+
+    def close(self) -> None:
+        """Ends all members, and passes on the lines that they have written."""
+        for name in self._processes:
+            self._machine.kill(name)
+        deadline = time.monotonic() + _LAST_LINES_SECONDS
+        for process in self._processes.values():
+            if process.reader:
+                process.reader.join(max(0, deadline - time.monotonic()))
 
     def note(self, event: dict[str, Any]) -> None:
         """Takes in one of the machine's events."""

@@ -56,10 +56,11 @@ class Runner:
                 if decision.status != before:
                     yield decision.status
                 if decision.status.phase.finished or decision.status.phase is Phase.SUSPENDED:
-                    return
+                    break
                 self._await_news(decision.recheck_in)
         finally:
             self._direct(None)
+        self._processes.close()
 
     def _observe(self) -> Observation:
         return Observation(
