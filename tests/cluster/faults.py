@@ -5,6 +5,7 @@ import json
 
 from prometheus_client.parser import text_string_to_metric_families
 
+from tests.brake import Brake
 from tests.cluster.driver import OPERATOR, flights, until
 
 ENDLESS = 1_000_000
@@ -23,6 +24,18 @@ def worker_template(**container):
 def with_gpus(count):
     """The node's GPUs exist for the scheduler only, and a job that asked for them itself would fail."""
     return worker_template(resources={"limits": {GPU: count}})
+
+
+def brake(namespace, job, round):
+    """Makes the manifest's workers crawl from that round on, until the result is released."""
+    namespace.make_claim("brake")
+    template = worker_template(
+        env=[{"name": "PYTHONPATH", "value": "/brake"}],
+        volumeMounts=[{"name": "brake", "mountPath": "/brake"}],
+    )
+    template["spec"]["volumes"] = [{"name": "brake", "persistentVolumeClaim": {"claimName": "brake"}}]
+    job["spec"]["template"] = template
+    return Brake(namespace.path("pvc://brake"), round)
 
 
 def worker_image(cluster):

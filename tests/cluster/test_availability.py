@@ -89,9 +89,11 @@ def test_a_job_ends_while_no_operator_runs(cluster, namespace, tmp_path):
     try:
         with faults.replicas(cluster, 0):
             elsewhere.apply(small("unserved", runPolicy={"suspend": True}))
-            namespace.apply(small("alone", rounds=1500))
+            brake = faults.brake(namespace, job := small("alone", rounds=300), 100)
+            namespace.apply(job)
             with operator_outside(cluster, namespace, tmp_path):
                 output = wait_working(namespace, "alone")["output"]
+            brake.release()
             until(namespace.path(f"{output}/_SUCCESS").exists, "the job to end")
             until(lambda: not faults.holding(namespace.pods("alone", "worker")), "the worker to leave")
             assert namespace.status("alone")["phase"] == "Running"
@@ -100,6 +102,6 @@ def test_a_job_ends_while_no_operator_runs(cluster, namespace, tmp_path):
     finally:
         elsewhere.delete()
 
-    assert (status["restarts"], status["progress"]["round"]) == (0, 1500)
+    assert (status["restarts"], status["progress"]["round"]) == (0, 300)
     lines = [json.loads(line) for line in (tmp_path / "log").read_text().splitlines()]
     assert {"job": "alone", "namespace": namespace.name, "phase": "Running"}.items() <= lines[-1].items()

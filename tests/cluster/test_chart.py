@@ -141,7 +141,7 @@ def test_upgrade_updates_the_crd_and_leaves_a_running_job_alone(cluster, install
 
     install(newer, workerImages={"cpu": {"tag": "next"}}, replicas=1)
 
-    assert "RECOVERIES" in training.kubectl("get", "xgbjob")
+    until(lambda: "RECOVERIES" in training.kubectl("get", "xgbjob"), "the new CRD to be served")
     assert cluster.leader() != leader
     assert_undisturbed(training, pods)
     assert training.status("long")["images"] == images

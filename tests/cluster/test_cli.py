@@ -59,7 +59,7 @@ def test_following_logs_takes_in_a_replacement_and_ends_with_the_job(namespace, 
     with (path := tmp_path / "log").open("w") as log:
         follower = subprocess.Popen(command, stdout=log, env=namespace.env)
     try:
-        until(lambda: "Rank 1 of 2 holds" in path.read_text(), "the worker's log")
+        until(lambda: path.read_text().count(" of 2 holds") == 2, "both workers' logs")
         assert "still Running" in refusal(namespace, "download", "flights", tmp_path)
         namespace.kubectl("delete", "pod", "-l", "xgbjob.dev/index=1", "--wait=false")
         until(lambda: path.read_text().count("Rank 1 of 2 holds") == 2, "the replacement's log")

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.cluster import faults
 from tests.cluster.driver import PATIENCE, ROOT, run, until
 from tests.runtime import parties
 from tests.runtime.jobs import manifest, round_of
@@ -32,13 +33,16 @@ def test_a_job_with_an_outside_party_loses_a_pod(cluster, namespace, tmp_path, m
     bank |= {"output": "pvc://bank/results", "serviceAccountName": "bank"}
     spec = parties.vertical([bank, {"name": "telco", "external": True, "data": {}}, shop], rounds=120)
     spec["federated"]["expose"] = {"type": "NodePort", "names": [NODE], "port": 30070}
-    namespace.apply(manifest(spec | {"output": "pvc://rows/results/{name}"}, "churn"))
+    job = manifest(spec | {"output": "pvc://rows/results/{name}"}, "churn")
+    brake = faults.brake(namespace, job, 40)
+    namespace.apply(job)
 
     def states(status):
         return [party["state"] for party in status.get("parties", [])]
 
-    waiting = namespace.wait("churn", lambda status: states(status) == ["Joined", "Awaited", "Joined"])
-    assert (waiting["phase"], waiting["reason"]) == ("Pending", "AwaitingParties")
+    awaiting = (["Joined", "Awaited", "Joined"], "AwaitingParties")
+    waiting = namespace.wait("churn", lambda status: (states(status), status.get("reason")) == awaiting)
+    assert waiting["phase"] == "Pending"
     pods = {pod["metadata"]["labels"]["xgbjob.dev/party"]: pod for pod in namespace.pods("churn", "worker")}
     assert sorted(pods) == ["bank", "shop"]
     shop_pod = pods["shop"]["metadata"]["name"]
@@ -59,6 +63,8 @@ def test_a_job_with_an_outside_party_loses_a_pod(cluster, namespace, tmp_path, m
         try:
             namespace.wait_round("churn", 2)
             namespace.kubectl("delete", "pod", shop_pod, "--wait=false")
+            namespace.wait("churn", lambda status: status["restarts"], "the loss")
+            brake.release()
             done = namespace.wait_phase("churn", "Succeeded")
             words = telco.communicate(timeout=PATIENCE)[1]
         finally:

@@ -82,8 +82,8 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         page = cluster.metrics()
         assert run("promtool", "check", "metrics", stdin=page).stderr == ""
         for name in set(re.findall(r"xgbjob_\w+", rules.read_text())):
-            assert prometheus.now(name), f"the alerts use {name}"
-        assert {rule["health"] for rule in prometheus.ask("rules")["groups"][0]["rules"]} == {"ok"}
+            sees(name)
+        until(lambda: {rule["health"] for rule in prometheus.ask("rules")["groups"][0]["rules"]} == {"ok"})
 
         leader = cluster.leader()
         cluster.kubectl("delete", "pod", leader, "--wait=false")

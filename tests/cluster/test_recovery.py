@@ -18,8 +18,8 @@ def workers(status):
 
 
 def test_no_loss_changes_the_model(cluster, namespace):
-    """No round is done during a recovery, so the job cannot end before the last fault."""
-    namespace.apply(sampled("broken"), sampled("unbroken"))
+    brake = faults.brake(namespace, job := sampled("broken"), 1200)
+    namespace.apply(job, sampled("unbroken"))
     first = wait_working(namespace, "broken")
 
     namespace.kubectl("delete", "pod", workers(first)[1], "--wait=false")
@@ -39,6 +39,7 @@ def test_no_loss_changes_the_model(cluster, namespace):
     assert workers(wait_working(namespace, "broken", restarts=4)) == workers(status)
     assert namespace.get("pod", stuck)["status"]["phase"] == "Running"
     faults.send_signal(cluster, namespace.get("pod", stuck), "SIGCONT")
+    brake.release()
 
     broken, unbroken = (namespace.wait_phase(job, "Succeeded") for job in ("broken", "unbroken"))
     assert (broken["restarts"], unbroken["restarts"]) == (4, 0)
@@ -113,4 +114,4 @@ def test_two_jobs_that_each_want_three_of_four_gpus_both_finish(namespace):
         namespace.patch("xgbjob", job, {"spec": {"runPolicy": {"startupTimeoutSeconds": 5}}})
     until(finished, "both jobs to finish", timeout=500)
     assert [namespace.status(job)["phase"] for job in jobs] == ["Succeeded", "Succeeded"]
-    assert any("StartupTimeout" in faults.event_reasons(namespace, job) for job in jobs)
+    until(lambda: any("StartupTimeout" in faults.event_reasons(namespace, job) for job in jobs), "the Event")

@@ -73,6 +73,8 @@ def fit("""
     job["spec"]["script"]["hyperparameters"]["num_round"] = 40
     namespace.apply(code, job)
     namespace.wait_round("lateness", 20)
+    saved = namespace.wait("lateness", lambda status: "checkpoint" in status)["checkpoint"]["uri"]
+    until(namespace.path(f"{saved}/xgboost-checkpoint.19").exists, "the checkpoint of that round")
     master = namespace.status("lateness")["workers"][0]["pod"]
     namespace.kubectl("delete", "pod", master, "--wait=false")
     namespace.wait("lateness", lambda status: status["restarts"], "the loss")

@@ -41,11 +41,13 @@ def test_flights_train_on_a_claim_while_the_operator_is_killed(cluster, namespac
     job = flights()
     del job["spec"]["data"]["split"]
     job["spec"]["data"] |= {"train": "pvc://rows/train.csv", "validation": "pvc://rows/validation.csv"}
+    brake = faults.brake(namespace, job, job["spec"]["train"]["rounds"] // 2)
     namespace.apply(job)
 
     namespace.wait_round("flights")
     first, pods = shown_round(namespace, "flights"), namespace.pods("flights")
     faults.send_signal(cluster, cluster.get("pod", cluster.leader()), "SIGKILL")
+    brake.release()
     status = namespace.wait_phase("flights", "Succeeded")
     namespace.kubectl("wait", "xgbjob/flights", "--for=condition=Succeeded", "--timeout=10s")
     assert 0 < first < shown_round(namespace, "flights") == job["spec"]["train"]["rounds"]
@@ -62,7 +64,7 @@ def test_flights_train_on_a_claim_while_the_operator_is_killed(cluster, namespac
     assert reported == pytest.approx(log_loss(alone, validation), rel=0.01)
 
     until(lambda: not faults.holding(namespace.pods("flights")), "the pods to end")
-    assert "Succeeded" in faults.event_reasons(namespace, "flights")
+    until(lambda: "Succeeded" in faults.event_reasons(namespace, "flights"), "the Event")
     namespace.kubectl("delete", "xgbjob", "flights")
     until(lambda: not namespace.list("pods,services,secrets,networkpolicies"), "the children to go")
     assert "deletionTimestamp" not in namespace.get("pvc", "flights-checkpoints")["metadata"]

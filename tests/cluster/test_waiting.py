@@ -71,10 +71,12 @@ def test_a_job_goes_on_by_itself_once_its_claim_and_its_quota_are_there(crowd, n
 @pytest.mark.parametrize("job", CASES)
 def test_status_names_the_cause(crowd, job):
     _, phase, reason, words = CASES[job]
-    status = crowd.wait(
-        job, lambda status: status["phase"] == phase and reason in (None, status.get("reason"))
-    )
-    assert words in status["message"]
+
+    def names_it(status):
+        standing = status["phase"] == phase and reason in (None, status.get("reason"))
+        return standing and words in status["message"]
+
+    status = crowd.wait(job, names_it, f"{phase}, with the words {words!r}")
     assert status["restarts"] == 0
     if phase == "Failed":
         until(lambda: not holding(crowd.pods(job)), "its pods to end")

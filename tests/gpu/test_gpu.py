@@ -76,7 +76,7 @@ def test_an_old_job_definition_trains_evaluates_and_predicts_on_the_gpu(spec, tm
 def test_a_killed_rank_does_not_change_the_model(spec, tmp_path, changes):
     training = spec(rounds=800, checkpoint={"everyRounds": 10}, **changes)
     unbroken = run(training, tmp_path / "unbroken").succeeded()
-    with LocalJob(training, tmp_path / "broken") as job:
+    with LocalJob(training, tmp_path / "broken", brake_at=400) as job:
         job.wait_for(lambda status: status.get("checkpoint"))
         os.kill(job.pid(0), signal.SIGKILL)
         job.succeeded()

@@ -3,7 +3,7 @@
 done = run(manifest({"data": ..., "train": ...}), tmp_path).succeeded()
 done.status["metrics"], done.output, done.model_path, done.report
 
-with LocalJob(manifest(spec), tmp_path) as job:
+with LocalJob(manifest(spec), tmp_path, brake_at=50) as job:
     job.wait_for_round(5)
     os.kill(job.pid(rank=1), signal.SIGKILL)
     assert job.succeeded().status["restarts"] == 1
@@ -21,6 +21,8 @@ import time
 from pathlib import Path
 
 import yaml
+
+from tests.brake import Brake
 
 PATIENCE = 180
 
@@ -63,14 +65,17 @@ class LocalJob:
 
     `document` is a whole manifest, or just its spec. `arguments` go to `xgbjob run`, such as
     `"--output", path` or `"--ranks-per-worker", 2`. A second job in the same folder resumes the first.
+    From the round `brake_at` the job crawls, until `release()` or until the test waits for its end.
     """
 
-    def __init__(self, document, folder, *arguments, env=None):
+    def __init__(self, document, folder, *arguments, env=None, brake_at=None):
         self.folder = Path(folder)
         self.folder.mkdir(parents=True, exist_ok=True)
         document = document if "spec" in document else manifest(document)
         path = self.folder / "job.yaml"
         path.write_text(yaml.safe_dump(json.loads(json.dumps(document, default=str)), sort_keys=False))
+        self._brake = brake_at and Brake(self.folder / ".brake", brake_at)
+        env = ({"PYTHONPATH": str(self._brake.folder)} if self._brake else {}) | (env or {})
         self.statuses = []
         self._next = 0
         self._ended = False
@@ -79,7 +84,7 @@ class LocalJob:
         self.process = subprocess.Popen(
             [sys.executable, "-m", "xgbjob", "run", path, "--json", "--verbose", *map(str, arguments)],
             cwd=self.folder,
-            env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | (env or {}),
+            env=os.environ | {"AWS_EC2_METADATA_DISABLED": "true"} | env,
             stdout=subprocess.PIPE,
             stderr=descriptor,
         )
@@ -157,7 +162,12 @@ class LocalJob:
         self.process.send_signal(number)
         return self.finish()
 
+    def release(self):
+        if self._brake:
+            self._brake.release()
+
     def finish(self):
+        self.release()
         for _ in self:
             pass
         self.exit_code = self.process.wait(PATIENCE)

@@ -3,6 +3,7 @@
 import contextlib
 import hashlib
 import json
+import random
 import re
 import shutil
 import socket
@@ -24,6 +25,18 @@ def free_ports(count):
     with contextlib.ExitStack() as stack:
         sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
         return [listener.getsockname()[1] for listener in sockets]
+
+
+def two_free_ports():
+    """The first of two in a row, below those that the kernel hands out by itself."""
+    while True:
+        port = random.SystemRandom().randrange(10_000, 30_000)
+        with (
+            contextlib.suppress(OSError),
+            socket.create_server(("127.0.0.1", port)),
+            socket.create_server(("127.0.0.1", port + 1)),
+        ):
+            return port
 
 
 @contextlib.contextmanager

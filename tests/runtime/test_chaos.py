@@ -165,12 +165,13 @@ def plan(dice, workers):
 def test_no_fault_changes_the_model(seed, table, unbroken, tmp_path):
     dice, name, workers = random.Random(seed), list(JOBS)[seed % len(JOBS)], 2 + seed % 2
     expected = unbroken(name, workers)
-    with LocalJob(spec_of(table, name, workers), tmp_path) as job:
+    with LocalJob(spec_of(table, name, workers), tmp_path, brake_at=round_of(expected.status) // 2) as job:
         job.wait_for(lambda status: sum("pid" in worker for worker in status["workers"]) == workers)
         saboteur = Saboteur(job, dice, round_of(expected.status))
         try:
             for fault in plan(dice, workers):
                 saboteur.strike(*fault)
+                job.release()
             job.succeeded()
         finally:
             print(f"\nseed {seed}, {name}, {workers} workers: {'; '.join(saboteur.faults)}")

@@ -1,7 +1,6 @@
 import contextlib
 import json
 import os
-import random
 import signal
 import socket
 import ssl
@@ -10,8 +9,9 @@ from http.client import HTTPSConnection
 import pytest
 import xgboost
 
-from tests.runtime.jobs import PATIENCE, LocalJob, round_of, run
+from tests.runtime.jobs import PATIENCE, LocalJob, eventually, is_alive, round_of, run
 from tests.runtime.parties import PARAMS, by_columns, central, customers, horizontal, join, party, vertical
+from tests.runtime.servers import two_free_ports
 from xgbjob_api import certificates
 from xgbjob_api.federation import Invitation, keys_of, write_keys
 from xgbjob_api.report import SYNC_PATH
@@ -51,7 +51,7 @@ def test_vertical_gives_the_central_model_whatever_is_lost(tmp_path):
     params = PARAMS | {"monotone_constraints": {"debt": -1, "age": 1}}
     train = {"rounds": 200, "params": params, "earlyStopping": {"rounds": 50, "minDelta": 0.01}}
     spec = vertical(parties, train=train, checkpoint={"everyRounds": 2})
-    with LocalJob(spec, tmp_path / "federated") as job:
+    with LocalJob(spec, tmp_path / "federated", brake_at=25) as job:
         reached = round_of(job.wait_for_round(2))
         os.kill(job.pid(1), signal.SIGKILL)
         job.wait_for(lambda s: s["restarts"] == 1 and s["phase"] == "Running" and round_of(s) > reached)
@@ -101,8 +101,9 @@ def with_outsider(folder, rounds=8):
     table = customers()
     party(folder, "east", table[450:])
     spec = horizontal([party(folder, "west", table[:450]), {"name": "east", "external": True}], rounds)
-    spec["federated"]["expose"] = {"port": random.SystemRandom().randrange(10_000, 30_000)}
-    with LocalJob(spec | {"runPolicy": {"stallTimeoutSeconds": 5, "backoffLimit": 3}}, folder) as job:
+    spec["federated"]["expose"] = {"port": two_free_ports()}
+    spec["runPolicy"] = {"stallTimeoutSeconds": 5, "backoffLimit": 3}
+    with LocalJob(spec, folder, brake_at=60) as job:
         status = job.wait_for(lambda s: s.get("reason") == "AwaitingParties" and "Joined" in states(s))
         assert (status["phase"], states(status)) == ("Pending", ["Joined", "Awaited"])
         assert "east" in status["message"]
@@ -140,6 +141,7 @@ def test_an_outside_party_errs_joins_dies_and_joins_again(tmp_path):
         first = join(*arguments, tmp_path / "east.csv")
         before = job.wait_for_round(2)
         first.kill()
+        job.release()
         outcome(first)
         lost = job.wait_for(lambda status: status["phase"] == "Recovering")
         assert (lost["reason"], states(lost)) == ("AwaitingParties", ["Joined", "Awaited"])
@@ -208,7 +210,12 @@ def test_the_tracker_knows_a_party_by_its_certificate_alone(tmp_path):
             plain.sendall(b"GET /healthz HTTP/1.1\r\n\r\n")
             assert not plain.recv(100).startswith(b"HTTP")
 
+        # The runner would end the tracker and the other party before either has had its say.
+        west = job.pid(0)
+        job.process.send_signal(signal.SIGSTOP)
         post("/v1/fail", b'{"reason": "InvalidData", "message": "in /secret/place"}', tracker=tracker)
+        eventually(lambda: not is_alive(west))
+        job.process.send_signal(signal.SIGCONT)
         assert job.failed("InvalidData") == "party east: in /secret/place"
-        assert "[worker-0]" in job.log
-        assert not [line for line in job.log.splitlines() if "[worker-0]" in line and "/secret" in line]
+        told = "\n".join(line for line in job.log.splitlines() if line.startswith("[worker-0]"))
+        assert ("The job has failed (InvalidData)" in told, "/secret" in told) == (True, False)

@@ -26,7 +26,9 @@ def python(*arguments):
     return subprocess.run([sys.executable, *arguments], capture_output=True, text=True, check=True).stdout
 
 
-def square(x):
+def square(x, after=None):
+    while after and not after.exists():
+        time.sleep(0.02)
     with load_run() as run:
         run.log_parameter("last input", x)
         run.log_metric("x", x * x)
@@ -34,14 +36,15 @@ def square(x):
     return x * x
 
 
-def test_calls_are_recorded_and_found_again():
+def test_calls_are_recorded_and_found_again(tmp_path):
     with Executor(max_parallel_jobs=1, local=True) as pool:
         with Run("delays", "first", local=True) as run:
-            first, second = pool.submit(square, 2), pool.submit(square, np.int64(4))
+            first, second = pool.submit(square, 2, tmp_path / "go"), pool.submit(square, np.int64(4))
             dropped = pool.submit(square, 100)
             run.log_metric("x", 10)
-        assert not second.running()
-        assert dropped.cancel()
+        waited, cancelled = not second.running(), dropped.cancel()
+        (tmp_path / "go").touch()
+        assert (waited, cancelled) == (True, True)
         attached = get_future(first.job_name)
     assert [first.result(0), second.result(0), attached.result()] == [4, 16, 4]
     assert "[worker-0] squaring 2" in first.logs()

@@ -50,4 +50,4 @@ def test_signals_reach_a_process_group_that_the_script_made(keeper):
     keeper.start(["sh", "-c", 'timeout 600 sh -c "$0"; exit', stubborn], {}, lines.append)
     eventually(lambda: lines)
     keeper.stop(0, lambda: eventually(lambda: "asked" in lines))
-    assert not is_alive(int(lines[0]))
+    eventually(lambda: not is_alive(int(lines[0])))

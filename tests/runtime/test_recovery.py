@@ -15,6 +15,7 @@ from tests.runtime import shops
 from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
 
 ROUNDS = 400
+HALF_WAY = ROUNDS // 2
 CLONE_NEWNET = 0x40000000
 
 
@@ -52,7 +53,8 @@ def checkpoints(job):
 @pytest.mark.parametrize("ranks", [1, 2])
 def test_a_survivor_keeps_its_process_and_every_round(data, tmp_path, unbroken, ranks):
     """With two ranks in the one worker, the other hands over its rounds as the worker goes down."""
-    with LocalJob(spec(data, workers=2 // ranks), tmp_path, "--ranks-per-worker", ranks) as job:
+    shape = spec(data, workers=2 // ranks)
+    with LocalJob(shape, tmp_path, "--ranks-per-worker", ranks, brake_at=HALF_WAY) as job:
         seen = round_of(job.wait_for_round(5))
         survivor = job.pid(1)
         os.kill(job.pid(0), signal.SIGKILL)
@@ -63,7 +65,7 @@ def test_a_survivor_keeps_its_process_and_every_round(data, tmp_path, unbroken, 
 
 
 def test_a_new_tracker_takes_the_survivors_rounds(data, tmp_path, unbroken):
-    with LocalJob(spec(data), tmp_path) as job:
+    with LocalJob(spec(data), tmp_path, brake_at=HALF_WAY) as job:
         seen = round_of(job.wait_for_round(5))
         workers = [job.pid(0), job.pid(1)]
         os.kill(job.tracker_pid, signal.SIGKILL)
@@ -73,7 +75,7 @@ def test_a_new_tracker_takes_the_survivors_rounds(data, tmp_path, unbroken):
 
 
 def test_a_lone_worker_that_is_told_to_stop_hands_over_its_rounds(data, tmp_path):
-    with LocalJob(spec(data, workers=1, runPolicy={"backoffLimit": 0}), tmp_path) as job:
+    with LocalJob(spec(data, workers=1, runPolicy={"backoffLimit": 0}), tmp_path, brake_at=HALF_WAY) as job:
         seen = round_of(job.wait_for_round(5))
         os.kill(job.pid(0), signal.SIGTERM)
         job.succeeded()
@@ -81,7 +83,8 @@ def test_a_lone_worker_that_is_told_to_stop_hands_over_its_rounds(data, tmp_path
 
 
 def test_a_frozen_worker_is_named_and_replaced(data, tmp_path, unbroken):
-    with LocalJob(spec(data, runPolicy={"stallTimeoutSeconds": 4, "backoffLimit": 0}), tmp_path) as job:
+    policy = {"stallTimeoutSeconds": 4, "backoffLimit": 0}
+    with LocalJob(spec(data, runPolicy=policy), tmp_path, brake_at=HALF_WAY) as job:
         job.wait_for_round(5)
         frozen = job.pid(1)
         os.kill(frozen, signal.SIGSTOP)
@@ -140,7 +143,7 @@ def test_a_cut_between_workers_is_noticed_though_they_reach_the_tracker(data, tm
     def scenario():
         assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0  # For this thread, and what it starts.
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-        with LocalJob(spec(data, runPolicy={"stallTimeoutSeconds": 4}), tmp_path) as job:
+        with LocalJob(spec(data, runPolicy={"stallTimeoutSeconds": 4}), tmp_path, brake_at=HALF_WAY) as job:
             job.wait_for_round(5)
             survivor = job.pid(0)
             listening = subprocess.run(["ss", "-Hltnp"], check=True, capture_output=True, text=True).stdout
@@ -158,12 +161,12 @@ def test_a_cut_between_workers_is_noticed_though_they_reach_the_tracker(data, tm
 
 def test_a_job_resumes_past_a_torn_checkpoint_but_never_from_other_work(data, tmp_path, unbroken):
     first = run(spec(data, 250, checkpoint={"everyRounds": 100}), tmp_path).succeeded()
-    newest = checkpoints(first)[-1]
+    *earlier, newest = checkpoints(first)  # A slow disk merges some.
     newest.write_bytes(newest.read_bytes()[:-100])
 
     second = run(spec(data), tmp_path)
     assert_same(second, unbroken)
-    assert starting_rounds(second) in ([100], [200])  # A slow disk may have merged two checkpoints.
+    assert starting_rounds(second) == [int(re.search(r"\d+", earlier[-1].name)[0])]
     assert second.status["warnings"] == [f"The checkpoint {newest.name} is damaged, and was passed over."]
 
     shorter = run(spec(data, 250), tmp_path).succeeded()

@@ -145,7 +145,8 @@ def test_a_lost_tracker_restarts_the_group_and_a_killed_runner_leaves_nothing(tm
         os.kill(job.tracker_pid, signal.SIGKILL)
         eventually(lambda: (tmp_path / "pid-2").exists() and (tmp_path / "pid-2").read_text())
         first, second = (int((tmp_path / f"pid-{start}").read_text()) for start in (1, 2))
-        assert (is_alive(first), is_alive(second)) == (False, True)
+        eventually(lambda: not is_alive(first))
+        assert is_alive(second)
     eventually(lambda: not is_alive(second))
 
 
@@ -159,7 +160,7 @@ def test_stopping_reaches_grandchildren_and_keeps_what_they_save(tmp_path):
     with LocalJob(spec, tmp_path) as job:
         eventually((tmp_path / "pid-set").exists)
         assert job.interrupt().status["phase"] == "Suspended"
-    assert not is_alive(int(stubborn.read_text()))
+    eventually(lambda: not is_alive(int(stubborn.read_text())))
     run(spec, tmp_path).succeeded()
 
 

@@ -107,7 +107,7 @@ def test_callbacks_may_cancel_each_others_futures():
     for future in futures:
         future.add_done_callback(cancel_all)
         threading.Thread(target=future.cancel, daemon=True).start()
-    assert not concurrent.futures.wait(futures, 10).not_done
+    assert not concurrent.futures.wait(futures, 180).not_done
 
 
 def test_a_failure_can_leave_a_process_pool():

@@ -1,0 +1,38 @@
+"""Keeps a job from ending before a test has dealt its fault, however fast the job or slow the test.
+
+From a given round on, each round takes a second until the brake is released. The ranks still meet in
+every round, so they notice a loss as they always do. A test that is in time never sees the brake.
+"""
+
+_PROGRAM = """
+import os, sys, time
+
+def slowly(update):
+    def wait_and_update(booster, rows, index, *arguments, **options):
+        for _ in range(20 * (index >= {round})):
+            if os.path.exists(os.path.join(os.path.dirname(__file__), "engaged")):
+                time.sleep(0.05)
+        return update(booster, rows, index, *arguments, **options)
+    return wait_and_update
+
+class Hook:  # It leaves importing XGBoost to the processes that do so anyway.
+    def find_spec(self, name, *_):
+        if name == "xgboost.training":
+            from xgboost.core import Booster
+            Booster.update = slowly(Booster.update)
+
+sys.meta_path.insert(0, Hook())
+"""
+
+
+class Brake:
+    """It acts on the processes that have `folder` on their PYTHONPATH."""
+
+    def __init__(self, folder, round):
+        self.folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "sitecustomize.py").write_text(_PROGRAM.format(round=round))
+        (folder / "engaged").touch()
+
+    def release(self):
+        (self.folder / "engaged").unlink(missing_ok=True)
