@@ -8,10 +8,10 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from datetime import timedelta
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, Self
 
 import obstore
 from obstore import exceptions, store
@@ -41,10 +41,32 @@ class Bucket:
             self._store = _connect(location if self._scheme in WEB else f"{self._scheme}://{bucket}")
 
     def write(self, data: bytes) -> None:
-        if self._scheme in WEB:
-            raise OSError(f"cannot write {self.location}: a web address is for input only")
-        with self._explained("write"):
+        with self._writing():
             obstore.put(self._store, self._key, data)
+
+    def create(self, data: bytes) -> bool:
+        """Writes the object unless there is one, and says whether it did."""
+        with self._writing():
+            try:
+                obstore.put(self._store, self._key, data, mode="create")
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                return False
+            except exceptions.GenericError as error:
+                if "status code: 501" not in str(error):  # A store that has no conditional writes.
+                    raise
+                if self.stat():
+                    return False
+                self.write(data)
+        return True
+
+    def move(self, target: Self) -> None:
+        """Within one bucket, where the server makes the copy."""
+        with target._writing():
+            obstore.copy(self._store, self._key, target._key)
+        self.delete()
+
+    def prune(self) -> None:
+        """A prefix goes with its last object."""
 
     def read(self) -> bytes:
         with self._explained("read"):
@@ -85,6 +107,11 @@ class Bucket:
                 yield from map(bytes, answer.stream())
                 return
         raise FileChangedError(file)
+
+    def _writing(self) -> AbstractContextManager[None]:
+        if self._scheme in WEB:
+            raise OSError(f"cannot write {self.location}: a web address is for input only")
+        return self._explained("write")
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:

@@ -1,5 +1,6 @@
 """Plain paths and `pvc://` locations. obstore's local store does not sync what it writes."""
 
+import errno
 import os
 import re
 import secrets
@@ -7,6 +8,7 @@ import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Self
 
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
 from xgbjob_worker.storage.files import File, FileChangedError, Reader
@@ -25,25 +27,65 @@ class Disk:
         self.path = Path(mounts, claim[0], claim[1].lstrip("/")) if claim else Path(location).expanduser()
 
     def write(self, data: bytes) -> None:
-        temporary = self.path.with_name(f".{secrets.token_hex(8)}.tmp")
+        if not data and self.create(data):  # An empty file is whole at once.
+            return
+        with _explained("write", self.location), self._beside(data) as temporary:
+            temporary.replace(self.path)
+
+    def create(self, data: bytes) -> bool:
+        """Writes the file unless there is one, and says whether it did."""
         with _explained("write", self.location):
             self.path.parent.mkdir(parents=True, exist_ok=True)
+            with suppress(FileExistsError):
+                if not (data and self._link(data)):
+                    _write_new(self.path, data)
+                    _sync_folder(self.path.parent)
+                return True
+        return False
+
+    def move(self, target: Self) -> None:
+        with _explained("write", target.location):
+            target.path.parent.mkdir(parents=True, exist_ok=True)
             try:
-                with temporary.open("wb") as file:
-                    file.write(data)
-                    file.flush()
-                    os.fsync(file.fileno())
-                temporary.replace(self.path)
-            finally:
-                temporary.unlink(missing_ok=True)
-            _sync_folder(self.path.parent)
+                self.path.replace(target.path)
+            except OSError as error:
+                if error.errno != errno.EXDEV:  # A folder on the way is another volume.
+                    raise
+                target.write(self.read())
+                self.delete()
+            _sync_folder(target.path.parent)
+
+    def prune(self) -> None:
+        with suppress(OSError):
+            self.path.rmdir()
+
+    def _link(self, data: bytes) -> bool:
+        """Makes the file appear whole. False on a file system that has no hard links, such as SMB."""
+        with self._beside(data) as temporary:
+            try:
+                os.link(temporary, self.path)
+            except OSError:
+                return False
+        return True
+
+    @contextmanager
+    def _beside(self, data: bytes) -> Iterator[Path]:
+        """A temporary file that holds `data`, in the same folder."""
+        temporary = self.path.with_name(unfinished_name())
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            _write_new(temporary, data)
+            yield temporary
+        finally:
+            temporary.unlink(missing_ok=True)
+        _sync_folder(self.path.parent)
 
     def read(self) -> bytes:
         with _explained("read", self.location):
             return self.path.read_bytes()
 
     def delete(self) -> None:
-        with _explained("delete", self.location):
+        with _explained("delete", self.location), suppress(NotADirectoryError):
             self.path.unlink(missing_ok=True)
 
     def stat(self) -> File | None:
@@ -87,6 +129,17 @@ class _DiskReader(Reader):
             if (status.st_size, str(status.st_mtime_ns)) == (self.file.size, self.file.version):
                 return data
         raise FileChangedError(self.file)
+
+
+def unfinished_name() -> str:
+    return f".{secrets.token_hex(8)}.tmp"
+
+
+def _write_new(path: Path, data: bytes) -> None:
+    with path.open("xb") as file:
+        file.write(data)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def _describe(location: str, status: os.stat_result) -> File:

@@ -1,13 +1,20 @@
 """A folder of results or checkpoints."""
 
+import hashlib
+import io
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from posixpath import dirname, join
+from typing import TYPE_CHECKING, Any
 
 from xgbjob_api.locations import is_remote
-from xgbjob_worker.storage.disk import UNFINISHED, Disk
+from xgbjob_worker.storage.disk import UNFINISHED, Disk, unfinished_name
+from xgbjob_worker.storage.files import File
 
 if TYPE_CHECKING:
     from xgbjob_worker.storage.bucket import Bucket
+
+_BLOCK_BYTES = 8 << 20
 
 
 def locate(location: str) -> "Disk | Bucket":
@@ -16,6 +23,17 @@ def locate(location: str) -> "Disk | Bucket":
     from xgbjob_worker.storage.bucket import Bucket
 
     return Bucket(location)
+
+
+def canonical(location: str) -> str:
+    """One spelling for all that name the same file or folder."""
+    return location.rstrip("/") if is_remote(location) else str(Disk(location).path.resolve())
+
+
+def sha256(file: File) -> str:
+    """The digest of a file, which is read block by block."""
+    with io.BufferedReader(locate(file.location).open(file), _BLOCK_BYTES) as reader:
+        return hashlib.file_digest(reader, "sha256").hexdigest()
 
 
 @dataclass(frozen=True)
@@ -32,12 +50,41 @@ class Folder:
         """Durably, and all or nothing."""
         locate((self / name).uri).write(data)
 
+    def create(self, name: str, data: bytes) -> bool:
+        """Writes a file unless there is one. Of several who try at once, one is told that it did."""
+        return locate((self / name).uri).create(data)
+
+    def move(self, name: str, target: str) -> None:
+        """Renames a file, and replaces whatever file is at `target`."""
+        place: Any = locate((self / target).uri)
+        locate((self / name).uri).move(place)
+
+    def probe(self) -> None:
+        """Raises unless a file can be written here and deleted."""
+        self.write(name := unfinished_name(), b"")
+        self.delete(name)
+
     def read(self, name: str) -> bytes:
         return locate((self / name).uri).read()
 
     def names(self) -> list[str]:
         """The files directly in this folder, sorted."""
         return sorted(locate(self.uri).children()[0])
+
+    def find(self, names: Iterable[str]) -> dict[str, File]:
+        """Those of the files that exist, by name."""
+        wanted = set(names)
+        found: dict[str, File] = {}
+        for inner in sorted({dirname(name) for name in wanted}):
+            files = locate((self / inner).uri).children()[0]
+            found |= {join(inner, name): file for name, file in files.items() if join(inner, name) in wanted}
+        return found
+
+    def walk(self) -> list[str]:
+        """All files in and under this folder, but none in a hidden folder."""
+        files, folders = locate(self.uri).children()
+        inner = (name for name in sorted(folders) if not name.startswith("."))
+        return [*sorted(files), *(f"{name}/{file}" for name in inner for file in (self / name).walk())]
 
     def sweep(self) -> None:
         """Removes what a writer that was killed left half-written."""
@@ -47,3 +94,7 @@ class Folder:
 
     def delete(self, name: str) -> None:
         locate((self / name).uri).delete()
+
+    def prune(self) -> None:
+        """Removes this folder if it is empty."""
+        locate(self.uri).prune()
