@@ -122,7 +122,9 @@ def test_numbers_that_a_stray_made_text_in_parquet(write):
 
 
 def test_refusals_of_columns(write, monkeypatch):
-    assert "add it to data.drop" in refusal(write("a.parquet", pd.DataFrame({"a": [[1]], "y": 0})), label="y")
+    assert "add it to data.drop" in refusal(
+        write("a.parquet", pd.DataFrame({"a": [["x"]], "y": 0})), label="y"
+    )
     path = write("a.csv", "a,y\n" + "".join(f"id{n},0\n" for n in range(20)))
     assert "lists the label" in refusal(path, label="y", features=["a", "y"])
     monkeypatch.setattr(limits, "CATEGORIES", 19)
@@ -227,12 +229,6 @@ def test_hive_partitions(write, tmp_path):
     loaded = load_one(tmp_path / "d", features=["city", "year"], **fields)
     assert (loaded.column("year"), loaded.column("city")) == ([2023, 2024, 2024], ["New York", "Oslo", None])
     assert len(loaded.files) == 3
-
-
-def test_held_out_files_among_the_training_files_get_a_warning(write):
-    train, test = (write(f"d/{name}.csv", "a,y\n1,0\n") for name in ("train", "test"))
-    assert f"data.train also takes in {test}" in load_one(test.parent, test=test, label="y").warnings[0]
-    assert not load_one(train, test=train, label="y").warnings
 
 
 def test_all_ranks_get_the_same_schema_and_warnings(write, as_if_large):

@@ -3,6 +3,7 @@
 import bz2
 import gzip
 import io
+import re
 import zipfile
 
 import pandas as pd
@@ -17,6 +18,7 @@ from xgbjob_worker.data.formats import text
 from xgbjob_worker.peers import Alone
 
 CLEAN = "km,city,y\n1.5,Zürich,0\n,Oslo,1\n30,,1\n4,New York,0\n"
+NAMES = ["km", "city", "y"]
 
 
 def zipped(**members):
@@ -47,9 +49,28 @@ SAME = {
     "tabs": ("a.tsv", CLEAN.replace(",", "\t"), {}),
     "tabs by escape": ("a.txt", CLEAN.replace(",", "\t"), {"delimiter": "\\t"}),
     "title": ("a.csv", 'The "best trips\n\n' + CLEAN, {"skipRows": 2}),
-    "no header": ("a.data", CLEAN.partition("\n")[2], {"columns": ["km", "city", "y"]}),
-    "header and columns": ("a.csv", CLEAN, {"columns": ["km", "city", "y"]}),
-    "renamed": ("a.csv", CLEAN.replace("km", "miles"), {"columns": ["km", "city", "y"], "header": True}),
+    "semicolons, unannounced": ("a.csv", CLEAN.replace(",", ";"), {}),
+    "tabs, unannounced": ("a.csv", CLEAN.replace(",", "\t"), {}),
+    "bars, unannounced": ("a.txt", CLEAN.replace(",", "|"), {}),
+    "commas in a .tsv": ("a.tsv", CLEAN, {}),
+    "only the decimal mark set": ("a.csv", CLEAN.replace(",", ";").replace(".", ","), {"decimal": ","}),
+    "quoted decimal commas": ("a.csv", CLEAN.replace("1.5", '"1,5"'), {"decimal": ","}),
+    "quoted, with semicolons": ("a.csv", re.sub(r"[^;\n]+", r'"\g<0>"', CLEAN.replace(",", ";")), {}),
+    "semicolons and no header": (
+        "a.csv",
+        CLEAN.replace(",", ";").partition("\n")[2],
+        {"columns": NAMES},
+    ),
+    "Excel's sep line": ("a.csv", "sep=;\n" + CLEAN.replace(",", ";"), {}),
+    "title, unannounced": ("a.csv", 'The "best trips\n\n' + CLEAN, {}),
+    "padded title": ("a.csv", "Trips,,\r\n,,\r\n" + CLEAN, {}),
+    "title of several lines": ("a.csv", '"Trips,\nall"\nExported:,2024-01-02\n# by us\n' + CLEAN, {}),
+    "title with a comma above semicolons": ("a.csv", "Trips, 2024\n" + CLEAN.replace(",", ";"), {}),
+    "title above the given names": ("a.csv", "Trips\n" + CLEAN.upper()[:10] + CLEAN[10:], {"columns": NAMES}),
+    "title in a compressed file": ("a.csv.gz", gzip.compress(f"\ufeffZüge\n{CLEAN}".encode()), {}),
+    "no header": ("a.data", CLEAN.partition("\n")[2], {"columns": NAMES}),
+    "header and columns": ("a.csv", CLEAN, {"columns": NAMES}),
+    "renamed": ("a.csv", CLEAN.replace("km", "miles"), {"columns": NAMES, "header": True}),
     "cp1252": ("a.csv", CLEAN.encode("cp1252"), {"encoding": "cp1252"}),
     "utf-16": ("a.csv", CLEAN.encode("utf-16"), {"encoding": "utf-16"}),
     "gzip": ("a.csv.gz", gzip.compress(("\ufeff" + CLEAN).encode()), {}),
@@ -72,15 +93,20 @@ def test_gives_the_clean_rows(write, name, content, fields):
     assert loaded.whole().label.tolist() == [0, 1, 1, 0]
 
 
+BY_POSITION = {"header": False, "label": -1}
 REFUSED = {
-    "semicolons": (CLEAN.replace(",", ";"), {}, "set data.delimiter"),
+    "two delimiters": ("a,b;y\nu,v;w\n", {}, "any of ',', ';': set data.delimiter"),
+    "the wrong delimiter": (CLEAN.replace(",", ";"), {"delimiter": ","}, "data.delimiter"),
+    "semicolons and decimal commas, no header": ("1,5;2,5;0\n3,5;4,5;1\n", BY_POSITION, "data.decimal"),
     "decimal commas": (
         CLEAN.replace(",", ";").replace(".", ","),
         {"delimiter": ";"},
         "set data.decimal to ','",
     ),
-    "title": ("Trips\n" + CLEAN, {}, "set data.skipRows"),
-    "padded title": ("Trips,,\n" + CLEAN, {}, "set data.skipRows"),
+    "title and no header": ("Trips\n1,2,3\n4,5,6\n", {}, "set data.skipRows"),
+    "short first row of data": ("7,8\n1,2,3\n4,5,6\n", BY_POSITION, "has 3 fields, not 2"),
+    "a header with one name too few": ("km,y\nr1,1,0\nr2,2,1\n", {}, "has 3 fields, not 2"),
+    "open quote in the header": ('"' + CLEAN, {}, "is not closed"),
     "title with a comma": ("Trips, 2024,by us\n" + CLEAN, {}, "data.skipRows"),
     "no header": ("1,2,3\n4,5,6\n", {"label": 0}, "data.header"),
     "no header, few numbers": ("39,clerk,Oslo,no\n50,cook,Bern,yes\n", {"label": -1}, "data.header"),
@@ -104,7 +130,7 @@ REFUSED = {
     "too few names": (CLEAN, {"columns": ["a", "y"]}, "data.columns names 2"),
     "twins": ("a,a,y\n1,2,3\n", {}, "2 columns called 'a'"),
     "infinite": (CLEAN.replace("30", "1e39"), {}, "too large for XGBoost"),
-    "misspelt": (CLEAN, {"drop": ["City"]}, "did you mean 'city'?"),
+    "misspelt": (CLEAN, {"drop": ["citty"]}, "did you mean 'city'?"),
     "no label": (CLEAN, {"label": None}, "set data.label"),
     "header only": ("a,y\n", {}, "has no row"),
     "empty": ("", {}, "is empty"),
@@ -126,13 +152,10 @@ def test_names_the_file_and_the_cause(write, content, fields, words):
 
 def test_files_may_order_their_columns_differently(write):
     write("d/1.csv", "km,city,y\n1,Oslo,0\n")
-    write("d/2.csv", "y,note,city,km\n1,x,Bern,2\n")
+    write("d/2.csv", "y,city,km\n1,Bern,2\n")
     folder = write("d/_SUCCESS", "done").parent
     loaded = load_one(folder, label=2)
     assert (loaded.column("km"), loaded.column("city")) == ([1, 2], ["Oslo", "Bern"])
-
-    write("d/3.csv", "y,km\n1,3\n")
-    assert "3.csv: it lacks 'city'" in refusal(folder, label="y")
 
 
 @pytest.mark.parametrize("name", ["{}.csv", "{}.parquet"])
@@ -141,7 +164,38 @@ def test_given_names_never_swap_columns(write, name):
     folder = write("d/" + name.format(2), pd.DataFrame({"b": [20], "a": [2], "y": 0})).parent
     for header in (None, True):
         assert load_one(folder, label="y", columns=["a", "b", "y"], header=header).column("a") == [1, 2]
-    assert "in another order" in refusal(folder, label="y", columns=["A", "B", "y"], header=True)
+    assert load_one(folder, label="y", columns=["A", "B", "y"], header=True).column("A") == [1, 2]
+    assert "in another order" in refusal(folder, label="y", columns=["c", "d", "y"], header=True)
+
+
+@pytest.mark.parametrize("mark", ";|\t")
+def test_another_delimiter_in_every_row_is_text(write, mark):
+    rows = f"1,a{mark}b{mark}c{mark}d,0\n2,e{mark}f{mark}g{mark}h,1\n"
+    values = [mark.join("abcd"), mark.join("efgh")]
+    assert load_one(write("a.csv", "n,tags,y\n" + rows), label="y").column("tags") == values
+    assert load_one(write("b.csv", rows), **BY_POSITION).column("1") == values
+
+
+def test_a_header_may_hold_delimiters_and_line_breaks(write):
+    loaded = load_one(write("a.csv", 'Trips\n"km;\r\nall", "a ""b"", c",y\n1,2,0\n'), label="y")
+    assert (loaded.column("km;\r\nall"), loaded.column('a "b", c')) == ([1], [2])
+
+
+@pytest.mark.usefixtures("as_if_large")
+@settings(derandomize=True, deadline=None, max_examples=60, suppress_health_check=list(HealthCheck))
+@given(
+    notes=st.lists(st.text('a,;|\t" ', max_size=6).map("x{}x".format), min_size=3, max_size=50),
+    delimiter=st.sampled_from(",;|\t"),
+    title=st.lists(st.sampled_from(["Trips", "", "Exported on 2 May", "# 7 rows"]), max_size=3),
+    padded=st.booleans(),
+    ending=st.sampled_from(["\n", "\r\n"]),
+)
+def test_any_delimiter_under_any_title(write, notes, delimiter, title, padded, ending):
+    frame = pd.DataFrame({"n": range(len(notes)), "note": notes, "y": 0})
+    above = "".join(line + delimiter * 2 * padded + ending for line in title)
+    content = above + frame.to_csv(sep=delimiter, index=False, lineterminator=ending)
+    loaded = load_one(write("a.csv", content), label="y", categorical=["note"])
+    assert (loaded.column("n"), loaded.column("note")) == (list(frame.n), notes)
 
 
 def test_a_header_may_hold_a_number_or_one_of_its_values(write):

@@ -6,15 +6,21 @@ from typing import Self
 from urllib.parse import unquote
 
 from xgbjob_api.base import Record
-from xgbjob_api.spec.data import Data
+from xgbjob_api.spec.data import Column, Data, Filter
 from xgbjob_worker.data.filters import admits
 from xgbjob_worker.data.formats import format_of, open_table
+from xgbjob_worker.data.formats.aligned import Format
+from xgbjob_worker.data.formats.table import Table
+from xgbjob_worker.data.layout import FileColumns, Layout, merged
+from xgbjob_worker.data.listing import GROUP_SUFFIXES, data_files, held_apart
 from xgbjob_worker.data.mistakes import fetching, invalid, reading
+from xgbjob_worker.data.names import Names, folded
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public
 
+__all__ = ["DATASETS", "InputFile", "Inventory", "Layout", "Piece", "Source"]
+
 DATASETS = ("train", "validation", "test")
-GROUP_SUFFIXES = (".query", ".group")
 SURVEYORS = 16
 
 
@@ -24,26 +30,14 @@ class InputFile(File):
 
 class Source(Record):
     file: InputFile
-    format: str
+    format: Format
     weights: list[int]
     """One for each piece."""
     group_sizes: InputFile | None = None
 
     @property
     def partition(self) -> dict[str, str | None]:
-        return partition_of(self.file)
-
-
-class Layout(Record):
-    """The columns of a data set's first file."""
-
-    location: str
-    columns: list[str]
-    replaced: list[str]
-    partition_keys: list[str]
-    indexes: list[str]
-    named: bool
-    sparse: bool
+        return {self.format.renamed.get(key, key): value for key, value in partition_of(self.file).items()}
 
 
 @dataclass(frozen=True)
@@ -56,45 +50,45 @@ class Piece:
 
 class Inventory(Record):
     sources: list[Source]
-    layouts: dict[str, Layout]
-    """By data set, in the order train, validation, test."""
+    layout: Layout
+    warnings: list[str]
+    """Of the files that are left out."""
 
     @classmethod
     def survey(cls, spec: Data, *, ranking: bool) -> Self:
-        datasets = [dataset for dataset in DATASETS if getattr(spec, dataset)]
-        found = [file for dataset in datasets for file in _survey_dataset(spec, dataset, ranking)]
-        weighted = any(layout.sparse and "weight" in layout.columns for _, layout in found)
-        layouts: dict[str, Layout] = {}
-        for source, layout in found:
-            _check_alike(layout, found[0][1])
-            if weighted and "weight" not in layout.columns:  # Its rows then weigh 1.
-                layout = layout.replace(columns=[*layout.columns, "weight"])
-            layouts.setdefault(source.file.dataset, layout)
-        return cls(sources=[source for source, _ in found], layouts=layouts)
+        files, warnings = {}, []
+        for dataset in DATASETS:
+            if location := getattr(spec, dataset):
+                with fetching(f"data.{dataset}"):
+                    files[dataset], notes = data_files(location)
+                warnings += [f"data.{dataset}: {note}" for note in notes]
+        files, notes = held_apart(files)
+        found = [
+            each for dataset, own in files.items() for each in _survey_dataset(spec, dataset, own, ranking)
+        ]
+        if spec.skip_rows and not any(source.format.name in ("csv", "libsvm") for source, _ in found):
+            raise invalid(
+                f"data.skipRows skips lines of text, and {found[0][0].file.location} has none: "
+                "remove it, and leave rows out with data.filter"
+            )
+        layout, formats = merged([columns for _, columns in found])
+        sources = [source.replace(format=format) for (source, _), format in zip(found, formats, strict=True)]
+        return cls(sources=sources, layout=layout, warnings=warnings + notes)
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        """By data set, in the order train, validation, test. All are read with the columns of the first."""
+        return dict.fromkeys((source.file.dataset for source in self.sources), self.layout)
 
     @property
     def files(self) -> list[InputFile]:
         return [file for source in self.sources for file in (source.file, source.group_sizes) if file]
 
-    @property
-    def warnings(self) -> list[str]:
-        """Of held-out files that a folder or a glob has swept into the training rows."""
-        trained = {source.file.location for source in self.sources if source.file.dataset == "train"}
-        warnings = []
-        for dataset in DATASETS[1:]:
-            held = {source.file.location for source in self.sources if source.file.dataset == dataset}
-            if held & trained and held != trained:
-                warnings.append(
-                    f"data.train also takes in {min(held & trained)} of data.{dataset}, "
-                    "whose metrics will look better than they are"
-                )
-        return warnings
-
     def pieces(self, *, tangled: bool) -> list[Piece]:
         """With `tangled`, each CSV file is one piece."""
         pieces = []
         for source in self.sources:
-            if tangled and source.format == "csv":
+            if tangled and source.format.name == "csv":
                 pieces.append(Piece(source, None, sum(source.weights)))
             else:
                 pieces += [Piece(source, number, weight) for number, weight in enumerate(source.weights)]
@@ -110,56 +104,74 @@ def partition_of(file: File) -> dict[str, str | None]:
     }
 
 
-def _survey_dataset(spec: Data, dataset: str, ranking: bool) -> list[tuple[Source, Layout]]:
-    location = getattr(spec, dataset)
-    with fetching(f"data.{dataset}"):
-        files = Input(location).files()
-    side_files = {file.location + suffix for file in files for suffix in GROUP_SUFFIXES}
-    files = [file for file in files if file.size and file.location not in side_files]
-    admitted = [file for file in files if admits(spec.filter or [], partition_of(file))]
+def _survey_dataset(
+    spec: Data, dataset: str, files: list[File], ranking: bool
+) -> list[tuple[Source, FileColumns]]:
+    def survey(file: File) -> tuple[Source, FileColumns]:
+        return _survey_file(spec, InputFile(dataset=dataset, **dict(file)), ranking)
+
+    location = public(getattr(spec, dataset))
+    filters = spec.filter or []
+    if files and (spellings := _key_spellings(filters, files[0])):
+        own = survey(files[0])[1].columns  # A column of that very name is no partition key.
+        filters = [
+            r if r.column in own else r.replace(column=spellings.get(r.column, r.column)) for r in filters
+        ]
+    admitted = [file for file in files if admits(filters, partition_of(file))]
     if files and not admitted:
-        raise JobError("NoRows", f"data.filter leaves no partition of {public(location)}")
+        raise JobError("NoRows", f"data.filter leaves no partition of {location}")
     with ThreadPoolExecutor(SURVEYORS) as pool:
-        surveys = pool.map(
-            lambda file: _survey_file(spec, InputFile(dataset=dataset, **dict(file)), ranking), admitted
-        )
-        found = [(source, layout) for source, layout in surveys if layout.columns]
+        found = [(source, columns) for source, columns in pool.map(survey, admitted) if columns.columns]
     if not found:
-        raise JobError("NoRows", f"data.{dataset}: {public(location)} is empty")
+        raise JobError("NoRows", f"data.{dataset}: {location} is empty")
     return found
 
 
-def _survey_file(spec: Data, file: InputFile, ranking: bool) -> tuple[Source, Layout]:
+def _key_spellings(filters: list[Filter], file: File) -> dict[Column, str]:
+    """The partition keys that filters name in another letter case."""
+    keys = Names(partition_of(file))
+    found = {rule.column: keys.like(rule.column) for rule in filters if isinstance(rule.column, str)}
+    return {column: like[0] for column, like in found.items() if len(like) == 1 and like != [column]}
+
+
+def _survey_file(spec: Data, file: InputFile, ranking: bool) -> tuple[Source, FileColumns]:
     files = Input(getattr(spec, file.dataset))
     with reading(f"data.{file.dataset}", file.location), files.open(file) as reader:
         format = format_of(reader, spec)
         table = open_table(reader, format, spec)
+        table.vectors = _vectors(spec, table)
         sizes = None
         if ranking and spec.group is None and not (table.sparse and "qid" in table.columns):
             beside = next(filter(None, (files.beside(file, suffix) for suffix in GROUP_SUFFIXES)), None)
             sizes = InputFile(dataset=file.dataset, **dict(beside)) if beside else None
-        layout = Layout(
+        columns = FileColumns(
+            dataset=file.dataset,
             location=file.location,
+            format=format,
             columns=table.columns,
-            replaced=list(table.replaced),
             partition_keys=[key for key in partition_of(file) if key not in table.columns],
-            indexes=list(table.indexes),
+            repeated=table.repeated,
+            replaced=table.replaced,
+            indexes=table.indexes,
+            vectors=table.vectors,
             named=table.named,
             sparse=table.sparse,
         )
-        return Source(file=file, format=format, weights=table.weights(), group_sizes=sizes), layout
+        return Source(
+            file=file, format=Format(name=format), weights=table.weights(), group_sizes=sizes
+        ), columns
 
 
-def _check_alike(layout: Layout, first: Layout) -> None:
-    if layout.sparse != first.sparse:
-        raise invalid(f"of {first.location} and {layout.location} only one is sparse: set data.format")
-    if layout.replaced != first.replaced and sorted(layout.replaced) == sorted(first.replaced):
-        raise invalid(
-            f"{layout.location} has its columns in another order than {first.location}, "
-            "but data.columns renames them by position: remove data.columns, so that they match by name"
+def _vectors(spec: Data, table: Table) -> dict[str, int]:
+    """The lengths of a file's vectors. Those that the spec plainly leaves out are not read."""
+    lengths = {}
+    for name in table.vector_columns:
+        position = table.columns.index(name)
+        dropped = any(column == position or folded(str(column)) == folded(name) for column in spec.drop or [])
+        chosen = not spec.features or any(
+            column == position or str(column).startswith("-") or folded(str(column)).startswith(folded(name))
+            for column in spec.features
         )
-    if not first.named and not first.sparse and len(layout.columns) != len(first.columns):
-        raise invalid(
-            f"{layout.location} has {len(layout.columns)} columns, "
-            f"but {first.location} has {len(first.columns)}"
-        )
+        if chosen and not dropped and (length := table.vector_length(name)):
+            lengths[name] = length
+    return lengths

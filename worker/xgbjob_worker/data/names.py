@@ -2,7 +2,8 @@
 
 import unicodedata
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+from itertools import count
 
 from xgbjob_worker.data.mistakes import invalid, listed
 
@@ -42,3 +43,34 @@ def respelled(names: Collection[str], known: Collection[str]) -> dict[str, str]:
                 )
             found[name] = candidates[0]
     return found
+
+
+def in_given_spelling(names: Sequence[str], given: Sequence[str]) -> list[str] | None:
+    """`names` as `given` spells them, if the two differ only in order and letter case."""
+    if sorted(names) == sorted(given):
+        return list(names)
+    if sorted(map(folded, names)) != sorted(map(folded, given)):
+        return None
+    spellings = respelled(names, given)
+    return [spellings.get(name, name) for name in names]
+
+
+def distinct(names: Sequence[str]) -> tuple[list[str], dict[str, list[str]]]:
+    """Numbers the repeats of a name as pandas does: `id`, `id.1`. Also gives each repeated name's columns."""
+    taken = set(names)
+    columns: dict[str, list[str]] = defaultdict(list)
+    numbered = []
+    for name in names:
+        if repeats := len(columns[name]):
+            candidates = (f"{name}.{number}" for number in count(repeats))
+            numbered.append(next(candidate for candidate in candidates if candidate not in taken))
+            taken.add(numbered[-1])
+        else:
+            numbered.append(name)
+        columns[name].append(numbered[-1])
+    return numbered, {name: all_of for name, all_of in columns.items() if len(all_of) > 1}
+
+
+def elements(vector: str, length: int) -> list[str]:
+    """The names of a vector's elements, as Spark gives them."""
+    return [f"{vector}_{position}" for position in range(length)]

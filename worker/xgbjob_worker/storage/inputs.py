@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
 from xgbjob_worker.storage.files import File, Reader, public
@@ -10,6 +11,20 @@ from xgbjob_worker.storage.folder import locate
 WILDCARD = re.compile(r"[*?\[]")
 TABLE_LOGS = {"_delta_log": "Delta Lake", ".hoodie": "Hudi"}
 
+Listing = tuple[dict[str, File], list[str]]
+"""A folder's files by name, and the names of its folders."""
+
+
+@dataclass(frozen=True)
+class Match:
+    """What one alternative of a location names."""
+
+    pattern: str
+    files: list[File]
+    """By name."""
+    listings: dict[str, Listing]
+    """The folders that were searched. There are none if the pattern is the name of a file."""
+
 
 class Input:
     def __init__(self, location: str) -> None:
@@ -17,13 +32,14 @@ class Input:
 
     def files(self) -> list[File]:
         """Each file once: alternatives in the order written, and within each by name."""
-        found: dict[str, File] = {}
+        return list({file.location: file for match in self.matches() for file in match.files}.values())
+
+    def matches(self) -> Iterator[Match]:
         for pattern in self._patterns:
-            matches = sorted(_find(pattern), key=lambda file: file.location)
-            if not matches:
+            files, listings = _find(pattern)
+            if not files:
                 raise FileNotFoundError(f"there is no file at {public(pattern)}")
-            found |= {file.location: file for file in matches}
-        return list(found.values())
+            yield Match(public(pattern), sorted(files, key=lambda file: file.location), listings)
 
     def beside(self, file: File, suffix: str) -> File | None:
         """The file whose name is that of `file` followed by `suffix`."""
@@ -42,21 +58,28 @@ def _alternatives(location: str) -> list[str]:
     return [found for part in braces[1].split(",") for found in _alternatives(before + part.strip() + after)]
 
 
-def _find(pattern: str) -> list[File]:
-    if pattern.startswith(("http://", "https://")):
-        return [file] if (file := locate(pattern).stat()) else []
-    wildcard = WILDCARD.search(pattern)
-    if wildcard:
+def inside(folder: str, path: str) -> str:
+    """The location of a path in a folder. The working directory is the folder with no name."""
+    return f"{folder.rstrip('/')}/{path}" if folder else path
+
+
+def _find(pattern: str) -> tuple[list[File], dict[str, Listing]]:
+    listings: dict[str, Listing] = {}
+    web = pattern.startswith(("http://", "https://"))
+    if not web and (wildcard := WILDCARD.search(pattern)):
         cut = pattern.rfind("/", 0, wildcard.start()) + 1
-        if matches := list(_walk(pattern[:cut], pattern[cut:].rstrip("/").split("/"))):
-            return matches
-    file = None if pattern.endswith("/") else locate(pattern).stat()
-    return [file] if file else list(_walk(pattern, []))
+        if matches := list(_walk(pattern[:cut], pattern[cut:].rstrip("/").split("/"), listings)):
+            return matches, listings
+    if file := None if pattern.endswith("/") and not web else locate(pattern).stat():
+        return [file], {}
+    return [] if web else list(_walk(pattern, [], listings)), listings
 
 
-def _walk(folder: str, parts: list[str]) -> Iterator[File]:
+def _walk(folder: str, parts: list[str], listings: dict[str, Listing]) -> Iterator[File]:
     """The files under `folder` that `parts` match. A matching folder gives all that it holds."""
-    files, folders = locate(folder).children()
+    if folder not in listings:
+        listings[folder] = locate(folder).children()
+    files, folders = listings[folder]
     if not parts and (logs := TABLE_LOGS.keys() & folders):
         raise OSError(
             f"{folder} is a {TABLE_LOGS[min(logs)]} table, whose files also hold its deleted and replaced "
@@ -64,7 +87,7 @@ def _walk(folder: str, parts: list[str]) -> Iterator[File]:
         )
     part, rest = (parts[0], parts[1:]) if parts else ("*", [])
     if part == "**":
-        yield from _walk(folder, rest)
+        yield from _walk(folder, rest, listings)
         if not rest:
             return
         part, rest = "*", parts
@@ -72,7 +95,7 @@ def _walk(folder: str, parts: list[str]) -> Iterator[File]:
         yield from (file for name, file in files.items() if _matches(name, part))
     for name in folders:
         if _matches(name, part):
-            yield from _walk(f"{folder.rstrip('/')}/{name}" if folder else name, rest)
+            yield from _walk(inside(folder, name), rest, listings)
 
 
 def _matches(name: str, part: str) -> bool:

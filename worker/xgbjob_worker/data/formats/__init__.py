@@ -4,6 +4,7 @@ import re
 from importlib import import_module
 
 from xgbjob_api.spec.data import Data
+from xgbjob_worker.data.formats.aligned import AlignedTable, Format
 from xgbjob_worker.data.formats.table import Table
 from xgbjob_worker.data.formats.text import Text
 from xgbjob_worker.storage.files import Reader
@@ -24,7 +25,10 @@ LIBSVM = re.compile(rb"(#.*+\s++|[-+.\deE]++ *+[\r\n]++)*+[-+.\deE:]+[ \t]+(qid|
 """A row with a feature, after any comments and rows that have only a label."""
 
 
-def open_table(reader: Reader, format: str, spec: Data) -> Table:
+def open_table(reader: Reader, format: str | Format, spec: Data) -> Table:
+    """With a format's name the file has its own columns, and with a `Format` those of the job."""
+    if isinstance(format, Format):
+        return AlignedTable(open_table(reader, format.name, spec), format)
     module, name = TABLES[format]
     table: Table = getattr(import_module(f"{__name__}.{module}"), name)(reader, spec)
     return table

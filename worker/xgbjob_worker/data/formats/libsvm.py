@@ -28,6 +28,10 @@ class LibsvmTable(Table):
     written = True
 
     def __init__(self, reader: Reader, spec: Data) -> None:
+        if spec.header:
+            raise invalid(
+                "libsvm has no header: remove data.header, and skip a first line with data.skipRows"
+            )
         self._text = Text(reader, spec)
         rows = _COMMENT.sub(b"", self._text.head).strip().splitlines()
         weighted = any(b":" in row.split()[0] for row in rows if row.strip())

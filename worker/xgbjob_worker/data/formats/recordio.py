@@ -37,6 +37,8 @@ class RecordioTable(Table):
     sparse = True
 
     def __init__(self, reader: Reader, spec: Data) -> None:
+        if spec.header:
+            raise invalid("RecordIO has no header: remove data.header")
         self._reader = reader
         self.columns = ["label"]
 

@@ -1,8 +1,9 @@
 """What every format gives: a file is cut into pieces that can be fetched alone, and those into blocks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from types import MappingProxyType
 from typing import Any
 
 import pyarrow as pa
@@ -25,6 +26,9 @@ class Table(ABC):
     """One open file. How it is cut depends on nothing but the file."""
 
     columns: list[str]
+    """Distinct names, in the file's order. A caller may put others in their places."""
+    repeated: Mapping[str, list[str]] = MappingProxyType({})
+    """For a name that the file has several times, its columns."""
     replaced: Sequence[str] = ()
     """The file's own names, where `data.columns` takes their place."""
     named = True
@@ -32,9 +36,17 @@ class Table(ABC):
     written = False
     """The file is text, so its strings may stand for numbers."""
     indexes: Sequence[str] = ()
-    """Columns that only number the rows."""
+    """Columns that only identify the rows."""
+    vector_columns: Sequence[str] = ()
+    """Columns whose type can hold a vector."""
+    vectors: Mapping[str, int] = MappingProxyType({})
+    """The lengths of the vectors in use, which count towards the sizes of pieces and blocks."""
     doubtful = False
     """A piece may have begun inside a quoted value, and then its errors mean nothing."""
+
+    def vector_length(self, column: str) -> int:
+        """The length of the first vector in one of `vector_columns`, or 0 if it holds none."""
+        return 0
 
     @abstractmethod
     def weights(self) -> list[int]:
