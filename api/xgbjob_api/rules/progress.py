@@ -50,9 +50,10 @@ def name_members(status: JobStatus, roster: Roster, ranks_each: int) -> JobStatu
     reported = defaultdict(list)
     for rank in roster.report.ranks if roster.report else []:
         reported[rank.index, rank.attempt].append(rank)
-    known = defaultdict(list)
+    known: dict[str | int | None, list[RankStatus]] = defaultdict(list)
     for entry in status.workers:
-        known[entry.pod or entry.pid].append(entry)
+        if name := entry.pod or entry.pid:  # Local workers that are still starting have neither.
+            known[name].append(entry)
     local, workers = roster.seen.local, []
     for slot in roster.workers:
         if member := roster.member(slot):
