@@ -14,10 +14,12 @@ from xgbjob.errors import ManifestError
 
 MOST_BYTES = 1 << 20
 MOST_VALUES = 200_000
+MOST_CHARACTERS = 4 << 20
+"""This and `MOST_VALUES` hold for all of a file's documents together, with their aliases written out."""
 DEEPEST = 50
 
 _TAG = "tag:yaml.org,2002:"
-_EXPONENT = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+")
+_EXPONENT = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+")
 _TEXT_UNDER = ("metadata.", "spec.data.", "spec.federated.", "spec.env[", "spec.predict.", "spec.script.")
 """Where `yes`, `no`, `on` and `off` are names and values. Boolean fields there still accept them."""
 _SLIPS = {
@@ -52,14 +54,20 @@ def _refuse_depth(content: bytes) -> None:
 
 
 def _documents(content: bytes) -> Iterator[Any]:
+    values = characters = 0
     for root in yaml.compose_all(content, yaml.CSafeLoader):
-        for count, (path, node) in enumerate(_walk(root, "", 0)):
-            if count > MOST_VALUES:
-                raise ManifestError(f"the manifest expands to more than {MOST_VALUES} values")
+        for path, node in _walk(root, "", 0):
+            values += 1
             if isinstance(node, yaml.MappingNode):
                 _check_keys(node, path)
+                characters += sum(len(key.value) for key, _ in node.value)
             elif isinstance(node, yaml.ScalarNode):
                 _retag(node, path)
+                characters += len(node.value)
+            if values > MOST_VALUES:
+                raise ManifestError(f"the manifest expands to more than {MOST_VALUES} values")
+            if characters > MOST_CHARACTERS:
+                raise ManifestError(f"the manifest expands to more than {MOST_CHARACTERS >> 20} MiB of text")
         yield yaml.constructor.SafeConstructor().construct_document(root)
 
 
@@ -69,7 +77,7 @@ def _walk(node: yaml.Node, path: str, depth: int) -> Iterator[tuple[str, yaml.No
     yield path, node
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
-            yield from _walk(value, f"{path}.{key.value}".lstrip("."), depth + 1)
+            yield from _walk(value, f"{path}.{key.value:.253}".lstrip("."), depth + 1)
     elif isinstance(node, yaml.SequenceNode):
         for position, value in enumerate(node.value):
             yield from _walk(value, f"{path}[{position}]", depth + 1)
@@ -82,7 +90,7 @@ def _check_keys(mapping: yaml.MappingNode, path: str) -> None:
         if not isinstance(key, yaml.ScalarNode):
             raise ManifestError(f"{path}: line {line} has a value in braces: fill it in, or put it in quotes")
         if key.value in lines:
-            field = f"{path}.{key.value}".lstrip(".")
+            field = f"{path}.{key.value:.253}".lstrip(".")
             raise ManifestError(f"{field}: set twice, on lines {lines[key.value]} and {line}: remove one")
         if key.tag != f"{_TAG}merge":
             key.tag, lines[key.value] = f"{_TAG}str", line

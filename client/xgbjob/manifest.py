@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from itertools import islice
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -15,6 +16,7 @@ from xgbjob_api.job import GROUP, KIND, VERSION, XGBoostJob
 
 Source = str | PathLike[str] | Mapping[str, Any] | XGBoostJob
 """A manifest's path (`-` is standard input), its content as a dict, or the model."""
+_MOST_NAMED = 10
 
 
 @dataclass(frozen=True)
@@ -51,9 +53,9 @@ def _choose(found: list[Any], folder: Path) -> Manifest:
     resources = [_without_nulls(document) for document in found if isinstance(document, dict)]
     jobs = [resource for resource in resources if resource.get("kind") == KIND]
     if len(jobs) > 1:
-        raise ManifestError(f"it holds {', '.join(map(_title, jobs))}: put each job in a file of its own")
+        raise ManifestError(f"it holds {_titles(jobs)}: put each job in a file of its own")
     if not jobs:
-        kinds = ", ".join(_title(resource) for resource in resources if "kind" in resource)
+        kinds = _titles([resource for resource in resources if "kind" in resource])
         raise ManifestError(f"kind: no document has `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
     job = _check(jobs[0])
     others = {_title(resource): resource for resource in resources if resource is not jobs[0]}
@@ -78,7 +80,7 @@ def _check(document: dict[str, Any]) -> XGBoostJob:
         job = XGBoostJob.model_validate(document, by_name=False)
     except ValidationError as error:
         raise ManifestError(mistakes.describe(error)) from None
-    if overlooked := list(mistakes.overlooked(document, job)):
+    if overlooked := list(islice(mistakes.overlooked(document, job), _MOST_NAMED)):
         raise ManifestError("\n".join(overlooked))
     return job
 
@@ -88,6 +90,11 @@ def _without_nulls(value: Any) -> Any:
     if isinstance(value, Mapping):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value
+
+
+def _titles(resources: list[dict[str, Any]]) -> str:
+    named, more = ", ".join(map(_title, resources[:_MOST_NAMED])), len(resources) - _MOST_NAMED
+    return f"{named} and {more} more" if more > 0 else named
 
 
 def _title(resource: dict[str, Any]) -> str:
