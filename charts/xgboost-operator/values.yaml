@@ -47,6 +47,11 @@ nodeSelector: {}
 tolerations: []
 affinity: {}
 
+metrics:
+  # /metrics needs a token, but not through `kubectl port-forward`. Turn this off if you give the operator's pods a
+  # proxy that passes other callers on from 127.0.0.1.
+  trustLocalhost: true
+
 # These two need the Prometheus Operator's CRDs. `labels` are those that your Prometheus selects by.
 serviceMonitor:
   enabled: false

@@ -60,6 +60,14 @@ def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
 )
 @click.option("--address", help="The address to serve /metrics and the probes on. Default: all.")
 @click.option("--port", default=8080, help="The port to serve them on.")
+@click.option(
+    "--metrics-token-file", type=click.Path(path_type=Path), help="The bearer token that opens /metrics."
+)
+@click.option(
+    "--metrics-trust-localhost/--no-metrics-trust-localhost",
+    default=True,
+    help="Ask no token of callers on localhost, as through kubectl port-forward.",
+)
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 def main(**options: Any) -> None:
@@ -85,17 +93,23 @@ def main(**options: Any) -> None:
     )
     lease = options["lease"] and _pair(options["lease"], "/", "--lease NAMESPACE/NAME")
     identity = options["identity"] or f"{socket.gethostname()}-{secrets.token_hex(4)}"
+    access = endpoints.MetricsAccess(options["metrics_token_file"], options["metrics_trust_localhost"])
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each live job takes a connection.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     try:
         with contextlib.suppress(asyncio.CancelledError):
-            asyncio.run(_run(settings, lease, identity, options["address"], options["port"]))
+            asyncio.run(_run(settings, lease, identity, options["address"], options["port"], access))
     except (ApiError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
 
 async def _run(
-    settings: Settings, lease: tuple[str, str] | None, identity: str, address: str | None, port: int
+    settings: Settings,
+    lease: tuple[str, str] | None,
+    identity: str,
+    address: str | None,
+    port: int,
+    access: endpoints.MetricsAccess,
 ) -> None:
     running = asyncio.current_task()
     assert running is not None
@@ -110,7 +124,7 @@ async def _run(
     REGISTRY.register(series)
     watcher = Watcher(api, cache, settings.namespaces)
     controller = Controller(api, cache, watcher, settings, series)
-    server = web.AppRunner(endpoints.application(controller), access_log=None, shutdown_timeout=1)
+    server = web.AppRunner(endpoints.application(controller, access), access_log=None, shutdown_timeout=1)
     await server.setup()
     try:
         await web.TCPSite(server, address, port).start()
@@ -143,6 +157,8 @@ def _read_key(file: BinaryIO | None) -> bytes:
 
 def _configure_logging(form: str, level: str) -> None:
     kopf.configure(log_format=kopf.LogFormat.JSON if form == "json" else kopf.LogFormat.FULL)
+    for handler in logging.getLogger().handlers if form == "text" else ():  # JSON has its own escapes.
+        handler.setFormatter(PrintableFormatter(handler.formatter or logging.Formatter()))
     logging.getLogger().setLevel(logging.WARNING)  # kopf has a line for every event that it handles.
     logging.getLogger("asyncio").propagate = True
     logging.getLogger("xgbjob_operator").setLevel(level.upper())

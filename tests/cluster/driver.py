@@ -1,11 +1,15 @@
 """Drives a cluster as a user does, with kubectl and helm."""
 
+import base64
+import contextlib
 import json
 import os
+import re
 import subprocess
 import time
 import uuid
 from pathlib import Path
+from urllib.request import urlopen
 
 import pytest
 import yaml
@@ -107,8 +111,28 @@ class Cluster(Client):
 
     def metrics(self, pod=None):
         """The /metrics page of one of the operator's pods; by default the leader's."""
-        pod = pod or until(self.leader, "a leader")
-        return self.kubectl("get", "--raw", f"/api/v1/namespaces/{self.name}/pods/{pod}:8080/proxy/metrics")
+        with (
+            self.forward(pod or until(self.leader, "a leader")) as address,
+            urlopen(f"http://{address}/metrics", timeout=PATIENCE) as page,
+        ):
+            return page.read().decode()
+
+    @contextlib.contextmanager
+    def forward(self, pod, host="127.0.0.1"):
+        """The address at which `kubectl port-forward` serves the port of one of the operator's pods."""
+        command = ["kubectl", "-n", self.name, "port-forward", "--address", host, pod, ":8080"]
+        with subprocess.Popen(command, stdout=subprocess.PIPE, env=self.env, text=True) as process:
+            try:
+                if not (forwarding := re.match(r"Forwarding from (\S+)", process.stdout.readline())):
+                    raise ConnectionError(f"cannot forward a port to {pod}")
+                yield forwarding[1]
+            finally:
+                process.kill()
+
+    def token(self, reference):
+        """The item of a Secret that a ServiceMonitor refers to."""
+        item = until(lambda: self.get("secret", reference["name"]).get("data", {}).get(reference["key"]))
+        return base64.b64decode(item).decode()
 
 
 class Namespace(Client):

@@ -1,11 +1,12 @@
 """A real Prometheus on loopback, which scrapes the operator as its ServiceMonitor says."""
 
+import functools
 import json
 import math
 import re
 import subprocess
 import time
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
@@ -34,8 +35,8 @@ class Prometheus:
         return any(math.isfinite(float(value)) for series in data["result"] for _, value in series["values"])
 
 
-def targets(cluster, monitor, proxy):
-    """The ServiceMonitor's targets, with the Prometheus Operator's labels, by way of the pod proxy.
+def targets(cluster, monitor, reach):
+    """The ServiceMonitor's targets, with the Prometheus Operator's labels. `reach` gives a pod's address.
 
     Debian's Prometheus is built without Kubernetes discovery, so it reads these from a file.
     """
@@ -45,6 +46,8 @@ def targets(cluster, monitor, proxy):
         service = group["metadata"]["labels"]["kubernetes.io/service-name"]
         for port in (port["port"] for port in group["ports"] or () if port["name"] == endpoint["port"]):
             for address in group["endpoints"] or ():
+                if not address["conditions"].get("ready"):  # A tunnel ends at the first refused connection.
+                    continue
                 pod = address["targetRef"]["name"]
                 labels = {
                     "job": service,
@@ -54,15 +57,15 @@ def targets(cluster, monitor, proxy):
                     "container": "operator",
                     "endpoint": endpoint["port"],
                     "instance": f"{address['addresses'][0]}:{port}",
-                    "__metrics_path__": f"/api/v1/namespaces/{cluster.name}/pods/{pod}:{port}/proxy/metrics",
                 }
-                yield {"targets": [proxy], "labels": labels}
+                with suppress(ConnectionError):  # The pod has not started, or has gone.
+                    yield {"targets": [reach(pod)], "labels": labels}
 
 
 @contextmanager
-def serving(command, log, ready, env=None):
+def serving(command, log, ready):
     """Runs a server on a port of its own choice, and gives the address that it logs."""
-    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output, env=env) as server:
+    with log.open("w") as output, subprocess.Popen(command, stdout=output, stderr=output) as server:
 
         def address():
             text = log.read_text()
@@ -77,15 +80,20 @@ def serving(command, log, ready, env=None):
 
 @contextmanager
 def scraping(cluster, monitor, rules, folder):
-    scrape = {
+    """A second scrape of the same targets has no token, and the label `job="stranger"`."""
+    (endpoint,) = monitor["spec"]["endpoints"]
+    discovery = {"file_sd_configs": [{"files": ["targets.json"]}]}
+    scrape = discovery | {
         "job_name": "serviceMonitor",
-        "honor_labels": monitor["spec"]["endpoints"][0].get("honorLabels", False),
-        "file_sd_configs": [{"files": ["targets.json"]}],
+        "honor_labels": endpoint.get("honorLabels", False),
+        "authorization": {"credentials": cluster.token(endpoint["authorization"]["credentials"])},
     }
+    renaming = [{"target_label": "job", "replacement": "stranger"}]
+    stranger = discovery | {"job_name": "stranger", "relabel_configs": renaming}
     every = {"scrape_interval": "2s", "evaluation_interval": "2s"}
     config = folder / "prometheus.yaml"
     config.write_text(
-        yaml.safe_dump({"global": every, "rule_files": [str(rules)], "scrape_configs": [scrape]})
+        yaml.safe_dump({"global": every, "rule_files": [str(rules)], "scrape_configs": [scrape, stranger]})
     )
     flags = (
         f"--config.file={config}",
@@ -93,12 +101,17 @@ def scraping(cluster, monitor, rules, folder):
         "--web.listen-address=127.0.0.1:0",
     )
 
+    @functools.cache
+    def reach(pod):
+        """Not at 127.0.0.1, since who asks for localhost needs no token."""
+        return tunnels.enter_context(cluster.forward(pod, "127.0.0.2"))
+
     def discover():
-        (folder / "next").write_text(json.dumps(list(targets(cluster, monitor, proxy))))
+        (folder / "next").write_text(json.dumps(list(targets(cluster, monitor, reach))))
         (folder / "next").replace(folder / "targets.json")
 
     with (
-        serving(["kubectl", "proxy", "--port=0"], folder / "proxy.log", "serve on", cluster.env) as proxy,
+        ExitStack() as tunnels,
         serving(["prometheus", *flags], folder / "prometheus.log", "Server is ready") as address,
     ):
         yield Prometheus(address, discover)

@@ -10,6 +10,7 @@ from tests.cluster.chart import MONITORING, of_kind, render
 from tests.cluster.driver import CHART, OPERATOR, PATIENCE, RELEASE, ROOT, flights, run, until
 
 CRD = "xgboostjobs.xgbjob.dev"
+METRICS_TOKEN = {"name": f"{OPERATOR}-metrics", "key": "token"}
 pytestmark = pytest.mark.usefixtures("tools")
 
 
@@ -50,6 +51,15 @@ def test_images_come_from_the_registry_unless_named():
         "--gpu-image=example.com/mine:7",
         "--image-pull-secret=regcred",
     }
+
+
+def test_the_operator_has_no_sidecar_unless_it_is_given_one():
+    values = {"podAnnotations": {"linkerd.io/inject": "enabled"}, "metrics": {"trustLocalhost": False}}
+    plain, meshed = (of_kind(render(each), "Deployment")[0]["spec"]["template"] for each in ({}, values))
+    assert plain["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+    for pod, injection, trusts in ((plain, "disabled", True), (meshed, "enabled", False)):
+        assert pod["metadata"]["annotations"]["linkerd.io/inject"] == injection
+        assert ("--no-metrics-trust-localhost" not in pod["spec"]["containers"][0]["args"]) == trusts
 
 
 def test_a_team_s_release_needs_nothing_cluster_wide_and_renders_the_same_twice():
@@ -138,9 +148,11 @@ def test_upgrade_updates_the_crd_and_leaves_a_running_job_alone(cluster, install
     (crd,) = newer.glob("files/crds/*xgboostjobs.yaml")
     crd.write_text(crd.read_text().replace("name: Restarts", "name: Recoveries"))
     pods, leader, images = pod_ids(training), cluster.leader(), training.status("long")["images"]
+    token = cluster.token(METRICS_TOKEN)
 
     install(newer, workerImages={"cpu": {"tag": "next"}}, replicas=1)
 
+    assert cluster.token(METRICS_TOKEN) == token
     until(lambda: "RECOVERIES" in training.kubectl("get", "xgbjob"), "the new CRD to be served")
     assert cluster.leader() != leader
     assert_undisturbed(training, pods)
@@ -156,7 +168,8 @@ def test_jobs_outlive_an_uninstall_and_a_namespaced_install_serves_only_its_own(
     assert cluster.get("crd", CRD)
     namespace.apply(flights("elsewhere"))
 
-    install(namespaces=[training.name], replicas=1)
+    # With the key that was kept, the chart is as for Argo CD. `helm test` scrapes with that kind of token.
+    install(namespaces=[training.name], replicas=1, tokenKey={"existingSecret": f"{OPERATOR}-key"})
 
     training.apply(flights("short", workers=1, rounds=3))
     assert "Succeeded" in cluster.helm("test", RELEASE)

@@ -10,7 +10,8 @@ import pytest
 import yaml
 
 from tests.cluster.chart import MONITORING, of_kind, render
-from tests.cluster.driver import flights, run, until
+from tests.cluster.driver import OPERATOR, flights, run, until
+from tests.cluster.faults import small, worker_image
 from tests.cluster.prometheus import scraping
 
 
@@ -60,6 +61,7 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
     with scraping(cluster, monitor, rules, tmp_path) as prometheus:
         sees = prometheus.sees
         sees("count(xgbjob_operator_leader) == 2 and sum(xgbjob_operator_leader) == 1")
+        sees('count(up{job="stranger"} == 0) == 2')
         steady = f'namespace="{namespace.name}", name="steady"'
         broken = flights("broken", workers=1, resources={"cpu": "50m", "gpu": 1})
         broken["spec"]["data"]["label"] = "no_such_column"
@@ -90,3 +92,32 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         sees(f'xgbjob_job_restarts_total{{{steady}, pod!="{leader}"}} == 1')
         namespace.kubectl("delete", "xgbjob", "steady")
         sees(f"absent({{{steady}}}) and on () sum(xgbjob_operator_leader) == 1")
+
+
+STRANGER = """
+import socket, sys, urllib.error, urllib.request
+for address in {entry[4][0] for entry in socket.getaddrinfo(sys.argv[1], 8080)}:
+    for page, headers in ("metrics", {}), ("metrics", {"Host": "localhost:8080"}), ("healthz", {}):
+        request = urllib.request.Request(f"http://{address}:8080/{page}", headers=headers)
+        try:
+            print(page, urllib.request.urlopen(request).status)
+        except urllib.error.HTTPError as error:
+            print(page, error.code)
+"""
+
+
+def test_a_team_s_pod_cannot_read_the_metrics_and_a_forwarded_port_can(cluster, namespace):
+    command = ["python", "-c", STRANGER, f"{OPERATOR}.{cluster.name}.svc.cluster.local"]
+    limits = {"allowPrivilegeEscalation": False, "capabilities": {"drop": ["ALL"]}}
+    spec = {
+        "restartPolicy": "OnFailure",
+        "securityContext": {"runAsNonRoot": True, "seccompProfile": {"type": "RuntimeDefault"}},
+        "containers": [
+            {"name": "read", "image": worker_image(cluster), "command": command, "securityContext": limits}
+        ],
+    }
+    namespace.apply({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "curious"}, "spec": spec})
+    namespace.apply(small("secret-plan", runPolicy={"suspend": True}))
+    until(lambda: 'name="secret-plan"' in cluster.metrics(), "the job's series")
+    until(lambda: namespace.get("pod", "curious")["status"]["phase"] == "Succeeded", "the pod to have asked")
+    assert set(namespace.kubectl("logs", "curious").splitlines()) == {"metrics 401", "healthz 200"}

@@ -28,3 +28,8 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "xgbjob.keySecret" -}}
 {{ .Values.tokenKey.existingSecret | default (printf "%s-key" (include "xgbjob.name" .)) }}
 {{- end }}
+
+{{/* Two names, since a Secret cannot change its type. */}}
+{{- define "xgbjob.metricsSecret" -}}
+{{ include "xgbjob.name" . }}-{{ ternary "metrics" "scraper" (empty .Values.tokenKey.existingSecret) }}
+{{- end }}

@@ -20,3 +20,18 @@ securityContext:
   readOnlyRootFilesystem: true
   capabilities: {drop: [ALL]}
 {{- end }}
+
+{{/* Optional, so that jobs never wait for it. Without it no token is accepted. */}}
+{{- define "xgbjob.metricsVolume" -}}
+name: metrics
+secret:
+  secretName: {{ include "xgbjob.metricsSecret" . }}
+  items: [{key: token, path: token}]
+  optional: true
+{{- end }}
+
+{{/* A mesh's sidecar could pass any caller on from localhost, which /metrics trusts. */}}
+{{- define "xgbjob.noSidecar" -}}
+labels: {sidecar.istio.io/inject: "false", kuma.io/sidecar-injection: disabled}
+annotations: {linkerd.io/inject: disabled, consul.hashicorp.com/connect-inject: "false"}
+{{- end }}

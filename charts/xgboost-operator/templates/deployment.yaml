@@ -1,3 +1,4 @@
+{{- $noSidecar := include "xgbjob.noSidecar" . | fromYaml }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,8 +11,8 @@ spec:
     matchLabels: {{- include "xgbjob.selector" . | nindent 6 }}
   template:
     metadata:
-      labels: {{ merge (include "xgbjob.labels" . | fromYaml) .Values.podLabels | toJson }}
-      annotations: {{ toJson .Values.podAnnotations }}
+      labels: {{ merge (include "xgbjob.labels" . | fromYaml) .Values.podLabels $noSidecar.labels | toJson }}
+      annotations: {{ merge dict .Values.podAnnotations $noSidecar.annotations | toJson }}
     spec:
       serviceAccountName: {{ include "xgbjob.name" . }}
       {{- include "xgbjob.pod" . | nindent 6 }}
@@ -43,6 +44,11 @@ spec:
             {{- end }}
             - --coscheduler={{ .Values.jobs.coscheduler }}
             - --key-file=/etc/xgbjob/key
+            - --metrics-token-file=/etc/xgbjob-metrics/token
+            {{- /* `helm upgrade --reuse-values` brings no defaults for newer values. */}}
+            {{- if not (dig "trustLocalhost" true (.Values.metrics | default dict)) }}
+            - --no-metrics-trust-localhost
+            {{- end }}
             - --lease={{ .Release.Namespace }}/{{ include "xgbjob.name" . }}
             - --identity=$(POD_NAME)
             - --own-namespace={{ .Release.Namespace }}
@@ -72,7 +78,9 @@ spec:
             failureThreshold: 5
           volumeMounts:
             - {name: key, mountPath: /etc/xgbjob, readOnly: true}
+            - {name: metrics, mountPath: /etc/xgbjob-metrics, readOnly: true}
       volumes:
         - name: key
           secret:
             secretName: {{ include "xgbjob.keySecret" . | quote }}
+        - {{- include "xgbjob.metricsVolume" . | nindent 10 }}

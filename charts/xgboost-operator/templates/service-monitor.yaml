@@ -11,6 +11,8 @@ spec:
   endpoints:
     - port: metrics
       interval: {{ .Values.serviceMonitor.interval }}
+      authorization:
+        credentials: {name: {{ include "xgbjob.metricsSecret" . }}, key: token}
       # Without this, a job's `namespace` is renamed to exported_namespace, and the operator's takes its place.
       honorLabels: true
 {{- end }}

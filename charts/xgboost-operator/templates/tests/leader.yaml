@@ -12,9 +12,12 @@ spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   {{- include "xgbjob.pod" . | nindent 2 }}
+  volumes:
+    - {{- include "xgbjob.metricsVolume" . | nindent 6 }}
   containers:
     - name: test
       {{- include "xgbjob.container" . | nindent 6 }}
+      volumeMounts: [{name: metrics, mountPath: /metrics, readOnly: true}]
       command:
         - python
         - -c
@@ -23,7 +26,9 @@ spec:
 
           def leads(address):
               host = f"[{address}]" if ":" in address else address
-              page = urllib.request.urlopen(f"http://{host}:8080/metrics", timeout=10).read()
+              headers = {"Authorization": f"Bearer {open('/metrics/token').read()}"}
+              request = urllib.request.Request(f"http://{host}:8080/metrics", headers=headers)
+              page = urllib.request.urlopen(request, timeout=10).read()
               return b"\nxgbjob_operator_leader 1" in page
 
           deadline = time.monotonic() + 90
