@@ -5,6 +5,7 @@ from datetime import datetime
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.text import PrintableLines
 
 
 class Recovery(Record):
@@ -14,7 +15,7 @@ class Recovery(Record):
     """When the first loss was noticed."""
     reason: str
     """That loss's cause, in one word."""
-    message: str
+    message: PrintableLines
     """That loss's cause, in one sentence."""
     replaced: list[str] = Field(default_factory=list)
     """The members replaced so far. Losing one of them again starts the next recovery."""

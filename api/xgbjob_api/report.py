@@ -5,6 +5,7 @@ The supervisor posts a `Directive` to `SYNC_PATH`, and the answer is the `Report
 milestones arrive at once and mere progress at the pace that the supervisor chose.
 
 An operator must read the report of every released tracker: add optional fields, and change none.
+Text is escaped as it is read, whichever release wrote it. Locations stay exact, since programs open them.
 """
 
 import re
@@ -17,6 +18,7 @@ from xgbjob_api.base import Record
 from xgbjob_api.run import Logbook
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
 from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress
+from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
 HEALTH_PATH = "/healthz"
@@ -64,8 +66,8 @@ class Stage(StrEnum):
 class Failure(Record):
     """A cause that trying again would not mend."""
 
-    reason: str
-    message: str
+    reason: Printable
+    message: PrintableLines
 
 
 class Culprit(Record):
@@ -75,7 +77,7 @@ class Culprit(Record):
     attempt: int
     reason: Literal["Silent", "Stalled", "Exited"]
     """Not heard from; heard from, but holding up the others; or gone while the job still needs it."""
-    message: str
+    message: Printable
 
 
 class RankReport(Record):
@@ -85,7 +87,7 @@ class RankReport(Record):
     attempt: int
     pid: int
     rows: int | None = None
-    device: str | None = None
+    device: Printable | None = None
     memory_bytes: int | None = None
     """Peak resident memory."""
 
@@ -115,18 +117,18 @@ class Report(Record):
     progress: Progress | None = None
     round_seconds: float | None = None
     """The mean duration of recent rounds."""
-    metrics: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[Printable, float] = Field(default_factory=dict)
     """Finite values only."""
-    watched: str | None = None
+    watched: Printable | None = None
     """The key of the metric that matters most."""
-    positive_class: str | None = None
+    positive_class: Printable | None = None
     """The label that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     ranks: list[RankReport] = Field(default_factory=list)
     checkpoint: CheckpointReport | None = None
-    checkpoint_error: str | None = None
+    checkpoint_error: Printable | None = None
     """Why the latest checkpoint could not be written."""
     model: ModelStatus | None = None
     answer: Answer | None = None
     output: str | None = None
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[Printable] = Field(default_factory=list)

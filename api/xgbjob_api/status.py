@@ -8,6 +8,7 @@ from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_api.ledger import Ledger
+from xgbjob_api.text import Printable, PrintableLines
 
 
 class Phase(StrEnum):
@@ -30,9 +31,9 @@ class Condition(Record):
     """The aspect."""
     status: Literal["True", "False", "Unknown"]
     """Whether it holds."""
-    reason: str
+    reason: Printable
     """The cause, in one word."""
-    message: str = ""
+    message: PrintableLines = ""
     """The cause, in one sentence."""
     last_transition_time: datetime
     """When `status` last changed."""
@@ -62,7 +63,7 @@ class RankStatus(Record):
     """Its process, under `xgbjob run`."""
     rows: int | None = None
     """Its share of the training rows, or of the rows to score."""
-    device: str | None = None
+    device: Printable | None = None
     """The device that XGBoost really uses."""
 
 
@@ -135,20 +136,20 @@ class JobStatus(Record):
 
     phase: Phase = Phase.PENDING
     """Where the job is in its life."""
-    reason: str | None = None
+    reason: Printable | None = None
     """The cause in one word, whenever the job waits, recovers or has failed."""
-    message: str | None = None
+    message: PrintableLines | None = None
     """The cause in one sentence."""
     conditions: list[Condition] = Field(default_factory=list)
     """Standard conditions, for `kubectl wait`."""
     observed_generation: int | None = None
     """The generation of the spec that this status was derived from."""
     progress: Progress | None = None
-    metrics: dict[str, float] = Field(default_factory=dict)
+    metrics: dict[Printable, float] = Field(default_factory=dict)
     """The latest round's metrics; at the end, the saved model's. Non-finite values are left out."""
-    watched: str | None = None
+    watched: Printable | None = None
     """The metric that `kubectl get` shows, with its value."""
-    positive_class: str | None = None
+    positive_class: Printable | None = None
     """With two classes, the one that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     """Rows used: `train`, `validation` and `test`."""
@@ -167,7 +168,7 @@ class JobStatus(Record):
     result: ResultStatus | None = None
     output: str | None = None
     """The folder that holds the results."""
-    warnings: list[str] = Field(default_factory=list)
+    warnings: list[Printable] = Field(default_factory=list)
     """What the job did differently from what the manifest says, or cannot promise."""
     start_time: datetime | None = None
     """When the job started, or was last resumed."""

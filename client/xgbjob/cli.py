@@ -15,6 +15,11 @@ class _Commands(click.Group):
         except XgbjobError as error:
             click.echo(f"error: {error}", err=True)
             ctx.exit(2 if isinstance(error, ManifestError) else 1)
+        except click.ClickException as error:  # It may quote file names that the shell has filled in.
+            from xgbjob_api.text import printable_lines
+
+            error.message = printable_lines(error.message)  # type: ignore[misc]
+            raise
         except KeyboardInterrupt:
             ctx.exit(130)
 

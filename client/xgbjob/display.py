@@ -9,6 +9,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.text import printable, printable_lines
 
 if TYPE_CHECKING:
     from tqdm import tqdm
@@ -41,6 +42,7 @@ class Display:
             self._bar.close()
 
     def say(self, line: str) -> None:
+        line = printable_lines(line)
         with contextlib.suppress(BrokenPipeError):
             if self._bar is not None and self.live:
                 self._bar.write(line, file=sys.stderr)
@@ -110,4 +112,4 @@ def summary(name: str, status: JobStatus) -> str:
         lines.append(f"model: {status.model.uri}")
     if status.output:
         lines.append(f"output: {status.output}")
-    return "\n  ".join([f"{name} succeeded", *lines])
+    return "\n  ".join([f"{name} succeeded", *map(printable, lines)])

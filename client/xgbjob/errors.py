@@ -6,7 +6,16 @@ if TYPE_CHECKING:
     from xgbjob_api.status import JobStatus
 
 
-class XgbjobError(Exception):
+class _Printable(Exception):
+    """An exception whose text may quote users' names, and is shown with control characters escaped."""
+
+    def __str__(self) -> str:
+        from xgbjob_api.text import printable_lines  # It loads pydantic, which `--help` need not wait for.
+
+        return printable_lines(super().__str__())
+
+
+class XgbjobError(_Printable):
     """The base of the client's errors."""
 
 
@@ -27,7 +36,7 @@ class ClusterError(XgbjobError):
         return self.code in (None, 429, 500, 502, 503, 504)
 
 
-class RemoteTraceback(Exception):
+class RemoteTraceback(_Printable):
     """The `__cause__` of a remote function's exception. Its text is the traceback there."""
 
 

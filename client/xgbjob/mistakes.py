@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.spec import JobSpec
+from xgbjob_api.text import printable
 
 _MOST_LINES = 20
 _UNION_BRANCHES = ("int", "str")
@@ -31,7 +32,7 @@ def describe(error: ValidationError) -> str:
         place = [part for part in mistake["loc"] if not _is_branch(part, mistake)]
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
         lines.setdefault(path, _advice(mistake, [part for part in place if isinstance(part, str)]))
-    return "\n".join(f"{path}: {advice}" for path, advice in list(lines.items())[:_MOST_LINES])
+    return "\n".join(printable(f"{path}: {advice}") for path, advice in list(lines.items())[:_MOST_LINES])
 
 
 def overlooked(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
@@ -39,7 +40,9 @@ def overlooked(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
     for name in document["metadata"]:
         if name not in _METADATA:
             close = get_close_matches(name, _METADATA, n=1)
-            yield f"metadata.{name}: unknown field" + (f": did you mean {close[0]}?" if close else "")
+            yield f"metadata.{printable(name)}: unknown field" + (
+                f": did you mean {close[0]}?" if close else ""
+            )
     yield from _switches_as_numbers(document["spec"], job.spec.document(), "spec")
 
 

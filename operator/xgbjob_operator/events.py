@@ -4,6 +4,7 @@ from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.text import printable
 from xgbjob_operator.objects import Body, names
 
 _ORDINARY = (None, "Starting", "Loading", "Queued", "Suspending", "Suspended")
@@ -14,7 +15,7 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
     before, news = job.status, []
     summary = ": ".join(filter(None, [after.reason, after.message])) or f"the job is {after.phase}"
     if after.phase is Phase.SUCCEEDED and after.output:
-        summary = f"the results are in {after.output}"
+        summary = f"the results are in {printable(after.output)}"
     trouble = after.reason not in _ORDINARY
     if after.phase is not before.phase or after.restarts > before.restarts:
         news.append((after.phase.value, summary, trouble))

@@ -15,6 +15,7 @@ import kopf
 from aiohttp import web
 from prometheus_client import REGISTRY, disable_created_metrics
 
+from xgbjob_api.text import PrintableFormatter
 from xgbjob_operator import endpoints
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.controller import Controller

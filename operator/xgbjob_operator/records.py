@@ -12,6 +12,7 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.report import Report
 from xgbjob_api.run import LONGEST_PARAMETER, RUN_LABEL, Logbook, RunStatus, Summary
 from xgbjob_api.status import JobStatus, Phase, ResultStatus
+from xgbjob_api.text import printable
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.hindrances import Obstacle, Refusal, explain
@@ -51,7 +52,8 @@ class Records:
             raise Obstacle(refusal.failure) from None
         run = (job.metadata.labels or {}).get(RUN_LABEL)
         if run and (trouble := await self._count(job, run, status, report)):
-            status = status.replace(warnings=[*status.warnings, f"Not recorded in the run {run}: {trouble}"])
+            warning = printable(f"Not recorded in the run {run}: {trouble}")
+            status = status.replace(warnings=[*status.warnings, warning])
         return status
 
     async def _create(self, body: Body) -> None:

@@ -2,7 +2,11 @@
 
 import logging
 
+from xgbjob_api.text import PrintableFormatter
+
 
 def start() -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(PrintableFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s")))
+    logging.basicConfig(level=logging.INFO, handlers=[handler])
     logging.captureWarnings(True)

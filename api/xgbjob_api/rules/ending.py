@@ -9,8 +9,11 @@ from xgbjob_api.rules.standing import Standing
 from xgbjob_api.spec import RunPolicy
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.supervision import Member, Role, State
+from xgbjob_api.text import printable
 
 LEAVING_SECONDS = 10
+_QUOTING = ("ScriptFailed", "Exception")
+"""The reasons whose message quotes a program's lines. In any other, a line break is part of a name."""
 
 
 def failed(failure: Failure) -> Standing:
@@ -19,8 +22,9 @@ def failed(failure: Failure) -> Standing:
 
 def verdict(report: Report | None) -> Standing | None:
     """How the tracker says that the job ended."""
-    if report and report.failure:
-        return failed(report.failure)
+    if report and (failure := report.failure):
+        quoting = failure.reason in _QUOTING
+        return failed(failure if quoting else failure.replace(message=printable(failure.message)))
     if report and report.stage is Stage.FAILED:
         return Standing(Phase.FAILED, "Error", "the tracker gave no cause: see its log")
     if report and report.stage is Stage.SUCCEEDED:

@@ -7,6 +7,7 @@ from xgbjob_api.rules import parties
 from xgbjob_api.rules.roster import Roster
 from xgbjob_api.status import Phase
 from xgbjob_api.supervision import State
+from xgbjob_api.text import printable_lines
 
 LONGEST_MESSAGE = 1100
 """Room for a sentence of ours, and the 1024 characters of a script's failure file."""
@@ -21,7 +22,8 @@ class Standing:
 
 
 def shorten(message: str) -> str:
-    """Keeps both ends: the start names the member, and a traceback ends with its cause."""
+    """Fits a message for status: escaped, and with both ends, since a traceback ends with its cause."""
+    message = printable_lines(message)
     if len(message) <= LONGEST_MESSAGE:
         return message
     half = (LONGEST_MESSAGE - len(" ... ")) // 2

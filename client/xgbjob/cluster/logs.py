@@ -14,6 +14,7 @@ from xgbjob.cluster.connection import Connection, Object
 from xgbjob.errors import ClusterError
 from xgbjob_api.hosting import LOG_HEADING
 from xgbjob_api.job import INDEX_LABEL, ROLE_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.text import printable_lines
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _LOOK_SECONDS = 1
@@ -30,7 +31,7 @@ class Line:
     text: str
 
     def __str__(self) -> str:
-        return f"[{self.member}] {self.text}"
+        return printable_lines(f"[{self.member}] {self.text}")
 
 
 class _Log:

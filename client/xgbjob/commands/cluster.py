@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 from xgbjob.commands.local import MANIFEST
+from xgbjob.commands.printing import echo, echo_json
 from xgbjob.errors import JobFailed, XgbjobError
 
 if TYPE_CHECKING:
@@ -85,16 +86,16 @@ def _follow(job: "Job", timeout: float | None, as_json: bool) -> None:
     try:
         if as_json:
             for status in job.watch(timeout):
-                click.echo(status.model_dump_json(exclude_none=True))
+                echo_json(status.document())
         job.wait(timeout, progress=not as_json)
     except TimeoutError as error:
         raise XgbjobError(f"{error}; it goes on, and `xgbjob watch {where}` follows it") from None
     except JobFailed as error:
         raise XgbjobError(f"{error}\n`xgbjob logs {where}` may say more") from None
     except KeyboardInterrupt:
-        click.echo(f"{job.name} goes on; `kubectl delete xgbjob {where}` ends it", err=True)
+        echo(f"{job.name} goes on; `kubectl delete xgbjob {where}` ends it", err=True)
         raise
-    click.echo(f"{summary(job.name, job.status)}\n{advice(job.resource)}", err=True)
+    echo(f"{summary(job.name, job.status)}\n{advice(job.resource)}", err=True)
 
 
 @click.command()
@@ -123,9 +124,9 @@ def submit(
         raise click.UsageError("name one manifest")
     loaded = manifest.load(file or filename or "")
     if loaded.others:
-        click.echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
+        echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
     job = _client().submit(loaded, dry_run=dry_run)
-    click.echo(f"xgboostjob.xgbjob.dev/{job.name} created{' (dry run)' if dry_run else ''}", err=as_json)
+    echo(f"xgboostjob.xgbjob.dev/{job.name} created{' (dry run)' if dry_run else ''}", err=as_json)
     if (watching or as_json) and not dry_run:
         _follow(job, timeout, as_json)
 
@@ -155,13 +156,13 @@ def logs(name: str, follow: bool, tail: int, timestamps: bool) -> None:
     """Print the logs of a job's tracker and all of its workers."""
     job, empty = find_job(name), True
     for line in job.logs(follow=follow, tail=None if tail < 0 else tail):
-        click.echo(f"{line.time} {line}" if timestamps else str(line))
+        echo(f"{line.time} {line}" if timestamps else str(line))
         empty = False
     if empty and tail:
         status = job.status
         cause = f" ({status.reason}: {status.message})" if status.reason else ""
         advice = "its pods are gone" if status.phase.finished else "--follow waits for them"
-        click.echo(f"{job.name} is {status.phase}{cause} and has no logs: {advice}", err=True)
+        echo(f"{job.name} is {status.phase}{cause} and has no logs: {advice}", err=True)
 
 
 @click.command()
@@ -174,6 +175,8 @@ def download(name: str, folder: str, overwrite: bool) -> None:
 
     A short-lived pod reads it, with the job's own volume or credentials. The model's SHA-256 is verified.
     """
+    from xgbjob_api.text import printable
+
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the pod is deleted.
     for file in find_job(name).download(folder, overwrite=overwrite):
-        click.echo(file)
+        echo(printable(str(file)))

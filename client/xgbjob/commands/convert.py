@@ -7,6 +7,7 @@ from typing import IO, Any
 
 import click
 
+from xgbjob.commands.printing import echo
 from xgbjob.errors import ManifestError
 
 
@@ -51,8 +52,8 @@ def convert(file: IO[bytes], entrypoint: list[str]) -> None:
         lines = str(error).replace("\n", "\n  ")
         raise ManifestError(f"the manifest cannot be converted:\n  {lines}") from None
     for note in notes:
-        click.echo(f"warning: {note}", err=True)
-    click.echo("---\n".join(printed), nl=False)
+        echo(f"warning: {note}", err=True)
+    echo("---\n".join(printed), nl=False)
 
 
 def _resources(found: list[Any]) -> Iterator[Any]:
@@ -65,14 +66,20 @@ def _resources(found: list[Any]) -> Iterator[Any]:
 def _dump(document: Any) -> str:
     import yaml
 
+    from xgbjob_api.text import printable_lines
+
     class Dumper(yaml.SafeDumper):
         def ignore_aliases(self, data: Any) -> bool:
             return True
 
     def text(dumper: Dumper, value: str) -> yaml.Node:
-        """PyYAML would leave bare some texts that kubectl reads as numbers or booleans."""
+        """PyYAML would leave bare some texts that kubectl reads as numbers or booleans.
+
+        Control characters are escaped as they are printed, which YAML undoes only in double quotes.
+        """
         doubtful = re.fullmatch(r"[yYnN]|[-+]?[\d._]+([eE][-+]?\d+)?|0o\d+", value)
-        style = "|" if "\n" in value else '"' if doubtful else None
+        quoted = doubtful or printable_lines(value) != value
+        style = '"' if quoted else "|" if "\n" in value else None
         return dumper.represent_scalar("tag:yaml.org,2002:str", value, style)
 
     Dumper.add_representer(str, text)

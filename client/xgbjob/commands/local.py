@@ -8,6 +8,8 @@ from pathlib import Path
 
 import click
 
+from xgbjob.commands.printing import echo, echo_json
+
 MANIFEST = click.Path(allow_dash=True, readable=False)
 _SECONDS_BETWEEN_UPDATES = 0.15
 
@@ -103,7 +105,7 @@ def run(
                 display.say(f"note: {note}")
             for status in runner.statuses():
                 if as_json:
-                    click.echo(status.model_dump_json(exclude_none=True))
+                    echo_json(status.document())
                 if status.phase is not Phase.SUSPENDED:
                     display.show(status)
 
@@ -111,9 +113,9 @@ def run(
         raise JobFailed(name, status)
     if status.phase is Phase.SUSPENDED:
         saved = f" with a checkpoint at round {status.checkpoint.round}" if status.checkpoint else ""
-        click.echo(f"{name} stopped{saved}: run the same command to go on", err=True)
+        echo(f"{name} stopped{saved}: run the same command to go on", err=True)
         sys.exit(128 + signals[0] if signals else 1)
-    click.echo(summary(name, status), err=True)
+    echo(summary(name, status), err=True)
 
 
 @click.command()
@@ -137,5 +139,5 @@ def validate(file: str) -> None:
     except JobError as error:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     for warning in warnings:
-        click.echo(f"warning: {warning}", err=True)
-    click.echo(f"{job.metadata.name} is valid")
+        echo(f"warning: {warning}", err=True)
+    echo(f"{job.metadata.name} is valid")

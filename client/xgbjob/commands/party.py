@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 import click
 
 from xgbjob.commands import cluster
+from xgbjob.commands.printing import echo
 from xgbjob.errors import XgbjobError
 
 if TYPE_CHECKING:
@@ -39,8 +40,8 @@ def invite(name: str, party_name: str, output: Path | None) -> None:
         invitation.save(output)
     except OSError as error:
         raise XgbjobError(f"cannot write {output}: {error.strerror}") from None
-    click.echo(output)
-    click.echo(f"{party_name} joins with: xgbjob party join {output.name} FILE", err=True)
+    echo(output)
+    echo(f"{party_name} joins with: xgbjob party join {output.name} FILE", err=True)
 
 
 @party.command()
@@ -112,7 +113,7 @@ def join(
             raise XgbjobError(str(error)) from None
     if code:
         sys.exit(code)
-    click.echo(f"{invitation.job} succeeded\n  output: {output}", err=True)
+    echo(f"{invitation.job} succeeded\n  output: {output}", err=True)
 
 
 def _read(file: Path) -> "Invitation":

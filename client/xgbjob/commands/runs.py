@@ -1,10 +1,9 @@
 """The command for experiment runs."""
 
-import json
-
 import click
 
 from xgbjob.commands.cluster import connection_choices, connection_options
+from xgbjob.commands.printing import echo, echo_json
 from xgbjob.errors import XgbjobError
 
 
@@ -48,8 +47,8 @@ def runs(
         found.sort(key=lambda run: metric not in run.status.metrics)
     if as_json:
         for run in found:
-            click.echo(json.dumps(run.spec.document() | run.status.model_dump(exclude={"counted"})))
+            echo_json(run.spec.document() | run.status.model_dump(exclude={"counted"}))
     elif found:
-        click.echo(table(found, statistic))
+        echo(table(found, statistic))
     else:
-        click.echo("there are no runs here: xgbjob.Run(experiment, name) makes one", err=True)
+        echo("there are no runs here: xgbjob.Run(experiment, name) makes one", err=True)

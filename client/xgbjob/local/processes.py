@@ -12,6 +12,7 @@ from typing import Any
 from xgbjob.local.machine import Machine
 from xgbjob.local.setting import Setting
 from xgbjob_api.supervision import Member, Slot, State
+from xgbjob_api.text import printable_lines
 
 Log = Callable[[str, str], None]
 """Takes a member's name and a line of its output."""
@@ -89,4 +90,4 @@ class Processes:
             for line in map(str.rstrip, lines):
                 process.last_line = line or process.last_line
                 if self._log:
-                    self._log(process.member.slot.name, line)
+                    self._log(process.member.slot.name, printable_lines(line))

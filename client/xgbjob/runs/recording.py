@@ -10,6 +10,7 @@ from pydantic_core import to_json
 
 from xgbjob.errors import XgbjobError
 from xgbjob_api.run import LARGEST_VALUE, LONGEST_NAME, LONGEST_PARAMETER, MOST_NAMES, Logbook, Summary
+from xgbjob_api.text import printable
 from xgbjob_worker.calls import current
 
 
@@ -24,7 +25,7 @@ class Recorder(ABC):
         return None
 
     def __repr__(self) -> str:
-        return f"<Run {self.experiment}/{self.name}>"
+        return printable(f"<Run {self.experiment}/{self.name}>")
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A function may take its run along, in a closure or as an argument."""
@@ -42,7 +43,9 @@ class Recorder(ABC):
         if abs(number := float(value)) <= LARGEST_VALUE:
             self.record(Logbook(metrics={_checked(name): Summary.of(number)}))
         else:
-            warnings.warn(f"the metric {name} is {number}, which cannot be summarised", stacklevel=2)
+            warnings.warn(
+                f"the metric {printable(name)} is {number}, which cannot be summarised", stacklevel=2
+            )
 
     @abstractmethod
     def record(self, logged: Logbook) -> None: ...
