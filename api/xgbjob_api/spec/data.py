@@ -100,13 +100,13 @@ class Data(Section):
     filter: list[Filter] | None = None
     """Conditions that a row must all meet. They also prune Hive partitions."""
     delimiter: str | None = Field(None, min_length=1, max_length=2)
-    """The character between the fields of a text file. Default: a comma, or a tab for `.tsv`."""
+    """The character between the fields of a text file. Default: the `,`, `;`, `|` or tab that it has."""
     decimal: Literal[".", ","] = "."
     """The decimal mark of a text file."""
     encoding: str = "utf-8"
     """The character encoding of a text file."""
     skip_rows: int = Field(0, ge=0)
-    """Lines to skip at the top of each text file, such as a title."""
+    """Lines to skip at the top of each text file. A plain title above a header needs none."""
     split: Split | None = None
     external_memory: bool = False
     """Pages the training matrix through local disk, to train on more than fits in memory."""

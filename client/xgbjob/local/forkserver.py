@@ -20,6 +20,7 @@ import sys
 import traceback
 from collections.abc import Callable
 from importlib import import_module
+from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
@@ -31,8 +32,17 @@ _UNUSED = ("pandas", "sklearn")
 Program = Callable[[dict[str, Any]], int]
 
 
+class _LeanFinder(PathFinder):
+    """Does not find `_UNUSED`. Arrow's compiled code would take a None in `sys.modules` for the module."""
+
+    @classmethod
+    def find_spec(cls, fullname: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        return None if fullname in _UNUSED else super().find_spec(fullname, path, target)
+
+
 def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
-    sys.modules.update(dict.fromkeys(_UNUSED if lean else ()))  # type: ignore[arg-type]
+    if lean:
+        sys.meta_path[sys.meta_path.index(PathFinder)] = _LeanFinder
     for module in _PRELOADED if lean else ["tasks.function"]:
         import_module(f"xgbjob_worker.{module}")
     from xgbjob_api.launch import TrackerLaunch, WorkerLaunch

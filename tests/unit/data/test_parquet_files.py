@@ -119,6 +119,9 @@ ROWS = [None, [1, 0, 3], [0, 5, 0], None, [0, 0, 0]]
 VECTORS = {
     "Spark's dense": pa.array([row and dense(*row) for row in ROWS], SPARK),
     "Spark's mixed": pa.array([None, dense(1, 0, 3), sparse(3, {1: 5}), None, sparse(3, {})], SPARK),
+    "Spark's dense, from pandas": pa.array(
+        [row and dict.fromkeys(SPARK.names) | dense(*row) for row in ROWS]
+    ),
     "list": pa.array(ROWS, pa.list_(pa.float64())),
     "large list of integers": pa.array(ROWS, pa.large_list(pa.int8())),
     "fixed-size list": pa.array(ROWS, pa.list_(pa.float32(), 3)),

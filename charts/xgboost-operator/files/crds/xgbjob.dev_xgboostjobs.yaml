@@ -387,8 +387,8 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 2
-                    description: 'The character between the fields of a text file. Default: a comma, or a tab for
-                      `.tsv`.'
+                    description: 'The character between the fields of a text file. Default: the `,`, `;`, `|` or
+                      tab that it has.'
                   decimal:
                     enum:
                     - .
@@ -403,7 +403,8 @@ spec:
                   skipRows:
                     type: integer
                     minimum: 0
-                    description: 'Lines to skip at the top of each text file, such as a title. Default: `0`.'
+                    description: 'Lines to skip at the top of each text file. A plain title above a header needs
+                      none. Default: `0`.'
                     default: 0
                   split:
                     type: object
@@ -861,8 +862,8 @@ spec:
                               type: string
                               minLength: 1
                               maxLength: 2
-                              description: 'The character between the fields of a text file. Default: a comma, or
-                                a tab for `.tsv`.'
+                              description: 'The character between the fields of a text file. Default: the `,`, `;`,
+                                `|` or tab that it has.'
                             decimal:
                               enum:
                               - .

@@ -35,6 +35,8 @@ class Row:
         """Arrow gives the fields of a header as they are written. It gives none if a quote stays open."""
         if self.width > limits.COLUMNS:
             raise too_large(f"it has {self.width:,} columns, and the limit is {limits.COLUMNS:,}")
+        if '"' not in self.text:
+            return [cell.strip() for cell in self.text.split(self.delimiter)]
         with suppress(pa.ArrowInvalid):
             return [name.strip() for name in _read(f"{self.text}\n".encode(), self.delimiter).column_names]
         return [self.text]
@@ -47,10 +49,9 @@ class Row:
 class Sample:
     """The first rows, as one delimiter cuts them."""
 
-    def __init__(self, head: bytes, delimiter: str, spec: Data) -> None:
+    def __init__(self, rows: list[Row], delimiter: str, spec: Data) -> None:
         self.delimiter = delimiter
         self._spec = spec
-        rows = _rows(head, delimiter)
         self.rows = rows[self._title_rows(rows) :]
         """From the header, or the first row of data."""
 
@@ -112,27 +113,36 @@ def sample_of(head: bytes, spec: Data, location: str) -> Sample:
     delimiter = "\t" if spec.delimiter == "\\t" else spec.delimiter or usual
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
         raise invalid(f"data.delimiter must be one ASCII character, or \\t, not {shown(delimiter)}")
-    sample = Sample(head, delimiter, spec)
-    if spec.delimiter or not sample.rows or len(spec.columns or ()) == 1:
-        return sample
-    others = [Sample(head, other, spec) for other in DELIMITERS if other != usual and other.encode() in head]
-    best = [sample, *others]
-    for merit in ("support", "numeric_share"):
-        if len(best) > 1 and (most := max(getattr(each, merit) for each in best)):
-            best = [each for each in best if getattr(each, merit) == most]
-        if not best[0].support:
-            return sample
-    if len(best) > 1 and (
-        best[0] is not sample or sample.rows[0].width <= max(b.rows[0].width for b in best[1:])
+    fixed = spec.delimiter or len(spec.columns or ()) == 1
+    others = [] if fixed else [other for other in DELIMITERS if other != delimiter and other.encode() in head]
+    rows = _rows(head, delimiter, COMPARED_ROWS + 1)
+    if not rows or (_is_table(rows) and not any(other in rows[0].text for other in others)):
+        return Sample(rows, delimiter, spec)
+    return _likeliest([Sample(_rows(head, each, SAMPLE_ROWS), each, spec) for each in [delimiter, *others]])
+
+
+def _is_table(rows: list[Row]) -> bool:
+    """Whether these rows are plainly no title, so that no more need be looked at."""
+    return all(row.width == rows[0].width for row in rows) and 2 * rows[0].filled > rows[0].width > 2
+
+
+def _likeliest(samples: list[Sample]) -> Sample:
+    """The best supported, and of those the one with most numbers. The first is the usual one."""
+    support = max(sample.support for sample in samples)
+    best = [sample for sample in samples if sample.support == support] if support else samples[:1]
+    if len(best) > 1:
+        share = max(sample.numeric_share for sample in best)
+        best = [sample for sample in best if sample.numeric_share == share]
+    first, *others = best
+    if others and (
+        first is not samples[0] or any(each.rows[0].width >= first.rows[0].width for each in others)
     ):
-        raise invalid(
-            f"its fields could be separated by any of {listed([each.delimiter for each in best])}: "
-            "set data.delimiter"
-        )
-    return best[0]
+        delimiters = listed([sample.delimiter for sample in best])
+        raise invalid(f"its fields could be separated by any of {delimiters}: set data.delimiter")
+    return first
 
 
-def _rows(head: bytes, delimiter: str) -> list[Row]:
+def _rows(head: bytes, delimiter: str, most: int) -> list[Row]:
     """The first rows that are not blank.
 
     Arrow shows a row's text and width only if the width is wrong. So it is told of one column, and each
@@ -151,7 +161,7 @@ def _rows(head: bytes, delimiter: str) -> list[Row]:
         if row.text.replace(delimiter, "").strip(' \t"'):
             written = quotes.unpadded(b"".join(own).rstrip(b"\r\n")).decode(errors="replace")
             rows.append(Row(written, delimiter, row.actual_columns - 1, offset))
-        return "skip" if len(rows) < SAMPLE_ROWS else "error"
+        return "skip" if len(rows) < most else "error"
 
     with suppress(pa.ArrowInvalid):
         _read(text.decode(errors="replace").encode(), delimiter, ["row"], note)

@@ -1,9 +1,10 @@
 """Parquet. A piece is a row group, of which only the columns in use are fetched."""
 
 import json
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -21,11 +22,8 @@ from xgbjob_worker.storage.files import Reader
 BYTES_A_CELL = 4
 BLOCK_CELLS = 1 << 22
 PROBE_ROWS = 256
-STRINGS = {
-    **dict.fromkeys([pa.string(), pa.large_string(), pa.string_view()], pa.string()),
-    pa.binary_view(): pa.binary(),
-}
-"""The types that are read as dictionaries, and the types of their words."""
+STRINGS = (pa.string(), pa.large_string(), pa.string_view(), pa.binary_view())
+"""The types that are read as dictionaries."""
 DELTA_STRINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 """The encodings that Arrow cannot read into a dictionary."""
 
@@ -38,6 +36,8 @@ class ParquetTable(Table):
         stored = self._schema.names
         if len(stored) > limits.COLUMNS:
             raise too_large(f"it has {len(stored):,} columns, and the limit is {limits.COLUMNS:,}")
+        self._fields = list(self._schema)
+        self._strings = [field.name for field in self._fields if field.type in STRINGS]
         index, self._range = _pandas_index(self._schema, self._metadata.num_rows)
         names = self._renamed(stored, index, spec.columns) if spec.columns else stored
         self.columns, self.repeated = distinct([*names, *self._range])
@@ -89,33 +89,42 @@ class ParquetTable(Table):
         return [self._metadata.row_group(group).num_rows for group in range(groups)]
 
     def _batches(self, piece: int | None, positions: list[int], rows: int) -> Iterator[list[pa.Array]]:
-        fields = [self._schema.field(position) for position in positions]
-        texts = {f.name for f in fields if f.type in STRINGS or pa.types.is_dictionary(f.type)}
-        deltas = self._delta_encoded(piece, texts) if texts else set()
+        fields = [self._fields[position] for position in positions]
+        deltas = self._delta_encoded(piece)
         forced = any(pa.types.is_dictionary(field.type) for field in fields if field.name in deltas)
-        strings = [field.name for field in fields if field.type in STRINGS and field.name not in deltas]
+        strings = [name for name in self._strings if name not in deltas]
         file = self._open(_without_arrow_schema(self._metadata) if forced else self._metadata, strings)
         names = list(dict.fromkeys(field.name for field in fields))
-        # Asking for a name gives all columns of that name.
-        places = [
-            (field.name, self._schema.get_all_field_indices(field.name).index(position))
-            for field, position in zip(fields, positions, strict=True)
-        ]
+        places: list[int] = []
         for batch in file.iter_batches(rows, None if piece is None else [piece], names, use_threads=False):
-            found = batch.schema.get_all_field_indices
-            arrays = [batch.column(found(name)[repeat]) for name, repeat in places]
-            yield list(map(_as_typed, arrays, fields)) if forced or deltas else arrays
+            places = places or [  # Asking for a name gives all columns of that name.
+                batch.schema.get_all_field_indices(field.name)[self._repeats.get(position, 0)]
+                for field, position in zip(fields, positions, strict=True)
+            ]
+            arrays = list(map(batch.column, places))
+            yield list(map(_as_typed, arrays, fields)) if deltas else arrays
 
-    def _delta_encoded(self, piece: int | None, names: Collection[str]) -> set[str]:
-        groups = map(
-            self._metadata.row_group, range(self._metadata.num_row_groups) if piece is None else [piece]
-        )
-        chunks = (group.column(leaf) for group in groups for leaf in range(group.num_columns))
+    def _delta_encoded(self, piece: int | None) -> set[str]:
+        groups = range(self._metadata.num_row_groups) if piece is None else [piece]
         return {
-            chunk.path_in_schema
-            for chunk in chunks
-            if chunk.path_in_schema in names and DELTA_STRINGS.intersection(chunk.encodings)
+            name
+            for group in map(self._metadata.row_group, groups)
+            for leaf, name in self._text_leaves.items()
+            if DELTA_STRINGS.intersection(group.column(leaf).encodings)
         }
+
+    @cached_property
+    def _text_leaves(self) -> dict[int, str]:
+        """By Parquet's number for them, the columns that may be read as dictionaries."""
+        names = {*self._strings, *(f.name for f in self._fields if pa.types.is_dictionary(f.type))}
+        leaves = enumerate(self._metadata.schema if names else ())
+        return {number: leaf.path for number, leaf in leaves if leaf.path in names}
+
+    @cached_property
+    def _repeats(self) -> dict[int, int]:
+        """By position, how many columns of the same name are before it."""
+        names = [name for name, count in Counter(self._schema.names).items() if count > 1]
+        return {p: n for name in names for n, p in enumerate(self._schema.get_all_field_indices(name))}
 
     def _open(self, metadata: Any, dictionaries: list[str]) -> Any:
         """In nanoseconds, Spark's INT96 timestamps would wrap around after the year 2262."""
@@ -156,5 +165,5 @@ def _as_typed(array: pa.Array, field: pa.Field) -> pa.Array:
     if pa.types.is_dictionary(array.type):
         return array
     if field.type in STRINGS:
-        return array.cast(STRINGS[field.type]).dictionary_encode()
+        return array.cast(pa.binary() if field.type == pa.binary_view() else pa.string()).dictionary_encode()
     return array if pa.types.is_dictionary(field.type) else array.cast(field.type)

@@ -16,7 +16,11 @@ SPARK_FIELDS = ["type", "size", "indices", "values"]
 def is_vector(stored: pa.DataType) -> bool:
     stored = getattr(stored, "storage_type", stored)
     if pa.types.is_struct(stored):
-        return [field.name for field in stored] == SPARK_FIELDS and is_vector(stored.field("values").type)
+        fields = {field.name: field.type for field in stored}
+        if list(fields) != SPARK_FIELDS:
+            return False
+        sized = pa.types.is_integer(fields["size"]) and is_vector(fields["indices"])
+        return is_vector(fields["values"]) and (sized or fields["size"] == fields["indices"] == pa.null())
     if not pa.types.is_nested(stored) or not hasattr(stored, "value_type"):
         return False
     kinds = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean)
@@ -58,7 +62,7 @@ def _dense_values(vectors: pa.Array, name: str, length: int) -> pa.Array:
     counts, sparse = _numpy(values.value_lengths().fill_null(0)), _numpy(size.is_valid())
     rows = np.repeat(np.arange(len(vectors)), counts)
     places = np.arange(len(rows)) - (np.cumsum(counts) - counts)[rows]
-    indices = indices.filter(size.is_valid())
+    indices = indices.cast(pa.list_(pa.int64())).filter(size.is_valid())
     given = _numpy(indices.flatten())
     paired = np.array_equal(_numpy(indices.value_lengths().fill_null(0)), counts[sparse])
     if not paired or not ((given >= 0) & (given < length)).all():
