@@ -13,6 +13,8 @@ TOOLS = PATH="$$(hack/install tools)/bin:$$PATH"
 OLDEST := .venv/oldest/bin
 NEWEST := .venv/newest/bin
 GPU := .venv/gpu/bin
+# The XGBoost that KServe ships, which must predict the same with our models. It runs on the oldest Python.
+SERVING := .venv/serving
 
 REGISTRY ?=
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/xgboost-operator/Chart.yaml)
@@ -42,7 +44,7 @@ OLDEST_ONLY := installed keeper run
 NEWEST_ONLY := functions host sagemaker scripts storage
 without = $(1:%=--ignore tests/runtime/test_%.py)
 
-test-local: $(OLDEST)/.ready $(NEWEST)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
+test-local: $(OLDEST)/.ready $(NEWEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	@# The test of a cut network needs ip and iptables, which come with the node.
 	@if hack/cluster check 2>/dev/null; then hack/install node; fi
 	$(TOOLS) hack/side-by-side \
@@ -115,6 +117,10 @@ $(NEWEST)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/cp
 	@echo "Setting up $(dir $(@D))"
 	@$(UV) venv -q --allow-existing --python "$$(hack/install python)/bin/python" $(dir $(@D))
 	@$(call install,$(@D),$(CPU_ONLY) -e . -r worker/requirements/cpu.txt --group test --group lint)
+	@touch $@
+
+$(SERVING)/.ready: $(OLDEST)/.ready
+	@$(call install,$(OLDEST),--target $(@D) --no-deps xgboost-cpu==2.1.4)
 	@touch $@
 
 $(GPU)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/gpu.txt | $(UV)
