@@ -172,16 +172,6 @@ def test_a_model_of_a_newer_release_is_named(trained, tmp_path, kind, version):
         read_model(str(tmp_path / "new"), "model", Alone())
 
 
-def test_rounds_past_the_best_get_a_warning(trained, tmp_path):
-    booster = xgboost.Booster(model_file=trained.model_path)
-    for best, expected in ((4, 0), (2, 1)):
-        booster.best_iteration = best
-        booster.save_model(tmp_path / "stopped.ubj")
-        warnings = read_model(str(tmp_path / "stopped.ubj"), "model", Alone()).warnings
-        assert len(warnings) == expected
-    assert "save booster[:3]" in warnings[0]
-
-
 @pytest.mark.parametrize(
     ("params", "words"),
     [

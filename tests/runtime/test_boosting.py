@@ -14,7 +14,6 @@ from xgbjob_worker import collective
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.tasks.boosting import Growth
 from xgbjob_worker.tasks.parameters import EXACT_SAMPLING_SINCE, RELEASE
-from xgbjob_worker.tasks.scoring import parse_metrics
 from xgbjob_worker.tasks.stopping import Stopper
 from xgbjob_worker.tasks.trees import concatenate
 from xgbjob_worker.tracker.rabit import Rabit
@@ -87,25 +86,6 @@ def test_our_collective_calls_span_all_ranks(monkeypatch):
     assert [list(values) for values in pooled] == [list(np.concatenate(shares)), [], []]
     assert set(agreements) == {(True, False)}
     assert set(flags) == {True}
-
-
-@pytest.mark.filterwarnings("ignore:.*(only positive or negative|Dataset is empty)")
-def test_a_rank_with_one_class_counts_for_nothing_in_aucpr():
-    table, rabit = shops.table(600), Rabit("127.0.0.1", 2)
-    shares = [table[:300], table[300:].assign(bought=0)]
-    params = {"objective": "binary:logistic", "eval_metric": ["aucpr"], "device": "cpu", "nthread": 1}
-
-    def rank(number):
-        with collective.Communicator(rabit.arguments, number, None).open():
-            growth, matrices = Growth([], appends=True), {"train": shops.matrix(shares[number], "bought")}
-            growth.start(params, matrices)
-            return [growth.boost(matrices) for _ in range(2)][-1], growth.first(2)
-
-    with ThreadPoolExecutor(2) as threads:
-        (first, model), (second, _) = threads.map(rank, range(2))
-    rabit.stop()
-    alone = xgboost.Booster(params, model_file=model).eval(shops.matrix(shares[0], "bought"), "train")
-    assert first == second == pytest.approx(parse_metrics(alone), abs=0.01)
 
 
 def test_early_stopping_refuses_a_metric_that_never_has_a_value():

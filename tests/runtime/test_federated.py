@@ -1,6 +1,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import socket
 import ssl
@@ -18,6 +19,7 @@ from xgbjob_api.report import SYNC_PATH
 from xgbjob_worker.federated import tls
 from xgbjob_worker.federated.release import RELEASE
 from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Identity, Orders, Pulse
+from xgbjob_worker.tasks.scoring import parse_metrics
 
 pinned = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"needs XGBoost {RELEASE}")
 
@@ -166,14 +168,45 @@ def test_an_outside_party_gives_up_on_a_job_that_has_gone(tmp_path):
 
 
 @pinned
-def test_a_party_with_one_class_does_not_spoil_aucpr(tmp_path):
-    table = customers(1500)
-    loyal = table[1200:].assign(left="no")
-    spec = horizontal([party(tmp_path, "west", table[:1200]), party(tmp_path, "east", loyal)])
-    spec["train"] |= {"params": PARAMS | {"eval_metric": ["auc", "aucpr"]}, "earlyStopping": {"rounds": 3}}
+def test_auc_is_that_of_all_parties_rows_in_every_round(tmp_path):
+    """One party has one class only, so no average over the parties comes near it."""
+    tables = {"train": customers(1500), "validation": customers(600, seed=1)}
+    for table in tables.values():
+        table.loc[table.debt > 0.7, "left"] = "no"
+
+    def own(name, east):
+        held = party(
+            tmp_path, f"{name}-held", tables["validation"][(tables["validation"].debt > 0.7) == east]
+        )
+        rows = tables["train"][(tables["train"].debt > 0.7) == east]
+        return party(tmp_path, name, rows, validation=held["data"]["train"])
+
+    spec = horizontal([own("west", False), own("east", True)], data={"label": "left", "drop": ["id"]})
+    spec["train"] |= {"params": PARAMS | {"eval_metric": ["auc", "aucpr"]}}
     job = run(spec, tmp_path).succeeded()
-    assert job.status["model"]["bestIteration"] > 2
-    assert min(job.status["metrics"][f"validation-{name}"] for name in ("auc", "aucpr")) > 0.8
+
+    model = xgboost.Booster({"eval_metric": ["auc", "aucpr"]}, model_file=job.model_path)
+    for name, table in tables.items():
+        features = table.drop(columns=["id", "left"]).astype({"city": "category"})
+        rows = xgboost.DMatrix(features, table.left == "yes", enable_categorical=True)
+        rounds = [parse_metrics(model[: n + 1].eval(rows, name)) for n in range(8)]
+        for key, value in rounds[-1].items():
+            assert job.report["history"][key] == pytest.approx([each[key] for each in rounds], abs=1e-4)
+            assert job.status["metrics"][key] == pytest.approx(value, abs=1e-4)
+
+
+@pinned
+@pytest.mark.parametrize(
+    "params",
+    [{"objective": "survival:cox"}, {"objective": "reg:absoluteerror"}, PARAMS | {"eval_metric": "ndcg"}],
+)
+def test_what_needs_all_rows_in_one_place_is_refused(params, tmp_path):
+    table = customers(100)
+    spec = horizontal([party(tmp_path, "west", table[:50]), party(tmp_path, "east", table[50:])])
+    spec["train"] |= {"params": params}
+    assert re.search(
+        "cannot train this objective|pooling their labels", run(spec, tmp_path).failed("InvalidParameter")
+    )
 
 
 @pinned

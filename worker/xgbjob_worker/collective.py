@@ -7,8 +7,9 @@ import contextlib
 import os
 import socket
 import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -94,34 +95,54 @@ def anyone(flag: bool) -> bool:
     return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
 
 
-def average(values: Sequence[float]) -> list[float]:
-    """Each value's mean over the ranks on which it is finite, or NaN."""
-    finite = np.isfinite(values)
-    mine = np.concatenate([np.where(finite, values, 0), finite], dtype=np.float64)
-    sums, counts = collective.allreduce(mine, collective.Op.SUM).reshape(2, -1).tolist()
-    return [total / count if count else np.nan for total, count in zip(sums, counts, strict=True)]
+def total(values: NDArray[Any]) -> NDArray[Any]:
+    """The sums over all ranks."""
+    return _reduced(values, collective.Op.SUM)
+
+
+def highest(values: NDArray[Any]) -> NDArray[Any]:
+    """The maxima over all ranks."""
+    return _reduced(values, collective.Op.MAX)
+
+
+def _reduced(values: NDArray[Any], operation: collective.Op) -> NDArray[Any]:
+    return collective.allreduce(values.ravel(), operation).reshape(values.shape)
+
+
+class Concatenation:
+    """Where this rank's rows lie among those of all ranks, in rank order."""
+
+    def __init__(self, rows: int) -> None:
+        sizes = np.zeros(collective.get_world_size(), np.int64)
+        sizes[collective.get_rank()] = rows
+        sizes = total(sizes)
+        self.start, self.size = int(sizes[: collective.get_rank()].sum()), int(sizes.sum())
+
+    def of(self, mine: NDArray[Any]) -> NDArray[Any]:
+        """All ranks' rows, on every rank."""
+        rows = np.zeros((self.size, *mine.shape[1:]), np.float32)
+        rows[self.start : self.start + len(mine)] = mine
+        return total(rows)
 
 
 def unanimous(digest: str) -> bool:
     """Whether all ranks give the same hexadecimal digest."""
     mine = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.int32)
-    highest, lowest = collective.allreduce(np.concatenate([mine, -mine]), collective.Op.MAX).reshape(2, -1)
-    return bool((highest == -lowest).all())
+    most, least = highest(np.array([mine, -mine]))
+    return bool((most == -least).all())
 
 
 def pool(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """On rank 0, all ranks' values in rank order, flattened. Empty on the others."""
     rank, values = collective.get_rank(), values.ravel()
-    sizes = np.zeros(collective.get_world_size(), np.int64)
-    sizes[rank] = values.size
-    sizes = collective.allreduce(sizes, collective.Op.SUM)
-    offset, total = int(sizes[:rank].sum()), int(sizes.sum())
-    pooled = np.empty(total if rank == 0 else 0, np.float32)
-    for start in range(0, total, POOL_CHUNK):
-        chunk = np.zeros(min(POOL_CHUNK, total - start), np.float32)
+    everyones = Concatenation(values.size)
+    offset, size = everyones.start, everyones.size
+    pooled = np.empty(size if rank == 0 else 0, np.float32)
+    for start in range(0, size, POOL_CHUNK):
+        chunk = np.zeros(min(POOL_CHUNK, size - start), np.float32)
         mine = values[max(start - offset, 0) : max(start + chunk.size - offset, 0)]
         chunk[max(offset - start, 0) :][: mine.size] = mine
-        chunk = collective.allreduce(chunk, collective.Op.SUM)
+        chunk = total(chunk)
         if rank == 0:
             pooled[start : start + chunk.size] = chunk
     return pooled

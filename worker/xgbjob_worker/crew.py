@@ -50,9 +50,14 @@ class Crew:
         if not self.wanted():
             raise Interrupted
 
-    def journal(self) -> list[Segment]:
-        """The rounds to go on from. They are the same for all ranks."""
-        return unpack(self.link.ask("journal", wanted=self.wanted))[0]
+    def journal(self) -> tuple[list[Segment], bool]:
+        """The rounds to go on from, the same for all ranks, and whether they are release 0.1.0's."""
+        segments, labels = unpack(self.link.ask("journal", wanted=self.wanted))
+        return segments, labels.get("former", False)
+
+    def start_afresh(self, cause: str) -> None:
+        """Declines the rounds of release 0.1.0."""
+        self.link.ask("decline", cause.encode(), wanted=self.wanted)
 
     def checkpoint(self, segment: Segment) -> None:
         """Passes new rounds to the tracker in the background."""

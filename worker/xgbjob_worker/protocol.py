@@ -93,6 +93,7 @@ class Loaded(Message):
     rows: dict[str, int] = Field(default_factory=dict)
     own_rows: int | None = None
     watched: str | None = None
+    positive_class: str | None = None
     warnings: list[str] = Field(default_factory=list)
 
 

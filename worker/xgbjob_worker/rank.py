@@ -25,6 +25,7 @@ from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.heartbeat import Heartbeat, Vitals, peak_memory
 from xgbjob_worker.link import Dismissed, Exchange, Interrupted, Link, route
 from xgbjob_worker.protocol import Activity, Generation, Handover, Identity, Loaded, Outcome
+from xgbjob_worker.tasks import applicability
 from xgbjob_worker.tasks.device import Device
 from xgbjob_worker.tasks.task import Task, Workplace, kind_of
 
@@ -110,6 +111,7 @@ class Rank:
     def _make_task(self) -> Task:
         launch = self._launch
         job = Assignment.model_validate_json(self._link.ask("assignment", wanted=lambda: True))
+        applicability.check_task(job.spec)
         device = kind_of(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
         self._vitals.device = device.name
         scratch = Path(launch.scratch, f"rank-{self._local_rank}")

@@ -55,3 +55,11 @@ class Schema(Record):
     @property
     def num_features(self) -> int:
         return self.width or len(self.features)
+
+    def positive_class(self, objective: str) -> str | None:
+        """What a binary model's probability is of, in the words of its training rows."""
+        if not objective.startswith("binary:"):
+            return None
+        if rule := self.label and self.label.positive:
+            return ", ".join(map(str, rule.values)) if rule.values else f"above {rule.above:.15g}"
+        return str(self.classes[1]) if self.classes else None

@@ -4,37 +4,36 @@ import json
 import logging
 import re
 from abc import abstractmethod
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
 
 from xgbjob_api.launch import Assignment
 from xgbjob_api.report import Report
 from xgbjob_api.spec import PartyData
-from xgbjob_worker.collective import anyone, average
+from xgbjob_worker.collective import anyone
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.data import Schema, Share
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.federated import shares
 from xgbjob_worker.federated.comparison import Comparison
+from xgbjob_worker.fingerprint import digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Loaded, Outcome
-from xgbjob_worker.tasks import export, parameters
+from xgbjob_worker.tasks import export, one_rank, parameters
 from xgbjob_worker.tasks.boosting import Growth
-from xgbjob_worker.tasks.scoring import SOLITARY, Scorer, any_solitary, parse_metrics, spoilt
-from xgbjob_worker.tasks.stopping import Stopper, metric_family
+from xgbjob_worker.tasks.metrics import CURVES, SOLITARY, metric_family, ranks_all_rows
+from xgbjob_worker.tasks.provenance import Provenance
+from xgbjob_worker.tasks.scoring import parse_metrics
 from xgbjob_worker.tasks.targets import Targets
 from xgbjob_worker.tasks.task import Task, Workplace
 from xgbjob_worker.tasks.train import Train
 from xgbjob_worker.tasks.trees import ModelText
 from xgbjob_worker.tracker import ending
 from xgbjob_worker.tracker.output import Output, named_folder
-from xgbjob_worker.tracker.reporting import finite
 from xgbjob_worker.tracker.timeline import Timeline
 
 log = logging.getLogger(__name__)
@@ -99,7 +98,10 @@ class PartyTraining(Train):
     def _loader(self, plan: Plan) -> Loader:
         return Loader(plan, self.workplace.scratch, self.scratch_limit, self._threads)
 
-    def _inputs(self) -> dict[str, Any]:
+    def _rows(self) -> Any:
+        return self._former_inputs()
+
+    def _former_inputs(self) -> dict[str, Any]:
         return {"split": self._federated.split, "parties": self._contents}
 
     def _copy(self, fingerprint: str | None) -> Output | None:
@@ -110,46 +112,50 @@ class PartyTraining(Train):
         output.claim()
         return output
 
-    def _hand_in(
-        self, crew: Crew, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]
-    ) -> Outcome:
+    def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
         """The copy is written first, so that a job that has succeeded has all of them."""
         if output := self._copy(self._loaded.fingerprint.value):
-            outcome = self._outcome(model, stopper, metrics).replace(xgboost=xgboost.__version__)
-            loaded = self._loaded
-            report = Report(rows=loaded.rows, watched=loaded.watched, warnings=loaded.warnings + self._notes)
-            content = bytes(model.save_raw("ubj"))
-            ending.conclude(self._assignment, output, report, Timeline(), [outcome], content)
-        return super()._hand_in(crew, model, stopper, metrics)
+            loaded, own = self._loaded, outcome.replace(xgboost=xgboost.__version__)
+            report = Report(
+                rows=loaded.rows,
+                watched=loaded.watched,
+                positive_class=loaded.positive_class,
+                warnings=loaded.warnings + self._notes,
+            )
+            ending.conclude(self._assignment, output, report, Timeline(), [own], model)
+        return super()._hand_in(crew, model, outcome)
 
 
 class Horizontal(PartyTraining):
+    _private = True
+
+    def load(self, peers: Peers) -> Loaded:
+        if cause := one_rank.cause(self._recipe.objective):
+            raise parameters.invalid(f"Parties that keep their rows cannot train this objective: {cause}")
+        loaded = super().load(peers)
+        # All parties save the same file, so it says how rows are written only where all write them alike.
+        parties = Comparison(peers, self._federated.names, 0)
+        for field in ("label", "missing"):
+            own = digest_of(self._provenance.model_dump(mode="json", include={field}))
+            if set(parties.gather(f"provenance/{field}", own)) != {own}:
+                self._provenance = self._provenance.replace(**{field: getattr(Provenance(), field)})
+        return loaded
+
     def _agree(self, plan: Plan, parties: Comparison) -> Share:
+        for metric in self._recipe.params["eval_metric"]:
+            if metric not in CURVES and ranks_all_rows(metric, grouped=plan.grouped):
+                raise parameters.invalid(
+                    f"{metric} ranks all parties' rows against each other, which would mean pooling their "
+                    "labels: choose another params.eval_metric"
+                )
         plan = shares.with_common_columns(plan, parties)
         return shares.horizontal(self._loader(plan), plan, parties)
-
-    def _scorer(self, model: xgboost.Booster) -> Scorer:
-        return _AveragingScorer(model, self.workplace.device, self._params)
-
-
-class _AveragingScorer(Scorer):
-    """Pooling would hand one party the others' labels, so a metric that ranks rows is XGBoost's average."""
-
-    def _evaluate_pooled(
-        self, dataset: str, mine: dict[str, NDArray[Any]], metrics: list[str]
-    ) -> dict[str, float]:
-        together = {} if any_solitary(metrics) else self._evaluate(dataset, mine, metrics)
-        if together and not spoilt(together):
-            return together
-        with ThreadPoolExecutor(1) as alone:  # A communicator belongs to one thread.
-            own = alone.submit(self._evaluate, dataset, mine, metrics).result()
-        return dict(zip(own, average(list(own.values())), strict=True)) | finite(together)
 
 
 class Vertical(PartyTraining):
     """XGBoost numbers the label holder's columns first. The finished model follows `parties`."""
 
-    _whole_rows = False
+    _by_columns = True
     _types: list[str] | None
     _listed: list[int]
     """For each column as XGBoost numbers it, its position in the finished model."""

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xgbjob_api.spec import Data
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
@@ -18,17 +17,9 @@ class Applying(Task):
     _model: TrainedModel
 
     def _open_model(self, location: str, peers: Peers) -> TrainedModel:
-        self._model = model = read_model(location, f"{self.spec.task}.model", peers)
+        self._model = model = read_model(location, f"{self.spec.task}.model", peers).at_best_round()
         model.booster.set_param({"device": self.workplace.device.name, "nthread": self.workplace.threads})
         return model
-
-    @property
-    def _test_data(self) -> Data:
-        return self.spec.data.replace(train=None, validation=None, split=None)
-
-    @property
-    def _warnings(self) -> list[str]:
-        return self._model.warnings + self.workplace.device.warnings
 
     def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
         """It only says whose the output is: the work is always done anew."""

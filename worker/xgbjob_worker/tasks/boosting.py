@@ -1,21 +1,19 @@
 """The rounds of one generation, and the model as far as it has come."""
 
 import logging
-import math
 import time
 from collections import deque
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import xgboost
 
 from xgbjob_api.spec import Checkpoint
-from xgbjob_worker.collective import anyone, average, unanimous
+from xgbjob_worker.collective import anyone, unanimous
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.journal import History, Segment, diverged
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.tasks.scoring import any_solitary, parse_metrics, spoilt
+from xgbjob_worker.tasks.scoring import RoundScorer
 from xgbjob_worker.tasks.stopping import Stopper
 from xgbjob_worker.tasks.trees import concatenate
 
@@ -30,30 +28,28 @@ class Growth:
     booster: xgboost.Booster
 
     def __init__(self, segments: list[Segment], *, appends: bool, ranks: int = 1) -> None:
-        self.rebinned = any(segment.ranks != ranks for segment in segments)
-        """Whether some trees were grown on other bins than those of this many ranks."""
-        self._ranks = 0 if self.rebinned else ranks
         self.history: History = [metrics for segment in segments for metrics in segment.history]
         text = concatenate([segment.model for segment in segments]) if segments else None
         self._whole = text.encode() if text else None
         """The finished rounds as one model, for as long as the booster cannot be cut to give them."""
         # Trees that another release of XGBoost wrote are not spliced with this one's.
-        self._appends = appends and (
-            not text or ".".join(map(str, text.head["version"])) in xgboost.__version__
-        )
+        same_release = not text or ".".join(map(str, text.head["version"])) in xgboost.__version__
+        self._appends = appends and same_release
+        self.rebinned = not same_release or any(segment.ranks != ranks for segment in segments)
+        """Whether some trees were grown on other bins than this release makes on this many ranks."""
+        self._ranks = 0 if self.rebinned else ranks
 
     def start(
-        self, params: Mapping[str, Any], matrices: Mapping[str, xgboost.DMatrix], *, whole_rows: bool = True
+        self,
+        params: Mapping[str, Any],
+        matrices: Mapping[str, xgboost.DMatrix],
+        scorer: RoundScorer | None = None,
     ) -> None:
-        """`whole_rows` says that this rank has all columns, and so could score its rows alone."""
         if self.history and params.get("tree_method") == "approx":
             # With a constant Hessian, the matrix keeps the bins of the first sample that is drawn from it.
             xgboost.Booster(dict(params), [matrices["train"]]).update(matrices["train"], 0)
-        self.booster = xgboost.Booster(dict(params), list(matrices.values()), self._whole)
-        self._metrics, self._whole_rows = params.get("eval_metric", []), whole_rows
-        self._solitary = any_solitary(self._metrics)
-        # A communicator belongs to one thread. So does the cache of predictions, hence always the same one.
-        self._alone = ThreadPoolExecutor(1, "metrics")
+        self._scorer = scorer or RoundScorer(params, matrices)
+        self.booster = xgboost.Booster(dict(self._scorer.params), list(matrices.values()), self._whole)
         if params["device"] != "cpu":
             # A GPU would add up all the trees and then add their sum, which rounds differently from training.
             for rounds in range(1, len(self.history) + 1):
@@ -69,25 +65,11 @@ class Growth:
         """
         index = len(self.history)
         self.booster.update(matrices["train"], index)
-        metrics = self._measure(matrices)
+        metrics = self._scorer.score(self.booster)
         confirm()
         self._whole = None if self._appends else self.booster.save_raw("json")
         self.history.append(metrics)
         return metrics
-
-    def _measure(self, matrices: Mapping[str, xgboost.DMatrix]) -> dict[str, float]:
-        if self._solitary:
-            keys = [f"{dataset}-{metric}" for dataset in matrices for metric in self._metrics]
-            return self._averages(matrices, keys)
-        scores = parse_metrics(self.booster.eval_set([(m, name) for name, m in matrices.items()]))
-        keys = spoilt(scores) if self._whole_rows else []
-        return scores | self._averages(matrices, keys) if keys else scores
-
-    def _averages(self, matrices: Mapping[str, xgboost.DMatrix], keys: list[str]) -> dict[str, float]:
-        """Each rank scores its own rows, and those that get no value do not count."""
-        held = [(matrix, name) for name, matrix in matrices.items() if matrix.num_row()]
-        mine = parse_metrics(self._alone.submit(self.booster.eval_set, held).result())
-        return dict(zip(keys, average([mine.get(key, math.nan) for key in keys]), strict=True))
 
     def since(self, start: int) -> Segment:
         if self._whole:
@@ -130,14 +112,14 @@ def boost(
         last = done == rounds or stopper.stopped
         counted = policy.every_rounds is not None and done % policy.every_rounds == 0
         if last or counted or overdue:
-            _checkpoint(growth.since(saved), crew)
+            checkpoint(growth.since(saved), crew)
             saved, saved_at = done, now
         if crew.narrates and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
             log.info("Round %d of %d: %s", done, rounds, " ".join(f"{k}={v:.6g}" for k, v in metrics.items()))
             logged_at = now
 
 
-def _checkpoint(segment: Segment, crew: Crew) -> None:
+def checkpoint(segment: Segment, crew: Crew) -> None:
     if not unanimous(segment.digest):
         raise diverged(segment.end)
     if crew.rank == 0:

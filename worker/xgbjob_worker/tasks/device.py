@@ -39,9 +39,10 @@ class Device:
 
         return cupy.asarray(features)
 
-    def margins(self, booster: xgboost.Booster, features: Any) -> NDArray[np.float32]:
-        """The model's untransformed scores for one batch of category codes and numbers."""
-        return self.predict(booster, features, predict_type="margin")
+    def margins(self, booster: xgboost.Booster, features: Any, base: Any = None) -> NDArray[np.float32]:
+        """The model's untransformed scores for one batch, starting from `base` or else its intercept."""
+        base = self.put(base) if isinstance(features, np.ndarray) else base
+        return self.predict(booster, features, predict_type="margin", base_margin=base)
 
     def predict(self, booster: xgboost.Booster, features: Any, **options: Any) -> NDArray[np.float32]:
         scores = booster.inplace_predict(self.put(features), validate_features=False, **options)

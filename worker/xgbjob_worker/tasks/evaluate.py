@@ -10,7 +10,7 @@ from xgbjob_worker.crew import Crew
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Loaded, Outcome
-from xgbjob_worker.tasks import parameters
+from xgbjob_worker.tasks import applicability, parameters
 from xgbjob_worker.tasks.applying import Applying
 from xgbjob_worker.tasks.scoring import Scorer
 
@@ -25,8 +25,9 @@ class Evaluate(Applying):
             self._share.close()
         model = self._open_model(self.spec.evaluate.model, peers)
         self._metrics = self._checked_metrics(self.spec.evaluate.metrics)
+        applicability.check_objective(self.spec, model.objective, self._metrics)
         self._share = share = data.load(
-            self._test_data,
+            self.spec.data,
             peers,
             self.workplace.scratch,
             objective=model.objective,
@@ -35,13 +36,15 @@ class Evaluate(Applying):
             num_class=model.num_class,
             scratch_limit=self.scratch_limit,
         )
+        applicability.check_queries(share, None, self._metrics)
         return Loaded(
             fingerprint=self._fingerprint(share.files),
             ranks=share.ranks,
             rows=share.rows,
             own_rows=share.own_rows["test"],
             watched=f"test-{self._metrics[-1]}",
-            warnings=share.warnings + self._warnings,
+            positive_class=share.schema.positive_class(model.objective),
+            warnings=share.warnings + self.workplace.device.warnings,
         )
 
     def run(self, crew: Crew) -> Outcome:

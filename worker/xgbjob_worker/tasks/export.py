@@ -12,6 +12,7 @@ import pyarrow as pa
 import xgboost
 
 from xgbjob_worker.data import Schema
+from xgbjob_worker.tasks import portable
 from xgbjob_worker.tasks.parameters import RELEASE
 from xgbjob_worker.tasks.trees import ModelText
 
@@ -20,8 +21,8 @@ INT64 = 15
 """XGBoost's tag for categories that are 64-bit integers."""
 
 
-def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> xgboost.Booster:
-    text.learner["attributes"] = attributes
+def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> bytes:
+    text.learner["attributes"] = {}
     text.learner["feature_names"] = []
     if any(feature.categories is not None for feature in schema.features):
         text.forest["cats"] = _vocabularies([feature.categories for feature in schema.features])
@@ -29,7 +30,8 @@ def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> xgb
     booster.feature_types = feature_types(schema)
     if schema.named:
         booster.feature_names = [feature.name for feature in schema.features]
-    return booster
+    booster.set_attr(**attributes)
+    return portable.save(booster)
 
 
 def caveats(schema: Schema) -> list[str]:

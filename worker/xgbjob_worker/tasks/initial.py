@@ -27,8 +27,8 @@ def _obstacle(model: TrainedModel, recipe: Recipe) -> str | None:
     if int(recipe.params.get("num_class", model.num_class)) != model.num_class:
         return f"it has {model.num_class} classes, so remove train.params.num_class"
     trees = int(booster["model"]["gbtree_model_param"]["num_parallel_tree"])
-    if int(recipe.params.get("num_parallel_tree", 1)) != trees:
-        return f"set train.params.num_parallel_tree to {trees}, as it was"
+    if int(recipe.params.get("num_parallel_tree", trees)) != trees:
+        return f"it has {trees} trees in a round, so remove train.params.num_parallel_tree"
     if any(feature.type == "category" and feature.categories is None for feature in model.schema.features):
         return "it has categorical features, but not the names of their categories"
     return None

@@ -4,9 +4,9 @@ import hashlib
 import json
 import re
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import xgboost
 from pydantic import ValidationError
@@ -20,6 +20,7 @@ from xgbjob_worker.model_file import MODEL, saved_by
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 from xgbjob_worker.storage.folder import Folder, locate
+from xgbjob_worker.tasks import provenance
 from xgbjob_worker.tasks.parameters import RELEASE
 from xgbjob_worker.tasks.trees import ModelText
 
@@ -32,6 +33,7 @@ class TrainedModel:
     schema: Schema
     learner: dict[str, Any]
     """The model's JSON document, without its trees."""
+    tree_params: dict[str, Any]
 
     @property
     def objective(self) -> str:
@@ -43,21 +45,26 @@ class TrainedModel:
         return int(self.learner["learner_model_param"]["num_class"])
 
     @property
-    def warnings(self) -> list[str]:
-        best, rounds = self.booster.attr("best_iteration"), self.booster.num_boosted_rounds()
-        if best is None or int(best) + 1 >= rounds:
-            return []
-        return [
-            f"all {rounds} rounds of the model are used, though early stopping chose {int(best) + 1}: "
-            f"to predict as its scikit-learn wrapper does, save booster[:{int(best) + 1}]"
-        ]
+    def params(self) -> dict[str, Any]:
+        """Those that it was trained with, as far as it tells, where they are not XGBoost's defaults."""
+        booster = self.learner["gradient_booster"]
+        trees = booster.get("gbtree", booster)["model"]["gbtree_model_param"]["num_parallel_tree"]
+        forest = {"num_parallel_tree": int(trees)} if int(trees) > 1 else {}
+        return self.tree_params | provenance.objective_params(self.learner) | forest
 
-    def describe(self) -> dict[str, str]:
-        return {"location": self.location, "sha256": self.sha256}
+    def at_best_round(self) -> Self:
+        """Without the rounds that followed the best, which XGBoost's scikit-learn wrappers leave out too."""
+        best = self.booster.attr("best_iteration")
+        if best is None or int(best) + 1 >= self.booster.num_boosted_rounds():
+            return self
+        return replace(self, booster=self.booster[: int(best) + 1])
+
+    def describe(self) -> dict[str, Any]:
+        return {"location": self.location, "sha256": self.sha256, "rounds": self.booster.num_boosted_rounds()}
 
 
 def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
-    """From a job's output folder or a model file. A lone file gives its own names and categories."""
+    """From a job's output folder or a model file. A lone file tells what it can of its schema."""
     with fetching(field):
         content, stored = _fetch(location)
     where = f"{field}: {public(location)}"
@@ -66,8 +73,13 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
         raise JobError("DataChanged", f"{where} was changed after the job started")
     booster = _booster(content, where)
     text = ModelText.parse(booster.save_raw("json"))
-    schema = _stored_schema(stored, booster, where) if stored else _own_schema(booster, text, where)
-    return TrainedModel(public(location), hashlib.sha256(content).hexdigest(), booster, schema, text.learner)
+    schema, origin = _own_schema(booster, text, where), _provenance(booster, where)
+    if origin:
+        schema = origin.complete(schema)
+    if stored:
+        schema = _stored_schema(stored, schema, where, complete=origin is not None)
+    sha256, params = hashlib.sha256(content).hexdigest(), origin.params if origin else {}
+    return TrainedModel(public(location), sha256, booster, schema, text.learner, params)
 
 
 def _fetch(location: str) -> tuple[bytes, bytes | None]:
@@ -112,15 +124,28 @@ def _check_release(content: bytes, where: str) -> None:
         )
 
 
-def _stored_schema(stored: bytes, booster: xgboost.Booster, where: str) -> Schema:
+def _provenance(booster: xgboost.Booster, where: str) -> provenance.Provenance | None:
+    try:
+        return provenance.Provenance.read(booster)
+    except ValidationError:
+        raise JobError("InvalidModel", f"{where} has a damaged attribute {provenance.ATTRIBUTE!r}") from None
+
+
+def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
+    """`own` is what the model says of itself, which is `complete` if that includes types and classes."""
     try:
         schema = Schema.model_validate_json(stored)
     except ValidationError:
         raise JobError("InvalidModel", f"{where} has a schema.json that is damaged") from None
     if schema.version > SCHEMA_VERSION:
         raise JobError("InvalidModel", f"{where} was written by a newer xgbjob: use that release's image")
-    names = [feature.name for feature in schema.features]
-    if schema.num_features != booster.num_features() or booster.feature_names not in (None, names):
+    pairs = list(zip(schema.features, own.features, strict=False))
+    if (
+        schema.num_features != own.num_features
+        or (own.named and any(theirs.name != ours.name for theirs, ours in pairs))
+        or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
+        or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
+    ):
         raise JobError("InvalidModel", f"{where} has a schema.json that belongs to another model")
     return schema
 

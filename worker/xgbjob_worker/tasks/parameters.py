@@ -14,8 +14,9 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.data import limits
 from xgbjob_worker.errors import JobError, gist
-from xgbjob_worker.tasks import trial
+from xgbjob_worker.tasks import applicability, trial
 from xgbjob_worker.tasks.scoring import parse_metrics
 
 ALIASES = {
@@ -29,8 +30,8 @@ ALIASES = {
 KNOWN = {*ALIASES, *ALIASES.values()} | set(
     """
     aft_loss_distribution aft_loss_distribution_scale base_score booster colsample_bylevel
-    colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric grow_policy
-    huber_slope interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample
+    colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric expectile_alpha
+    grow_policy huber_slope interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample
     lambdarank_pair_method lambdarank_score_normalization max_bin max_cached_hist_node max_cat_threshold
     max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight monotone_constraints
     multi_strategy ndcg_exp_gain normalize_type num_class num_parallel_tree objective one_drop
@@ -60,12 +61,18 @@ UNRESUMABLE = {"booster": ["gblinear"], "process_type": ["update"], "lambdarank_
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 RELEASE = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
 EXACT_SAMPLING_SINCE = (3, 4)
+DEFAULT_OBJECTIVE = "reg:squarederror"
+RUNTIME = {"seed_per_iteration": True}
+"""What we add to every job's parameters. They are no part of a fingerprint, so a release may change them.
+
+Without `seed_per_iteration` the sampler's state runs on from round to round, and is lost with the process.
+"""
 
 
 @dataclass(frozen=True)
 class Recipe:
     params: dict[str, Any]
-    """All that shapes the model, under XGBoost's main names. `eval_metric` is a list, as printed."""
+    """What the user chose, under XGBoost's main names. `eval_metric` is a list, as printed."""
     threads: int
     """0 unless the user chose a number."""
     watched: str | None
@@ -73,7 +80,7 @@ class Recipe:
 
     @property
     def objective(self) -> str:
-        return str(self.params.get("objective", "reg:squarederror"))
+        return str(self.params.get("objective", DEFAULT_OBJECTIVE))
 
     @property
     def drops_trees(self) -> bool:
@@ -84,18 +91,24 @@ class Recipe:
 
 
 def check(spec: JobSpec) -> list[str]:
-    """The warnings about a spec's parameters, as far as they can be judged without its data."""
+    """Judges a spec's fields and parameters as far as can be done without its data. Returns the warnings."""
+    applicability.check_task(spec)
     return prepare(spec.of_worker(spec.inside[0])).warnings if spec.train and spec.inside else []
 
 
-def prepare(spec: JobSpec) -> Recipe:
+def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> Recipe:
+    """`inherited` holds the initial model's parameters, over which the spec's own are laid."""
     assert spec.train
+    applicability.check_task(spec)
     params = _main_names(spec.train.params)
     notes = _settle_device(params, spec.resources.gpu)
     notes += [f"params.{name} is obsolete, and was left out." for name in sorted(OBSOLETE & params.keys())]
     params = {name: _plain(name, value) for name, value in params.items() if name not in OBSOLETE}
-    # Otherwise the sampler's state runs on from round to round, and is lost with the process.
-    params["seed_per_iteration"] = True
+    own = {name for name in params if name not in RUNTIME}
+    params = {**(inherited or {}), **{name: value for name, value in params.items() if name in own}}
+    _check_classes(params)
+    if spec.train.initial_model and "base_score" in params:
+        raise invalid("params.base_score has no effect: train.initialModel has its own intercept. Remove it")
     metrics, unused = _rehearse(params)
     stopping = spec.train.early_stopping
     watched = stopping.metric.removeprefix("validation-") if stopping and stopping.metric else None
@@ -109,7 +122,10 @@ def prepare(spec: JobSpec) -> Recipe:
         raise invalid(
             f"train.earlyStopping.metric is {watched}, but XGBoost calls it one of {', '.join(metrics)}"
         )
-    notes += [f"params.{name} has no effect with this objective and booster." for name in unused]
+    notes += [
+        f"params.{name} has no effect with this objective and booster." for name in unused if name in own
+    ]
+    applicability.check_objective(spec, str(params.get("objective", DEFAULT_OBJECTIVE)), metrics)
     dataset = "validation" if spec.data.has_validation else "train"
     threads = str(params.pop("nthread", 0))
     if not re.fullmatch(r"-?\d+", threads):
@@ -174,6 +190,11 @@ def _settle_device(params: dict[str, Any], gpus: int) -> list[str]:
     return [f"params has {old}, which was read as device: cuda, on each rank's own GPU." for old in dated]
 
 
+def _check_classes(params: Mapping[str, Any]) -> None:
+    if str(params.get("num_class")).isdecimal() and int(params["num_class"]) > limits.CLASSES:
+        raise invalid(f"params.num_class is {params['num_class']}, and the limit is {limits.CLASSES:,}")
+
+
 def _plain(name: str, value: Any) -> Any:
     if name == "eval_metric":
         return (
@@ -190,12 +211,7 @@ def _plain(name: str, value: Any) -> Any:
 
 def _rehearse(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Has XGBoost judge the parameters. Returns the metrics' names, and known parameters that go unused."""
-    tried = {name: value for name, value in params.items() if not name.endswith("_constraints")}
-    tried |= {"verbosity": 1, "nthread": 1}
-    if tried.get("sampling_method") == "gradient_based":  # Some releases have it on GPUs only.
-        del tried["sampling_method"]
-    if str(tried.get("objective")).startswith("multi:"):
-        tried.setdefault("num_class", 2)
+    tried = trial.lighten(params) | {"verbosity": 1}
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context(verbosity=1):
         warnings.simplefilter("always")
         try:

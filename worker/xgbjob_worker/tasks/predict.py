@@ -15,6 +15,7 @@ from xgbjob_worker.data.parts import Parts
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.tasks import applicability
 from xgbjob_worker.tasks.applying import Applying
 
 
@@ -27,9 +28,10 @@ class Predict(Applying):
         if hasattr(self, "_parts"):
             self._parts.close()
         model = self._open_model(self.spec.predict.model, peers)
+        applicability.check_prediction(self.spec, model.schema)
         self._written = set()
         self._parts = parts = Parts(
-            self._test_data,
+            self.spec.data,
             peers,
             self.workplace.scratch,
             schema=model.schema,
@@ -47,7 +49,8 @@ class Predict(Applying):
             ranks=peers.world,
             rows={"test": parts.rows},
             own_rows=parts.own_rows,
-            warnings=parts.warnings + self._warnings,
+            positive_class=model.schema.positive_class(model.objective),
+            warnings=parts.warnings + self.workplace.device.warnings,
         )
 
     def run(self, crew: Crew) -> Outcome:

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 
 from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker.errors import JobError
-
-HIGHER_IS_BETTER = {"ams", "auc", "aucpr", "interval-regression-accuracy", "map", "ndcg", "pre"}
+from xgbjob_worker.tasks.metrics import HIGHER_IS_BETTER, metric_family
 
 
 @dataclass
@@ -43,8 +42,3 @@ class Stopper:
                 f"train.earlyStopping watches {self.key}, which was NaN in every round, as when the "
                 "validation rows hold one class. Watch another metric, or hold out other rows.",
             )
-
-
-def metric_family(metric: str) -> str:
-    """`ndcg` for `ndcg@5-`."""
-    return metric.partition("@")[0].rstrip("-")

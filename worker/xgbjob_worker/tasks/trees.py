@@ -45,7 +45,7 @@ class ModelText:
 
 
 def concatenate(models: Sequence[bytes | bytearray]) -> ModelText:
-    """One model of all the rounds, in order, with the first one's objective and intercept."""
+    """One model of all the rounds, in order, with the first one's intercept and the last one's objective."""
     first, *rest = parts = [ModelText.parse(model) for model in models]
     forest = first.forest
     for part in rest:
@@ -55,4 +55,5 @@ def concatenate(models: Sequence[bytes | bytearray]) -> ModelText:
     forest["gbtree_model_param"]["num_trees"] = str(len(forest["tree_info"]))
     ids = itertools.count()
     trees = b",".join(part.trees for part in parts if part.trees)
+    first.learner["objective"] = parts[-1].learner["objective"]
     return ModelText(first.head, re.sub(rb'"id":\d+', lambda _: b'"id":%d' % next(ids), trees))

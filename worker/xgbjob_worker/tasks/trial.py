@@ -13,6 +13,26 @@ def rows() -> xgboost.DMatrix:
     return xgboost.DMatrix(ones[:, None], ones, label_lower_bound=ones, label_upper_bound=ones, nthread=1)
 
 
+def lighten(params: Mapping[str, Any]) -> dict[str, Any]:
+    """A job's parameters, without those that need its data or device, or that make a round costly."""
+    tried = {name: value for name, value in params.items() if not name.endswith("_constraints")}
+    tried |= {"nthread": 1, "device": "cpu"}
+    if tried.get("sampling_method") == "gradient_based":  # Some releases have it on GPUs only.
+        del tried["sampling_method"]
+    if str(tried.get("objective")).startswith("multi:"):
+        tried.setdefault("num_class", 2)
+    for name in ("num_parallel_tree", "num_class"):  # Each multiplies the trees of a round.
+        if str(tried.get(name)).isdecimal():
+            tried[name] = min(int(tried[name]), 2)
+    return tried
+
+
+def objective_settings(learner: Mapping[str, Any]) -> dict[str, Any]:
+    """The parameters that a model's or a configuration's `learner` holds for its objective."""
+    parts = (part for part in learner["objective"].values() if isinstance(part, dict))
+    return {name: value for part in parts for name, value in part.items()}
+
+
 def fit(params: Mapping[str, Any]) -> xgboost.Booster:
     matrix = rows()
     booster = xgboost.Booster({"base_score": 0.5, **params}, [matrix])

@@ -44,6 +44,7 @@ def conclude(
         "failure": failure and failure.document(),
         "metrics": outcome.metrics,
         "watched": report.watched,
+        "positiveClass": report.positive_class,
         "model": report.model and report.model.document(),
         "rows": report.rows,
         "workers": [rank.document() for rank in report.ranks],

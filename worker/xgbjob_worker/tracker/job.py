@@ -15,6 +15,7 @@ from xgbjob_api.launch import Assignment, TrackerLaunch
 from xgbjob_api.report import Directive, Failure, Report, Seat, Stage
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.journal import pack
 from xgbjob_worker.protocol import Activity, Orders
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import ending, reporting, watchdog
@@ -23,7 +24,7 @@ from xgbjob_worker.tracker.exchange import Offers
 from xgbjob_worker.tracker.generations import Generations
 from xgbjob_worker.tracker.memory import Memory
 from xgbjob_worker.tracker.output import Output, named_folder
-from xgbjob_worker.tracker.predecessors import Predecessors, folder_of
+from xgbjob_worker.tracker.predecessors import Predecessors, folder_of, fresh_start
 from xgbjob_worker.tracker.rabit import Rendezvous
 from xgbjob_worker.tracker.roster import Presence, Roster
 from xgbjob_worker.tracker.saver import Saver
@@ -60,6 +61,7 @@ class Job:
         self.script = ScriptState(spec) if spec.script else None
         self.former_checkpoints: Folder | None = None
         """Those that release 0.1.0 stored for this job."""
+        self._former: str | None = None
         self.model: bytes | None = None
         self.final = self.memory.recall() if launch.attempt else None
         self.revision = 0
@@ -92,7 +94,7 @@ class Job:
                 with reading():
                     self.saver = Saver(checkpoints, self.lock, self._saved)
                     self._meet_predecessors(Predecessors(self._home, fingerprint), checkpoints.folder)
-                self.output = output
+                self.output, self._former = output, fingerprint.former
             elif fingerprint.value != self.output.owner["fingerprint"]:
                 raise JobError(
                     "InputChanged", "The workers see different data: it changed while the job ran."
@@ -104,6 +106,20 @@ class Job:
             self.former_checkpoints = predecessors.former_checkpoints()
         if self.script and self.script.open(folder, self.former_checkpoints):
             predecessors.take_over()
+
+    def former_journal(self) -> bytes | None:
+        """While the journal is empty, the rounds that release 0.1.0 stored, for the ranks to check."""
+        folder = self.former_checkpoints
+        if self.round or FRESH_START in self.memory.frozen or not (folder and self._former):
+            return None
+        with reading():
+            segments = Checkpoints(folder, self._former, keep=1).load()
+        return pack(segments, former=True) if segments else None
+
+    def decline_former(self, cause: str) -> None:
+        """Their output, if it is where this job's goes, is then another job's."""
+        assert self.former_checkpoints
+        self.note_fresh_start(fresh_start(self.former_checkpoints, cause))
 
     def note_fresh_start(self, reason: str | None) -> None:
         """Says in the job's warnings, also after the tracker's loss, why it did not resume."""

@@ -44,6 +44,7 @@ def render(report: Mapping[str, Any]) -> str:
         "failed its quality gate" if failure else "succeeded",
         report["time"],
         *[f"rows: {rows}"] * bool(rows),
+        *[f"positive class: {report.get('positiveClass')}"] * bool(report.get("positiveClass")),
     ]
     notices = [f'<p class="notice failure">{escape(failure["message"])}</p>'] if failure else []
     notices += [f'<p class="notice">{escape(warning)}</p>' for warning in report["warnings"]]

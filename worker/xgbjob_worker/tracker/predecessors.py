@@ -42,11 +42,13 @@ class Predecessors:
     def succeed(self) -> str | None:
         """Makes this job the latest. Returns why it starts afresh, if it would be expected to resume."""
         files, folders = locate(self._home.uri).children()
-        ours, others = self._fingerprint, [name for name in folders if not name.startswith(".")]
+        ours = self._fingerprint
+        stored = [name for name in folders if name != ours.value[:12] and not name.startswith(".")]
         latest = self._latest() if LATEST in files else None
         with suppress(OSError):  # A job goes on with a full or read-only volume.
             self._home.write(LATEST, ours.model_dump_json().encode())
-        if not others or ours.value[:12] in others or self.former_checkpoints():
+        resumes = "checkpoints" in locate(folder_of(self._home, ours.value).uri).children()[1]
+        if not stored or resumes or self.former_checkpoints():
             return None
         if latest is None:
             return fresh_start(

@@ -27,7 +27,12 @@ def describe(spec: JobSpec, roster: Roster, saver: Saver | None, stage: Stage) -
     loaded = next((presence.loaded for presence in seated if presence.loaded), None)
     if loaded:
         warnings = dict.fromkeys(text for each in seated if each.loaded for text in each.loaded.warnings)
-        report = report.replace(rows=loaded.rows, watched=loaded.watched, warnings=list(warnings))
+        report = report.replace(
+            rows=loaded.rows,
+            watched=loaded.watched,
+            positive_class=loaded.positive_class,
+            warnings=list(warnings),
+        )
     if saver is None:
         return report
     if saver.damaged:

@@ -22,9 +22,9 @@ class OutOfDate(Exception):
 class RankRequest:
     ROUTES = frozenset({
         "pulse", "assignment", "frozen", "freeze", "offer", "gather", "loaded",
-        "handover", "join", "journal", "segment", "output", "model", "finish", "fail",
+        "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
     })  # fmt: skip
-    SLOW = frozenset({"loaded", "journal", "output"})
+    SLOW = frozenset({"loaded", "journal", "decline", "output"})
     """These take the lock themselves, and let go of it for their slow part."""
 
     def __init__(self, job: Job, identity: Identity, body: bytes) -> None:
@@ -107,7 +107,13 @@ class RankRequest:
         with self._job.lock:
             self._require_membership()
         assert self._job.saver
-        return self._job.saver.archive()
+        return self._job.former_journal() or self._job.saver.archive()
+
+    def decline(self) -> bytes:
+        with self._job.lock:
+            self._require_membership()
+        self._job.decline_former(self._body.decode())
+        return b""
 
     def segment(self) -> bytes:
         # A running generation has taken the journal as it is, and only its own members may add to it.

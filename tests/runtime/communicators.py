@@ -1,0 +1,21 @@
+"""Ranks as threads, in a real communicator."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+from xgbjob_worker.collective import Communicator
+from xgbjob_worker.tracker.rabit import Rabit
+
+
+def on_ranks(size, work):
+    """`work(rank)` of every rank."""
+    rabit = Rabit("127.0.0.1", size)
+
+    def rank(number):
+        with Communicator(rabit.arguments, number, None).open():
+            return work(number)
+
+    try:
+        with ThreadPoolExecutor(size) as threads:
+            return list(threads.map(rank, range(size)))
+    finally:
+        rabit.stop()
