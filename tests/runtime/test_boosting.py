@@ -13,7 +13,7 @@ from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker import collective
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.tasks.boosting import Growth
-from xgbjob_worker.tasks.parameters import EXACT_SAMPLING_SINCE, RELEASE
+from xgbjob_worker.tasks.parameters import RUNTIME
 from xgbjob_worker.tasks.stopping import Stopper
 from xgbjob_worker.tasks.trees import concatenate
 from xgbjob_worker.tracker.rabit import Rabit
@@ -36,10 +36,15 @@ def test_any_cut_of_a_model_joins_back_to_the_same_bytes(params):
         assert xgboost.Booster(model_file=concatenate(parts).encode()).save_raw() == whole
 
 
-@pytest.mark.skipif(RELEASE < EXACT_SAMPLING_SINCE, reason="this XGBoost cannot resume sampling exactly")
+@pytest.mark.parametrize("method", ["hist", "approx"])
 @pytest.mark.parametrize("objective", ["reg:squarederror", "reg:pseudohubererror"])
-def test_sampling_resumes_exactly_with_the_approx_method(objective):
-    params = {"objective": objective, "tree_method": "approx", "subsample": 0.5, "seed_per_iteration": True}
+def test_sampling_resumes_exactly(objective, method):
+    params = {
+        "objective": objective,
+        "tree_method": method,
+        "subsample": 0.5,
+        "colsample_bynode": 0.5,
+    } | RUNTIME
 
     def grow(segments, rounds):
         growth, matrices = Growth(segments, appends=True), {"train": shops.matrix(shops.table(), "amount")}

@@ -12,7 +12,6 @@ import random
 import signal
 import threading
 import time
-from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -56,10 +55,8 @@ def table(tmp_path_factory):
 
 def spec_of(table, job, workers):
     data, params = JOBS[job]
-    # XGBoost 3.2 cannot resume its random numbers, which the job says in a warning.
-    sampling = {} if import_module("xgboost").__version__.startswith("3.2.") else SAMPLING
     split = {"validation": 0.2} | ({"by": "query"} if "group" in data else {})
-    train = {"rounds": ROUNDS, "params": {"max_depth": 4, "eta": 0.1} | sampling | params}
+    train = {"rounds": ROUNDS, "params": {"max_depth": 4, "eta": 0.1} | SAMPLING | params}
     return {
         "workers": workers,
         "resources": {"cpu": 1},

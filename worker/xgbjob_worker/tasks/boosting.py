@@ -13,6 +13,7 @@ from xgbjob_worker.collective import anyone, unanimous
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.journal import History, Segment, diverged
 from xgbjob_worker.protocol import Activity
+from xgbjob_worker.tasks.parameters import needs_fresh_samplers
 from xgbjob_worker.tasks.scoring import RoundScorer
 from xgbjob_worker.tasks.stopping import Stopper
 from xgbjob_worker.tasks.trees import concatenate
@@ -48,6 +49,7 @@ class Growth:
         if self.history and params.get("tree_method") == "approx":
             # With a constant Hessian, the matrix keeps the bins of the first sample that is drawn from it.
             xgboost.Booster(dict(params), [matrices["train"]]).update(matrices["train"], 0)
+        self._reseeds = needs_fresh_samplers(params)
         self._scorer = scorer or RoundScorer(params, matrices)
         self.booster = xgboost.Booster(dict(self._scorer.params), list(matrices.values()), self._whole)
         if params["device"] != "cpu":
@@ -64,6 +66,8 @@ class Growth:
         XGBoost's last call before a peer's loss shows can return a sum that lacks that peer's part.
         """
         index = len(self.history)
+        if self._reseeds:  # This makes new updaters, whose samplers start from the round's seed.
+            self.booster.load_config(self.booster.save_config())
         self.booster.update(matrices["train"], index)
         metrics = self._scorer.score(self.booster)
         confirm()

@@ -60,7 +60,7 @@ UNRESUMABLE = {"booster": ["gblinear"], "process_type": ["update"], "lambdarank_
 """Their state is neither shared among ranks nor held in a model's trees."""
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 RELEASE = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
-EXACT_SAMPLING_SINCE = (3, 4)
+RESEEDS_SINCE = (3, 4)
 DEFAULT_OBJECTIVE = "reg:squarederror"
 RUNTIME = {"seed_per_iteration": True}
 """What we add to every job's parameters. They are no part of a fingerprint, so a release may change them.
@@ -131,7 +131,7 @@ def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> Recipe
     if not re.fullmatch(r"-?\d+", threads):
         raise invalid(f"params.nthread is {threads}: give a number, or remove it to follow resources.cpu")
     key = f"{dataset}-{watched or metrics[-1]}" if metrics else None
-    return Recipe(params, max(int(threads), 0), key, notes + _inexactness(params))
+    return Recipe(params, max(int(threads), 0), key, notes)
 
 
 def required_metrics(spec: JobSpec) -> list[str]:
@@ -230,10 +230,9 @@ def suggest(name: str, choices: Sequence[str]) -> str:
     return "".join(f"; the nearest is {near}" for near in difflib.get_close_matches(name, choices, 1))
 
 
-def _inexactness(params: Mapping[str, Any]) -> list[str]:
-    if RELEASE < EXACT_SAMPLING_SINCE and any(float(params.get(name, 1)) < 1 for name in SAMPLING):
-        return [f"With sampling on XGBoost {xgboost.__version__}, a recovery changes the model slightly."]
-    return []
+def needs_fresh_samplers(params: Mapping[str, Any]) -> bool:
+    """Whether this XGBoost would ignore `seed_per_iteration` for the sampling that `params` asks for."""
+    return RELEASE < RESEEDS_SINCE and any(float(params.get(name, 1)) < 1 for name in SAMPLING)
 
 
 def _on(value: Any) -> bool:
