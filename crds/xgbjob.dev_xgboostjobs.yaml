@@ -341,17 +341,18 @@ spec:
                       x-kubernetes-int-or-string: true
                   categorical:
                     type: array
-                    description: Numeric columns to treat as categories.
+                    description: Columns to treat as categories, though they hold numbers or are nearly unique.
                     items:
                       x-kubernetes-int-or-string: true
                   numeric:
                     type: array
-                    description: Text columns of a Parquet file to read as numbers.
+                    description: Columns to read as numbers, however many of their values are something else.
                     items:
                       x-kubernetes-int-or-string: true
                   missing:
                     type: array
-                    description: Further spellings of a missing value, such as `?` or -999.
+                    description: Further spellings of a missing value, such as `?` or -999. They add to those of
+                      a model.
                     items:
                       x-kubernetes-preserve-unknown-fields: true
                   filter:
@@ -702,6 +703,8 @@ spec:
                   message: give each party a name of its own
                 - rule: self.split != 'vertical' || self.parties.exists_one(p, has(p.data.label))
                   message: in a vertical job exactly one party sets data.label
+                - rule: self.split == 'vertical' || !has(self.rowsAligned)
+                  message: 'rowsAligned is for a vertical job: remove it'
                 properties:
                   split:
                     enum:
@@ -816,17 +819,20 @@ spec:
                                 x-kubernetes-int-or-string: true
                             categorical:
                               type: array
-                              description: Numeric columns to treat as categories.
+                              description: Columns to treat as categories, though they hold numbers or are nearly
+                                unique.
                               items:
                                 x-kubernetes-int-or-string: true
                             numeric:
                               type: array
-                              description: Text columns of a Parquet file to read as numbers.
+                              description: Columns to read as numbers, however many of their values are something
+                                else.
                               items:
                                 x-kubernetes-int-or-string: true
                             missing:
                               type: array
-                              description: Further spellings of a missing value, such as `?` or -999.
+                              description: Further spellings of a missing value, such as `?` or -999. They add to
+                                those of a model.
                               items:
                                 x-kubernetes-preserve-unknown-fields: true
                             filter:
@@ -973,6 +979,10 @@ spec:
                           description: 'Makes no pod. The party runs `xgbjob party join` on a machine of its own.
                             Default: `false`.'
                           default: false
+                  rowsAligned:
+                    type: boolean
+                    description: Vouches that vertical parties hold the same rows in the same order, where they
+                      have no `data.id`.
                   expose:
                     type: object
                     description: How outside parties reach the tracker.
@@ -1389,3 +1399,8 @@ spec:
                 type: object
                 description: The operator's own bookkeeping. Its fields are not a public interface.
                 x-kubernetes-preserve-unknown-fields: true
+        x-kubernetes-validations:
+        - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.split != 'vertical' || (has(self.spec.federated.rowsAligned)
+            && self.spec.federated.rowsAligned) || self.spec.federated.parties.all(p, has(p.data.id))
+          message: 'nothing shows that the vertical parties'' rows line up: set each party''s data.id, or set federated.rowsAligned
+            to true if all hold the same rows in the same order'

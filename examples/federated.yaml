@@ -11,6 +11,7 @@ spec:
     split: {validation: 0.2}
   federated:
     split: vertical
+    rowsAligned: true  # Both read one file. Parties with files of their own each name a data.id instead.
     parties:
       - name: weather
         data:

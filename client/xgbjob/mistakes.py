@@ -9,6 +9,7 @@ from pydantic_core import ErrorDetails
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.spec import JobSpec
+from xgbjob_api.spec.federated import ROWS_LINE_UP
 from xgbjob_api.text import printable
 
 _MOST_LINES = 20
@@ -43,6 +44,8 @@ def overlooked(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
             yield f"metadata.{printable(name)}: unknown field" + (
                 f": did you mean {close[0]}?" if close else ""
             )
+    if not ROWS_LINE_UP.holds(job):
+        yield f"spec.federated: {ROWS_LINE_UP.message}"
     yield from _switches_as_numbers(document["spec"], job.spec.document(), "spec")
 
 

@@ -4,6 +4,7 @@ from hack.generate.schema import RULES, Schema, reach, structural
 from xgbjob_api.job import GROUP, KIND, PLURAL, VERSION, XGBoostJob
 from xgbjob_api.run import RUN_KIND, RUN_PLURAL, RunSpec, RunStatus, XGBoostRun
 from xgbjob_api.spec import JobSpec
+from xgbjob_api.spec.federated import ROWS_LINE_UP
 from xgbjob_api.status import JobStatus
 
 MUTABLE = ("workers", "runPolicy")
@@ -40,6 +41,9 @@ def definition() -> Schema:
     scale = {"specReplicasPath": ".spec.workers", "statusReplicasPath": ".status.replicas"}
     parts = {"spec": _spec(), "status": structural(JobStatus, written_by_users=False)}
     version = _version(XGBoostJob.__doc__, parts, _COLUMNS, subresources={"status": {}, "scale": scale})
+    version["schema"]["openAPIV3Schema"][RULES] = [
+        {"rule": f"has(self.status) || {ROWS_LINE_UP.cel}", "message": ROWS_LINE_UP.message}
+    ]
     return _crd(KIND, PLURAL, "xgbjob", version)
 
 

@@ -92,11 +92,11 @@ class Data(Section):
     drop: list[Column] | None = None
     """Columns to leave out."""
     categorical: list[Column] | None = None
-    """Numeric columns to treat as categories."""
+    """Columns to treat as categories, though they hold numbers or are nearly unique."""
     numeric: list[Column] | None = None
-    """Text columns of a Parquet file to read as numbers."""
+    """Columns to read as numbers, however many of their values are something else."""
     missing: list[Any] | None = None
-    """Further spellings of a missing value, such as `?` or -999."""
+    """Further spellings of a missing value, such as `?` or -999. They add to those of a model."""
     filter: list[Filter] | None = None
     """Conditions that a row must all meet. They also prune Hive partitions."""
     delimiter: str | None = Field(None, min_length=1, max_length=2)

@@ -106,6 +106,8 @@ class Federated(Section):
     """Parties hold different rows of the same columns, or different columns of the same rows."""
     parties: list[Party] = Field(min_length=2, max_length=MOST_PARTIES)
     """The parties. A vertical model has their columns in this order."""
+    rows_aligned: bool | None = None
+    """Vouches that vertical parties hold the same rows in the same order, where they have no `data.id`."""
     expose: Expose = Field(default_factory=Expose)
 
     rules = (
@@ -120,6 +122,11 @@ class Federated(Section):
             lambda federated: (
                 not federated.vertical or sum(p.data.label is not None for p in federated.parties) == 1
             ),
+        ),
+        Rule(
+            "rowsAligned is for a vertical job: remove it",
+            "self.split == 'vertical' || !has(self.rowsAligned)",
+            lambda federated: federated.vertical or federated.rows_aligned is None,
         ),
     )
 
@@ -166,6 +173,20 @@ def _each_gpu(spec: "JobSpec") -> list[int]:
 def _rule(message: str, cel: str, holds: Callable[[Any], bool]) -> Rule:
     return Rule(message, f"!has(self.federated) || ({cel})", lambda spec: not spec.federated or holds(spec))
 
+
+ROWS_LINE_UP = Rule(
+    "nothing shows that the vertical parties' rows line up: set each party's data.id, or set "
+    "federated.rowsAligned to true if all hold the same rows in the same order",
+    "!has(self.spec.federated) || self.spec.federated.split != 'vertical'"
+    " || (has(self.spec.federated.rowsAligned) && self.spec.federated.rowsAligned)"
+    " || self.spec.federated.parties.all(p, has(p.data.id))",
+    lambda job: (
+        not ((federated := job.spec.federated) and federated.vertical)
+        or bool(federated.rows_aligned)
+        or all(party.data.id is not None for party in federated.parties)
+    ),
+)
+"""On the whole resource, and only until it has a status: one that is stored must still take status writes."""
 
 FEDERATED_RULES = (
     _rule(

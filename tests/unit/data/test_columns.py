@@ -103,10 +103,9 @@ def test_the_index_that_pandas_saves_is_no_feature(tmp_path, name):
 @pytest.mark.parametrize(
     ("values", "words"),
     [
-        ([f"user{n}" for n in range(200)], "like an id"),
         ([f"{n % 20} km" for n in range(200)], "with the unit km"),
         (["UA", "ua", "DL"], "both 'UA' and 'ua'"),
-        (["10", "20"], "holds numbers as text"),
+        (["10", "20"], "stored as text are used as numbers"),
     ],
 )
 def test_doubtful_categories_get_a_warning(write, values, words):
@@ -117,8 +116,8 @@ def test_doubtful_categories_get_a_warning(write, values, words):
 
 def test_numbers_that_a_stray_made_text_in_parquet(write):
     path = write("a.parquet", pd.DataFrame({"a": ["1.5", "?", "3"], "y": 0}))
-    assert "list it in data.numeric, and add it to data.missing" in refusal(path, label="y")
-    assert load_one(path, label="y", numeric=["a"], missing=["?"]).column("a") == [1.5, None, 3]
+    assert "'?' is not one: add it to data.missing" in refusal(path, label="y")
+    assert load_one(path, label="y", missing=["?"]).column("a") == [1.5, None, 3]
 
 
 def test_refusals_of_columns(write, monkeypatch):

@@ -5,10 +5,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from xgbjob_worker.data import labels, vocabulary
+from xgbjob_worker.data import classes, missing, vocabulary
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.columns import Codebook
-from xgbjob_worker.data.mistakes import listed, shown
+from xgbjob_worker.data.codebook import Codebook
+from xgbjob_worker.data.columns import Finding
+from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.roles import legal_names
 from xgbjob_worker.data.scan import Scan
@@ -43,14 +44,23 @@ class Agreement:
         self._summaries = scan.summaries
         self.rows, left_out = count_rows(plan, scan)
         self.warnings = plan.inventory.warnings + plan.roles.warnings + left_out
+        self._named = {c.column for c in scan.converter.filters if c.reading.values}
+        self._used = [
+            index
+            for index in range(len(plan.roles.features))
+            if not vocabulary.is_left_out(self._findings(index))
+        ]
         self.schema = self._known_schema(plan.schema) if plan.schema else self._new_schema()
         self._codes = {}
-        for index, column in enumerate([] if plan.schema else scan.converter.features):
-            if (categories := self.schema.features[index].categories) is not None:
-                codes = [*map(Codebook(categories).code, column.codes), np.nan]
-                self._codes[index] = np.array(codes, np.float32)
+        for position, index in enumerate([] if plan.schema else self._used):
+            if (column := scan.converter.features[index]).kind == "category":
+                book = Codebook(self.schema.features[position].categories or ())
+                codes = np.array(
+                    [*(book.code(w, plan.spec.decimal) for w in column.codes), np.nan], np.float32
+                )
+                self._codes[index] = np.where(codes == Codebook.UNSEEN, np.float32(np.nan), codes)
         label = scan.converter.label
-        self._encode = labels.encoder(plan, label.column, self.schema.classes) if label else None
+        self._encode = classes.encoder(plan, label.column, self.schema.classes) if label else None
 
     def recode(self, batch: Batch) -> Batch:
         features = batch.features
@@ -60,7 +70,8 @@ class Agreement:
             for index, codes in self._codes.items():
                 own = features[:, index]
                 own[:] = codes.take(np.fmin(own, len(codes) - 1).astype(np.intp))
-            features = np.ascontiguousarray(features)
+            whole = len(self._used) == features.shape[1]
+            features = np.ascontiguousarray(features if whole else features[:, self._used])
         return replace(batch, features=features, label=self._encode(batch.label) if self._encode else None)
 
     def _new_schema(self) -> Schema:
@@ -68,12 +79,16 @@ class Agreement:
         if plan.layout.sparse:
             schema = Schema.numbered(max(summary.width for summary in self._summaries))
             return schema if plan.predicts else self._labelled(schema)
-        names = (
-            legal_names(roles.features)
-            if plan.layout.named
-            else [f"f{i}" for i in range(len(roles.features))]
-        )
-        features = [self._feature(index, name) for index, name in enumerate(names)]
+        columns = [roles.features[index] for index in self._used]
+        self._note_left_out(sorted(set(roles.features).difference(columns), key=roles.features.index))
+        names = legal_names(columns) if plan.layout.named else [f"f{i}" for i in range(len(columns))]
+        features = [self._feature(index, name) for index, name in zip(self._used, names, strict=True)]
+        parsed = [roles.features[i] for i in self._used if any(f.parsed for f in self._findings(i))]
+        if parsed:
+            self.warnings.append(
+                f"numbers that are stored as text are used as numbers: {listed(parsed)}. "
+                "List codes in data.categorical, and others in data.numeric"
+            )
         if dates := [feature.column for feature in features if feature.type == "date"]:
             self.warnings.append(f"the model takes dates as days since 1970-01-01: {listed(dates)}")
         if times := [feature.column for feature in features if feature.type == "time"]:
@@ -81,17 +96,35 @@ class Agreement:
         schema = Schema(features=features, named=plan.layout.named, columns=plan.layout.columns)
         return schema if plan.predicts else self._labelled(schema)
 
+    def _findings(self, index: int) -> list[Finding]:
+        return [summary.features[index] for summary in self._summaries]
+
+    def _note_left_out(self, columns: list[str]) -> None:
+        note = (
+            f"text that is nearly unique, like an id, is left out: {listed(columns)}. To learn from it, "
+            "and to have its values in the model, name it in data.features or data.categorical"
+        )
+        if not self._used:
+            raise invalid(f"no column is left to learn from, since {note}")
+        self.warnings += [note] if columns else []
+
     def _feature(self, index: int, name: str) -> Feature:
-        column = self._plan.roles.features[index]
-        findings = [summary.features[index] for summary in self._summaries]
-        kind = vocabulary.kind_of(column, findings)
-        if kind != "category" or not any(finding.words for finding in findings):
-            return Feature(name=name, column=column, type="number" if kind == "category" else kind)
-        categories = vocabulary.categories_of(column, findings)
+        column, decimal = self._plan.roles.features[index], self._plan.spec.decimal
+        findings = self._findings(index)
+        if (kind := vocabulary.kind_of(column, findings)) != "category":
+            return Feature(name=name, column=column, type=kind)
+        clues = vocabulary.clues_of(findings)
+        if column in self._named:
+            clues.add("named")
+        values = missing.values_among(clues)
+        if not (
+            categories := vocabulary.categories_of(column, findings, decimal, missing.ALSO_WORDS - values)
+        ):
+            return Feature(name=name, column=column)
         if column not in self._plan.roles.categorical:
-            typed, decimal = any(finding.typed for finding in findings), self._plan.spec.decimal
+            self.warnings += missing.notes(shown(column), clues, values)
             try:
-                self.warnings += vocabulary.doubts(column, categories, typed, self.rows.total(), decimal)
+                self.warnings += vocabulary.doubts(column, categories, decimal)
             except JobError as error:
                 location = next(finding.location for finding in findings if finding.location)
                 raise JobError(error.reason, f"{location}: {error}") from None
@@ -119,7 +152,12 @@ class Agreement:
             group=singles.get("group"),
             positive=plan.positive,
         )
-        classes = labels.classes_of(plan, [summary.label for summary in self._summaries if summary.label])
-        self.warnings += vocabulary.lookalikes(label.column, classes or [])
-        missing = [value if isinstance(value, int | str) else str(value) for value in plan.missing]
-        return schema.replace(label=label, classes=classes, missing=missing)
+        findings = [summary.label for summary in self._summaries if summary.label]
+        self.warnings += classes.check_held_out(plan, findings)
+        found = classes.classes_of(plan, findings)
+        self.warnings += vocabulary.lookalikes(label.column, found or [])
+        if not plan.schema:
+            clues = vocabulary.clues_of([finding.column for finding in findings]) - {"None"}
+            self.warnings += missing.notes(shown(label.column), clues, {"NA"}.intersection(found or ()))
+        gaps = [value if isinstance(value, int | str) else str(value) for value in plan.missing]
+        return schema.replace(label=label, classes=found, missing=gaps)

@@ -1,148 +1,286 @@
-"""Arrow columns as numpy arrays.
+"""One column of a block: `Words` if it is stored as text, and otherwise `Numbers`, which stay in Arrow.
 
-This reads Arrow's buffers itself, because `to_numpy` and `pyarrow.array` import pandas wherever it is
-installed, and `pyarrow.compute` is slow to import: together more than reading a million rows costs.
+`pyarrow.array`, `pyarrow.scalar` and `to_numpy` import pandas wherever it is installed, which costs as much
+as reading a million rows. So values cross between Arrow and Python by the three functions at the end.
 """
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
+from uuid import UUID
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from xgbjob_worker.data import spelling
+from xgbjob_worker.data.dates import SECONDS_A_DAY
 from xgbjob_worker.data.mistakes import invalid, shown
-from xgbjob_worker.data.spelling import SECONDS_A_DAY, Kind, spelled
+from xgbjob_worker.data.spelling import Exact, Kind
 
 Array = NDArray[Any]
-TICKS_A_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
-TEXT_TYPES = (pa.string(), pa.large_string(), pa.string_view(), pa.binary(), pa.large_binary())
-
-
-@dataclass(frozen=True)
-class Numbers:
-    values: Array
-    """NaN where missing."""
-    kind: Kind
-    exact: Array | None = None
-    """The 64-bit integers as stored, where making room for NaN has rounded them."""
-
-    def __getitem__(self, rows: Array) -> "Numbers":
-        return Numbers(self.values[rows], self.kind, None if self.exact is None else self.exact[rows])
-
-    def only(self, present: Array) -> "Numbers":
-        """With the other rows missing."""
-        exact = self.values if self.values.dtype in (np.int64, np.uint64) else self.exact
-        return Numbers(np.where(present, self.values, np.nan), self.kind, exact)
-
-    def as_words(self) -> "Words":
-        distinct, codes = np.unique(self.values if self.exact is None else self.exact, return_inverse=True)
-        spell = (lambda value: str(bool(value))) if self.kind == "boolean" else spelled
-        codes[np.isnan(self.values)] = len(distinct)
-        return Words(codes, [*map(spell, distinct.tolist()), None], True)
+TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
+EXACT_IN_A_FLOAT = 2**53
+"""From here on, several integers round to the same float64."""
+STRINGS = (pa.string(), pa.large_string(), pa.string_view())
+BINARIES = (pa.binary(), pa.large_binary(), pa.binary_view())
 
 
 @dataclass(frozen=True)
 class Words:
+    """Dictionary-encoded text, so that Python sees each distinct value once."""
+
     codes: Array
     words: list[str | None]
-    """None stands for a missing value. Some may be unused."""
-    written: bool
-    """They come from a text file, and may stand for numbers. Parquet's strings are text."""
+    """Without padding. None stands for a missing value. Some may be unused."""
+    decimal: str = "."
+    written: bool = False
+    """They come from a text file, which has no types and no null."""
+    padded: Sequence[str] = ()
+    """The words as Parquet stores them, if any has padding."""
 
     def __getitem__(self, rows: Array) -> "Words":
-        return Words(self.codes[rows], self.words, self.written)
+        return replace(self, codes=self.codes[rows])
+
+    @cached_property
+    def counts(self) -> Array:
+        """The number of rows with each word."""
+        return np.bincount(self.codes, minlength=len(self.words))
+
+    @property
+    def present(self) -> Array:
+        return np.array([word is not None for word in self.words]).take(self.codes)
 
     def as_words(self) -> "Words":
         return self
 
+    def respelled(self, words: list[str | None]) -> "Words":
+        return replace(self, words=words)
+
     def translate(self, meaning: Callable[[str], Any], missing: Any, dtype: Any) -> Array:
         """Each row's meaning. Each word in use is asked for once."""
-        table = np.full(len(self.words), missing, dtype)
-        used = np.flatnonzero(np.bincount(self.codes, minlength=1)).tolist()
-        table[used] = [missing if (word := self.words[code]) is None else meaning(word) for code in used]
+        table = np.empty(len(self.words), dtype)
+        used = np.flatnonzero(self.counts)
+        words = map(self.words.__getitem__, used.tolist())
+        table[used] = np.array([missing if word is None else meaning(word) for word in words], dtype)
         return table.take(self.codes)
+
+
+@dataclass(frozen=True)
+class Numbers:
+    """Numbers, booleans, dates or times, in the type that they are stored in."""
+
+    array: pa.Array
+    kind: Kind
+
+    def __getitem__(self, rows: Array) -> "Numbers":
+        return Numbers(self.array.take(arrow_numbers(rows)), self.kind)
+
+    @cached_property
+    def values(self) -> Array:
+        """As a model takes them: dates in days, times in seconds, and NaN where missing."""
+        stored = self.array.type
+        if pa.types.is_decimal(stored):
+            return _decimals(self.array)
+        if pa.types.is_boolean(stored):
+            return _filled(self.array.cast(pa.uint8()))
+        if not pa.types.is_temporal(stored):
+            return _filled(self.array)
+        values = (
+            _in_days(self.ticks, stored) if self.kind == "date" else self.ticks / TICKS_A_SECOND[stored.unit]
+        )
+        return np.where(self.present, values, np.nan) if self.array.null_count else values
+
+    @property
+    def ticks(self) -> Array:
+        """The integers that are stored, with 0 where missing."""
+        array = self.array
+        if pa.types.is_temporal(array.type):
+            array = array.view(pa.int32() if array.type.bit_width == 32 else pa.int64())
+        return values_of(array.fill_null(_ZERO.cast(array.type)) if array.null_count else array)
+
+    @property
+    def present(self) -> Array:
+        return values_of(pc.invert(self.array.is_null(nan_is_null=True)).cast(pa.uint8())).view(bool)
+
+    def only(self, present: Array) -> "Numbers":
+        """With the other rows missing."""
+        if present.all():
+            return self
+        mask = arrow_numbers(present.view(np.uint8)).cast(pa.bool_())
+        return Numbers(pc.if_else(mask, self.array, pa.nulls(1, self.array.type)[0]), self.kind)
+
+    def among(self, bounds: Collection[Exact]) -> Array:
+        """Which rows equal one of `bounds`."""
+        found = np.isin(self.values, self._as_stored(bounds))
+        amounts = {bound.amount for bound in bounds}
+        return self._decided(found, found, amounts.__contains__) if self._may_round(bounds) else found
+
+    def compared(self, op: Callable[[Any, Any], Any], bound: Exact) -> Array:
+        rounded = self._as_stored([bound])[0]
+        holds: Array = op(self.values, rounded)
+        if not self._may_round([bound]):
+            return holds
+        return self._decided(holds, self.values == rounded, lambda amount: op(amount, bound.amount))
+
+    def as_words(self) -> Words:
+        """Each value in its canonical spelling."""
+        stored = self.array.type
+        encoded = self.array.dictionary_encode()
+        distinct = encoded.dictionary
+        texts: list[Any]
+        if pa.types.is_duration(stored):
+            digits = len(str(TICKS_A_SECOND[stored.unit])) - 1
+            texts = [f"{ticks}e-{digits}" for ticks in distinct.view(pa.int64()).to_pylist()]
+        else:
+            plain = distinct.view(pa.timestamp(stored.unit)) if pa.types.is_timestamp(stored) else distinct
+            texts = plain.cast(pa.string()).to_pylist()
+        if not pa.types.is_integer(stored):
+            texts = [None if text == "nan" else spelling.canonical(text) or text for text in texts]
+        return Words(_codes(encoded), [*texts, None])
+
+    def _as_stored(self, bounds: Collection[Exact]) -> Array:
+        """So that 0.1 equals the 0.1 of a float32 column."""
+        with np.errstate(over="ignore"):
+            dtype = self.values.dtype if self.values.dtype.kind == "f" else np.float64
+            return np.array([bound.rounded for bound in bounds], dtype)
+
+    def _may_round(self, bounds: Collection[Exact]) -> bool:
+        """Whether a value that is not one of `bounds` could round to the same float."""
+        stored = self.array.type
+        if pa.types.is_integer(stored):
+            return any(abs(bound.rounded) >= EXACT_IN_A_FLOAT for bound in bounds)
+        return bool(pa.types.is_decimal(stored) or pa.types.is_timestamp(stored))
+
+    def _decided(self, holds: Array, tied: Array, test: Callable[[Any], bool]) -> Array:
+        """Rounding keeps the order, so only the rows that it has tied need all their digits."""
+
+        def passes(word: str) -> bool:
+            return (value := spelling.exact(word)) is not None and test(value.amount)
+
+        rows = np.flatnonzero(tied)
+        holds[rows] = self[rows].as_words().translate(passes, False, bool)
+        return holds
 
 
 Cells = Numbers | Words
 
 
-def cells_of(array: pa.Array, name: str, *, written: bool) -> Cells:
+def cells_of(array: pa.Array, name: str, *, written: bool, decimal: str = ".") -> Cells:
+    if isinstance(array, pa.ExtensionArray):
+        array = array.storage
     if pa.types.is_dictionary(array.type) and not _is_text(array.type.value_type):
         array = array.dictionary_decode()
     elif _is_text(array.type):
         array = array.dictionary_encode()
     if not pa.types.is_dictionary(array.type):
-        return _numbers(array, name)
-    words = _words(array.dictionary, name)
-    codes = values_of(array.indices)
-    if array.null_count:
-        codes = np.where(_present(array), codes, np.int32(len(words)))
-    return Words(codes, [*([word.strip() for word in words] if written else words), None], written)
+        wider = _WIDER.get(array.type)
+        if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
+            wider = pa.decimal128(array.type.precision, array.type.scale)
+        return Numbers(array.cast(wider) if wider else array, _kind(array.type, name))
+    stored = _texts(array.dictionary, name, written)
+    words = [word and word.strip() for word in stored]
+    return Words(
+        _codes(array), [*words, None], decimal, written, () if written or words == stored else stored
+    )
 
 
-def values_of(array: pa.Array) -> Array:
-    """The values of a fixed-width array. Those of nulls are arbitrary."""
-    if pa.types.is_boolean(array.type):
-        return _bits(array, 1)
-    family = "f" if pa.types.is_floating(array.type) else "u" if str(array.type).startswith("uint") else "i"
-    width = array.type.bit_width // 8
-    return np.frombuffer(array.buffers()[1] or b"", f"{family}{width}", len(array), array.offset * width)
-
-
-def arrow_numbers(values: Array) -> pa.Array:
-    buffers = [None, pa.py_buffer(np.ascontiguousarray(values))]
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
-
-
-def arrow_words(words: Sequence[str | None]) -> pa.Array:
-    encoded = [(word or "").encode() for word in words]
-    offsets = np.cumsum([0, *map(len, encoded)], dtype=np.int32)
-    present = np.packbits(np.array([word is not None for word in words], bool), bitorder="little")
-    buffers = [pa.py_buffer(part) for part in (present, offsets, b"".join(encoded))]
-    return pa.Array.from_buffers(pa.string(), len(words), buffers)
-
-
-def _numbers(array: pa.Array, name: str) -> Numbers:
-    if pa.types.is_null(array.type):
-        return Numbers(np.full(len(array), np.nan), "number")
-    if pa.types.is_decimal(array.type):
-        array = array.cast(pa.float64())
-    kind, ticks = _kind_and_unit(array.type, name)
-    numbers = Numbers(values_of(array) if ticks == 1 else values_of(array) / ticks, kind)
-    return numbers.only(_present(array)) if array.null_count else numbers
-
-
-def _kind_and_unit(stored: pa.DataType, name: str) -> tuple[Kind, float]:
-    if pa.types.is_integer(stored) or pa.types.is_floating(stored):
-        return "number", 1
-    if pa.types.is_boolean(stored):
-        return "boolean", 1
-    if pa.types.is_date(stored):
-        return "date", 1 if pa.types.is_date32(stored) else SECONDS_A_DAY * 1e3
-    if pa.types.is_timestamp(stored):
-        return "date", SECONDS_A_DAY * TICKS_A_SECOND[stored.unit]
-    if pa.types.is_time(stored) or pa.types.is_duration(stored):
-        return "time", TICKS_A_SECOND[stored.unit]
+def _kind(stored: pa.DataType, name: str) -> Kind:
+    types = pa.types
+    if (
+        types.is_integer(stored)
+        or types.is_floating(stored)
+        or types.is_decimal(stored)
+        or types.is_null(stored)
+    ):
+        return "number"
+    if types.is_boolean(stored):
+        return "boolean"
+    if types.is_date(stored) or types.is_timestamp(stored):
+        return "date"
+    if types.is_time(stored) or types.is_duration(stored):
+        return "time"
     raise invalid(f"column {shown(name)} has the type {stored}, which cannot be learnt: add it to data.drop")
 
 
-def _words(dictionary: pa.Array, name: str) -> list[str]:
-    try:
-        return [word.decode() if isinstance(word, bytes) else word for word in dictionary.to_pylist()]
-    except UnicodeDecodeError:
-        raise invalid(f"column {shown(name)} is not UTF-8: set data.encoding, such as to cp1252") from None
-
-
 def _is_text(stored: pa.DataType) -> bool:
-    return stored in TEXT_TYPES or bool(pa.types.is_fixed_size_binary(stored))
+    return stored in STRINGS or stored in BINARIES or bool(pa.types.is_fixed_size_binary(stored))
 
 
-def _present(array: pa.Array) -> Array:
-    return _bits(array, 0).view(bool)
+def _codes(encoded: pa.DictionaryArray) -> Array:
+    """A null gets the code after the last value's."""
+    codes = encoded.indices
+    if codes.null_count:
+        codes = codes.cast(pa.int32()).fill_null(
+            arrow_numbers(np.array([len(encoded.dictionary)], np.int32))[0]
+        )
+    return values_of(codes)
 
 
-def _bits(array: pa.Array, buffer: int) -> Array:
-    bits = np.unpackbits(np.frombuffer(array.buffers()[buffer] or b"", np.uint8), bitorder="little")
-    return bits[array.offset : array.offset + len(array)]
+def _texts(dictionary: pa.Array, name: str, written: bool) -> list[Any]:
+    values: list[Any] = dictionary.to_pylist()
+    if dictionary.type in STRINGS:
+        return values
+    if written:
+        raise invalid(f"column {shown(name)} is not UTF-8: set data.encoding, such as to cp1252")
+    return [None if value is None else _spelled_bytes(value) for value in values]
+
+
+def _spelled_bytes(value: bytes) -> str:
+    """Old writers store text as bytes. Other bytes are ids, and are spelled as a UUID or in hex."""
+    text = value.decode(errors="surrogateescape")
+    if "".join(text.split()).isprintable():
+        return text
+    return str(UUID(bytes=value)) if len(value) == 16 else value.hex()
+
+
+def _filled(array: pa.Array) -> Array:
+    if not array.null_count:
+        return values_of(array)
+    floats = array if pa.types.is_floating(array.type) else array.cast(pa.float64(), safe=False)
+    return values_of(floats.fill_null(_NAN.cast(floats.type)))
+
+
+def _decimals(array: pa.Array) -> Array:
+    """The nearest floats. Arrow's own cast is off in the last digit, and makes 19.99 19.990000000000002."""
+    stored = array.type
+    if stored.bit_width == 128 and 0 <= stored.scale <= 22:  # Up to there a power of ten is an exact float.
+        digits = _filled(array.view(pa.decimal128(stored.precision, 0)).cast(pa.float64()))
+        if not (np.abs(digits) >= EXACT_IN_A_FLOAT).any():
+            return np.asarray(digits / 10.0**stored.scale)
+    return _filled(array.cast(pa.string()).cast(pa.float64()))
+
+
+def _in_days(ticks: Array, stored: pa.DataType) -> Array:
+    """Rounded in the steps of `dates.days`."""
+    if pa.types.is_date32(stored):
+        return ticks
+    if stored.unit == "ns":
+        whole, rest = np.divmod(ticks, 1000)
+        microseconds = whole + rest / 1000
+    else:
+        microseconds = ticks * (1e6 / TICKS_A_SECOND[stored.unit])
+    return np.asarray(microseconds / (SECONDS_A_DAY * 1e6))
+
+
+def values_of(array: pa.Array) -> Array:
+    """Numbers with no null, as a numpy array that shares their memory."""
+    return np.asarray(array.to_tensor().to_numpy())
+
+
+def arrow_numbers(values: Array) -> pa.Array:
+    if not len(values):  # DLPack refuses it.
+        return pa.nulls(0, pa.from_numpy_dtype(values.dtype))
+    return pa.Array.from_dlpack(np.ascontiguousarray(values))
+
+
+def arrow_words(words: Sequence[str | None]) -> pa.Array:
+    builder = pa.lib.StringBuilder()
+    builder.append_values(words)
+    return builder.finish()
+
+
+_ZERO, _NAN = arrow_numbers(np.zeros(1, np.uint8))[0], arrow_numbers(np.full(1, np.nan))[0]
+_WIDER = {pa.null(): pa.float64(), pa.float16(): pa.float32(), pa.date64(): pa.timestamp("ms")}

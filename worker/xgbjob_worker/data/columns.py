@@ -2,55 +2,44 @@
 
 import threading
 from collections.abc import Collection
-from functools import partial
-from typing import Any
 
 import numpy as np
+from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_worker.data import limits, spelling
+from xgbjob_worker.data import limits, missing, spelling
 from xgbjob_worker.data.cells import Array, Cells, Numbers, Words
+from xgbjob_worker.data.codebook import Codebook
+from xgbjob_worker.data.missing import Clue, Missing
 from xgbjob_worker.data.mistakes import invalid, shown, too_large
 from xgbjob_worker.data.schema import Feature
-from xgbjob_worker.data.spelling import Kind
-
-PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "time": "times", "category": "text"}
+from xgbjob_worker.data.spelling import PLURALS, Kind
+from xgbjob_worker.data.uniqueness import Sample, Sampler
 
 
 class Finding(Record):
     """What one rank has seen of a column."""
 
     kind: Kind | None = None
-    location: str
+    location: str = ""
     """The file that settled the kind."""
-    words: list[str]
-    trained: int
+    words: list[str] = Field(default_factory=list)
+    trained: int = 0
     """The first so many of the words were seen in `data.train`."""
-    typed: bool
-    """The words are a Parquet file's strings."""
-    unseen: int
-
-
-class Missing:
-    """The spellings of a missing value."""
-
-    def __init__(self, given: Collection[Any], usual: Collection[str] = spelling.MISSING) -> None:
-        self._given = {str(value) for value in given}
-        self._usual = usual
-        self._numbers = [n for value in self._given if (n := spelling.as_number(value)) is not None]
-
-    def blanked(self, cells: Cells) -> Cells:
-        if isinstance(cells, Numbers):
-            if not self._numbers or cells.kind != "number":
-                return cells
-            stored = cells.values.dtype if cells.values.dtype.kind == "f" else float
-            return cells.only(np.isin(cells.values, np.array(self._numbers, stored), invert=True))
-        spellings = self._given.union(self._usual if cells.written else ())
-        if self._numbers:
-            spellings.update(w for w in cells.words if w and spelling.as_number(w) in self._numbers)
-        return Words(
-            cells.codes, [None if word in spellings else word for word in cells.words], cells.written
-        )
+    typed: bool = False
+    """Some words of `data.train` spell values that were not stored as text."""
+    parsed: bool = False
+    """Parquet's strings were read as numbers."""
+    clues: list[Clue] = Field(default_factory=list)
+    """Of `data.train`."""
+    late: bool = False
+    """Rows were taken for empty before the kind was settled."""
+    sample: Sample | None = None
+    crowded: bool = False
+    """It has more words than the limit, so none are listed."""
+    left_out: bool = False
+    """The parties of a federated job have agreed so."""
+    unseen: int = 0
 
 
 class Column:
@@ -61,79 +50,136 @@ class Column:
 
     _of_a_model = False
 
-    def __init__(self, name: str, decimal: str, *, categorical: bool = False, numeric: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        gaps: Missing,
+        *,
+        categorical: bool = False,
+        numeric: bool = False,
+        values: Collection[str] = (),
+        sampled: bool = False,
+    ) -> None:
+        """`values` are spellings of a gap that get codes. A `sampled` column may turn out nearly unique."""
         self.name = name
         self.kind: Kind | None = "category" if categorical else None
-        self._decimal = decimal
-        self._numeric = numeric
         self.codes: dict[str, int] = {}
+        self._gaps = gaps
+        self._numeric = numeric
+        self._values = values
+        self._sampler = Sampler() if sampled else None
+        self._clues: set[Clue] = {"named"} if categorical else set()
         self._lock = threading.Lock()
         self._location = ""
-        self._trained = 0
-        self._typed = False
-        self._unseen = 0
+        self._trained = self._unseen = 0
+        self._typed = self._parsed = self._late = self._crowded = False
+
+    def settle(self, kind: Kind | None, location: str) -> None:
+        if self.kind is None:
+            self.kind, self._location = kind, location
+
+    def blanked(self, cells: Cells) -> Cells:
+        return self._gaps.blanked(cells, self._values if self.kind in (None, "category") else ())
 
     def read(self, cells: Cells, location: str, dataset: str) -> Array:
+        if self.kind in (None, "category") and dataset == "train":
+            self._clues.update(self._gaps.gaps_in(cells))
+        cells = self.blanked(cells)
         if self.kind is None:
-            self.kind, self._location = self._judge(cells), location
+            self.settle(self._judge(cells), location)
+        if self.kind is None:
+            self._late = True
+            return np.full(len(cells.present), np.nan)
         if self.kind == "category":
-            if isinstance(cells, Words) and not cells.written:
-                self._typed = True
-            return cells.as_words().translate(partial(self._code, dataset), np.nan, np.float32)
+            self._typed |= dataset == "train" and isinstance(cells, Numbers) and bool(cells.present.any())
+            return self._coded(cells.as_words(), dataset)
         if isinstance(cells, Words):
-            return cells.translate(self._parse, np.nan, np.float64)
-        self._check_kind(cells)
+            return self._from_words(cells, dataset)
+        self._check_kind(cells, dataset)
         return cells.values
 
-    def finding(self) -> Finding:
-        words = list(self.codes)
+    def finding(self, decimal: str) -> Finding:
+        words = [] if self._crowded else list(self.codes)
+        trained = sorted(words[: self._trained])
+        textual = self.kind == "category"
         return Finding(
             kind=self.kind,
             location=self._location,
-            words=sorted(words[: self._trained]) + sorted(words[self._trained :]),
-            trained=self._trained,
+            words=trained + sorted(words[self._trained :]),
+            trained=len(trained),
             typed=self._typed,
+            parsed=self._parsed,
+            clues=sorted(self._clues | missing.text_in(trained, decimal))
+            if self.kind is None or textual
+            else [],
+            late=self._late,
+            sample=self._sampler.sample() if self._sampler and textual else None,
+            crowded=self._crowded,
             unseen=self._unseen,
         )
 
     def _judge(self, cells: Cells) -> Kind | None:
         if isinstance(cells, Numbers):
-            return None if np.isnan(cells.values).all() else cells.kind
-        words = [word for word in cells.words if word is not None]
-        if not words:
-            return None
-        kind = spelling.judge(words, self._decimal) if cells.written or self._numeric else "category"
+            return cells.kind if cells.present.any() else None
+        kind = spelling.judge(cells.words, cells.decimal)
         return "number" if kind == "category" and self._numeric else kind
 
-    def _check_kind(self, cells: Numbers) -> None:
-        if self.kind and cells.kind != self.kind and not np.isnan(cells.values).all():
-            raise invalid(
-                f"column {shown(self.name)} holds {PLURALS[cells.kind]} here, and {PLURALS[self.kind]} "
-                f"earlier in {self._location}: list it in data.categorical or data.drop"
-            )
+    def _fits(self, kind: Kind | None, dataset: str) -> bool:
+        """Held-out rows may have booleans where training had 0 and 1."""
+        return kind == self.kind or ((kind, self.kind) == ("boolean", "number") and dataset != "train")
 
-    def _parse(self, word: str) -> float:
+    def _check_kind(self, cells: Numbers, dataset: str) -> None:
         assert self.kind
-        word = word.strip()
-        value = np.nan if word in spelling.MISSING else self._value(word, self.kind)
-        if value is None:
+        if self._fits(cells.kind, dataset) or not len(values := cells.values[cells.present]):
+            return
+        if (cells.kind, self.kind) != ("number", "boolean") or not np.isin(values, (0, 1)).all():
+            raise invalid(f"column {shown(self.name)} holds {PLURALS[cells.kind]}{self._unlike(self.kind)}")
+
+    def _unlike(self, kind: Kind) -> str:
+        advice = "list it in data.categorical or data.drop"
+        return f" here, and {PLURALS[kind]} earlier in {self._location}: {advice}"
+
+    def _from_words(self, cells: Words, dataset: str) -> Array:
+        assert self.kind
+        kind = self.kind
+        self._parsed |= kind == "number" and not (cells.written or self._numeric)
+        if kind == "number" and dataset != "train":
+            found = spelling.judge(cells.words, cells.decimal)
+            kind = found if found and self._fits(found, dataset) else kind
+        parse = spelling.parser(kind, cells.decimal)
+
+        def number(word: str) -> float:
+            if (value := parse(word)) is not None:
+                return value
+            if word in spelling.MISSING:
+                return np.nan
             raise invalid(
-                f"column {shown(self.name)} holds {PLURALS[self.kind]}, and {shown(word)} is not one: "
-                + spelling.advice(word, self.name, self._decimal, trained=self._of_a_model)
+                f"column {shown(self.name)} holds {PLURALS[kind]}, and {shown(word)} is not one: "
+                + spelling.advice(word, self.name, cells.decimal, trained=self._of_a_model)
             )
-        return value
 
-    def _value(self, word: str, kind: Kind) -> float | None:
-        return spelling.parsers(self._decimal)[kind](word)
+        return cells.translate(number, np.nan, np.float64)
 
-    def _code(self, dataset: str, word: str) -> float:
-        if word not in self.codes:
+    def _coded(self, cells: Words, dataset: str) -> Array:
+        def code(word: str) -> int:
+            if (known := codes.get(word)) is not None:
+                return known
             with self._lock:
-                self.codes.setdefault(word, len(self.codes))
-                self._trained = len(self.codes) if dataset == "train" else self._trained
-            if len(self.codes) > limits.CATEGORIES:
+                known = codes.setdefault(word, len(codes))
+                self._trained = len(codes) if dataset == "train" else self._trained
+            return known
+
+        codes = self.codes
+        if self._sampler and dataset == "train":
+            self._sampler.add(cells)
+        if self._crowded:
+            return np.full(len(cells.codes), np.nan, np.float32)
+        coded = cells.translate(code, np.nan, np.float32)
+        if len(codes) > limits.CATEGORIES + len(self._values):
+            if not self._sampler:
                 raise too_many_categories(self.name)
-        return self.codes[word]
+            self._crowded = True
+        return coded
 
 
 class KnownColumn(Column):
@@ -141,47 +187,37 @@ class KnownColumn(Column):
 
     _of_a_model = True
 
-    def __init__(self, name: str, decimal: str, feature: Feature) -> None:
-        super().__init__(name, decimal)
+    def __init__(self, name: str, gaps: Missing, feature: Feature) -> None:
+        super().__init__(name, gaps)
         temporal: dict[str, Kind] = {"date": "date", "time": "time"}
         self.kind = temporal.get(feature.type, "number") if feature.categories is None else "category"
+        self._boolean = feature.type == "boolean"
         self._known = Codebook(feature.categories or ())
 
     def read(self, cells: Cells, location: str, dataset: str) -> Array:
         if self.kind != "category":
             return super().read(cells, location, dataset)
-        codes = cells.as_words().translate(self._known.code, np.nan, np.float32)
+        words = self._known.spelled_alike(cells) if isinstance(cells, Words) else cells
+        words = self._gaps.blanked(words, self._known.gap_words(cells)).as_words()
+        codes = words.translate(lambda word: self._known.code(word, words.decimal), np.nan, np.float32)
         unseen = codes == Codebook.UNSEEN
         with self._lock:
             self._unseen += int(unseen.sum())
         return np.where(unseen, np.float32(np.nan), codes)
 
-    def _check_kind(self, cells: Numbers) -> None:
+    def _fits(self, kind: Kind | None, dataset: str) -> bool:
         """A model of numbers takes booleans and dates too. A number for a date could be in any unit."""
-        assert self.kind
-        if self.kind not in ("number", cells.kind) and not np.isnan(cells.values).all():
-            raise invalid(
-                f"column {shown(self.name)} holds {PLURALS[cells.kind]}, but the model was trained on "
-                f"{PLURALS[self.kind]}: write it as it was in training"
-            )
+        return kind == self.kind or (self.kind == "number" and kind != "category")
 
-    def _value(self, word: str, kind: Kind) -> float | None:
-        return spelling.quantity(word, self._decimal) if kind == "number" else super()._value(word, kind)
+    def _unlike(self, kind: Kind) -> str:
+        return f", but the model was trained on {PLURALS[kind]}: write it as it was in training"
 
-
-class Codebook:
-    UNSEEN = -1
-
-    def __init__(self, categories: Collection[Any]) -> None:
-        self._codes = {category: code for code, category in enumerate(categories)}
-
-    def code(self, word: str) -> int:
-        if (code := self._codes.get(word)) is not None:
-            return code
-        whole = spelling.as_whole(word)
-        if whole is None:
-            return self.UNSEEN
-        return self._codes.get(whole, self._codes.get(str(whole), self.UNSEEN))
+    def _from_words(self, cells: Words, dataset: str) -> Array:
+        if self._boolean:
+            answers = (word and spelling.as_answer(word) for word in cells.words)
+            pairs = zip(cells.words, answers, strict=True)
+            cells = cells.respelled([word if answer is None else f"{answer:.0f}" for word, answer in pairs])
+        return super()._from_words(cells, "test")
 
 
 def too_many_categories(name: str) -> Exception:

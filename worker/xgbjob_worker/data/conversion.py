@@ -2,26 +2,47 @@
 
 import threading
 from collections import defaultdict
-from dataclasses import dataclass, replace
-from hashlib import blake2b
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+from pydantic import Field
 
-from xgbjob_worker.data import spelling
+from xgbjob_api.base import Record
+from xgbjob_worker.data import kept, keys, missing
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.cells import Array, Cells, Numbers, Words, arrow_numbers, arrow_words, cells_of
-from xgbjob_worker.data.columns import Column, KnownColumn, Missing
-from xgbjob_worker.data.filters import passing
-from xgbjob_worker.data.formats.table import Block, Table
-from xgbjob_worker.data.inventory import Source
-from xgbjob_worker.data.kept import carried, plainest_type
+from xgbjob_worker.data.cells import (
+    EXACT_IN_A_FLOAT,
+    Array,
+    Cells,
+    Numbers,
+    arrow_numbers,
+    arrow_words,
+    cells_of,
+)
+from xgbjob_worker.data.columns import Column, KnownColumn
+from xgbjob_worker.data.filters import Condition, Reading
+from xgbjob_worker.data.formats.table import Block, Parse, Table
+from xgbjob_worker.data.inventory import Source, partition_of
+from xgbjob_worker.data.keys import Keys
 from xgbjob_worker.data.labels import LabelColumn
+from xgbjob_worker.data.missing import Missing
 from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.queries import GroupSizes, Queries
+from xgbjob_worker.data.spelling import Kind
 from xgbjob_worker.errors import JobError
+
+
+class ColumnTypes(Record):
+    """What all ranks know of the columns before they read them."""
+
+    kinds: dict[str, Kind] = Field(default_factory=dict)
+    """Of the features and the label."""
+    label: Reading = Field(default_factory=Reading)
+    filters: dict[int, Reading] = Field(default_factory=dict)
+    """By the condition's position."""
 
 
 @dataclass(frozen=True)
@@ -31,48 +52,65 @@ class Rows:
     source: Source
     block: Block
     written: set[str]
-    """The columns whose strings may stand for numbers."""
+    """The columns that come from a text file or a path."""
+    decimal: str
     positions: Array
     label: Array | None = None
     qid: Array | None = None
     unlabelled: int = 0
+    _whole: dict[str, Cells] = field(default_factory=dict)
 
     @property
     def count(self) -> int:
         return len(self.positions)
 
+    def whole(self, column: str) -> Cells:
+        """With all the block's rows. They are kept, for a column that has several roles."""
+        if column not in self._whole:
+            self._whole[column] = self._cells_of(column)
+        return self._whole[column]
+
     def cells(self, column: str) -> Cells:
-        cells = cells_of(self.block.columns[column], column, written=column in self.written)
+        cells = self._whole.get(column) or self._cells_of(column)
         return cells if self.count == self.block.rows else cells[self.positions]
 
-
-@dataclass(frozen=True)
-class Keys:
-    """What the split goes by."""
-
-    position: Array
-    """Among the rows of the block that count."""
-    qid: Array | None
-    value: Array | None
-    """The time, or a hash of the `by` column."""
+    def _cells_of(self, column: str) -> Cells:
+        return cells_of(
+            self.block.columns[column], column, written=column in self.written, decimal=self.decimal
+        )
 
 
 class Converter:
-    def __init__(self, plan: Plan) -> None:
-        roles, decimal = plan.roles, plan.spec.decimal
-        self.features = _feature_columns(plan)
-        self.label = None if plan.predicts else LabelColumn(plan)
+    def __init__(self, plan: Plan, types: ColumnTypes) -> None:
+        roles = plan.roles
+        self._missing = gaps = Missing(plan.missing)
+        self.features = _feature_columns(plan, gaps)
+        self.label = None if plan.predicts else LabelColumn(plan, gaps, types.label)
+        self.filters = [
+            Condition(column, rule, gaps, plan.spec.decimal, types.filters.get(index) or _known(plan, column))
+            for index, (column, rule) in enumerate(roles.filters)
+        ]
         self.queries: dict[str, Queries] = defaultdict(Queries)
         self.width = 0
-        self.kept_types = [0] * len(roles.keep)
+        self.kept_types: list[set[kept.KeptType]] = [set() for _ in roles.keep]
         self.as_text = {*roles.keep, *(name for role, name in roles.singles.items() if role == "group")}
         self._plan = plan
-        self._missing = Missing(plan.missing)
-        self._others = {role: Column(name, decimal, numeric=True) for role, name in roles.singles.items()}
+        self._others = {role: Column(name, gaps, numeric=True) for role, name in roles.singles.items()}
         self._lock = threading.Lock()
+        conditions = [*self.filters, *([self.label.positive] if self.label and self.label.positive else [])]
+        self._exact = {condition.column for condition in conditions}
+        self._exact.update(name for role, name in roles.singles.items() if role in ("by", "time"))
+        self.as_text.update(condition.column for condition in conditions if condition.needs_text)
         if self.label and plan.classifies and not plan.positive:
             self.as_text.add(self.label.column.name)
+        for column in self.columns:
+            column.settle(types.kinds.get(column.name), plan.layout.location)
         self._note_text_columns()
+
+    @property
+    def columns(self) -> list[Column]:
+        """The features and the label."""
+        return [*self.features, *([self.label.column] if self.label else [])]
 
     @property
     def settled(self) -> bool:
@@ -81,8 +119,20 @@ class Converter:
         known = all(column.kind for column in [*self.features, *others])
         return known and not self._plan.grouped and (self.label is None or self.label.settled)
 
+    def parsed(self, table: Table, parse: Parse) -> Block:
+        """Parses twice if Arrow has rounded long ids that must stay exact, as it does past 64 bits."""
+        block = parse()
+        floats = {
+            name: Numbers(array, "number").values
+            for name in (self._exact if table.written else ())
+            if (array := block.columns.get(name)) is not None and pa.types.is_floating(array.type)
+        }
+        rounded = [name for name, values in floats.items() if (np.abs(values) >= EXACT_IN_A_FLOAT).any()]
+        self.as_text.update(rounded)
+        return parse() if rounded else block
+
     def columns_in(self, source: Source, table: Table) -> list[str]:
-        """The columns to read from a file. Only `data.train` needs those that it is split by."""
+        """The columns to read from a file. Held-out files need no weights, and none that `split` names."""
         roles = self._plan.roles
         splitting = () if source.file.dataset == "train" else ("by", "time")
         wanted = replace(
@@ -90,6 +140,9 @@ class Converter:
         ).columns
         present = set(table.columns)
         optional = {*source.partition, *(["weight"] if table.sparse else [])}
+        if source.file.dataset != "train" and (weight := roles.singles.get("weight")):
+            others = {role: name for role, name in roles.singles.items() if role != "weight"}
+            optional |= {weight}.difference(replace(roles, singles=others).columns)
         if absent := [column for column in wanted if column not in present and column not in optional]:
             raise JobError(
                 "UnknownColumn", f"it lacks {listed(absent)}, which {self._plan.layout.location} has"
@@ -99,16 +152,22 @@ class Converter:
         return [column for column in wanted if column in present] or table.columns[:1]
 
     def select(self, source: Source, table: Table, block: Block, sizes: GroupSizes | None) -> Rows:
-        keys = {key: value for key, value in source.partition.items() if key not in table.columns}
-        constants = {key: _constant(value, block.rows) for key, value in keys.items()}
+        own = {key: value for key, value in source.partition.items() if key not in table.columns}
+        constants = {key: _constant(value, block.rows) for key, value in own.items()}
         block = replace(block, columns=block.columns | constants)
-        rows = Rows(source, block, set(block.columns if table.written else keys), np.arange(block.rows))
-        for column, rule in self._plan.roles.filters:
-            passes = passing(rule, self._missing.blanked(rows.cells(column)), self._plan.spec.decimal)
-            rows = replace(rows, positions=rows.positions[passes])
+        written = set(block.columns if table.written else own)
+        rows = Rows(source, block, written, self._plan.spec.decimal, np.arange(block.rows))
+        chosen_by = partition_of(source.file)
+        for condition, (_, rule) in zip(self.filters, self._plan.roles.filters, strict=True):
+            if not (condition.column in own and rule.column in chosen_by):
+                condition.note(rows.whole(condition.column), clues=source.file.dataset == self._plan.primary)
+                rows = replace(
+                    rows, positions=rows.positions[condition.passing(rows.cells(condition.column))]
+                )
         if self.label is None:
             return replace(rows, qid=self._queries(rows, None))
         file = source.file
+        rows.whole(self.label.column.name)
         label = self.label.read(rows.cells(self.label.column.name), file.location, file.dataset)
         absent = np.isnan(label)
         rows = replace(rows, label=label, unlabelled=int(absent.sum()))
@@ -129,16 +188,17 @@ class Converter:
             qid=rows.qid,
             kept=self._kept(rows),
         )
+        if self.label and self.label.counts_rows:
+            self.label.count(rows.cells(self.label.column.name).as_words(), rows.source.file.dataset)
         self._note_text_columns()
-        return batch, Keys(own, rows.qid, self._split_value(rows))
+        return batch, Keys(own, rows.qid, *self._split_value(rows))
 
     def _note_text_columns(self) -> None:
-        columns = [*self.features, *([self.label.column] if self.label else [])]
-        self.as_text.update([column.name for column in columns if column.kind == "category"])
+        self.as_text.update([column.name for column in self.columns if column.kind == "category"])
 
     def _read(self, column: Column, rows: Rows) -> Array:
         file = rows.source.file
-        return column.read(self._missing.blanked(rows.cells(column.name)), file.location, file.dataset)
+        return column.read(rows.cells(column.name), file.location, file.dataset)
 
     def _dense(self, rows: Rows) -> Array:
         matrix = np.empty((len(self.features), rows.count), np.float32)
@@ -152,9 +212,7 @@ class Converter:
 
     def _sparse(self, rows: Rows) -> Any:
         matrix = rows.block.matrix if rows.count == rows.block.rows else rows.block.matrix[rows.positions]
-        blanked = self._missing.blanked(Numbers(matrix.data, "number"))
-        assert isinstance(blanked, Numbers)
-        matrix.data = blanked.values
+        matrix.data = self._missing.in_floats(matrix.data)
         if (infinite := np.isinf(matrix.data)).any():
             raise _infinite(f"feature {matrix.indices[infinite][0]}", matrix.data[infinite][0])
         with self._lock:
@@ -175,6 +233,8 @@ class Converter:
     def _weight(self, rows: Rows) -> Array | None:
         if "weight" not in self._others:
             return None
+        if self._others["weight"].name not in rows.block.columns:
+            return np.ones(rows.count, np.float32)
         weight = self._read(self._others["weight"], rows).astype(np.float32)
         if not ((weight >= 0) & np.isfinite(weight)).all():
             raise invalid(
@@ -186,51 +246,57 @@ class Converter:
     def _queries(self, rows: Rows, sizes: GroupSizes | None) -> Array | None:
         file = rows.source.file
         if sizes:
-            numbers = Numbers(sizes.next(rows.block.rows)[rows.positions], "number")
+            numbers = Numbers(arrow_numbers(sizes.next(rows.block.rows)[rows.positions]), "number")
             return self.queries[file.dataset].number(numbers, "qid", file.location)
         column = self._plan.roles.singles.get("group")
         return None if column is None else self.queries[file.dataset].number(rows.cells(column), column)
 
-    def _split_value(self, rows: Rows) -> Array | None:
+    def _split_value(self, rows: Rows) -> tuple[Array | None, Array | None]:
         if rows.source.file.dataset != "train":
-            return None
+            return None, None
         if time := self._others.get("time"):
-            times = self._read(time, rows).astype(np.float64)
+            cells = rows.cells(time.name)
+            times = time.read(cells, rows.source.file.location, "train")
             if np.isnan(times).any():
                 raise invalid(f"data.split.time, {shown(time.name)}, is empty in some rows: set data.filter")
-            return times
+            return keys.of_times(cells, times, time.kind)
         if by := self._others.get("by"):
-            cells = self._missing.blanked(rows.cells(by.name))
-            if isinstance(cells, Words):
-                return cells.translate(self._digest, np.nan, np.float64)
-            return cells.values.astype(np.float64)
-        return None
-
-    def _digest(self, word: str) -> float:
-        """A number is its own digest, so that it splits alike however it is stored."""
-        number = spelling.quantity(word, self._plan.spec.decimal)
-        return int.from_bytes(blake2b(word.encode(), digest_size=6).digest()) if number is None else number
+            return keys.of_groups(self._missing.blanked(rows.cells(by.name)))
+        return None, None
 
     def _kept(self, rows: Rows) -> dict[str, Any]:
-        kept = {}
-        for index, name in enumerate(self._plan.roles.keep):
-            kept[name] = carried(rows.block.columns[name], rows.positions)
-            if name in rows.written:
-                found = plainest_type(kept[name], self._plan.spec.decimal)
-                with self._lock:
-                    self.kept_types[index] = max(self.kept_types[index], found)
-        return kept
+        arrays = {}
+        for name, types in zip(self._plan.roles.keep, self.kept_types, strict=True):
+            written = name in rows.written
+            arrays[name] = kept.carried(rows.block.columns[name], rows.positions, written=written)
+            types.add(kept.type_of(arrays[name], rows.decimal, written=written))
+        return arrays
 
 
-def _feature_columns(plan: Plan) -> list[Column]:
-    roles, decimal = plan.roles, plan.spec.decimal
+def _feature_columns(plan: Plan, gaps: Missing) -> list[Column]:
+    roles = plan.roles
     if plan.schema and not plan.layout.sparse:
         pairs = zip(roles.features, plan.schema.features, strict=True)
-        return [KnownColumn(name, decimal, feature) for name, feature in pairs]
+        return [KnownColumn(name, gaps, feature) for name, feature in pairs]
     return [
-        Column(name, decimal, categorical=name in roles.categorical, numeric=name in roles.numeric)
+        Column(
+            name,
+            gaps,
+            categorical=name in roles.categorical,
+            numeric=name in roles.numeric,
+            values=missing.ALSO_WORDS,
+            sampled=not plan.spec.features and name not in roles.categorical,
+        )
         for name in roles.features
     ]
+
+
+def _known(plan: Plan, column: str) -> Reading:
+    """A filter reads a feature of a model as the model does."""
+    if not plan.schema or column not in plan.roles.features:
+        return Reading()
+    categories = plan.schema.features[plan.roles.features.index(column)].categories
+    return Reading(values=sorted(missing.ALSO_WORDS.intersection(categories or ())))
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:

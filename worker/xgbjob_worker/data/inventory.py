@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from itertools import compress
 from typing import Self
 from urllib.parse import unquote
 
@@ -117,7 +118,7 @@ def _survey_dataset(
         filters = [
             r if r.column in own else r.replace(column=spellings.get(r.column, r.column)) for r in filters
         ]
-    admitted = [file for file in files if admits(filters, partition_of(file))]
+    admitted = list(compress(files, admits(filters, spec, list(map(partition_of, files)))))
     if files and not admitted:
         raise JobError("NoRows", f"data.filter leaves no partition of {location}")
     with ThreadPoolExecutor(SURVEYORS) as pool:

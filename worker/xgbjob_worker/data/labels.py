@@ -1,20 +1,22 @@
-"""The label: as a rank reads it, and the classes that all ranks then agree on."""
+"""The label as a rank reads it."""
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
+from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.spec.data import Filter, Positive
-from xgbjob_worker.data import limits, spelling
-from xgbjob_worker.data.cells import Array, Cells, Words
-from xgbjob_worker.data.columns import Codebook, Column, Finding, Missing
-from xgbjob_worker.data.filters import passing
-from xgbjob_worker.data.mistakes import invalid, listed, shown, too_large
+from xgbjob_api.spec.data import Filter
+from xgbjob_worker.data import limits, missing, spelling, vocabulary
+from xgbjob_worker.data.cells import EXACT_IN_A_FLOAT, Array, Cells, Numbers, Words
+from xgbjob_worker.data.columns import Column, Finding
+from xgbjob_worker.data.filters import Condition, ConditionFinding, Reading
+from xgbjob_worker.data.missing import Missing
+from xgbjob_worker.data.mistakes import invalid, shown, too_large
 from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.vocabulary import categories_of, kind_of
+from xgbjob_worker.data.spelling import Kind
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
@@ -23,35 +25,64 @@ class LabelFinding(Record):
     column: Finding
     values: list[float]
     """The distinct numbers, for a classifier. Past the limit, only the lowest of them and the highest."""
+    counts: dict[str, dict[str, int]] | None = Field(default_factory=dict)
+    """By data set, the rows of each label that is a class or that `positive` lists. None past the limit."""
+    positive: ConditionFinding | None = None
+
+
+class _Classes(Column):
+    """A classifier's label. Numbers that a float cannot tell apart are read as categories."""
+
+    def _judge(self, cells: Cells) -> Kind | None:
+        kind = super()._judge(cells)
+        if isinstance(cells, Numbers):
+            return "category" if kind == "number" and _any_large(cells.values) else kind
+        numbers = [spelling.as_number(word or "", cells.decimal) or 0 for word in cells.words]
+        only_gap_words = kind is None and any(cells.words)
+        return "category" if only_gap_words or (kind == "number" and _any_large(np.array(numbers))) else kind
 
 
 class LabelColumn:
     """Gives NaN for a row with no label."""
 
-    def __init__(self, plan: Plan) -> None:
-        name = plan.roles.singles["label"]
-        known = plan.schema.classes if plan.schema and not plan.positive else None
-        textual = name in plan.roles.categorical or bool(known and isinstance(known[0], str))
-        numeric = name in plan.roles.numeric or bool(plan.positive and plan.positive.above is not None)
-        self.column = Column(name, plan.spec.decimal, categorical=textual and not numeric, numeric=numeric)
-        self._plan = plan
-        self._missing = Missing(
-            plan.missing, spelling.MISSING - {"None"} if plan.classifies else spelling.MISSING
+    def __init__(self, plan: Plan, gaps: Missing, reading: Reading) -> None:
+        name, positive = plan.roles.singles["label"], plan.positive
+        known = (plan.schema.classes if plan.schema and not positive else None) or []
+        named = name in plan.roles.categorical
+        textual = named or any(isinstance(c, str) or abs(c) >= EXACT_IN_A_FLOAT for c in known)
+        numeric = name in plan.roles.numeric or bool(positive and positive.above is not None)
+        values = {*reading.values, *(spelling.MISSING.intersection(known) - {""})}
+        values |= {"None"} if plan.classifies else set()
+        self.reading = reading.replace(values=sorted(values))
+        self.column = (_Classes if plan.classifies and not numeric else Column)(
+            name, gaps, categorical=textual and not numeric, numeric=numeric, values=values
         )
+        self.positive = None
+        if positive and positive.values:
+            rule = Filter(column=name, op="in", value=positive.values)
+            reading = self.reading.replace(values=sorted(values | ({"NA"} if named else set())))
+            self.positive = Condition(name, rule, gaps, plan.spec.decimal, reading, "data.positive")
+            self.reading = self.positive.reading
+        self._plan = plan
         self._values: Array = np.empty(0)
+        self._counts: dict[str, Counter[str]] | None = defaultdict(Counter)
         self._lock = threading.Lock()
 
     @property
     def settled(self) -> bool:
-        return self.column.kind is not None or bool(self._plan.positive and self._plan.positive.values)
+        return self.column.kind is not None or self.positive is not None
 
     def read(self, cells: Cells, location: str, dataset: str) -> Array:
-        cells, positive = self._missing.blanked(cells), self._plan.positive
-        if positive and positive.values:
-            return self._noted(self._among(cells, positive))
-        labels = self.column.read(cells, location, dataset).astype(np.float64)
+        if self.positive:
+            self.positive.note(cells, clues=False)
+            present = self.positive.blanked(cells).present
+            return self._noted(np.where(present, self.positive.passing(cells), np.nan))
+        if self._plan.classifies and isinstance(cells, Numbers) and cells.values.dtype == np.float32:
+            cells = self.column.blanked(cells).as_words()  # So that a class is 0.1, as in a text file.
+        labels, positive = self.column.read(cells, location, dataset), self._plan.positive
         if positive and positive.above is not None:
             return self._noted(np.where(np.isnan(labels), np.nan, labels > positive.above))
+        labels = labels.astype(np.float64)
         if self.column.kind == "category":
             if not self._plan.classifies:
                 raise invalid(
@@ -63,19 +94,47 @@ class LabelColumn:
             raise invalid(
                 f"the label {shown(self.column.name)} is infinite in some rows: add inf to data.missing"
             )
+        if self._plan.classifies and _any_large(labels):
+            raise invalid(f"the label {shown(self.column.name)} holds long ids: list it in data.categorical")
         return self._noted(labels) if self._plan.classifies else labels
 
-    def finding(self) -> LabelFinding:
-        return LabelFinding(column=self.column.finding(), values=self._values.tolist())
+    @property
+    def counts_rows(self) -> bool:
+        multi = self._plan.objective.startswith("multi:") and not self._plan.positive
+        return self._counts is not None and bool(multi or self.positive or self.column.kind == "category")
 
-    def _among(self, cells: Cells, positive: Positive) -> Array:
-        rule = Filter(column=self.column.name, op="in", value=positive.values)
-        absent = (
-            cells.translate(lambda _: False, True, bool)
-            if isinstance(cells, Words)
-            else np.isnan(cells.values)
+    def count(self, cells: Words, dataset: str) -> None:
+        """Takes this rank's own rows, so that each row of the job counts once."""
+        found = Counter[str]()
+        for code in np.flatnonzero(cells.counts).tolist():
+            word = str(cells.words[code])
+            found[spelling.canonical(word, cells.decimal) or word] += int(cells.counts[code])
+        with self._lock:
+            if self._counts is not None:
+                self._counts[dataset].update(found)
+                self._counts = self._counts if len(self._counts[dataset]) <= limits.CLASSES else None
+
+    def finding(self) -> LabelFinding:
+        counts = None
+        if self._counts is not None:
+            counts = {dataset: dict(sorted(rows.items())) for dataset, rows in self._counts.items()}
+        return LabelFinding(
+            column=self.column.finding(self._plan.spec.decimal),
+            values=self._values.tolist(),
+            counts=counts,
+            positive=self.positive.finding() if self.positive else None,
         )
-        return np.where(absent, np.nan, passing(rule, cells, self._plan.spec.decimal))
+
+    def review(self, findings: Sequence[LabelFinding]) -> Reading:
+        """How the label should have been read. `NA` is never a binary label's third class."""
+        if self.positive:
+            return self.positive.review([finding.positive for finding in findings if finding.positive])
+        columns = [finding.column for finding in findings]
+        classes = {word for column in columns for word in column.words}
+        if self._plan.schema or (self._plan.objective.startswith("binary:") and len(classes) > 1):
+            return self.reading
+        values = missing.values_among(vocabulary.clues_of(columns))
+        return self.reading.replace(values=sorted({*self.reading.values, *values}))
 
     def _noted(self, labels: Array) -> Array:
         distinct = np.unique(labels[~np.isnan(labels)])
@@ -83,95 +142,16 @@ class LabelColumn:
             values = np.union1d(self._values, distinct)
             self._values = np.delete(values, np.s_[limits.CLASSES : -1])
         if len(self._values) > limits.CLASSES and self._plan.objective.startswith("multi:"):
-            raise _too_many_classes(self.column.name)
+            raise too_many_classes(self.column.name)
         return labels
 
 
-def classes_of(plan: Plan, findings: Sequence[LabelFinding]) -> list[Any] | None:
-    """The labels as written, or None where they are used as the numbers that they are."""
-    name, binary = plan.roles.singles["label"], plan.objective.startswith("binary:")
-    kind = kind_of(name, [finding.column for finding in findings])
-    values = sorted({value for finding in findings for value in finding.values})
-    if plan.positive:
-        if len(values) < 2 and plan.spec.train:
-            raise invalid(
-                f"data.positive makes {'every' if values == [1] else 'no'} row positive: mend its values"
-            )
-        return [0, 1] if plan.classifies else None
-    if not plan.classifies:
-        return None
-    classes: list[Any]
-    if kind == "category":
-        classes = sorted(categories_of(name, [finding.column for finding in findings]))
-    elif kind == "boolean":
-        classes = [False, True]
-    else:
-        classes = [int(value) for value in values] if all(v.is_integer() for v in values) else values
-    if plan.schema:
-        return _known_classes(plan, name, classes)
-    if len(classes if kind == "category" else values) < 2:
-        raise invalid(
-            f"the label {shown(name)} holds only one class: check data.label and data.filter, "
-            "and data.missing, which holds for the label too"
-        )
-    if binary and kind == "number" and 0 <= values[0] <= values[-1] <= 1:
-        return [0, 1] if set(values) <= {0, 1} else None
-    return _checked(plan, name, classes, binary)
-
-
-def encoder(plan: Plan, mine: Column, classes: list[Any] | None) -> Callable[[Array], Array]:
-    """From labels as this rank read them to what the model learns."""
-    if classes is None or plan.positive:
-        return lambda labels: labels.astype(np.float32)
-    if mine.kind == "category":
-        codes = np.array(list(map(Codebook(classes).code, mine.codes)), np.float32)
-        return lambda labels: codes[labels.astype(np.intp)]
-    return lambda labels: np.searchsorted(classes, labels).astype(np.float32)
-
-
-def _checked(plan: Plan, name: str, classes: list[Any], binary: bool) -> list[Any]:
-    if len(classes) > limits.CLASSES and not binary:
-        raise _too_many_classes(name)
-    if binary and len(classes) != 2:
-        raise invalid(
-            f"{plan.objective} needs two classes, and the label {shown(name)} holds {listed(classes, 5)}: "
-            "set data.positive, or another train.params.objective"
-        )
-    if not binary and plan.num_class and plan.num_class != len(classes):
-        if not set(classes) <= set(range(plan.num_class)):
-            raise invalid(
-                f"train.params.num_class is {plan.num_class}, but the label {shown(name)} holds "
-                f"{len(classes)} classes, {listed(classes, 5)}: remove num_class"
-            )
-        return list(range(plan.num_class))
-    return classes
-
-
-def _known_classes(plan: Plan, name: str, found: list[Any]) -> list[Any] | None:
-    assert plan.schema
-    known = plan.schema.classes
-    if known is None:
-        if found and isinstance(found[0], str):
-            raise invalid(
-                f"the label {shown(name)} is text, and the model names no classes: set data.positive"
-            )
-        most = (plan.num_class or 2) - 1
-        if found and not 0 <= found[0] <= found[-1] <= most:
-            raise invalid(
-                f"the model's classes are 0 to {most}, but the label {shown(name)} holds {listed(found)}"
-            )
-        return None
-    book = Codebook(known)
-    new = [label for label in found if label not in known and book.code(str(label)) == Codebook.UNSEEN]
-    if new:
-        raise invalid(
-            f"the label {shown(name)} holds {listed(new, 5)}, but the model's classes are {listed(known)}"
-        )
-    return list(known)
-
-
-def _too_many_classes(name: str) -> Exception:
+def too_many_classes(name: str) -> Exception:
     return too_large(
         f"the label {shown(name)} has more than the limit of {limits.CLASSES:,} classes: "
         "check data.label and train.params.objective"
     )
+
+
+def _any_large(numbers: Array) -> bool:
+    return bool(((np.abs(numbers) >= EXACT_IN_A_FLOAT) & np.isfinite(numbers)).any())

@@ -1,7 +1,8 @@
 """A rank's way from `spec.data` to its share of the rows.
 
 1. One rank surveys the files (`inventory`), and all work out the columns' roles (`plan`).
-2. The files' pieces are dealt (`dealing`). Each rank parses its own, once, onto scratch disk (`scan`).
+2. The files' pieces are dealt (`dealing`). Each rank parses its own onto scratch disk (`scan`).
+   They do so again only if the whole of a column shows that they have misread it.
 3. Ranks swap what they saw, and each derives the same schema (`agreement`).
 4. Each recodes its rows, splits them (`splits`) and piles them up as batches (`share`).
 
@@ -12,6 +13,7 @@ repeats them alone, with the answers that the tracker remembers, gets the share 
 import json
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import closing
 from dataclasses import replace
 from math import sqrt
 from pathlib import Path
@@ -23,6 +25,7 @@ from xgbjob_api.spec.data import Data
 from xgbjob_worker.data.agreement import Agreement
 from xgbjob_worker.data.ahead import ahead
 from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.conversion import ColumnTypes
 from xgbjob_worker.data.dealing import Hand, deal, take_turns
 from xgbjob_worker.data.digest import MODULUS, row_hashes
 from xgbjob_worker.data.formats.table import TangledError
@@ -75,6 +78,8 @@ class Loader:
         self._scratch_limit = scratch_limit
         self._threads = threads
         self._tangled = False
+        self._types = ColumnTypes()
+        self._scans = 0
 
     def shared_out(self, peers: Peers) -> Share | None:
         """Each rank reads its own pieces. None if that leaves a rank with nothing to train on."""
@@ -102,15 +107,30 @@ class Loader:
     def scan(self, peers: Peers, key: str, counted: list[int] | None = None) -> tuple[Scan, Spool]:
         """`counted` gives the pieces' true rows, for a finer deal than the first."""
         pieces = self._plan.inventory.pieces(tangled=self._tangled)
+        if peers.world > 1 and pieces and not self._scans and not self._plan.schema:
+            self._types = ColumnTypes.model_validate_json(
+                peers.once("types", lambda: self._first_types(pieces))
+            )
+        self._scans += 1
         spool = Spool(self._scratch, self._scratch_limit)
-        scan = Scan(self._plan, peers, spool, pieces, self._threads)
         try:
             with spool.closed_on_error():
-                scan.run(self._hands(pieces, peers, counted), f"scan/{key}/{self._tangled}")
+                scan = Scan(self._plan, peers, spool, pieces, self._threads, self._types)
+                scan.run(self._hands(pieces, peers, counted), f"scan/{key}/{self._scans}")
+                better = scan.review()
         except TangledError:
             self._tangled = True
             return self.scan(peers, key)
+        if better:
+            spool.close()
+            self._types = better
+            return self.scan(peers, key, counted)
         return scan, spool
+
+    def _first_types(self, pieces: list[Piece]) -> bytes:
+        with closing(Spool(self._scratch)) as spool:
+            kinds = Scan(self._plan, Alone(), spool, pieces, 1, self._types).first_kinds()
+        return ColumnTypes(kinds=kinds).model_dump_json().encode()
 
     def _hands(self, pieces: list[Piece], peers: Peers, counted: list[int] | None) -> list[Hand | None]:
         if peers.world == 1 or (self._plan.grouped and not self._plan.predicts):

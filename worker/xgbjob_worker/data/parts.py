@@ -6,7 +6,7 @@ from pathlib import Path
 from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data.agreement import Agreement
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.kept import typed
+from xgbjob_worker.data.kept import common_type, typed
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.mistakes import invalid
 from xgbjob_worker.data.plan import Plan
@@ -36,14 +36,17 @@ class Parts:
         scan, self._spool = Loader(plan, scratch, scratch_limit, threads).scan(peers, "parts")
         with self._spool.closed_on_error():
             self._agreement = Agreement(plan, scan)
+            self._types = {
+                name: common_type(
+                    name, [found for summary in scan.summaries for found in summary.kept[index]]
+                )
+                for index, name in enumerate(plan.roles.keep)
+            }
         blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
         tallies = [tally for tally in scan.tallies() if tally.rows]
         self._paths = {
             n: blocks[t.piece, t.block] for n, t in enumerate(tallies) if (t.piece, t.block) in blocks
         }
-        self._types = [
-            max(types) for types in zip(*(summary.kept for summary in scan.summaries), strict=True)
-        ]
         self._decimal = spec.decimal
         self.kept = plan.roles.keep
         self.files = plan.inventory.files
@@ -55,10 +58,10 @@ class Parts:
 
     def read(self, number: int) -> Batch:
         batch = self._agreement.recode(self._spool.get(self._paths[number]))
-        pairs = zip(self.kept, self._types, strict=True)
-        return replace(
-            batch, kept={name: typed(batch.kept[name], found, self._decimal) for name, found in pairs}
-        )
+        kept = {
+            name: typed(batch.kept[name], name, common, self._decimal) for name, common in self._types.items()
+        }
+        return replace(batch, kept=kept)
 
     def close(self) -> None:
         self._spool.close()

@@ -64,9 +64,10 @@ class Plan:
 
     @property
     def missing(self) -> list[Any]:
-        return (
-            self.spec.missing if self.spec.missing is not None else self.schema.missing if self.schema else []
-        )
+        """The job's spellings add to the model's."""
+        inherited = self.schema.missing if self.schema else []
+        spelled = set(map(str, inherited))
+        return [*inherited, *(value for value in self.spec.missing or () if str(value) not in spelled)]
 
     @property
     def positive(self) -> Positive | None:

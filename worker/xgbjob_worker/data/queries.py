@@ -3,6 +3,7 @@
 import numpy as np
 
 from xgbjob_api.spec.data import Data
+from xgbjob_worker.data import spelling
 from xgbjob_worker.data.cells import Array, Cells
 from xgbjob_worker.data.inventory import InputFile
 from xgbjob_worker.data.mistakes import invalid, shown
@@ -28,7 +29,9 @@ class Queries:
                 raise invalid(
                     f"the query column {shown(column)} is empty in some rows: fill it, or set data.filter"
                 )
-            numbers[code] = self._numbers.setdefault((scope, word), len(self._numbers))
+            numbers[code] = self._numbers.setdefault(
+                (scope, spelling.identifier(word, words.decimal)), len(self._numbers)
+            )
         return numbers[words.codes]
 
 

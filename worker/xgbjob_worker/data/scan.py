@@ -2,28 +2,33 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
-from itertools import groupby
+from itertools import groupby, islice
 from operator import attrgetter
 from pathlib import Path
 
 import numpy as np
+from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_api.locations import is_remote
+from xgbjob_worker.data import missing, vocabulary
 from xgbjob_worker.data.ahead import ahead
 from xgbjob_worker.data.cells import Array
 from xgbjob_worker.data.columns import Finding
-from xgbjob_worker.data.conversion import Converter, Rows
+from xgbjob_worker.data.conversion import ColumnTypes, Converter, Rows
 from xgbjob_worker.data.dealing import Hand
+from xgbjob_worker.data.filters import ConditionFinding
 from xgbjob_worker.data.formats import open_table
 from xgbjob_worker.data.formats.table import Parse, Table, TangledError
 from xgbjob_worker.data.inventory import Piece, Source
+from xgbjob_worker.data.kept import KeptType
 from xgbjob_worker.data.labels import LabelFinding
 from xgbjob_worker.data.mistakes import reading
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.queries import GroupSizes
+from xgbjob_worker.data.spelling import Kind
 from xgbjob_worker.data.spool import Spool
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
@@ -52,8 +57,8 @@ class Summary(Record):
     label: LabelFinding | None = None
     width: int
     """Of a sparse matrix."""
-    kept: list[int]
-    """The plainest type that holds each kept column."""
+    kept: list[list[KeptType]]
+    filters: list[ConditionFinding] = Field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -87,12 +92,21 @@ class Errand:
 
 
 class Scan:
-    def __init__(self, plan: Plan, peers: Peers, spool: Spool, pieces: Sequence[Piece], threads: int) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        peers: Peers,
+        spool: Spool,
+        pieces: Sequence[Piece],
+        threads: int,
+        types: ColumnTypes,
+    ) -> None:
         self.pieces = pieces
-        self.converter = Converter(plan)
+        self.converter = Converter(plan, types)
         self.blocks: list[Spooled] = []
         self.summaries: list[Summary] = []
         self._plan = plan
+        self._types = types
         self._peers = peers
         self._spool = spool
         remote = any(is_remote(source.file.location) for source in plan.inventory.sources)
@@ -113,6 +127,34 @@ class Scan:
         self.summaries = list(map(Summary.model_validate_json, answers))
         if any(summary.tangled for summary in self.summaries):
             raise TangledError
+
+    def review(self) -> ColumnTypes | None:
+        """What the ranks have learnt of the columns, if they would have read other rows or values with it."""
+        converter, summaries, kinds = self.converter, self.summaries, dict(self._types.kinds)
+        readings = {
+            index: condition.review([summary.filters[index] for summary in summaries])
+            for index, condition in enumerate(converter.filters)
+        }
+        stands = all(
+            readings[index] == condition.reading for index, condition in enumerate(converter.filters)
+        )
+        label = self._types.label
+        if converter.label:
+            label = converter.label.review([summary.label for summary in summaries if summary.label])
+            stands &= label == converter.label.reading
+        for index, column in enumerate(converter.features):
+            findings = [summary.features[index] for summary in summaries]
+            late = any(finding.late for finding in findings)
+            if late and missing.values_among({*vocabulary.clues_of(findings), "NA"}):
+                kinds[column.name], stands = "category", False  # Its empty rows may have been `NA`.
+        return None if stands else ColumnTypes(kinds=kinds, label=label, filters=readings)
+
+    def first_kinds(self) -> dict[str, Kind]:
+        """Reads the first block alone, for the kinds that one rank would give the columns."""
+        errand = self._open(self.pieces[0].source)
+        with suppress(TangledError):
+            self._work(replace(errand, turns=islice(self._turns(errand, 0, Hand()), 1)))
+        return {column.name: column.kind for column in self.converter.columns if column.kind}
 
     def tallies(self) -> list[Tally]:
         """Of all ranks' blocks, in the order of the input."""
@@ -176,7 +218,8 @@ class Scan:
         for turn in errand.turns:
             try:
                 with _naming(errand.source):
-                    rows = self.converter.select(errand.source, errand.table, turn.parse(), errand.sizes)
+                    block = self.converter.parsed(errand.table, turn.parse)
+                    rows = self.converter.select(errand.source, errand.table, block, errand.sizes)
                     own = self._own(turn, rows)
                     converted = self.converter.convert(rows, own) if len(own) else None
             except JobError:
@@ -199,10 +242,11 @@ class Scan:
         converter = self.converter
         return Summary(
             tallies=sorted(self._tallies, key=attrgetter("piece", "block")),
-            features=[column.finding() for column in converter.features],
+            features=[column.finding(self._plan.spec.decimal) for column in converter.features],
             label=converter.label.finding() if converter.label else None,
             width=converter.width,
-            kept=converter.kept_types,
+            kept=[sorted(types, key=str) for types in converter.kept_types],
+            filters=[condition.finding() for condition in converter.filters],
         )
 
 

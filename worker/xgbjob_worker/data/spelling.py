@@ -1,28 +1,44 @@
 """What a piece of text stands for: a number, a boolean, a date, a time, nothing, or just itself."""
 
 import re
-from collections.abc import Callable, Sequence
-from datetime import UTC, datetime, time
-from typing import Literal
+from collections.abc import Callable, Collection, Sequence
+from decimal import Decimal
+from typing import Literal, NamedTuple
+
+from xgbjob_worker.data import dates
 
 Kind = Literal["number", "boolean", "date", "time", "category"]
+"""A column's logical type."""
 
+PLURALS = {"number": "numbers", "boolean": "booleans", "date": "dates", "time": "times", "category": "text"}
 MISSING = frozenset(
     ("", "NA", "N/A", "n/a", "#N/A", "#NA", "<NA>", "NaN", "nan", "-NaN", "-nan", "NULL", "null", "None")
 )
 """As in pandas, so that a frame read from the same file has the same gaps."""
 TRUE, FALSE = ("true", "True", "TRUE"), ("false", "False", "FALSE")
-SECONDS_A_DAY = 86_400
+YES = frozenset(("true", "t", "yes", "y", "on", "1"))
+NO = frozenset(("false", "f", "no", "n", "off", "0"))
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|inf|infinity)", re.IGNORECASE | re.ASCII)
+_NUMERAL = re.compile(r"-?(0|[1-9]\d{0,79})(\.\d{0,80}([eE][-+]?\d{1,3})?|[eE][-+]\d{1,3})?", re.ASCII)
+"""A number as a program prints it. `007`, `+49` and `12e3` are rather names."""
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,18})(\.0*)?", re.ASCII)
+_FRACTION = re.compile(r"-?\d+\.\d*[1-9]0*", re.ASCII)
+_UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE | re.ASCII)
 _DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥\s]*\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[-%)$€£¥\s]*")
-_MONTH = "(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
-_LOCAL_DATE = re.compile(
-    rf"(\d\d?([./-]\d\d?[./-]|[ -]{_MONTH}[ -])(\d\d){{1,2}}|\d{{4}}[./-]\d\d?[./-]\d\d?"
-    rf"|{_MONTH} \d\d?, \d{{4}})([ T].*)?",
-    re.IGNORECASE,
-)
+
+
+class Exact(NamedTuple):
+    """A value with none of its digits lost."""
+
+    kind: Kind
+    amount: Decimal | int
+    """A number, 0 or 1, nanoseconds since 1970, or seconds since midnight."""
+
+    @property
+    def rounded(self) -> float:
+        """As a model takes it."""
+        return dates.days(int(self.amount)) if self.kind == "date" else float(self.amount)
 
 
 def as_number(word: str, decimal: str = ".") -> float | None:
@@ -35,36 +51,46 @@ def as_boolean(word: str) -> float | None:
     return {"true": 1.0, "false": 0.0}.get(word.lower())
 
 
+def as_answer(word: str) -> float | None:
+    """For a column that is known to hold booleans, which may then be `t`, `no` or `1`."""
+    word = word.lower().removesuffix(".0")
+    return 1.0 if word in YES else 0.0 if word in NO else None
+
+
 def as_date(word: str) -> float | None:
-    """Days since 1970, for an ISO 8601 date. A time with no zone is taken for UTC."""
-    try:
-        moment = datetime.fromisoformat(word.removesuffix(" UTC") if word[4:5] == word[7:8] == "-" else "")
-    except ValueError:
-        return None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() / SECONDS_A_DAY
+    """Days since 1970."""
+    return None if (instant := dates.instant(word)) is None else dates.days(instant)
 
 
 def as_time(word: str) -> float | None:
-    word = f"0{word}" if word[1:2] == ":" else word
-    try:
-        moment = time.fromisoformat(word if word[2:3] == ":" else "")
-    except ValueError:
-        return None
-    return moment.hour * 3600 + moment.minute * 60 + moment.second + moment.microsecond / 1e6
+    """Seconds since midnight."""
+    return None if (time := dates.time_of_day(word)) is None else time / dates.NANOSECONDS
 
 
-def parsers(decimal: str) -> dict[Kind, Callable[[str], float | None]]:
-    return {
-        "number": lambda word: as_number(word, decimal),
-        "boolean": as_boolean,
-        "date": as_date,
-        "time": as_time,
-    }
+def parser(kind: Kind, decimal: str) -> Callable[[str], float | None]:
+    others = {"boolean": as_answer, "date": as_date, "time": as_time}
+    return others.get(kind, lambda word: as_number(word, decimal))
+
+
+def exact(word: str, decimal: str = ".") -> Exact | None:
+    """What a word of any kind but a category stands for."""
+    if (number := as_number(word, decimal)) is not None:
+        in_range = 0 < abs(number) < float("inf")
+        return Exact("number", Decimal(word.replace(decimal, ".") if in_range else number))
+    if (boolean := as_boolean(word)) is not None:
+        return Exact("boolean", int(boolean))
+    if (instant := dates.instant(word)) is not None:
+        return Exact("date", instant)
+    if (time := dates.time_of_day(word)) is not None:
+        return Exact("time", Decimal(time) / dates.NANOSECONDS)
+    return None
 
 
 def quantity(word: str, decimal: str = ".") -> float | None:
-    """The number that a word of any kind but a category stands for."""
-    return next((value for parse in parsers(decimal).values() if (value := parse(word)) is not None), None)
+    """The number that a model takes for a word of any kind but a category."""
+    if (number := as_number(word, decimal)) is not None:
+        return number
+    return None if (value := exact(word)) is None or value.kind == "number" else value.rounded
 
 
 def as_whole(word: str) -> int | None:
@@ -73,17 +99,48 @@ def as_whole(word: str) -> int | None:
     return int(whole[1]) if whole and abs(int(whole[1])) < 2**63 else None
 
 
-def spelled(value: float | str) -> str:
-    return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
+def canonical(word: str, decimal: str = ".") -> str | None:
+    """The one spelling of a number, boolean, date or time, however it was stored. None for other text."""
+    if _NUMERAL.fullmatch(numeral := word.replace(decimal, ".")):
+        if numeral.isdigit():
+            return numeral
+        number = Decimal(numeral)
+        if number == int(number):
+            return str(int(number))
+        return short if Decimal(short := repr(float(number))) == number else f"{number:f}".rstrip("0")
+    if (value := exact(word)) is None or value.kind == "number":
+        return None
+    if value.kind == "boolean":
+        return str(bool(value.amount))
+    if value.kind == "date":
+        return dates.spelled_instant(int(value.amount))
+    return dates.spelled_time(int(value.amount * dates.NANOSECONDS))
 
 
-def judge(words: Sequence[str], decimal: str) -> Kind:
+def identifier(word: str, decimal: str = ".") -> str:
+    """The one spelling of a word that names something: `7.0` is `7`, but `1.10` is not `1.1`."""
+    if word.isdigit():
+        return word
+    if _UUID.fullmatch(word):
+        return word.lower()
+    if is_fraction(word, decimal):
+        return word.replace(decimal, ".")
+    return canonical(word, decimal) or word
+
+
+def is_fraction(word: str, decimal: str = ".") -> bool:
+    return bool(_FRACTION.fullmatch(word.replace(decimal, ".")))
+
+
+def judge(words: Collection[str | None], decimal: str) -> Kind | None:
     """The kind that most of these distinct words look like. A few strays do not make numbers text."""
-    sample = words[:: len(words) // 1000 + 1]
+    present: Sequence[str] = [word for word in words if word is not None and word not in MISSING]
+    if not (sample := present[:: len(present) // 1000 + 1]):
+        return None
     votes: dict[Kind, int] = {
+        "date": sum(map(dates.looks_like_date, sample)),
         "number": sum(bool(_NUMBER.fullmatch(word) or _is_dressed(word)) for word in sample),
         "boolean": sum(as_boolean(word) is not None for word in sample),
-        "date": sum(as_date(word) is not None or bool(_LOCAL_DATE.fullmatch(word)) for word in sample),
         "time": sum(as_time(word) is not None for word in sample),
     }
     kind = max(votes, key=votes.__getitem__)
@@ -96,11 +153,11 @@ def advice(word: str, column: str, decimal: str, *, trained: bool = False) -> st
     otherwise = "" if trained else ", or list the column in data.categorical or data.drop"
     if word == column:
         return "it repeats the header: remove that line"
-    if _LOCAL_DATE.fullmatch(word):
-        return f"write dates as 2024-12-31{otherwise}"
-    if as_number(word, other) is not None:
+    if dates.looks_like_date(word) and as_date(word) is None:
+        return f"write dates as 2024-12-31, and zones as +01:00{otherwise}"
+    if as_number(word, other) is not None and as_number(word, decimal) is None:
         return f"set data.decimal to '{other}' if that is its decimal mark, or else remove the separators"
-    if _is_dressed(word):
+    if _is_dressed(word) and as_number(word, decimal) is None:
         return f"write numbers without units and separators{otherwise}"
     return f"add it to data.missing{otherwise}"
 

@@ -10,8 +10,8 @@ import numpy as np
 
 from xgbjob_api.spec.data import Split
 from xgbjob_worker.data.cells import Array
-from xgbjob_worker.data.conversion import Keys
 from xgbjob_worker.data.dealing import scramble
+from xgbjob_worker.data.keys import Keys
 from xgbjob_worker.data.scan import Scan, Spooled
 from xgbjob_worker.data.spool import Spool
 from xgbjob_worker.peers import Peers
@@ -19,6 +19,9 @@ from xgbjob_worker.peers import Peers
 EXACT_UP_TO = 100_000
 """A random split of this many rows or queries has exactly the shares asked for. Larger ones come close."""
 TOP = 2**64 - 1
+ODD = 0x9E3779B97F4A7C15
+
+Gather = Callable[[str, bytes], list[bytes]]
 
 
 class Splitter:
@@ -29,14 +32,11 @@ class Splitter:
         rows = sum(t.rows for t in scan.tallies() if scan.pieces[t.piece].source.file.dataset == "train")
         self._starts = scan.starts()
         queries = len(scan.converter.queries["train"])
-        self._query_values = self._highest_in_each(blocks, queries) if queries else None
+        self._query_keys = self._highest_in_each(blocks, queries) if queries else None
+        self._rests = [0, 0]
 
         if split.time is not None:
-            times = np.concatenate(
-                [np.empty(0, np.uint64), *(self._keys(b, spool.get(b.keys)) for b in blocks)]
-            )
-            times.sort()
-            self._bounds = _select(times, self._places(rows), lambda n, v: peers.gather(f"{key}/{n}", v))
+            self._find_times(blocks, self._places(rows), lambda n, mine: peers.gather(f"{key}/{n}", mine))
         elif split.by is None and 0 < (units := queries or rows) <= EXACT_UP_TO:
             keys = np.append(np.sort(scramble(np.arange(units), split.seed)), np.uint64(TOP))
             self._bounds = [int(keys[place]) for place in self._places(units)]
@@ -45,8 +45,11 @@ class Splitter:
 
     def parts(self, block: Spooled, keys: Keys) -> Iterable[tuple[str, Array]]:
         """Each data set with its rows of the block."""
-        ranked = self._keys(block, keys)
-        validation, test = (ranked >= np.uint64(bound) for bound in self._bounds)
+        ranked, rest = self._keys(block, keys)
+        validation, test = (
+            (ranked > np.uint64(bound)) | ((ranked == np.uint64(bound)) & (rest >= np.uint64(low)))
+            for bound, low in zip(self._bounds, self._rests, strict=True)
+        )
         yield "train", np.flatnonzero(~validation)
         if self._split.validation:
             yield "validation", np.flatnonzero(validation & ~test if self._split.test else validation)
@@ -60,22 +63,59 @@ class Splitter:
         )
         return [max(0, count - validation - test), max(0, count - test)]
 
-    def _keys(self, block: Spooled, keys: Keys) -> Array:
+    def _keys(self, block: Spooled, keys: Keys) -> tuple[Array, Array]:
+        """Each row's key, and what orders the rows with the same one."""
         if keys.value is None:
             start = self._starts[block.piece, block.block]
-            return scramble(
-                keys.position.astype(np.int64) + start if keys.qid is None else keys.qid, self._split.seed
-            )
-        values = _sortable(keys.value) if self._query_values is None else self._query_values[keys.qid]
-        return values if self._split.by is None else scramble(values, self._split.seed)
+            units = keys.position.astype(np.int64) + start if keys.qid is None else keys.qid
+            return scramble(units, self._split.seed), _zeros(len(units))
+        values, rest = _sortable(keys.value), _rest(keys)
+        if self._query_keys is not None:
+            values, rest = (highest[keys.qid] for highest in self._query_keys)
+        if self._split.by is None:
+            return values, rest
+        return scramble(values + rest * np.uint64(ODD), self._split.seed), _zeros(len(values))
 
-    def _highest_in_each(self, blocks: list[Spooled], queries: int) -> Array:
-        highest = np.zeros(queries, np.uint64)
-        for block in blocks:
-            keys = self._spool.get(block.keys)
+    def _find_times(self, blocks: list[Spooled], places: list[int], gather: Gather) -> None:
+        """Sets the bounds to the keys at these places among all ranks' rows."""
+
+        def each() -> Iterable[tuple[Array, Array]]:
+            return (self._keys(block, self._spool.get(block.keys)) for block in blocks)
+
+        times = np.concatenate([np.empty(0, np.uint64), *(values for values, _ in each())])
+        times.sort()
+        self._bounds = _select([times] * len(places), places, gather)
+        tied = [
+            np.sort(np.concatenate([np.empty(0, np.uint64), *(rest[own == bound] for own, rest in each())]))
+            for bound in map(np.uint64, self._bounds)
+        ]
+        mine = [
+            *np.searchsorted(times, np.array(self._bounds, np.uint64)).tolist(),
+            int(any(map(np.any, tied))),
+        ]
+        *earlier, finer = np.sum(list(map(json.loads, gather("ties", json.dumps(mine).encode()))), axis=0)
+        if finer:
+            within = [place - int(count) for place, count in zip(places, earlier, strict=True)]
+            self._rests = _select(tied, within, lambda n, told: gather(f"rest/{n}", told))
+
+    def _highest_in_each(self, blocks: list[Spooled], queries: int) -> tuple[Array, Array]:
+        highest, rests = np.zeros((2, queries), np.uint64)
+        for keys in (self._spool.get(block.keys) for block in blocks):
             if keys.value is not None:
                 np.maximum.at(highest, keys.qid, _sortable(keys.value))
-        return highest
+        for keys in (self._spool.get(block.keys) for block in blocks):
+            if keys.rest is not None:
+                tied = _sortable(keys.value) == highest[keys.qid]
+                np.maximum.at(rests, keys.qid[tied], keys.rest[tied])
+        return highest, rests
+
+
+def _zeros(count: int) -> Array:
+    return np.broadcast_to(np.uint64(0), count)
+
+
+def _rest(keys: Keys) -> Array:
+    return _zeros(len(keys.position)) if keys.rest is None else keys.rest
 
 
 def _sortable(values: Array) -> Array:
@@ -84,12 +124,13 @@ def _sortable(values: Array) -> Array:
     return np.where(bits >> np.uint64(63), ~bits, bits | np.uint64(1 << 63))
 
 
-def _select(mine: Array, places: list[int], gather: Callable[[int, bytes], list[bytes]]) -> list[int]:
-    """The keys at these places among all ranks' sorted keys, found a byte at a time from counts alone."""
+def _select(mine: list[Array], places: list[int], gather: Gather) -> list[int]:
+    """The key at each place among all ranks' sorted keys, found a byte at a time from counts alone."""
     found = [0] * len(places)
     for shift in range(56, -1, -8):
         candidates = np.array([[key + (byte << shift) for byte in range(256)] for key in found], np.uint64)
-        answers = gather(shift, json.dumps(np.searchsorted(mine, candidates).tolist()).encode())
+        own = [np.searchsorted(keys, some).tolist() for keys, some in zip(mine, candidates, strict=True)]
+        answers = gather(str(shift), json.dumps(own).encode())
         below = np.sum([json.loads(answer) for answer in answers], axis=0)
         found = [
             int(keys[counts <= place][-1])

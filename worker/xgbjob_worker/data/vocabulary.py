@@ -2,22 +2,24 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Any
 
 from xgbjob_worker.data import limits, spelling
-from xgbjob_worker.data.columns import PLURALS, Finding, too_many_categories
+from xgbjob_worker.data.columns import Finding, too_many_categories
+from xgbjob_worker.data.missing import Clue
 from xgbjob_worker.data.mistakes import invalid, shown
-from xgbjob_worker.data.spelling import Kind
+from xgbjob_worker.data.spelling import PLURALS, Kind
+from xgbjob_worker.data.uniqueness import Spread
 
-NEARLY_UNIQUE = 0.9
-ENOUGH_ROWS_TO_TELL = 100
 ENOUGH_VALUES_TO_TELL = 10
 MEASURE = re.compile(r"[-+]?[\d.,]+ ?([^\d.,]+)")
 
 
 def kind_of(name: str, findings: Sequence[Finding]) -> Kind:
     settled = {finding.kind: finding for finding in findings if finding.kind}
+    if settled.keys() == {"number", "boolean"}:
+        return "number"
     if len(settled) > 1:
         places = " and ".join(f"{PLURALS[kind]} in {finding.location}" for kind, finding in settled.items())
         example = (
@@ -32,37 +34,50 @@ def kind_of(name: str, findings: Sequence[Finding]) -> Kind:
     return next(iter(settled), "number")
 
 
-def categories_of(name: str, findings: Sequence[Finding]) -> list[Any]:
-    """Those of `data.train` in order, then those seen only elsewhere. Whole numbers stay numbers."""
-    trained: set[Any] = {word for finding in findings for word in finding.words[: finding.trained]}
-    every: set[Any] = {word for finding in findings for word in finding.words}
-    if len(every) > limits.CATEGORIES:
+def spread_of(findings: Sequence[Finding]) -> Spread:
+    return Spread.of(finding.sample for finding in findings if finding.sample)
+
+
+def is_left_out(findings: Sequence[Finding]) -> bool:
+    """Whether it is text that is nearly unique, and that the manifest has not asked for."""
+    return any(finding.left_out for finding in findings) or spread_of(findings).nearly_unique
+
+
+def clues_of(findings: Sequence[Finding]) -> set[Clue]:
+    return {clue for finding in findings for clue in finding.clues}
+
+
+def categories_of(
+    name: str, findings: Sequence[Finding], decimal: str, gaps: Collection[str] = ()
+) -> list[Any]:
+    """Those of `data.train` in order, then those seen only elsewhere. `gaps` are words that are none.
+
+    If all are numbers, booleans, dates or times, each has its canonical spelling. Integers stay integers.
+    """
+    trained: set[Any] = {word for f in findings for word in f.words[: f.trained]}.difference(gaps)
+    every: set[Any] = {word for f in findings for word in f.words}.difference(gaps)
+    if len(every) > limits.CATEGORIES or any(finding.crowded for finding in findings):
         raise too_many_categories(name)
-    if not any(f.typed for f in findings) and all(spelling.as_whole(word) is not None for word in every):
-        trained, every = set(map(spelling.as_whole, trained)), set(map(spelling.as_whole, every))
+    if all(spelling.canonical(word, decimal) for word in every):
+        plain: dict[str, Any] = {word: spelling.canonical(word, decimal) for word in every}
+        fractions = [word for word in trained if spelling.is_fraction(word, decimal)]
+        versions = len({plain[word] for word in fractions}) < len(fractions)  # Such as 1.1 and 1.10.
+        if not versions or any(finding.typed for finding in findings):
+            if all(spelling.as_whole(word) is not None for word in plain.values()):
+                plain = {word: int(numeral) for word, numeral in plain.items()}
+            trained, every = {plain[word] for word in trained}, set(plain.values())
     return sorted(trained) + sorted(every - trained)
 
 
-def doubts(name: str, categories: list[Any], typed: bool, rows: int, decimal: str) -> list[str]:
+def doubts(name: str, categories: list[Any], decimal: str) -> list[str]:
     """Warnings about a column of text that the user has not called categorical, or its refusal."""
     words = [str(category) for category in categories]
-    if words and spelling.judge(words, decimal) == "number":
-        stray = next((word for word in words if spelling.as_number(word, decimal) is None), None)
-        if stray is not None:
-            also = "list it in data.numeric, and " if typed else ""
+    if spelling.judge(words, decimal) == "number":
+        for stray in (word for word in words if spelling.as_number(word, decimal) is None):
             raise invalid(
                 f"column {shown(name)} holds numbers, and {shown(stray)} is not one: "
-                f"{also}{spelling.advice(stray, name, decimal)}"
+                + spelling.advice(stray, name, decimal)
             )
-        return [
-            f"column {shown(name)} holds numbers as text, and is used as categories: "
-            "list it in data.numeric or data.categorical"
-        ]
-    if rows >= ENOUGH_ROWS_TO_TELL and len(words) >= NEARLY_UNIQUE * rows:
-        return [
-            f"column {shown(name)} has {len(words):,} values in {rows:,} rows, like an id, which a model "
-            "can only memorize: add it to data.drop"
-        ]
     measures = [found[1] for word in words if (found := MEASURE.fullmatch(word))]
     if len(measures) == len(words) >= ENOUGH_VALUES_TO_TELL and len(set(measures)) == 1:
         return [f"column {shown(name)} holds numbers with the unit {measures[0]}, and is used as categories"]

@@ -182,7 +182,7 @@ def briefing(spec: JobSpec, index: int) -> JobSpec:
     return JobSpec(
         resources=own.resources,
         train=spec.train,
-        federated=Federated(split=federated.split, parties=parties),
+        federated=Federated(split=federated.split, parties=parties, rows_aligned=federated.rows_aligned),
         require=spec.require,
         checkpoint=Checkpoint(
             every_seconds=spec.checkpoint.every_seconds, every_rounds=spec.checkpoint.every_rounds

@@ -10,13 +10,13 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from xgbjob_api.spec import PartyData
-from xgbjob_worker.data import Feature, Schema, Share
+from xgbjob_api.spec.federated import ROWS_LINE_UP
+from xgbjob_worker.data import Feature, Schema, Share, classes, spelling, vocabulary
 from xgbjob_worker.data.agreement import count_rows
-from xgbjob_worker.data.columns import Finding
+from xgbjob_worker.data.cells import cells_of
+from xgbjob_worker.data.columns import Finding, too_many_categories
 from xgbjob_worker.data.inventory import DATASETS, Inventory
 from xgbjob_worker.data.labels import LabelFinding
 from xgbjob_worker.data.loading import Loader
@@ -25,6 +25,7 @@ from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.roles import assign
 from xgbjob_worker.data.scan import Scan, Summary
 from xgbjob_worker.data.spool import Spool
+from xgbjob_worker.data.uniqueness import Spread
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.federated.comparison import Comparison, mismatch
 from xgbjob_worker.peers import Alone
@@ -62,7 +63,10 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Share:
     own = scan.summaries[0]
     with spool.closed_on_error():
         count_rows(plan, scan)  # What has been told cannot be taken back, so a party's own fault comes first.
-        told = parties.gather("findings", _discreet(own, f"party {parties.name}").document())
+        notes = classes.check_held_out(plan, [own.label]) if plan.positive and own.label else []
+        features = _without_unique(plan, own.features, parties)
+        mine = _discreet(own.replace(features=features), plan, f"party {parties.name}")
+        told = parties.gather("findings", mine.document())
     scan.summaries = [
         Summary.model_validate(summary).replace(tallies=own.tallies if index == parties.index else [])
         for index, summary in enumerate(told)
@@ -81,25 +85,46 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Share:
         ),
     )
     counts = parties.gather("rows", share.rows)
-    return replace(share, rows={dataset: sum(rows[dataset] for rows in counts) for dataset in share.rows})
+    rows = {dataset: sum(rows[dataset] for rows in counts) for dataset in share.rows}
+    return replace(share, rows=rows, warnings=share.warnings + notes)
 
 
-def _discreet(summary: Summary, party: str) -> Summary:
-    """Without locations, the order in which values appear, or a soft label's values."""
+def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) -> list[Finding]:
+    """Blanks the columns that are nearly unique at any party, or over all. Only counts are told to agree."""
+    spreads = [vocabulary.spread_of([finding]) for finding in findings]
+    for name, finding, spread in zip(plan.roles.features, findings, spreads, strict=True):
+        if finding.crowded and not spread.nearly_unique:
+            raise too_many_categories(name)
+    told = np.array(parties.gather("spreads", spreads)).reshape(len(parties.names), -1, len(Spread._fields))
+    every = np.concatenate([told, told.sum(axis=0, keepdims=True)])
+    return [
+        Finding(left_out=True)
+        if any(Spread(*counts).nearly_unique for counts in every[:, index])
+        else finding
+        for index, finding in enumerate(findings)
+    ]
 
-    def sets(finding: Finding) -> Finding:
-        words, trained = finding.words, finding.trained
-        return finding.replace(location=party, words=sorted(words[:trained]) + sorted(words[trained:]))
+
+def _discreet(summary: Summary, plan: Plan, party: str) -> Summary:
+    """Without locations, hashes of values, a soft label's values, or the labels that `positive` reads."""
+
+    def nameless(finding: Finding) -> Finding:
+        return finding.replace(location=party, sample=None)
 
     assert summary.label
     values = summary.label.values
     soft = len(values) > 2 and 0 <= values[0] <= values[-1] <= 1
-    label = LabelFinding(column=sets(summary.label.column), values=[0, 0.5, 1] if soft else values)
-    return summary.replace(tallies=[], features=list(map(sets, summary.features)), label=label)
+    label = LabelFinding(
+        column=nameless(summary.label.column),
+        values=[0, 0.5, 1] if soft else values,
+        counts=None if plan.positive else summary.label.counts,
+    )
+    features = list(map(nameless, summary.features))
+    return summary.replace(tallies=[], features=features, label=label, filters=[])
 
 
-def vertical(loader: Loader, plan: Plan, parties: Comparison) -> Share:
-    """The share's schema is still that of this party's own columns."""
+def vertical(loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool) -> Share:
+    """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
     if plan.layout.sparse or plan.spec.external_memory:
         raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
     scan, spool = loader.scan(Alone(), "own")
@@ -121,6 +146,8 @@ def vertical(loader: Loader, plan: Plan, parties: Comparison) -> Share:
 
     parties.require_same("rows", share.rows, counted)
     parties.require_same("ids", ids, identified)
+    if not ids and not aligned:
+        raise mismatch(ROWS_LINE_UP.message)
     parties.require_same(
         "keys",
         keys,
@@ -137,16 +164,32 @@ def _row_digests(plan: Plan, scan: Scan, spool: Spool) -> tuple[dict[str, str], 
     ids = {dataset: hashlib.sha256() for dataset in plan.inventory.layouts if plan.roles.keep}
     values, queries = hashlib.sha256(), hashlib.sha256()
     for block in scan.blocks:
-        for column in spool.get(block.rows).kept.values() if ids else ():
-            words = pc.utf8_trim_whitespace(column.cast(pa.string())).to_pylist()
-            ids[block.dataset].update("".join(f"{word or ''}\0" for word in words).encode())
+        for name, column in spool.get(block.rows).kept.items() if ids else ():
+            ids[block.dataset].update(_spelled_ids(column, name, plan.spec.decimal))
         keys = spool.get(block.keys)
-        values.update(b"" if keys.value is None else keys.value.tobytes())
+        if keys.value is not None:
+            rest = np.zeros(len(keys.value), np.uint64) if keys.rest is None else keys.rest
+            plain = np.where(np.isnan(keys.value), np.nan, keys.value + 0.0)
+            values.update(np.column_stack([plain.view(np.uint64), rest]).tobytes())
         queries.update(b"" if keys.qid is None else keys.qid.tobytes())
     split = plan.spec.split
     rule = split and (split.validation, split.test, split.seed, split.by is None, split.time is None)
     keys = digest([repr(rule).encode(), values.digest(), queries.digest()])
     return {dataset: hashed.hexdigest() for dataset, hashed in ids.items()}, keys
+
+
+def _spelled_ids(column: Any, name: str, decimal: str) -> bytes:
+    """The same for the same ids, whether they are stored as text, integers, floats, decimals or UUIDs."""
+    words = cells_of(column, name, written=False, decimal=decimal).as_words()
+
+    def spelled(word: str) -> str:
+        return (
+            ""
+            if word in spelling.MISSING
+            else spelling.canonical(word, words.decimal) or spelling.identifier(word)
+        )
+
+    return "".join(words.translate(lambda word: f"{spelled(word)}\0", "\0", object)).encode()
 
 
 def joined_schema(schemas: list[Schema], names: list[str], holder: int) -> Schema:

@@ -165,7 +165,7 @@ class Vertical(PartyTraining):
             raise parameters.invalid(
                 f"XGBoost cannot compute {min(unfit)} in a vertical job: set params.eval_metric"
             )
-        share = shares.vertical(self._loader(plan), plan, parties)
+        share = shares.vertical(self._loader(plan), plan, parties, aligned=bool(self._federated.rows_aligned))
         self._types = export.feature_types(share.schema)
         told = parties.gather("schema", share.schema.replace(columns=None).document())
         schemas, order = list(map(Schema.model_validate, told)), self._federated.order
