@@ -1,6 +1,7 @@
 """A task's view of one generation: its place among the ranks, and its line to the tracker."""
 
 import contextlib
+import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -29,6 +30,8 @@ class Crew:
         self.communicator: Communicator | None = None
         self.link = link
         self.generation = generation
+        self.written: dict[str, str] = {}
+        """The SHA-256 of each file that it has written, by name."""
         self._courier = ThreadPoolExecutor(1, "courier")
         self._delivery: Future[bytes] | None = None
 
@@ -64,8 +67,9 @@ class Crew:
         self._delivery = self._courier.submit(self.link.ask, "segment", segment.encode(), wanted=self.wanted)
 
     def write(self, name: str, data: bytes) -> None:
-        """Stores a file in the job's output, whole or not at all."""
+        """Adds a file to the job's results, which appear in its output once it has succeeded."""
         self.link.ask(route("output", name=name), data, wanted=self.wanted, patience=STORE_SECONDS)
+        self.written[name] = hashlib.sha256(data).hexdigest()
 
     def submit_model(self, model: bytes) -> None:
         """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""

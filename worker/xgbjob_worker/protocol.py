@@ -115,7 +115,7 @@ class Generation(Message):
 
 
 class Outcome(Message):
-    """A rank's result. The job's is rank 0's, with the `parts` of all ranks."""
+    """A rank's result. The job's is rank 0's, with the files of all ranks."""
 
     metrics: dict[str, float] = Field(default_factory=dict)
     rows: dict[str, int] | None = None
@@ -123,7 +123,9 @@ class Outcome(Message):
     round: int = 0
     best_iteration: int | None = None
     parts: list[str] = Field(default_factory=list)
-    """The files under `predictions/` that this rank answers for. Any other there is stale, and is removed."""
+    """The files under `predictions/` that this rank answers for, in whichever generation it wrote them."""
+    written: dict[str, str] = Field(default_factory=dict)
+    """The SHA-256 of each file that it wrote in this generation, which the rank fills in."""
     warnings: list[str] = Field(default_factory=list)
     data_schema: dict[str, Any] | None = None
     """Becomes schema.json."""

@@ -177,7 +177,10 @@ class Rank:
         try:
             outcome = task.run(crew) if self._rank < generation.ranks else Outcome()
             outcome = outcome.replace(
-                xgboost=xgboost.__version__, device=self._vitals.device, memory_bytes=peak_memory()
+                xgboost=xgboost.__version__,
+                device=self._vitals.device,
+                memory_bytes=peak_memory(),
+                written=crew.written,
             )
             # The answer is the dismissal, once all ranks have finished and the output is safe.
             self._link.ask("finish", outcome.encode(), wanted=running)

@@ -20,7 +20,7 @@ from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.federated import shares
 from xgbjob_worker.federated.comparison import Comparison
-from xgbjob_worker.fingerprint import digest_of
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Loaded, Outcome
 from xgbjob_worker.tasks import export, one_rank, parameters
@@ -66,7 +66,7 @@ class PartyTraining(Train):
     def load(self, peers: Peers) -> Loaded:
         self._copy(None)
         self._loaded = loaded = super().load(peers)
-        self._copy(loaded.fingerprint.value)
+        self._copy(loaded.fingerprint)
         party = self._federated.parties[self._index]
         for note in self._notes:
             log.warning("%s", note)
@@ -104,17 +104,18 @@ class PartyTraining(Train):
     def _former_inputs(self) -> dict[str, Any]:
         return {"split": self._federated.split, "parties": self._contents}
 
-    def _copy(self, fingerprint: str | None) -> Output | None:
+    def _copy(self, fingerprint: Fingerprint | None) -> Output | None:
         """Where this party's own results go, once it is known that they can."""
         if (folder := named_folder(self._assignment)) is None:
             return None
-        output = Output(folder, self._assignment, fingerprint)
+        value, former = (fingerprint.value, fingerprint.former) if fingerprint else (None, None)
+        output = Output(folder, self._assignment, value, former=former)
         output.claim()
         return output
 
     def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
         """The copy is written first, so that a job that has succeeded has all of them."""
-        if output := self._copy(self._loaded.fingerprint.value):
+        if output := self._copy(self._loaded.fingerprint):
             loaded, own = self._loaded, outcome.replace(xgboost=xgboost.__version__)
             report = Report(
                 rows=loaded.rows,

@@ -9,7 +9,7 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.model_file import MODEL
 from xgbjob_worker.scripts.folders import Folders, files_in
 from xgbjob_worker.scripts.messages import MOST_FILE_BYTES, Result
-from xgbjob_worker.tracker.output import MARKER, REPORT
+from xgbjob_worker.storage.commit import MARKER, REPORT
 
 TAKEN = (MARKER, REPORT, "report.html")
 """The job's own files. A script's of these names go into `script/`."""

@@ -61,8 +61,13 @@ class Bucket:
 
     def move(self, target: Self) -> None:
         """Within one bucket, where the server makes the copy."""
-        with target._writing():
-            obstore.copy(self._store, self._key, target._key)
+        try:
+            with target._writing():
+                obstore.copy(self._store, self._key, target._key)
+        except OSError:
+            with self._explained("read"):  # Not every server says that it is the source which is missing.
+                obstore.head(self._store, self._key)
+            raise
         self.delete()
 
     def prune(self) -> None:

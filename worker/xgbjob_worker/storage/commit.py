@@ -146,17 +146,19 @@ class Snapshot:
             self.folder.delete(void)
         manifest = manifest.replace(base=self._base)
         self.folder.create(manifest.name, manifest.model_dump_json().encode())
-        if _valid_manifest(self.folder, [manifest.name]) == manifest:
-            return manifest
-        if any(manifest.moves.get(name) == content for name, content in _reports(self.folder).items()):
-            return manifest  # Another writer has already finished it.
-        return None
+        if valid := _valid_manifest(self.folder, [manifest.name]):
+            return manifest if valid == manifest else None
+        self.folder.delete(manifest.name)
+        finished = any(manifest.moves.get(name) == content for name, content in _reports(self.folder).items())
+        return manifest if finished else None
 
 
-def consistently(folder: Folder, read: Callable[[Snapshot], T]) -> T:
+def consistently(
+    folder: Folder, read: Callable[[Snapshot], T], take: Callable[[Folder], Snapshot] = Snapshot
+) -> T:
     """What `read` makes of the folder, tried again if a commit came in between."""
     for _ in range(_TRIES):
-        snapshot = Snapshot(folder)
+        snapshot = take(folder)
         try:
             value = read(snapshot)
         except Exception:
@@ -188,13 +190,14 @@ def finish(folder: Folder, manifest: Manifest) -> None:
             folder.move(manifest.staged(name), name)
 
     def remove(name: str) -> None:
-        with suppress(IsADirectoryError):  # It has been removed, and a folder has taken its name.
-            folder.delete(name)
+        if locate((folder / manifest.name).uri).stat():  # Or else the name may be a later result's by now.
+            with suppress(IsADirectoryError):  # It has been removed, and a folder has taken its name.
+                folder.delete(name)
 
     if _valid_manifest(folder, [manifest.name]) != manifest:
         return
     if manifest.succeeded:
-        folder.delete(MARKER)
+        remove(MARKER)
     for name in REPORTS:
         if name in manifest.moves:
             move(name)
@@ -245,7 +248,10 @@ def _each(folder: Folder, act: Callable[[str], None], names: Iterable[str]) -> N
 
 def _hidden(folder: Folder) -> tuple[list[str], list[str]]:
     """The names of the manifests, and of the staging folders."""
-    files, folders = locate(folder.uri).children()
+    try:
+        files, folders = locate(folder.uri).children()
+    except PermissionError:  # A reader may have the right to get objects, and none to list them.
+        return [], []
     return sorted(filter(_MANIFEST.fullmatch, files)), sorted(n for n in folders if n.startswith(HIDDEN))
 
 
@@ -262,7 +268,7 @@ def _reports(folder: Folder) -> Digests:
     """report.json is read last, since it is the first to change. A file far too large gets no digest."""
     reports = {}
     for name in reversed(REPORTS):
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError, PermissionError):
             if file := locate((folder / name).uri).stat():
                 reports[name] = digest(folder.read(name)) if file.size <= _LARGEST_REPORT_BYTES else ""
     return reports

@@ -27,17 +27,21 @@ class Disk:
         self.path = Path(mounts, claim[0], claim[1].lstrip("/")) if claim else Path(location).expanduser()
 
     def write(self, data: bytes) -> None:
-        if not data and self.create(data):  # An empty file is whole at once.
-            return
-        with _explained("write", self.location), self._beside(data) as temporary:
-            temporary.replace(self.path)
+        with _explained("write", self.location):
+            if data:
+                with self._beside(data) as temporary:
+                    temporary.replace(self.path)
+            else:  # An empty file is whole at once.
+                self.path.parent.mkdir(parents=True, exist_ok=True)
+                self.path.write_bytes(data)
+                _sync_folder(self.path.parent)
 
     def create(self, data: bytes) -> bool:
         """Writes the file unless there is one, and says whether it did."""
         with _explained("write", self.location):
             self.path.parent.mkdir(parents=True, exist_ok=True)
             with suppress(FileExistsError):
-                if not (data and self._link(data)):
+                if not self._link(data):
                     _write_new(self.path, data)
                     _sync_folder(self.path.parent)
                 return True
@@ -54,6 +58,11 @@ class Disk:
                 target.write(self.read())
                 self.delete()
             _sync_folder(target.path.parent)
+
+    def require_writable(self) -> None:
+        """Raises if this is a folder whose files cannot be replaced. It writes nothing."""
+        if self.path.is_dir() and not os.access(self.path, os.W_OK | os.X_OK):
+            raise PermissionError(f"cannot write {self.location}: permission denied")
 
     def prune(self) -> None:
         with suppress(OSError):

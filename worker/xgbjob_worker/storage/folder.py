@@ -59,10 +59,12 @@ class Folder:
         place: Any = locate((self / target).uri)
         locate((self / name).uri).move(place)
 
-    def probe(self) -> None:
-        """Raises unless a file can be written here and deleted."""
+    def probe(self, inner: Iterable[str] = ()) -> None:
+        """Raises unless files can be written and deleted here, and in the `inner` folders."""
         self.write(name := unfinished_name(), b"")
         self.delete(name)
+        for each in () if is_remote(self.uri) else inner:
+            Disk((self / each).uri).require_writable()
 
     def read(self, name: str) -> bytes:
         return locate((self / name).uri).read()

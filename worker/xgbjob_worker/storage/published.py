@@ -11,7 +11,18 @@ from pydantic import Field, ValidationError
 
 from xgbjob_api.base import Record
 from xgbjob_worker.model_file import MODEL
-from xgbjob_worker.storage.commit import HIDDEN, MARKER, REPORTS, Digests, Name, Snapshot, consistently
+from xgbjob_worker.storage.commit import (
+    HIDDEN,
+    MARKER,
+    REPORT,
+    REPORTS,
+    Digests,
+    Name,
+    Snapshot,
+    consistently,
+    digest,
+)
+from xgbjob_worker.storage.files import public
 from xgbjob_worker.storage.folder import Folder, locate
 
 SCHEMA = "schema.json"
@@ -113,6 +124,24 @@ def results(snapshot: Snapshot) -> list[Result]:
     return found
 
 
+def model_and_schema(folder: Folder) -> tuple[bytes, bytes | None] | None:
+    """The model in an output folder and its schema.json, both of one job. None if there is no model."""
+
+    def read(snapshot: Snapshot) -> tuple[bytes, bytes | None] | None:
+        if (model := snapshot.get(MODEL)) is None:
+            return None
+        schema = snapshot.get(SCHEMA)
+        summary = summarize(snapshot.reports().get(REPORT, b""))
+        if summary and schema and _is_torn(snapshot, summary, model, schema):
+            raise OSError(
+                f"the job {summary.job.name} has not finished saving {public(folder.uri)}, "
+                f"whose model and {SCHEMA} may not belong together: wait for that job, or make it again"
+            )
+        return model, schema
+
+    return consistently(folder, read)
+
+
 def summarize(report: bytes) -> Summary | None:
     """None for a file that is no job's report."""
     with suppress(ValidationError):
@@ -129,6 +158,22 @@ def report_beside(task: str) -> str:
     return f"{task}-report.json"
 
 
+def _is_torn(snapshot: Snapshot, summary: Summary, model: bytes, schema: bytes) -> bool:
+    """Whether a save is half done with no manifest in sight: a web server lists none, and a copy may lack it.
+
+    Release 0.1.0 wrote no manifest. It replaced the report, the model and the schema in turn.
+    """
+    if summary.task != "train" or summary.model is None:
+        return False
+    if summary.outputs is not None:
+        alike = (summary.outputs.get(MODEL), summary.outputs.get(SCHEMA)) == (digest(model), digest(schema))
+        return not alike and snapshot.get(MARKER) is None
+    if summary.model.sha256 != digest(model) or snapshot.get(MARKER) is not None:
+        return False
+    files = snapshot.folder.find([REPORT, SCHEMA])
+    return len(files) == 2 and files[SCHEMA].modified < files[REPORT].modified
+
+
 def _published(snapshot: Snapshot) -> set[str]:
     found = results(snapshot)
     paths = {name for result in found for name in result.files}
@@ -139,10 +184,11 @@ def _published(snapshot: Snapshot) -> set[str]:
 
 def _former_files(snapshot: Snapshot, summary: Summary) -> dict[str, str | None]:
     """The files of a result of release 0.1.0. Without `_SUCCESS`, the model may be an earlier job's."""
-    if summary.failure or summary.task == "evaluate":
+    if summary.failure:
         return {}
-    if summary.task == "predict":
-        return dict.fromkeys(_former_parts(snapshot.folder, summary.rows.get("test", 0)))
+    if summary.task in SCORING:
+        rows = summary.rows.get("test", 0) if summary.task == "predict" else 0
+        return dict.fromkeys([*_former_parts(snapshot.folder, rows), *_former_model(snapshot, summary)])
     files: dict[str, str | None] = dict.fromkeys(
         summary.results if summary.task == "script" else [MODEL, SCHEMA]
     )
@@ -151,8 +197,16 @@ def _former_files(snapshot: Snapshot, summary: Summary) -> dict[str, str | None]
     return files
 
 
+def _former_model(snapshot: Snapshot, scoring: Summary) -> list[str]:
+    """A job that scored into its model's folder took the place of the report that told of the model."""
+    model = snapshot.get(MODEL) if snapshot.get(SCHEMA) else None
+    return [MODEL, SCHEMA] if model and scoring.input_model == _Model(sha256=digest(model)) else []
+
+
 def _former_parts(folder: Folder, rows: int) -> list[str]:
     """The parts, counted from 0, that hold the rows which the report tells of."""
+    if not rows:
+        return []
     import pyarrow as pa  # Only here, since the tracker must stay small.
     import pyarrow.parquet as pq
 

@@ -20,6 +20,7 @@ from xgbjob_worker.model_file import MODEL, saved_by
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 from xgbjob_worker.storage.folder import Folder, locate
+from xgbjob_worker.storage.published import model_and_schema
 from xgbjob_worker.tasks import provenance
 from xgbjob_worker.tasks.parameters import RELEASE
 from xgbjob_worker.tasks.trees import ModelText
@@ -89,9 +90,8 @@ def _fetch(location: str) -> tuple[bytes, bytes | None]:
     if is_file and not (inside and inside[2]):
         return locate(location).read(), None
     for folder in map(Folder, [location] * (not is_file) + ([inside[1] or "."] if inside else [])):
-        if locate((folder / MODEL).uri).stat():
-            described = locate((folder / "schema.json").uri).stat()
-            return folder.read(MODEL), folder.read("schema.json") if described else None
+        if found := model_and_schema(folder):
+            return found
     raise FileNotFoundError(f"{public(location)} is neither a model file nor a folder that holds {MODEL}")
 
 

@@ -1,15 +1,17 @@
 """The end of a job that has done its work: the gate, report.json, and the final report."""
 
 import platform
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from xgbjob_api import __version__
 from xgbjob_api.launch import Assignment
 from xgbjob_api.report import Report, Stage
+from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Outcome
 from xgbjob_worker.tracker import gate
-from xgbjob_worker.tracker.output import Output
+from xgbjob_worker.tracker.output import Output, named_folder
 from xgbjob_worker.tracker.reporting import finite
 from xgbjob_worker.tracker.timeline import Timeline
 
@@ -47,6 +49,8 @@ def conclude(
         "positiveClass": report.positive_class,
         "model": report.model and report.model.document(),
         "rows": report.rows,
+        "progress": report.progress and report.progress.document(),
+        "checkpoint": report.checkpoint and report.checkpoint.document(),
         "workers": [rank.document() for rank in report.ranks],
         "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
         "recoveries": [{"round": r.round, "seconds": round(r.seconds, 2)} for r in timeline.recoveries],
@@ -58,5 +62,35 @@ def conclude(
         folder = output.reject(document)
         message = f"{failure.message} Nothing was published; the report is in {folder.uri}."
         return report.replace(failure=failure.replace(message=message), output=folder.uri)
-    output.publish(document, outcome.data_schema, model, [part for each in outcomes for part in each.parts])
+    parts = [part for each in outcomes for part in each.parts]
+    written = {name: digest for each in outcomes for name, digest in each.written.items()}
+    output.publish(document, outcome.data_schema, model, parts, written)
     return report
+
+
+def recall(assignment: Assignment) -> Callable[[], Report] | None:
+    """What is left to do if an earlier tracker has committed the job's results: it gives the final report.
+
+    The workers cannot do the work again, since the results may have replaced the model that they start from.
+    """
+    if (folder := named_folder(assignment)) is None:
+        return None
+    output, document = Output(folder, assignment, None), None
+    with suppress(JobError):
+        document = output.published()
+    if not (document and document["workers"]):  # A party's copy tells of no workers.
+        return None
+    metrics = {key: value for key, value in document["metrics"].items() if value is not None}
+    known = {"stage": Stage.SUCCEEDED, "metrics": metrics, "ranks": document["workers"], "output": folder.uri}
+    report = Report.model_validate(document | known)
+
+    def complete() -> Report:
+        try:
+            output.settle()
+        except JobError as error:
+            note = "The results are stored whole, and the next job with this output puts them in place."
+            failure = error.failure.replace(message=f"{error} {note}")
+            return report.replace(stage=Stage.FAILED, failure=failure, model=None)
+        return report
+
+    return complete

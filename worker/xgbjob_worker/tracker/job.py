@@ -72,12 +72,14 @@ class Job:
         self._ticked = time.monotonic()
         if launch.attempt and self.memory.timeline.seconds:
             self.memory.timeline.interrupt(0)
+        if launch.attempt and not self.final and (complete := ending.recall(assignment)):
+            self._end(complete)
 
     def check_output(self) -> None:
         """Finds a bad `spec.output` now, rather than after a long load."""
-        if not self.final and (folder := named_folder(self.assignment)):
+        if not (self.final or self._ending) and (folder := named_folder(self.assignment)):
             with self._opening:
-                Output(folder, self.assignment, None).claim()
+                self.memory.found = Output(folder, self.assignment, None).claim(self.memory.found)
 
     def open(self, fingerprint: Fingerprint) -> None:
         """Takes up the checkpoints and the output of the work that has this fingerprint."""
@@ -85,9 +87,12 @@ class Job:
             if self.output is None:
                 folder = folder_of(self._home, fingerprint.value)
                 output = Output(
-                    named_folder(self.assignment) or folder / "output", self.assignment, fingerprint.value
+                    named_folder(self.assignment) or folder / "output",
+                    self.assignment,
+                    fingerprint.value,
+                    former=fingerprint.former,
                 )
-                output.claim()
+                self.memory.found = output.claim(self.memory.found)
                 checkpoints = Checkpoints(
                     folder / "checkpoints", fingerprint.value, self.assignment.spec.checkpoint.keep
                 )
@@ -245,6 +250,10 @@ class Job:
         self.advance()
 
     def _failed(self, failure: Failure) -> Report:
+        if failure.reason == "DataChanged" and (complete := ending.recall(self.assignment)):
+            return complete()  # A tracker that was given up for lost has replaced the job's initial model.
+        if self.output:
+            self.output.abandon()
         with self.lock:
             return self.report().replace(stage=Stage.FAILED, failure=failure)
 

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 class _Stored(Record):
     format_version: int = 1
     frozen: dict[str, str] = Field(default_factory=dict)
+    found: list[str] | None = None
     timeline: Timeline = Field(default_factory=Timeline)
     final: Report | None = None
 
@@ -30,6 +31,8 @@ class Memory:
         self._writer = ThreadPoolExecutor(1, "memory")
         self._pending: Future[None] | None = None
         self.frozen: dict[str, bytes] = {}
+        self.found: list[str] | None = None
+        """The UIDs of the jobs whose results were in the output when this one started."""
         self.timeline = Timeline()
 
     def recall(self) -> Report | None:
@@ -40,13 +43,14 @@ class Memory:
             log.info("The last tracker left nothing to go on from: %s", error)
             return None
         self.frozen = {key: base64.b64decode(value) for key, value in stored.frozen.items()}
-        self.timeline = stored.timeline
+        self.found, self.timeline = stored.found, stored.timeline
         return stored.final
 
     def store(self, final: Report | None = None) -> Future[None]:
         """Writes in the background. A state that is still waiting its turn gives way to this one."""
         frozen = {key: base64.b64encode(value).decode() for key, value in self.frozen.items()}
-        data = _Stored(frozen=frozen, timeline=self.timeline, final=final).model_dump_json().encode()
+        stored = _Stored(frozen=frozen, found=self.found, timeline=self.timeline, final=final)
+        data = stored.model_dump_json().encode()
         if self._pending:
             self._pending.cancel()
         self._pending = self._writer.submit(self._write, data)
