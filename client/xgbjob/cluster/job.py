@@ -2,7 +2,6 @@
 
 import json
 import math
-import tempfile
 import time
 from collections.abc import Iterator
 from http import HTTPStatus
@@ -112,13 +111,12 @@ class Job:
         return iter(logs.read(self._connection, self.resource, tail))
 
     def download(self, folder: str | PathLike[str], *, overwrite: bool = False) -> list[Path]:
-        """Copies the job's output into `folder`, and returns the files. The model's SHA-256 is verified."""
+        """Copies the job's output into `folder`, and returns the files. Their SHA-256s are verified."""
         return results.download(self._connection, self.refresh().resource, Path(folder), overwrite=overwrite)
 
     def report(self) -> dict[str, Any]:
-        """`report.json`, which a job that missed its quality gate has too."""
-        report: dict[str, Any] = json.loads(self._read(results.REPORT))
-        return report
+        """The job's report, which one that missed its quality gate has too."""
+        return results.report(self._connection, self.refresh().resource)
 
     def history(self) -> dict[str, list[float]]:
         """Every round's value of each metric, keyed as in `status.metrics`."""
@@ -131,7 +129,7 @@ class Job:
         results.require_output(self.resource)
         if self.resource.spec.train is None and self.status.model is None:
             raise XgbjobError(f"job {self.name} left no {MODEL}: download its output")
-        content = self._read(MODEL)
+        content = results.model(self._connection, self.resource)
         import xgboost
 
         try:
@@ -145,11 +143,6 @@ class Job:
                 f"no operator has taken up {self.name} yet: "
                 f"check that one is running, and that it watches the namespace {self.namespace}"
             )
-
-    def _read(self, name: str) -> bytes:
-        with tempfile.TemporaryDirectory() as folder:
-            results.fetch(self._connection, self.refresh().resource, Path(folder), name)
-            return Path(folder, name).read_bytes()
 
     def _patch(self, spec: Object) -> Self:
         change = {"metadata": {"uid": self.resource.metadata.uid}, "spec": spec}

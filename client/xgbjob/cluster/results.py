@@ -1,20 +1,26 @@
 """Bringing a job's output to this machine, whole and verified or not at all."""
 
-import filecmp
-import hashlib
+import json
+import secrets
 import tarfile
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from xgbjob.cluster import reader
 from xgbjob.cluster.connection import Connection
-from xgbjob.errors import JobFailed, XgbjobError
+from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.status import Phase
+from xgbjob_worker.export import REPLACED
 from xgbjob_worker.model_file import MODEL, saved_by
+from xgbjob_worker.storage import Folder, commit, published
+from xgbjob_worker.storage.commit import HIDDEN, MARKER, REPORT, Digests, Manifest, Snapshot
+from xgbjob_worker.storage.folder import sha256
+from xgbjob_worker.storage.published import SCORING
 
-REPORT = "report.json"
-_MARKER = "_SUCCESS"
+_TRIES = 3
 
 
 def advice(job: XGBoostJob) -> str:
@@ -37,30 +43,87 @@ def require_output(job: XGBoostJob) -> str:
     return status.output
 
 
-def fetch(connection: Connection, job: XGBoostJob, folder: Path, *names: str) -> list[Path]:
-    """Copies the named files, or all of them, into an empty folder. Returns their paths within it."""
-    output, status = require_output(job), job.status
-    with tempfile.TemporaryFile(dir=folder) as copy:
-        with reader.running(connection, job) as pod:
-            command = ["python", "-m", "xgbjob_worker.export", output, *names]
-            connection.execute(pod, reader.CONTAINER, command, copy)
-        copy.seek(0)
-        with tarfile.open(fileobj=copy) as archive:
-            archive.extractall(folder, filter="data")
-    files = [path.relative_to(folder) for path in folder.rglob("*") if path.is_file()]
-    if not files:
-        raise XgbjobError(f"{output} is empty: the results were removed after the job ended")
-    if status.model and job.spec.train and (MODEL in names or not names):
-        _verify(folder / MODEL, status.model.sha256, status.model.uri)
-    return sorted(files, key=lambda file: (file.name == _MARKER, file))
+def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
+    """The job's own report: report.json or, beside a model, the one named after its task."""
+    output, task = require_output(job), job.spec.task
+    causes: list[XgbjobError] = []
+    with reader.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
+        for name in [REPORT, *[published.report_beside(task)] * (task in SCORING)]:
+            try:
+                _fetch(connection, pod, output, Path(folder), name)
+            except ClusterError as error:
+                causes.append(error)
+                continue
+            content = Path(folder, name).read_bytes()
+            if (summary := published.summarize(content)) and summary.job.uid == job.metadata.uid:
+                return dict(json.loads(content))
+            causes.append(_superseded(job))
+    raise causes[0]
 
 
-def _verify(model: Path, sha256: str, uri: str) -> None:
-    if not model.is_file() or hashlib.sha256(model.read_bytes()).hexdigest() != sha256:
-        raise XgbjobError(
-            f"{uri} does not have the SHA-256 in the job's status: "
-            "it was damaged, removed or overwritten after the job ended"
-        )
+def model(connection: Connection, job: XGBoostJob) -> bytes:
+    output = require_output(job)
+    with reader.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
+        _fetch(connection, pod, output, Path(folder), MODEL)
+        content = Path(folder, MODEL).read_bytes()
+    _verify_model(job, commit.digest(content))
+    return content
+
+
+def _fetch(connection: Connection, pod: str, output: str, folder: Path, *names: str) -> None:
+    """Copies the named files, or all of them, into an empty folder."""
+    command = ["python", "-m", "xgbjob_worker.export", output, *names]
+    for tries_left in reversed(range(_TRIES)):
+        with tempfile.TemporaryFile(dir=folder) as copy:
+            try:
+                connection.execute(pod, reader.CONTAINER, command, copy)
+            except ClusterError as error:
+                if tries_left and REPLACED in str(error):
+                    continue
+                raise
+            copy.seek(0)
+            with tarfile.open(fileobj=copy) as archive:
+                archive.extractall(folder, filter="data")
+            return
+
+
+def _verify(job: XGBoostJob, fetched: Folder) -> Digests:
+    """The digests of all that was fetched, provided that the job's results are among it, unchanged."""
+    digests = {name: sha256(file) for name, file in fetched.find(_names(fetched)).items()}
+    if not digests:
+        raise XgbjobError(f"{job.status.output} is empty: the results were removed after the job ended")
+    _verify_model(job, digests.get(MODEL))
+    found = published.results(Snapshot(fetched))
+    own = next((result for result in found if result.summary.job.uid == job.metadata.uid), None)
+    if own is None and not (job.spec.train and job.status.model):  # The very same model is good enough.
+        raise _superseded(job)
+    for name, digest in ((own and own.summary.outputs) or {}).items():
+        if digests.get(name) != digest:
+            raise _damaged(f"{job.status.output}/{name}", "report")
+    return digests
+
+
+def _names(folder: Folder) -> Iterator[str]:
+    return (str(path.relative_to(folder.uri)) for path in Path(folder.uri).rglob("*"))
+
+
+def _verify_model(job: XGBoostJob, digest: str | None) -> None:
+    if job.status.model and digest != job.status.model.sha256:
+        raise _damaged(job.status.model.uri, "status")
+
+
+def _damaged(uri: str, source: str) -> XgbjobError:
+    return XgbjobError(
+        f"{uri} does not have the SHA-256 in the job's {source}: "
+        "it was damaged, removed or overwritten after the job ended"
+    )
+
+
+def _superseded(job: XGBoostJob) -> XgbjobError:
+    return XgbjobError(
+        f"{job.status.output} no longer holds the results of job {job.metadata.name}: "
+        "they were removed or overwritten after it ended"
+    )
 
 
 def unloadable(job: str, model: bytes, installed: str, error: Exception) -> XgbjobError:
@@ -77,19 +140,54 @@ def unloadable(job: str, model: bytes, installed: str, error: Exception) -> Xgbj
 
 
 def download(connection: Connection, job: XGBoostJob, folder: Path, *, overwrite: bool) -> list[Path]:
-    require_output(job)
+    output = require_output(job)
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".download-") as staging:
-            files = fetch(connection, job, Path(staging))
-            for file in [] if overwrite else files:
-                if (folder / file).exists() and not filecmp.cmp(folder / file, staging / file, shallow=False):
-                    raise XgbjobError(
-                        f"{folder / file} would be lost: choose another folder, or pass --overwrite"
-                    )
-            for file in files:
-                (folder / file).parent.mkdir(parents=True, exist_ok=True)
-                (staging / file).replace(folder / file)
+        target = Folder(str(folder.absolute()))
+        with tempfile.TemporaryDirectory(dir=target.uri, prefix=".download-") as copy:
+            with reader.running(connection, job) as pod:
+                _fetch(connection, pod, output, Path(copy))
+            digests = _verify(job, Folder(copy))
+            _put_in_place(Path(copy), digests, target, overwrite)
     except OSError as error:
         raise XgbjobError(f"cannot write to {folder}: {error.strerror or error}") from None
-    return [folder / file for file in files]
+    return [folder / name for name in sorted(digests, key=lambda name: (name == MARKER, Path(name)))]
+
+
+def _put_in_place(copy: Path, digests: Digests, target: Folder, overwrite: bool) -> None:
+    """All at once, as a job does, so that the folder never mixes two results."""
+    snapshot = commit.settled(target)
+    stale = _stale(snapshot, Snapshot(Folder(str(copy)))) if overwrite else {}
+    there = {name: sha256(file) for name, file in target.find({*digests, *stale}).items()}
+    moves = {name: digest for name, digest in digests.items() if name != MARKER and there.get(name) != digest}
+    replaces = {name: digest for name, digest in there.items() if digests.get(name, digest) != digest}
+    if replaces and not overwrite:
+        raise XgbjobError(
+            f"{(target / min(replaces)).uri} would be lost: choose another folder, or pass --overwrite"
+        )
+    replaces |= {n: digest for n, digest in there.items() if n not in digests and stale[n] in (None, digest)}
+    replaces.pop(MARKER, None)
+    for name in sorted({*moves, *commit.parents(moves)} - replaces.keys()):
+        path = Path(target.uri, name)
+        if path.is_dir() if name in moves else path.is_file():
+            raise XgbjobError(f"{path} is in the way: move it, or choose another folder")
+    staging = f"{HIDDEN}download-{secrets.token_hex(8)}"
+    manifest = Manifest(staging=staging, moves=moves, replaces=replaces, succeeded=MARKER in digests)
+    for name in moves:
+        target.move(f"{copy.name}/{name}", manifest.staged(name))
+    if (committed := snapshot.commit(manifest)) is None:
+        commit.discard(target / staging)
+        raise XgbjobError(f"other results were saved in {target.uri} meanwhile: try again")
+    commit.finish(target, committed)
+
+
+def _stale(earlier: Snapshot, fetched: Snapshot) -> dict[str, str | None]:
+    """The files of earlier results that would pass as part of the new ones. Scores never displace a model."""
+    tasks = {result.summary.task for result in published.results(fetched) if not result.summary.failure}
+    trained = bool(tasks.difference(SCORING))
+    return {
+        name: digest
+        for result in published.results(earlier)
+        for name, digest in result.files.items()
+        if trained or (result.summary.task in tasks and name not in (MODEL, published.SCHEMA))
+    }
