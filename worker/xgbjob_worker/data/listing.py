@@ -17,14 +17,14 @@ from xgbjob_worker.storage.published import PART, PARTS, own_paths
 GROUP_SUFFIXES = (".query", ".group")
 SIDE_FILE = re.compile(
     r"""
-    .+\.(metadata|crc|crc32c?|checksum|md5|sha\d+|sig|asc)       # Athena's column types, and checksums
+    .+\.(metadata|crc|crc32c?|checksum|md5|sha\d+)               # Athena's column types, and checksums
     | (md5|sha\d+)sums(\.txt)? | checksums?(\.txt)?
-    | (.+[-_.])?(metadata|schema|datapackage|dataset_info)\.json
+    | (.+[-_.])?(metadata|schema|report|datapackage|dataset_info)\.json
     | export_(tables_)?info_.*\.json                              # RDS
     | (readme|licen[cs]e)(\.txt)? | .+\.(md|rst|pdf|html?|names)  # for people to read
     | .+\.(ya?ml|toml|py|ipynb|sql|sh|png|jpe?g)
     | thumbs\.db | desktop\.ini | ~\$.*                           # Windows and Office
-    | .+\.(csv|tsv|parquet|libsvm)(~|\.(bak|orig|tmp|crdownload)) | .+\._copying_
+    | .+\.(csv|tsv|parquet|libsvm)(~|\.(bak|orig|tmp|crdownload|sig|asc)) | .+\._copying_
     """,
     re.VERBOSE | re.IGNORECASE,
 )

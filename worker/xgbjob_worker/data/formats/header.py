@@ -17,6 +17,7 @@ from xgbjob_worker.data.mistakes import invalid, listed, shown, too_large
 from xgbjob_worker.data.names import in_given_spelling
 
 DELIMITERS = ",;\t|"
+GLANCE_BYTES = 8192
 SAMPLE_ROWS = 40
 COMPARED_ROWS = 8
 """A row is told from a header by so many rows below it."""
@@ -115,8 +116,8 @@ def sample_of(head: bytes, spec: Data, location: str) -> Sample:
         raise invalid(f"data.delimiter must be one ASCII character, or \\t, not {shown(delimiter)}")
     fixed = spec.delimiter or len(spec.columns or ()) == 1
     others = [] if fixed else [other for other in DELIMITERS if other != delimiter and other.encode() in head]
-    rows = _rows(head, delimiter, COMPARED_ROWS + 1)
-    if not rows or (_is_table(rows) and not any(other in rows[0].text for other in others)):
+    rows = _rows(head[:GLANCE_BYTES], delimiter, COMPARED_ROWS + 2)[:-1]  # The last may be cut short.
+    if len(rows) > COMPARED_ROWS and _is_table(rows) and not any(other in rows[0].text for other in others):
         return Sample(rows, delimiter, spec)
     return _likeliest([Sample(_rows(head, each, SAMPLE_ROWS), each, spec) for each in [delimiter, *others]])
 

@@ -99,7 +99,10 @@ class Text:
             if len(head) > 2 * limits.LINE_BYTES or len(head.splitlines()) > 8:
                 break
         if b"\0" in head[:1024]:
-            raise invalid("it is not UTF-8 text: set data.encoding, such as to utf-16, or data.format")
+            raise invalid(
+                "it holds a NUL byte, which UTF-8 text does not: "
+                "set data.encoding, such as to utf-16, or data.format, or leave the file out"
+            )
         blank = re.match(rb"([ \t,;]*[\r\n])*", head)
         assert blank
         self.start += blank.end() if skipped == self._spec.skip_rows else len(head)
