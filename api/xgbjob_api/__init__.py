@@ -1,3 +1,3 @@
 """The XGBoostJob resource, and the rules that the operator and `xgbjob run` share."""
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
