@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, ClassVar, Self
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, ConfigDict, ValidationInfo, model_validator
 from pydantic.alias_generators import to_camel
 
 
@@ -37,6 +37,9 @@ class Rule:
     holds: Callable[[Any], bool]
 
 
+_STORED = object()
+
+
 class Section(Record):
     """A part of a manifest. An unknown field is a typing mistake, and is refused."""
 
@@ -44,11 +47,17 @@ class Section(Record):
 
     rules: ClassVar[tuple[Rule, ...]] = ()
 
+    @classmethod
+    def stored(cls, document: Any) -> Self:
+        """Reads what some release has admitted, which may have had more fields, or fewer rules."""
+        return cls.model_validate(document, extra="ignore", context=_STORED)
+
     @model_validator(mode="after")
-    def _obey_rules(self) -> Self:
-        for rule in self.rules:
-            if not rule.holds(self):
-                raise ValueError(rule.message)
+    def _obey_rules(self, info: ValidationInfo) -> Self:
+        if info.context is not _STORED:
+            for rule in self.rules:
+                if not rule.holds(self):
+                    raise ValueError(rule.message)
         return self
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from typing import Self
 
 from xgbjob_api.base import Record
+from xgbjob_api.job import XGBoostJob
 from xgbjob_api.spec import JobSpec
 
 TRACKER_PORT = 8470
@@ -26,6 +27,14 @@ class Assignment(Record):
     spec: JobSpec
     home: str
     """The location under which checkpoints, and by default the output, go."""
+
+    @classmethod
+    def of(cls, job: XGBoostJob, home: str) -> "Assignment":
+        """The spec is not checked again, since it may be older than some rule."""
+        meta = job.metadata
+        return cls.model_construct(
+            name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home=home
+        )
 
     def encode(self) -> str:
         """JSON without defaults, which an older tracker may not know, or what only shapes pods."""

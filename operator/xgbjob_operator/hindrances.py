@@ -54,13 +54,16 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
     the job fails, is cleaned up and expires like any other.
 
     An unknown field is no typing mistake, which the API server would have dropped. It comes from a newer
-    CRD, whose defaults show in every stored job while this operator still leads.
+    CRD, whose defaults show in every stored job while this operator still leads. And a job that has its
+    images stays with their release, so a rule that is newer than the job does not apply to it.
     """
     try:
+        if "images" in body.get("status", {}):
+            return XGBoostJob.stored(body), None
         return XGBoostJob.model_validate(body, extra="ignore"), None
     except ValidationError as error:
         mistakes = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]
-    job = XGBoostJob.model_validate(body | {"spec": _STAND_IN})
+    job = XGBoostJob.stored(body | {"spec": _STAND_IN})
     with contextlib.suppress(ValidationError):
         policy = RunPolicy.model_validate((body["spec"] or {}).get("runPolicy", {}), extra="ignore")
         job = job.replace(spec=job.spec.replace(run_policy=policy.replace(suspend=False)))

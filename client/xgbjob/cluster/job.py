@@ -33,7 +33,7 @@ class Job:
 
     def __init__(self, connection: Connection, document: Object) -> None:
         self._connection = connection
-        self.resource = _parse(document)
+        self.resource = XGBoostJob.stored(document)
         self.name = self.resource.metadata.name
         self.namespace = self.resource.metadata.namespace or connection.namespace
         self._path = paths.jobs(self.namespace, self.name)
@@ -146,7 +146,7 @@ class Job:
 
     def _patch(self, spec: Object) -> Self:
         change = {"metadata": {"uid": self.resource.metadata.uid}, "spec": spec}
-        self.resource = _parse(self._connection.request("PATCH", self._path, change))
+        self.resource = XGBoostJob.stored(self._connection.request("PATCH", self._path, change))
         return self
 
     def _catch_up(self) -> str:
@@ -155,7 +155,7 @@ class Job:
         found = self._connection.request("GET", paths.jobs(self.namespace), fieldSelector=selector)
         if [item["metadata"]["uid"] for item in found["items"]] != [self.resource.metadata.uid]:
             raise ClusterError(f"the job {self.name} was deleted", HTTPStatus.NOT_FOUND)
-        self.resource = _parse(found["items"][0])
+        self.resource = XGBoostJob.stored(found["items"][0])
         return str(found["metadata"]["resourceVersion"])
 
     def _changes(self, deadline: float) -> Iterator[None]:
@@ -173,12 +173,7 @@ class Job:
             event = json.loads(line)
             if event["type"] == "ERROR":
                 return
-            self.resource = _parse(event["object"])
+            self.resource = XGBoostJob.stored(event["object"])
             yield
             if event["type"] == "DELETED":
                 return
-
-
-def _parse(document: Object) -> XGBoostJob:
-    """A newer cluster may know fields that this client does not."""
-    return XGBoostJob.model_validate(document, extra="ignore")

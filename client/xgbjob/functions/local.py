@@ -5,6 +5,7 @@ Each has a folder, so that other processes can reattach. The process that runs t
 
 import contextlib
 import fcntl
+import json
 import os
 import shutil
 import warnings
@@ -143,4 +144,4 @@ class Local:
 
 
 def _read(file: Path) -> XGBoostJob:
-    return XGBoostJob.model_validate_json(file.read_bytes(), extra="ignore")
+    return XGBoostJob.stored(json.loads(file.read_bytes()))

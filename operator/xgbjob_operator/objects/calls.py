@@ -40,9 +40,7 @@ def pool(job: XGBoostJob) -> str:
 
 def order(job: XGBoostJob, slot: Slot, tracker_url: str, token: str) -> Order:
     meta, resources, in_pod = job.metadata, job.spec.resources, pod_variables(job)
-    assignment = Assignment(
-        name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home="home"
-    )
+    assignment = Assignment.of(job, "home")
     return Order(
         name=meta.name,
         uid=meta.uid or "",

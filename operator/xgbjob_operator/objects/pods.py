@@ -125,10 +125,7 @@ def _common(job: XGBoostJob, role: Role, settings: Settings) -> Body:
 
 
 def _tracker(job: XGBoostJob, slot: Slot, settings: Settings) -> Body:
-    meta = job.metadata
-    assignment = Assignment(
-        name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home=claims.home(job)
-    )
+    assignment = Assignment.of(job, claims.home(job))
     launch = TrackerLaunch(
         token_file=_TOKEN_FILE, attempt=slot.attempt, assignment_file=f"{_FILES}/assignment", host=""
     )

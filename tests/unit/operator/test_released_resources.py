@@ -1,0 +1,86 @@
+"""Resources that the operator of release 0.1.0 stored, under today's models and rules."""
+
+import json
+from datetime import UTC, datetime
+from pathlib import Path
+
+import pytest
+
+from tests.unit.operator.makers import TRACKER, built
+from tests.unit.rules.world import World
+from xgbjob.cluster.job import Job
+from xgbjob_api.base import Rule
+from xgbjob_api.report import Stage
+from xgbjob_api.spec import JobSpec, Train
+from xgbjob_api.supervision import Member, Role, Slot, State
+from xgbjob_operator.hindrances import read_job
+from xgbjob_operator.objects.pods import ASSIGNMENT_ANNOTATION
+
+FIXTURES = Path(__file__).parents[2] / "released/fixtures/resources"
+
+
+def stored(name):
+    return json.loads((FIXTURES / f"{name}.json").read_text())
+
+
+def world_of(name, *slots):
+    world = World().see(now=datetime.now(UTC))
+    world.job, refusal = read_job(stored(name))
+    assert refusal is None
+    world.members = {slot: Member(slot, f"{slot.name}.{slot.attempt}", State.RUNNING) for slot in slots}
+    return world
+
+
+@pytest.mark.parametrize("name", ["running", "succeeded", "unaligned"])
+def test_the_operator_and_the_client_read_all_of_it(name):
+    body = stored(name)
+    for job in (read_job(body)[0], Job(None, body).resource):
+        read = job.model_dump(mode="json", exclude_unset=True)
+        assert (read["spec"], read["status"]) == (body["spec"], body["status"])
+
+
+def test_a_running_job_goes_on_with_its_attempts_and_its_images():
+    world = world_of("running", TRACKER, Slot(Role.WORKER, 0, 0), Slot(Role.WORKER, 1, 1))
+    before = world.status
+    world.settle()
+    assert (world.standing, world.births, world.status.ledger) == (("Running", None), [], before.ledger)
+
+    world.work(100).remove("worker-1").work(101)
+    assert (world.births, world.status.restarts) == ([Slot(Role.WORKER, 1, 2)], 2)
+    assert built(world.job)["spec"]["containers"][0]["image"] == before.images.worker
+    world.report(Stage.SUCCEEDED, 102).settle()
+    assert world.standing == ("Succeeded", None)
+
+
+@pytest.mark.parametrize("name", ["succeeded", "unaligned"])
+def test_a_job_at_rest_stays_as_it_is(name):
+    world = world_of(name)
+    decision = world.decide()
+    assert (decision.status, decision.start, decision.delete_job) == (world.status, [], False)
+
+
+def test_a_tracker_is_told_no_field_that_its_release_did_not_know():
+    def fields(document, path=""):
+        items = enumerate(document) if isinstance(document, list) else document.items()
+        for key, value in items:
+            yield f"{path}.{key}"
+            if isinstance(value, dict | list):
+                yield from fields(value, f"{path}.{key}")
+
+    for body in map(stored, ["running", "unaligned"]):
+        told = built(read_job(body)[0], TRACKER)["metadata"]["annotations"][ASSIGNMENT_ANNOTATION]
+        assert {".train.rounds"} <= set(fields(json.loads(told)["spec"])) <= set(fields(body["spec"]))
+
+
+@pytest.mark.parametrize("section", [JobSpec, Train])
+def test_a_newer_rule_refuses_new_jobs_and_spares_those_that_have_begun(section, monkeypatch):
+    body, world = stored("running"), World()
+    monkeypatch.setattr(section, "rules", (Rule("no longer allowed", "false", lambda _: False),))
+    world.job, refusal = read_job(body | {"status": {}})
+    assert refusal.message.endswith("no longer allowed")
+    # The first status, which also pins the images, is already the last.
+    assert world.see(refusal=refusal).decide().status.phase == "Failed"
+
+    job, refusal = read_job(body)
+    assert (refusal, Job(None, body).resource) == (None, job)
+    assert built(job, TRACKER)["spec"]["containers"][0]["image"] == job.status.images.tracker
