@@ -41,7 +41,7 @@ lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed keeper run
-NEWEST_ONLY := functions host sagemaker scripts storage
+NEWEST_ONLY := functions host sagemaker saving scripts storage
 without = $(1:%=--ignore tests/runtime/test_%.py)
 
 test-local: $(OLDEST)/.ready $(NEWEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts

@@ -3,7 +3,7 @@
     python tests/released/record_checkpoints.py CHECKOUT
 
 CHECKOUT is a checkout of that release in which `make test-local` has set up both Pythons. Each job runs to
-its end, and then all that came after round 12 is removed.
+its end, and then all that came after round 12 is removed. Some jobs' outputs are kept under `finished/`.
 """
 
 import json
@@ -19,6 +19,7 @@ import pandas as pd
 
 FIXTURES = Path(__file__).parent / "fixtures/checkpoints"
 ROUNDS, STOPPED_AT = 20, 12
+FINISHED = ("only-auc", "dropout")
 MODIFIED = 1_700_000_000
 """The time of every data file, which that release's fingerprint covers and git does not keep."""
 
@@ -49,6 +50,15 @@ JOBS = {
         job(
             table("", train=None, **SPLIT),
             BINARY,
+            workers=1,
+            federated={"split": "horizontal", "parties": PARTIES},
+        ),
+    ),
+    "dropout": (
+        "oldest",
+        job(
+            table("", train=None, **SPLIT),
+            BINARY | {"booster": "dart", "rate_drop": 0.2},
             workers=1,
             federated={"split": "horizontal", "parties": PARTIES},
         ),
@@ -96,6 +106,9 @@ def record(checkout, name, python, spec):
             "--claim",
             f"data={FIXTURES}/data",
         ]
+        if name in FINISHED:
+            (FIXTURES / "finished").mkdir(exist_ok=True)
+            command += ["--claim", f"finished={FIXTURES}/finished", "--output", f"pvc://finished/{name}"]
         subprocess.run(command, cwd=folder, check=True)
         for path in folder.glob(f"xgbjob-runs/{name}/*/checkpoints/round-*.zip"):
             if int(path.name[6:14]) <= STOPPED_AT:

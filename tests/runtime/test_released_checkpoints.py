@@ -9,7 +9,8 @@ import pytest
 import xgboost
 
 from tests.released.record_checkpoints import FIXTURES, JOBS, MODIFIED, ROUNDS, STOPPED_AT
-from tests.runtime.jobs import manifest, run
+from tests.runtime.jobs import manifest, round_of, run
+from tests.unit.worker.saves import on_disk
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.federated.release import RELEASE
 from xgbjob_worker.journal import unpack
@@ -28,7 +29,11 @@ def files_in(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("round-*.zip")}
 
 
-def start(name, folder, *, stored=True, edit=None, **changes):
+def start(name, folder, **options):
+    return attempt(name, folder, **options).succeeded()
+
+
+def attempt(name, folder, *, stored=True, edit=None, **changes):
     """Runs a recorded job again, which must leave what was stored as it is."""
     shutil.copytree(FIXTURES / "data", folder / "data")
     if edit:
@@ -39,7 +44,7 @@ def start(name, folder, *, stored=True, edit=None, **changes):
     if stored:
         shutil.copytree(FIXTURES / "home" / name, home)
     before = files_in(home)
-    done = run(manifest(JOBS[name][1] | changes, name), folder, "--claim", f"data={folder}/data").succeeded()
+    done = run(manifest(JOBS[name][1] | changes, name), folder, "--claim", f"data={folder}/data")
     assert before.items() <= files_in(home).items()
     return done
 
@@ -48,11 +53,21 @@ def resumed_at(job):
     return {int(number) for number in re.findall(r"Resuming after round (\d+)", job.log)}
 
 
-def why_afresh(job):
+def why_declined(job):
     assert not resumed_at(job)
     (warning,) = (warning for warning in job.status["warnings"] if "starts afresh" in warning)
+    return warning
+
+
+def why_afresh(job):
+    warning = why_declined(job)
     assert warning in job.report["warnings"]
     return warning
+
+
+def relabel(folder):
+    table = pd.read_csv(folder / "rows.csv", dtype=str)
+    table.assign(late=table.late[::-1].to_numpy()).to_csv(folder / "rows.csv", index=False)
 
 
 @pytest.mark.parametrize(
@@ -87,13 +102,42 @@ def test_it_resumes_on_other_workers_or_a_newer_xgboost(name, workers, tmp_path)
 
 @oldest
 def test_it_is_not_used_for_other_rows_in_a_file_of_the_same_size_and_time(tmp_path):
-    def edit(folder):
-        table = pd.read_csv(folder / "rows.csv", dtype=str)
-        table.assign(late=table.late[::-1].to_numpy()).to_csv(folder / "rows.csv", index=False)
-
-    done = start("only-auc", tmp_path / "again", edit=edit)
+    done = start("only-auc", tmp_path / "again", edit=relabel)
     assert "shows that the rows are the same" in why_afresh(done)
-    assert done.sha256 == start("only-auc", tmp_path / "fresh", stored=False, edit=edit).sha256
+    assert done.sha256 == start("only-auc", tmp_path / "fresh", stored=False, edit=relabel).sha256
+
+
+def finished(name, folder):
+    return shutil.copytree(FIXTURES / "finished" / name, folder / "out")
+
+
+@oldest
+def test_a_job_that_takes_it_over_replaces_that_releases_output(tmp_path):
+    output = finished("only-auc", tmp_path)
+    done = start("only-auc", tmp_path, output=output)
+    assert (done.output, resumed_at(done)) == (output, {STOPPED_AT})
+    assert "model/model.ubj" in done.report["outputs"]
+
+
+@oldest
+def test_a_job_that_declines_it_leaves_that_releases_output(tmp_path):
+    output = finished("only-auc", tmp_path)
+    done = attempt("only-auc", tmp_path, edit=relabel, output=output)
+    assert "other data or parameters" in done.failed("OutputExists")
+    assert round_of(done.status) == 0
+    assert "shows that the rows are the same" in why_declined(done)
+    assert on_disk(output) == on_disk(FIXTURES / "finished/only-auc")
+
+
+@oldest
+def test_so_does_a_party_with_its_copy(tmp_path):
+    copy, federated = finished("dropout", tmp_path), JOBS["dropout"][1]["federated"]
+    west, east = federated["parties"]
+    done = attempt("dropout", tmp_path, federated=federated | {"parties": [west, east | {"output": copy}]})
+    assert f"{copy} holds the results of an earlier job of this name" in done.failed("OutputExists")
+    assert round_of(done.status) == 0
+    assert "cannot be scored again" in why_declined(done)
+    assert on_disk(copy) == on_disk(FIXTURES / "finished/dropout")
 
 
 @oldest

@@ -9,9 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pandas as pd
 import pytest
+import yaml
 
+from tests.released.record_outputs import JOBS
 from tests.runtime import shops
-from tests.runtime.jobs import LocalJob, eventually, manifest, run
+from tests.runtime.jobs import LocalJob, eventually, manifest, round_of, run
 from tests.runtime.servers import seaweedfs
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from tests.unit.worker.test_published import RELEASED
@@ -86,6 +88,32 @@ def test_a_model_of_release_0_1_0_predicts_as_it_did_into_its_own_folder(tmp_pat
     pd.testing.assert_frame_equal(*predictions, check_dtype=False, atol=1e-6)
     assert on_disk(RELEASED / "trained").items() < on_disk(folder).items()
     assert json.loads((folder / "predict-report.json").read_text())["rows"] == {"test": 160}
+
+
+@pytest.mark.parametrize("name", JOBS)
+def test_a_job_of_release_0_1_0_is_made_again_with_no_checkpoints_and_no_overwrite(tmp_path, name):
+    shop = shutil.copytree(RELEASED, tmp_path / "shop")
+    for file in json.loads((shop / name / "report.json").read_text())["files"]:
+        os.utime(shop / file["location"].removeprefix("pvc://shop/"), ns=(0, int(file["version"])))
+    spec = yaml.safe_load(JOBS[name]) | {"output": f"pvc://shop/{name}"}
+    run(manifest(spec, name), tmp_path, "--claim", f"shop={shop}").succeeded()
+    assert on_disk(shop / name).keys() == on_disk(RELEASED / name).keys()
+    assert "report.html" in json.loads((shop / name / "report.json").read_text())["outputs"]
+
+
+def test_other_rows_in_a_file_of_the_same_size_and_time_need_overwrite(tmp_path):
+    def train_on(rows, **more):
+        (tmp_path / "t.csv").write_text("x,y\n" + rows * 20)
+        os.utime(tmp_path / "t.csv", (1000, 1000))
+        spec = {"data": {"train": "t.csv", "label": "y"}, "train": {"rounds": 3}, "output": "out"}
+        return run(spec | more, tmp_path)
+
+    first = train_on("1,3\n2,7\n").succeeded()
+    before, refused = on_disk(first.output), train_on("1,7\n2,3\n")
+    assert "other data or parameters" in refused.failed("OutputExists")
+    assert (round_of(refused.status), on_disk(first.output)) == (0, before)
+    replacing = train_on("1,7\n2,3\n", overwrite=True).succeeded()
+    assert replacing.model_path.read_bytes() != before["model/model.ubj"]
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """`download`, `report` and `model`, with the real export command in place of the pod that would run it."""
 
 import contextlib
+import gzip
 import hashlib
 import itertools
 import json
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.released.record_exports import recording
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from xgbjob.cluster import reader, results
 from xgbjob.errors import ClusterError, XgbjobError
@@ -27,6 +29,12 @@ class Pod:
             export(Folder(uri), names, output)
         except OSError as error:
             raise ClusterError(str(error)) from None
+
+
+class ReleasedPod:
+    def execute(self, pod, container, command, output):
+        uri, *names = command[3:]
+        output.write(gzip.decompress(recording(Path(uri).name, *names).read_bytes()))
 
 
 @pytest.fixture(autouse=True)
@@ -49,13 +57,16 @@ def download(job, folder, overwrite=False):
 
 
 @pytest.mark.parametrize(("task", "name"), [("train", "trained"), ("predict", "predicted")])
-def test_an_output_of_release_0_1_0_is_fetched_whole(tmp_path, task, name):
+@pytest.mark.parametrize("pod", [Pod(), ReleasedPod()], ids=["this image", "that release's image"])
+def test_an_output_of_release_0_1_0_is_fetched_whole(tmp_path, task, name, pod):
     files = on_disk(RELEASED / name)
     report = json.loads(files["report.json"])
     job = resource(Job(task, RELEASED / name, name), report["job"]["uid"], files.get("model/model.ubj"))
-    assert results.download(Pod(), job, tmp_path, overwrite=False)[-1] == tmp_path / "_SUCCESS"
+    assert results.download(pod, job, tmp_path, overwrite=False)[-1] == tmp_path / "_SUCCESS"
     assert on_disk(tmp_path) == files
-    assert results.report(Pod(), job) == report
+    assert results.report(pod, job) == report
+    if task == "train":
+        assert results.model(pod, job) == files["model/model.ubj"]
 
 
 def test_each_job_in_a_models_folder_gets_its_own_report(tmp_path):

@@ -23,13 +23,35 @@ def predicted(tmp_path):
     return shutil.copytree(RELEASED / "predicted", tmp_path / "predicted")
 
 
+REPORT = json.loads((RELEASED / "trained/report.json").read_text())
+FORMER = REPORT["job"]["fingerprint"]
+
+
 def test_the_job_that_made_a_model_is_known_by_its_former_fingerprint(trained):
-    former = json.loads((trained / "report.json").read_text())["job"]["fingerprint"]
     shorter, longer = (Job("train", trained, "trained", losses=[0.5] * rounds) for rounds in (3, 5))
     assert "other data or parameters" in refusal(trained, longer.start)
-    assert "a model of 4 rounds" in refusal(trained, lambda: shorter.start(former))
-    longer.start(former).conclude()
+    assert "a model of 4 rounds" in refusal(trained, lambda: shorter.start(FORMER))
+    longer.start(FORMER).conclude(rows=REPORT["rows"])
     assert on_disk(trained)["model/model.ubj"] == longer.model
+
+
+@pytest.mark.parametrize("overwrite", [False, True])
+def test_a_job_that_disowns_that_fingerprint_needs_overwrite(trained, overwrite):
+    job = Job("train", trained, "trained", losses=[0.5] * 4, overwrite=overwrite).start(FORMER)
+    if overwrite:
+        job.output.disown_former()
+        assert job.conclude().model.uri == str(trained / "model/model.ubj")
+    else:
+        assert "other data or parameters" in refusal(trained, job.output.disown_former)
+
+
+@pytest.mark.parametrize("other", [{"rows": {"train": 159}}, {"history": {"train-mlogloss": [0.87] * 4}}])
+def test_with_no_checkpoints_the_report_shows_that_the_rows_were_others(trained, other):
+    job = Job("train", trained, "trained", losses=[0.5] * 4).start(FORMER)
+    same = {key: REPORT[key] for key in ("rows", "history", "workers", "versions")}
+    assert "other data or parameters" in refusal(trained, lambda: job.conclude(**same | other))
+    job.conclude(**same)
+    assert on_disk(trained)["model/model.ubj"] == job.model
 
 
 def test_overwrite_replaces_a_model_and_keeps_the_users_files(trained):

@@ -21,6 +21,7 @@ from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.federated import shares
 from xgbjob_worker.federated.comparison import Comparison
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
+from xgbjob_worker.journal import Segment
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Loaded, Outcome
 from xgbjob_worker.tasks import export, one_rank, parameters
@@ -57,6 +58,7 @@ class PartyTraining(Train):
         self._assignment = assignment.replace(spec=assignment.spec.of_worker(index))
         self._data: PartyData = self._federated.data_of(index, assignment.spec.data)
         self._notes: list[str] = []
+        self._found: list[str] | None = None
         super().__init__(self._assignment.spec, workplace)
 
     @abstractmethod
@@ -110,8 +112,14 @@ class PartyTraining(Train):
             return None
         value, former = (fingerprint.value, fingerprint.former) if fingerprint else (None, None)
         output = Output(folder, self._assignment, value, former=former)
-        output.claim()
+        self._found = output.claim(self._found)
         return output
+
+    def _take_over(self, crew: Crew, segments: list[Segment]) -> list[Segment]:
+        """A copy that came of rounds which are declined is another job's."""
+        if not (taken := super()._take_over(crew, segments)):
+            self._copy(self._loaded.fingerprint.replace(former=None))
+        return taken
 
     def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
         """The copy is written first, so that a job that has succeeded has all of them."""

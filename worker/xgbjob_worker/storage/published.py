@@ -47,6 +47,10 @@ class _Model(Record):
     sha256: str
 
 
+class _Worker(Record):
+    device: str | None = None
+
+
 class Summary(Record):
     """The entries of a report that say whose a result is and what it consists of."""
 
@@ -60,6 +64,8 @@ class Summary(Record):
     input_model: _Model | None = None
     results: list[Name] = Field(default_factory=list)
     rows: dict[str, int] = Field(default_factory=dict)
+    workers: list[_Worker] = Field(default_factory=list)
+    versions: dict[str, str | None] = Field(default_factory=dict)
     watched: str | None = None
     best_round: int | None = None
     history: dict[str, list[float | None]] = Field(default_factory=dict)

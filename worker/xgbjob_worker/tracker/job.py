@@ -124,7 +124,10 @@ class Job:
     def decline_former(self, cause: str) -> None:
         """Their output, if it is where this job's goes, is then another job's."""
         assert self.former_checkpoints
+        assert self.output
         self.note_fresh_start(fresh_start(self.former_checkpoints, cause))
+        with self._opening:
+            self.output.disown_former()
 
     def note_fresh_start(self, reason: str | None) -> None:
         """Says in the job's warnings, also after the tracker's loss, why it did not resume."""

@@ -60,7 +60,7 @@ class Output:
             "fingerprint": fingerprint,
         }
         self._job = assignment
-        self._fingerprints = [each for each in (fingerprint, former) if each]
+        self._former = former
         self._staging = f"{HIDDEN}{assignment.spec.task}-{assignment.uid}"
         self._found: list[str] | None = None
         self._abandoned = False
@@ -78,7 +78,7 @@ class Output:
             replaced = rules.replaced()
             rules.require_no_rival(found)
             rules.require_consent(replaced)
-            going = rules.files(replaced, self._sha256 if self._fingerprints else None)
+            going = rules.files(replaced, self._sha256 if self.owner["fingerprint"] else None)
             rules.require_inputs_kept(going)
             rules.require_room([], going)
             return [result.summary.job.uid for result in rules.succeeded] if found is None else found
@@ -90,6 +90,11 @@ class Output:
             spec = self._job.spec
             self.folder.probe([] if spec.evaluate else [PARTS if spec.predict else dirname(MODEL)])
         return self._found
+
+    def disown_former(self) -> None:
+        """Claims again, now that what release 0.1.0 took for the same work has turned out not to be."""
+        self._former = None
+        self.claim(self._found)
 
     def write(self, name: str, data: bytes) -> None:
         """Stages a file, which `publish` may then name."""
@@ -200,7 +205,7 @@ class Output:
 
         replaced = rules.replaced(outputs)
         rules.require_no_rival(self._found)
-        rules.require_consent(replaced, Summary.model_validate(document).rounds)
+        rules.require_consent(replaced, Summary.model_validate(document))
         going = rules.files(replaced, self._sha256)
         rules.require_inputs_kept(going, (file["location"] for file in document.get("files", [])))
         rules.require_room(outputs, going)
@@ -239,7 +244,7 @@ class Output:
         (self.folder / self._staging).write(staged_name(name, digest(data)), data)
 
     def _rules(self, snapshot: Snapshot) -> Overwrite:
-        return Overwrite(snapshot, self._job, self._fingerprints)
+        return Overwrite(snapshot, self._job, self.owner["fingerprint"], self._former)
 
     def _is_committed(self) -> bool:
         manifest = Snapshot(self.folder).manifest

@@ -28,6 +28,7 @@ from xgbjob_worker.storage.published import (
     report_beside,
     results,
 )
+from xgbjob_worker.tasks.metrics import ranks_all_rows
 from xgbjob_worker.tasks.stopping import Stopper
 
 _ADVICE = "Choose another output ({name} and {uid} are filled in), or set overwrite: true."
@@ -36,9 +37,12 @@ _ADVICE = "Choose another output ({name} and {uid} are filled in), or set overwr
 class Overwrite:
     """One job's view of one state of its output folder. A refusal is a JobError."""
 
-    def __init__(self, snapshot: Snapshot, job: Assignment, fingerprints: Collection[str]) -> None:
-        """`fingerprints` are those of this job's work, and empty while its data is not loaded."""
-        self._folder, self._job, self._fingerprints = snapshot.folder, job, fingerprints
+    def __init__(
+        self, snapshot: Snapshot, job: Assignment, fingerprint: str | None, former: str | None
+    ) -> None:
+        """`fingerprint` is None while the job's data is not loaded. `former` is release 0.1.0's."""
+        self._folder, self._job = snapshot.folder, job
+        self._fingerprint, self._former = fingerprint, former
         self._task = job.spec.task
         self._all = results(snapshot)
         self.succeeded = [result for result in self._all if not result.summary.failure]
@@ -70,12 +74,12 @@ class Overwrite:
                     "Choose another output, or make this job again with overwrite: true."
                 )
 
-    def require_consent(self, replaced: Iterable[Result], rounds: int | None = None) -> None:
-        """`rounds` are those of this job's model, once it has one."""
+    def require_consent(self, replaced: Iterable[Result], own: Summary | None = None) -> None:
+        """`own` is this job's report, once it has done its work."""
         for result in replaced:
             other = result.summary
             if not (self._job.spec.overwrite or other.failure or other.job.uid == self._job.uid):
-                self._require_same_job(result, rounds)
+                self._require_same_job(result, own)
 
     def files(self, replaced: Iterable[Result], sha256: Callable[[File], str] | None) -> Digests:
         """The files of these results that are as they were written. With no `sha256`, all count."""
@@ -119,7 +123,7 @@ class Overwrite:
                     f"This job reads {location}, which its results would replace. Choose another output.",
                 )
 
-    def _require_same_job(self, result: Result, rounds: int | None) -> None:
+    def _require_same_job(self, result: Result, own: Summary | None) -> None:
         """A job that is made again with the same name, data and parameters counts as the same job."""
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
@@ -129,12 +133,12 @@ class Overwrite:
             )
         if (other.job.name, other.job.namespace) != (job.name, job.namespace):
             raise self._refusal(f"the results of the job {other.job.name}. {_ADVICE}")
-        if other.task != self._task or not self._same_work(other):
+        if other.task != self._task or not self._same_work(other, own):
             raise self._refusal(
                 f"the results of an earlier job of this name, with other data or parameters. {_ADVICE}"
             )
         if job.spec.train:
-            rounds = rounds or self._expected_rounds(other)
+            rounds = own.rounds if own else self._expected_rounds(other)
             if (most := rounds or job.spec.train.rounds) < other.rounds:
                 raise self._refusal(
                     f"a model of {other.rounds} rounds from an earlier job of this name, "
@@ -157,13 +161,15 @@ class Overwrite:
         )
         return bool(ours) and ours == theirs
 
-    def _same_work(self, earlier: Summary) -> bool:
+    def _same_work(self, earlier: Summary, own: Summary | None = None) -> bool:
         """As far as is known."""
-        return not self._fingerprints or earlier.job.fingerprint in self._fingerprints
+        if self._former and earlier.job.fingerprint == self._former:
+            return not (own and self._task == "train" and _trained_on_other_rows(earlier, own))
+        return self._fingerprint in (None, earlier.job.fingerprint)
 
     def _expected_rounds(self, earlier: Summary) -> int | None:
         train = self._job.spec.train
-        return rounds_kept(train, earlier.history) if train and self._fingerprints else None
+        return rounds_kept(train, earlier.history) if train and self._fingerprint else None
 
     def _obstacles(self, needed: Collection[str], going: Collection[str]) -> Iterator[str]:
         for name, file in sorted(self._folder.find({*needed, *parents(needed)}).items()):
@@ -214,6 +220,24 @@ def rounds_kept(train: Train, history: dict[str, list[float | None]]) -> int | N
         if stopper.stopped or stopper.seen == train.rounds:
             return stopper.best
     return None
+
+
+def _trained_on_other_rows(former: Summary, own: Summary) -> bool:
+    """Release 0.1.0 knew files by size and time. Where its checkpoints are gone, only its report can tell.
+
+    Like workers and the same XGBoost score the same rows alike, but for metrics that the release averaged.
+    """
+    if former.rows != own.rows:
+        return True
+    if (former.workers, former.versions.get("xgboost")) != (own.workers, own.versions.get("xgboost")):
+        return False
+    return any(
+        not math.isclose(then[0] or 0, now[0] or 0, rel_tol=1e-7)
+        for key, then in former.history.items()
+        if (now := own.history.get(key))
+        and key.startswith("train-")
+        and (len(own.workers) == 1 or not ranks_all_rows(key.removeprefix("train-"), grouped=False))
+    )
 
 
 def _store(location: str) -> list[str]:
