@@ -273,7 +273,7 @@ def values_of(array: pa.Array) -> Array:
 def arrow_numbers(values: Array) -> pa.Array:
     if not len(values):  # DLPack refuses it.
         return pa.nulls(0, pa.from_numpy_dtype(values.dtype))
-    return pa.Array.from_dlpack(np.ascontiguousarray(values))
+    return pa.Array.from_dlpack(np.ravel(values))  # Unlike ascontiguousarray, also for one row of a column.
 
 
 def arrow_words(words: Sequence[str | None]) -> pa.Array:
