@@ -169,7 +169,7 @@ def test_a_job_resumes_past_a_torn_checkpoint_but_never_from_other_work(data, tm
     assert starting_rounds(second) == [int(re.search(r"\d+", earlier[-1].name)[0])]
     assert second.status["warnings"] == [f"The checkpoint {newest.name} is damaged, and was passed over."]
 
-    shorter = run(spec(data, 250), tmp_path).succeeded()
+    shorter = run(spec(data, 250, overwrite=True), tmp_path).succeeded()
     assert (shorter.sha256, starting_rounds(shorter)) == (first.sha256, [ROUNDS])
     assert starting_rounds(run(spec(data, 5, {"eta": 0.5}), tmp_path).succeeded()) == [0]
 
