@@ -1118,8 +1118,8 @@ spec:
                   checkpoints.'
               overwrite:
                 type: boolean
-                description: 'Replaces another job''s results in `output`, which otherwise fail this job before
-                  round 1. Default: `false`.'
+                description: 'Replaces another job''s results or a longer model in `output`, which otherwise fail
+                  this job. Default: `false`.'
                 default: false
               runPolicy:
                 type: object

@@ -65,7 +65,7 @@ class JobSpec(Section):
     output: Location | None = None
     """The folder for the results; `{name}` and `{uid}` are filled in. Default: beside the checkpoints."""
     overwrite: bool = False
-    """Replaces another job's results in `output`, which otherwise fail this job before round 1."""
+    """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
     run_policy: RunPolicy = Field(default_factory=RunPolicy)
     scheduling: Scheduling | None = None
 
