@@ -82,7 +82,7 @@ def test_predictions_keep_the_order_of_the_input_through_a_lost_worker(trained, 
     with LocalJob(manifest(spec | {"workers": 2, "output": "out"}), tmp_path) as job:
         job.wait_for(lambda status: sum("pid" in worker for worker in status.get("workers", ())) == 2)
         victim = job.pid(rank=1)
-        eventually(lambda: list(tmp_path.glob("out/predictions/part-*")))
+        eventually(lambda: list(tmp_path.glob("out/.xgbjob-predict-*/.*-*")))
         os.kill(victim, signal.SIGKILL)
         assert job.succeeded().status["restarts"] == 1
 

@@ -202,7 +202,8 @@ def test_a_model_whose_earlier_trees_change_resumes_exactly_too(tmp_path):
     resumed = run(dart(30), tmp_path / "parts")
     assert_same(resumed, whole)
     assert starting_rounds(resumed) == [12]
-    assert "checkpoints hold 30 rounds" in run(dart(12), tmp_path / "parts").failed("InvalidParameter")
+    shorter = run(dart(12) | {"overwrite": True}, tmp_path / "parts")
+    assert "checkpoints hold 30 rounds" in shorter.failed("InvalidParameter")
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="mounting a small volume needs root")
@@ -218,6 +219,7 @@ def test_a_full_volume_shows_as_a_condition_and_harms_no_checkpoint(data, tmp_pa
         assert "no space left on device" in condition["message"]
         saved = full.status["checkpoint"]["round"]
         assert 0 < saved < ROUNDS
-        assert starting_rounds(run(spec(data, saved), tmp_path, *places).succeeded()) == [saved]
+        shorter = run(spec(data, saved, overwrite=True), tmp_path, *places)
+        assert starting_rounds(shorter.succeeded()) == [saved]
     finally:
         eventually(lambda: subprocess.run(["umount", volume], check=False).returncode == 0)
