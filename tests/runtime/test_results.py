@@ -11,7 +11,9 @@ import xgboost
 
 from tests.runtime import shops
 from tests.runtime.jobs import manifest, run
+from tests.unit.worker.test_published import RELEASED
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.data.labels import signed_times
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.tasks import parameters, trial
@@ -44,6 +46,30 @@ def test_cox_on_four_workers_is_one_process_with_censored_rows(tmp_path):
         float(alone.eval(held).split(":")[1])
     )
     assert [worker["rows"] for worker in done.status["workers"]] == [4000, 0, 0, 0]
+
+
+@pytest.mark.parametrize(
+    ("row", "params", "words"),
+    [
+        ("3,4", {}, "within an interval"),
+        ("-3,inf", {}, "cannot be negative"),
+        ("3,3", {"eval_metric": "aft-nloglik"}, "cannot tell which rows are censored"),
+        ("3,3", {"objective": "survival:aft", "eval_metric": "cox-nloglik"}, "cannot tell which"),
+    ],
+)
+def test_bounds_that_cox_cannot_take_are_refused(row, params, words, tmp_path):
+    (tmp_path / "t.csv").write_text(f"x,from,to\n1,2,2\n2,5,\n3,{row}\n")
+    data = {"train": str(tmp_path / "t.csv"), "label": "from", "labelUpper": "to"}
+    with pytest.raises(JobError, match=words):
+        load(
+            {"data": data, "train": {"rounds": 1, "params": {"objective": "survival:cox"} | params}}, tmp_path
+        )
+
+
+def test_cox_counts_an_event_at_time_zero():
+    labels = signed_times(np.array([0.0, 0.0, 2.0, 2.0]), np.array([0, np.inf, 2, np.inf], np.float32))
+    assert (labels > 0).tolist() == [True, False, True, False]
+    assert labels.tolist() == pytest.approx([0, 0, 2, -2])
 
 
 def test_quantiles_do_not_depend_on_the_workers(tmp_path):
@@ -217,6 +243,14 @@ def test_a_jobs_own_parameters_come_before_the_models(claims, tmp_path):
         "tweedie_variance_power": 1.7,
         "interaction_constraints": "[[0, 1], [2]]",
     }
+
+
+def test_a_model_of_release_0_1_0_has_the_parameters_of_its_report(tmp_path):
+    assert read_model(str(RELEASED / "trained"), "model", Alone()).params == {"max_depth": 3}
+    other = shutil.copytree(RELEASED / "trained", tmp_path / "other")
+    model = other / "model/model.ubj"
+    xgboost.Booster(model_file=model)[:2].save_model(model)
+    assert read_model(str(other), "model", Alone()).params == {}
 
 
 def test_the_rows_decide_whether_a_job_resumes_and_not_their_files(tmp_path):

@@ -26,7 +26,7 @@ from xgbjob_worker.data.filters import Condition, Reading
 from xgbjob_worker.data.formats.table import Block, Parse, Table
 from xgbjob_worker.data.inventory import Source, partition_of
 from xgbjob_worker.data.keys import Keys
-from xgbjob_worker.data.labels import LabelColumn
+from xgbjob_worker.data.labels import LabelColumn, signed_times
 from xgbjob_worker.data.missing import Missing
 from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
@@ -188,6 +188,8 @@ class Converter:
             qid=rows.qid,
             kept=self._kept(rows),
         )
+        if batch.label_upper is not None and self._plan.objective == "survival:cox":
+            batch = replace(batch, label=signed_times(batch.label, batch.label_upper), label_upper=None)
         if self.label and self.label.counts_rows:
             self.label.count(rows.cells(self.label.column.name).as_words(), rows.source.file.dataset)
         self._note_text_columns()

@@ -146,6 +146,23 @@ class LabelColumn:
         return labels
 
 
+def signed_times(lower: Array | None, upper: Array) -> Array | None:
+    """Cox's labels. XGBoost takes a time above 0 for an event, and any other for a censored row."""
+    if lower is None:
+        return None
+    times, censored = lower.astype(np.float32), np.isinf(upper)
+    if (times < 0).any():
+        raise invalid(
+            "with data.labelUpper, the label is a time and cannot be negative: remove one of the two"
+        )
+    if (~censored & (upper != times)).any():
+        raise invalid(
+            "survival:cox needs data.labelUpper to be the label, for an event, or else inf or empty. "
+            "For events that lie within an interval, use survival:aft"
+        )
+    return np.where(censored, -times, np.maximum(times, np.finfo(np.float32).tiny))
+
+
 def too_many_classes(name: str) -> Exception:
     return too_large(
         f"the label {shown(name)} has more than the limit of {limits.CLASSES:,} classes: "

@@ -66,6 +66,7 @@ class Summary(Record):
     rows: dict[str, int] = Field(default_factory=dict)
     workers: list[_Worker] = Field(default_factory=list)
     versions: dict[str, str | None] = Field(default_factory=dict)
+    params: dict[str, Any] = Field(default_factory=dict)
     watched: str | None = None
     best_round: int | None = None
     history: dict[str, list[float | None]] = Field(default_factory=dict)

@@ -11,7 +11,8 @@ if TYPE_CHECKING:
     from xgbjob_worker.data import Schema, Share
 
 _TRAINING_ONLY = ("train", "validation", "split")
-_READ_BOUNDS = {"survival:aft", "survival:cox", "aft-nloglik", "interval-regression-accuracy"}
+_READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
+_READ_SIGNS = {"survival:cox", "cox-nloglik"}
 
 
 def check_task(spec: JobSpec) -> None:
@@ -27,8 +28,8 @@ def check_task(spec: JobSpec) -> None:
 
 def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:
     data = spec.data
-    if data.label_upper is not None and not _READ_BOUNDS & {objective, *metrics}:
-        raise _ignored("labelUpper", f"{objective} takes one label, and only survival objectives take two")
+    if data.label_upper is not None:
+        _check_bounds(objective, metrics)
     if data.positive and objective.startswith("survival:"):
         raise JobError(
             "InvalidParameter", f"{objective} takes times, and data.positive would make them 0 or 1."
@@ -54,6 +55,17 @@ def check_queries(share: "Share", objective: str | None, metrics: Sequence[str])
                 f"With queries, XGBoost weighs whole ones, but {by_rows[0]} goes by rows: remove it, or the "
                 "weights. To keep a group's rows together in a split, use data.split.by, not data.group.",
             )
+
+
+def _check_bounds(objective: str, metrics: Sequence[str]) -> None:
+    """Cox gets both bounds as one signed label, and any other objective gets them as they are."""
+    if objective != "survival:cox" and not _READ_BOUNDS & {objective, *metrics}:
+        raise _ignored("labelUpper", f"{objective} takes one label, and only survival objectives take two")
+    if misled := sorted((_READ_BOUNDS if objective == "survival:cox" else _READ_SIGNS).intersection(metrics)):
+        raise JobError(
+            "InvalidParameter",
+            f"With {objective}, {misled[0]} cannot tell which rows are censored: remove it.",
+        )
 
 
 def _ignored(field: str, cause: str) -> JobError:

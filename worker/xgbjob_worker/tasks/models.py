@@ -19,8 +19,9 @@ from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.model_file import MODEL, saved_by
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
+from xgbjob_worker.storage.commit import REPORT
 from xgbjob_worker.storage.folder import Folder, locate
-from xgbjob_worker.storage.published import model_and_schema
+from xgbjob_worker.storage.published import model_and_schema, summarize
 from xgbjob_worker.tasks import provenance
 from xgbjob_worker.tasks.parameters import RELEASE
 from xgbjob_worker.tasks.trees import ModelText
@@ -67,7 +68,7 @@ class TrainedModel:
 def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     """From a job's output folder or a model file. A lone file tells what it can of its schema."""
     with fetching(field):
-        content, stored = _fetch(location)
+        content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
     digest = hashlib.sha256(content + (stored or b"")).hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
@@ -79,20 +80,30 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
         schema = origin.complete(schema)
     if stored:
         schema = _stored_schema(stored, schema, where, complete=origin is not None)
-    sha256, params = hashlib.sha256(content).hexdigest(), origin.params if origin else {}
+    sha256 = hashlib.sha256(content).hexdigest()
+    with fetching(field):
+        params = origin.params if origin else _reported_params(folder, sha256)
     return TrainedModel(public(location), sha256, booster, schema, text.learner, params)
 
 
-def _fetch(location: str) -> tuple[bytes, bytes | None]:
-    """The model, and the schema.json of the output folder that it is in."""
+def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
+    """The model and, if it is in an output folder, its schema.json and that folder."""
     inside = re.fullmatch(r"(.*/|)model(/model\.ubj)?/?", location)
     is_file = locate(location).stat() is not None
     if is_file and not (inside and inside[2]):
-        return locate(location).read(), None
+        return locate(location).read(), None, None
     for folder in map(Folder, [location] * (not is_file) + ([inside[1] or "."] if inside else [])):
         if found := model_and_schema(folder):
-            return found
+            return *found, folder
     raise FileNotFoundError(f"{public(location)} is neither a model file nor a folder that holds {MODEL}")
+
+
+def _reported_params(folder: Folder | None, sha256: str) -> dict[str, Any]:
+    """Release 0.1.0 kept a model's parameters in its report alone."""
+    summary = summarize(folder.read(REPORT)) if folder and locate((folder / REPORT).uri).stat() else None
+    if summary and summary.model and summary.model.sha256 == sha256:
+        return provenance.tree_params(summary.params)
+    return {}
 
 
 def _booster(content: bytes, where: str) -> xgboost.Booster:
