@@ -29,7 +29,7 @@ class Train(Section):
     """XGBoost's parameters, by its own names and aliases."""
     early_stopping: EarlyStopping | None = None
     initial_model: Location | None = None
-    """A model to continue from: a job's output folder, or a model file."""
+    """A job's output folder or a model file to continue from. Its parameters are the defaults of `params`."""
 
 
 class Evaluate(Section):

@@ -488,7 +488,8 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 2048
-                    description: 'A model to continue from: a job''s output folder, or a model file.'
+                    description: A job's output folder or a model file to continue from. Its parameters are the
+                      defaults of `params`.
               evaluate:
                 type: object
                 required:
