@@ -170,7 +170,7 @@ def test_an_output_is_replaced_only_on_request_and_only_by_a_model_that_passes(t
     good = run(manifest(spec, "first"), tmp_path).succeeded()
     assert "results of the job first" in run(manifest(spec, "second"), tmp_path).failed("OutputExists")
     weak = shops.job(tmp_path, workers=1, rounds=1, params={"max_depth": 1}, output=str(output))
-    assert "other data or parameters" in run(manifest(weak, "first"), tmp_path).failed("OutputExists")
+    assert "a model of 20 rounds" in run(manifest(weak, "first"), tmp_path).failed("OutputExists")
 
     gated = weak | {"overwrite": True, "require": [{"metric": "validation-auc", "min": 0.8}]}
     missed = run(manifest(gated, "nightly"), tmp_path)

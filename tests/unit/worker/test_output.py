@@ -68,7 +68,15 @@ def test_a_job_never_replaces_its_own_input(tmp_path, task, spelling):
     assert "which its results would replace" in refusal(tmp_path / "out", job.start)
 
 
-def test_nor_an_input_that_it_learns_of_only_from_its_workers(tmp_path):
+def test_earlier_results_in_the_inputs_folder_are_no_input(tmp_path):
+    (tmp_path / "rows.csv").write_text("x\n1\n")
+    for _ in range(2):
+        job = Job("predict", tmp_path / "out", "a", files=parts(1), inputs=[tmp_path])
+        job.start().stage().conclude(files=[{"location": f"{tmp_path}/rows.csv"}])
+    assert job.output.published()["job"]["uid"] == job.assignment.uid
+
+
+def test_an_input_that_only_the_workers_know_of_is_kept_too(tmp_path):
     Job("predict", tmp_path, "a", files=parts(2)).run()
     job = Job("predict", tmp_path, "b", inputs=["rows.csv", tmp_path / parts(2)[1]], overwrite=True).start()
     assert "part-000001.parquet, which its results would replace" in refusal(tmp_path, job.conclude)

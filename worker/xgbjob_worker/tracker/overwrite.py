@@ -108,7 +108,7 @@ class Overwrite:
             )
 
     def require_inputs_kept(self, going: Collection[str], inputs: Iterable[str] | None = None) -> None:
-        """`inputs` are the files that the job has read. Only a model may be read and then replaced."""
+        """`inputs` are the files that the job has read, if it has. Only a model may be read and replaced."""
         at_stake = {
             canonical((self._folder / name).uri)
             for name in going
@@ -116,7 +116,7 @@ class Overwrite:
         }
         if not at_stake:
             return
-        for location in self._inputs() if inputs is None else inputs:
+        for location in self._sure_inputs(at_stake) if inputs is None else inputs:
             if canonical(location) in at_stake:
                 raise JobError(
                     "OutputExists",
@@ -187,8 +187,8 @@ class Overwrite:
             ):
                 yield name
 
-    def _inputs(self) -> Iterator[str]:
-        """The input files that can be seen from here, which all in the output folder can."""
+    def _sure_inputs(self, results: Collection[str]) -> Iterator[str]:
+        """The results that an input names and nothing else. Among other files, they are not read as data."""
         spec = self._job.spec
         data = (
             spec.data.train,
@@ -199,7 +199,9 @@ class Overwrite:
         for location in data:
             if isinstance(location, str) and _store(location) == _store(self._folder.uri):
                 with suppress(OSError):  # The workers say what is wrong with an input.
-                    yield from (file.location for file in Input(location).files())
+                    for match in Input(location).matches():
+                        if all(canonical(file.location) in results for file in match.files):
+                            yield from (file.location for file in match.files)
 
     def _refusal(self, what: str) -> JobError:
         return JobError("OutputExists", f"{self._folder.uri} holds {what}")
