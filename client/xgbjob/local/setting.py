@@ -16,6 +16,7 @@ from xgbjob.local import code, probe
 from xgbjob.local.federation import Federation
 from xgbjob.local.machine import HOST, Machine
 from xgbjob.manifest import Manifest
+from xgbjob_api import script_env
 from xgbjob_api.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.locations import is_remote, split_claim
 from xgbjob_api.quantity import amount
@@ -116,6 +117,10 @@ class Setting:
         variables = self._variables | {"XGBJOB_CLAIM_MOUNTS": str(self._machine.scratch / "claims")}
         if self._spec.script and "PATH" not in variables:  # As in our image, `python` has XGBoost.
             variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+        if self._spec.script:
+            given = os.environ | self._variables
+            named = (str(each.get("name")) for each in self._spec.env or [])
+            variables |= {script_env.PREFIX + name: given[name] for name in named if name in given}
         if any(self._gpus.values()):
             own = self._gpus[slot.index] if slot.role is Role.WORKER else []
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(own)

@@ -8,7 +8,7 @@ The token, the claims and the worker's settings move to the container `agent`.
 from xgbjob_api import script_folders as folders
 from xgbjob_api.spec import JobSpec, Script
 from xgbjob_api.supervision import Role, Slot
-from xgbjob_operator.objects import Body
+from xgbjob_operator.objects import Body, script_env
 from xgbjob_operator.objects.overlay import overlay
 
 AGENT = "agent"
@@ -62,7 +62,8 @@ def _agent(spec: JobSpec, worker: Body, image: str) -> Body:
         {"name": folders.HOME_VARIABLE, "value": folders.HOME},
     ]
     changes = {"name": AGENT, "image": image, "env": env, "volumeMounts": _shared_mounts(spec)}
-    return dict(overlay(worker, changes)) | {"resources": _AGENT_RESOURCES}
+    agent = overlay(overlay(worker, changes), script_env.for_agent(spec))
+    return dict(agent) | {"resources": _AGENT_RESOURCES}
 
 
 def _additions(script: Script) -> Body:

@@ -83,3 +83,37 @@ def test_limits_for_the_agent_also_hold_for_the_container_that_names_the_hosts()
 def test_either_container_can_hold_up_or_end_the_worker(worker, agent, expected):
     seen = member(overlay(built(script_job()), containers(worker=worker, agent=agent)))
     assert (seen.state, seen.reason, seen.exit_code) == expected
+
+
+def given(pod):
+    """What the agent is told of the script's container."""
+    agent = by_name(pod)["agent"]
+    ours = ("XGBJOB_ENV_", "XGBJOB_MASTER_ENV_", "XGBJOB_TEMPLATE")
+    return {each["name"]: each for each in agent["env"] if each["name"].startswith(ours)}
+
+
+def test_the_agent_sees_the_scripts_variables_but_for_credentials_and_what_differs_by_pod():
+    secret = {"secretKeyRef": {"name": "tuning", "key": "eta"}}
+    env = [
+        {"name": "POD", "valueFrom": {"fieldRef": {"fieldPath": "metadata.name"}}},
+        {"name": "LOG", "value": "/logs/$(POD)"},
+        {"name": "ETA", "valueFrom": secret},
+        {"name": "AWS_SECRET_ACCESS_KEY", "value": "rotated"},
+    ]
+    pod = built(script_job(env=env, envFrom=[{"configMapRef": {"name": "more"}, "prefix": "M_"}]))
+    assert list(given(pod).values()) == [
+        {"name": "XGBJOB_ENV_LOG", "value": "/logs/$$(POD)"},
+        {"name": "XGBJOB_ENV_ETA", "valueFrom": secret},
+    ]
+    assert [each["prefix"] for each in by_name(pod)["agent"]["envFrom"]] == ["M_", "XGBJOB_ENV_M_"]
+
+
+def test_a_template_counts_for_what_it_gives_the_script_and_not_for_where_it_runs():
+    def seen(seed, index=0, **pod):
+        worker = {"name": "worker", "env": [{"name": "SEED", "value": seed}]}
+        master = {"template": {"spec": {"containers": [worker], **pod}}}
+        return given(built(script_job({"master": master}), Slot(Role.WORKER, index, 0)))
+
+    assert seen("1") == seen("1", index=1) == seen("1", nodeSelector={"spot": "yes"})
+    assert seen("1")["XGBJOB_TEMPLATE"] != seen("2")["XGBJOB_TEMPLATE"]
+    assert given(built(script_job(template={"spec": {"nodeSelector": {"spot": "yes"}}}))) == {}

@@ -4,8 +4,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xgbjob_worker.scripts.messages import Exit, Result
-from xgbjob_worker.scripts.results import _EMPTY, owners
+from xgbjob_worker.scripts.messages import Exit, ResultFile
+from xgbjob_worker.scripts.results import _EMPTY, arrange
 from xgbjob_worker.tracker.verdict import BYSTANDER_SECONDS, LINGER_SECONDS, SETTLE_SECONDS, Exits
 
 
@@ -56,8 +56,15 @@ def test_once_all_have_exited_there_is_exactly_one_ending(order, codes):
     assert made.succeeded(0) == (not any(codes)) == (made.cause(0) is None)
 
 
-def test_a_result_comes_from_the_first_worker_that_has_content_for_it():
-    files = [{"model": _EMPTY, "log": "a"}, {"model": "m", "log": "b"}, {"model": "m", "own": _EMPTY}]
-    chosen, warnings = owners([Result(files=each) for each in files])
-    assert chosen == {"model": 1, "log": 0, "own": 2}
-    assert warnings == ["Workers wrote different files named log: worker-0's is kept."]
+def test_files_that_differ_are_all_kept_and_an_empty_one_yields_to_content():
+    ranks = [{"model": _EMPTY, "log": "a"}, {"model": "m", "log": "b"}, {"model": "m", "own": _EMPTY}]
+    ranks[2]["rank-1/log"] = "c"
+    names = arrange(
+        [
+            ResultFile(rank=rank, name=name, sha256=digest)
+            for rank, files in enumerate(ranks)
+            for name, digest in files.items()
+        ]
+    )
+    kept = {name: file.rank for file, name in names.items()}
+    assert kept == {"log": 0, "model": 1, "own": 2, "rank-1/log": 2, "rank-1-2/log": 1}

@@ -1,8 +1,9 @@
 """Copying each channel's files to a worker's disk."""
 
 import errno
+import hashlib
 import itertools
-import shutil
+import json
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -37,21 +38,34 @@ class Staged:
             self._copies |= {
                 own / path: file for path, file in (dealt if channel.distribution == "Sharded" else named)
             }
-        self._fill()
+        self._digests = self._fill()
+        digests = dict(self._digests)
+        if channel.distribution == "Sharded":
+            for theirs in peers.gather(f"channel/{name}", json.dumps(digests).encode()):
+                digests = json.loads(theirs) | digests
+        self.identity = [
+            channel.distribution,
+            channel.content_type,
+            [(path, digests[file.location]) for path, file in named],
+        ]
+        """All that the script can see of the channel. It is the same for any number of workers."""
 
     def refresh(self) -> None:
         """Copies the channel again if a script has changed it, as by unpacking a file in place."""
-        if self._look() != self._filled:
-            self._fill()
+        if self._look() != self._filled and self._fill() != self._digests:
+            raise JobError("InputChanged", f"{self._field}: a file was changed after the job started")
 
-    def _fill(self) -> None:
+    def _fill(self) -> dict[str, str]:
+        """Returns each copied file's SHA-256, by its location."""
+        files = self._copies.values()
         with fetching(self._field):
             empty(self._folder)
             for own in self._own:
                 own.mkdir(exist_ok=True)
             with ThreadPoolExecutor(AT_ONCE) as pool:
-                list(pool.map(partial(_copy, self._source), self._copies.values(), self._copies))
+                digests = list(pool.map(partial(_copy, self._source), files, self._copies))
         self._filled = self._look()
+        return {file.location: digest for file, digest in zip(files, digests, strict=True)}
 
     def _look(self) -> dict[Path, tuple[int, int]]:
         found = {path: path.lstat() for path in self._folder.rglob("*")}
@@ -71,13 +85,17 @@ def relative_names(uri: str, files: list[File]) -> list[str]:
     return ["/".join(part for part in path[named:] if part not in ("/", "..")) for path in paths]
 
 
-def _copy(source: Input, file: File, path: Path) -> None:
+def _copy(source: Input, file: File, path: Path) -> str:
+    digest = hashlib.sha256()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         with source.open(file) as reader, path.open("wb") as copy:
-            shutil.copyfileobj(reader, copy, CHUNK_BYTES)
+            while chunk := reader.read(CHUNK_BYTES):
+                copy.write(chunk)
+                digest.update(chunk)
     except OSError as error:
         if error.errno == errno.ENOSPC:
             advice = "raise resources.scratch, or shard the channel over more workers"
             raise JobError("ScratchFull", f"{file.location} does not fit on the disk: {advice}") from None
         raise
+    return digest.hexdigest()

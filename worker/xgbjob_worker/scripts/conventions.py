@@ -56,11 +56,14 @@ def _spelled(value: Any) -> str:
 
 def everyones(place: Place, process: int) -> dict[str, str]:
     script, folders = place.script, place.folders
+    model, output = folders.results_of(process)
     variables = {
         "PYTHONUNBUFFERED": "1",
         "XGBJOB_CHECKPOINT_DIR": folders.checkpoints,
-        "XGBJOB_MODEL_DIR": folders.model,
-        "XGBJOB_OUTPUT_DIR": folders.output_data,
+        "XGBJOB_MODEL_DIR": model,
+        "XGBJOB_OUTPUT_DIR": output,
+        "XGBJOB_DESK": folders.desk,
+        "XGBJOB_PROCESS": place.index * place.processes + process,
         "XGBJOB_WORKING_DIR": folders.code if script.has_code or script.convention == "sagemaker" else "",
         "XGBJOB_THREADS": max(1, place.threads // place.processes) if place.threads else "",
     }

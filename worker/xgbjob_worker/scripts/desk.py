@@ -1,4 +1,4 @@
-"""Answers the stand-ins for SageMaker's modules, which ask by leaving a file in a shared folder."""
+"""Answers the modules that a script imports from us, which ask by leaving a file in a shared folder."""
 
 import contextlib
 import json

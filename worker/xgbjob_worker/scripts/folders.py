@@ -30,11 +30,18 @@ class Folders:
             (home / name).mkdir(parents=True, exist_ok=True)
         self._offer_modules(script)
 
-    def reset(self) -> None:
+    def results_of(self, process: int) -> tuple[Path, Path]:
+        """A process's model folder and output folder. In a shared one, it could overwrite another's files."""
+        own = self.output / f"process-{process}"
+        return (own / "model", own / "data") if process else (self.model, self.output_data)
+
+    def reset(self, processes: int) -> None:
         for folder in (self.model, self.checkpoints, self.output, self.desk):
             empty(folder)
-        self.output_data.mkdir()
         self.output_intermediate.mkdir()
+        for process in range(processes):
+            for folder in self.results_of(process):
+                folder.mkdir(parents=True, exist_ok=True)
 
     def _offer_modules(self, script: Script) -> None:
         withheld = ["__pycache__", *["sagemaker_*"] * (script.convention != "sagemaker")]
@@ -52,7 +59,14 @@ def empty(folder: Path) -> None:
             path.unlink()
 
 
-def files_in(folder: Path) -> dict[str, Path]:
-    """By relative name. A link to a file counts as that file."""
-    paths = (Path(parent, name) for parent, _, inside in os.walk(folder) for name in inside)
+def files_in(folder: Path, *, linked_folders: bool = False) -> dict[str, Path]:
+    """By relative name. A link to a file counts as that file. A link that leads in a circle is left out."""
+    paths = []
+    for parent, folders, files in os.walk(folder, followlinks=linked_folders):
+        here = Path(parent)
+        paths += [here / name for name in files]
+        if linked_folders:
+            passed = [each.resolve() for each in (here, *here.parents) if each.is_relative_to(folder)]
+            inner = ((name, (here / name).resolve()) for name in folders)
+            folders[:] = [name for name, real in inner if not any(p.is_relative_to(real) for p in passed)]
     return {str(path.relative_to(folder)): path for path in sorted(paths) if path.is_file()}

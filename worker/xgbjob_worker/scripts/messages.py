@@ -8,6 +8,8 @@ from xgbjob_worker.protocol import Message
 
 MOST_FILE_BYTES = 2 << 30
 """A checkpoint or a result passes through the tracker's memory whole."""
+MOST_JOB_METRICS = 256
+"""Of all workers together, since they go into status."""
 
 
 class Host(Message):
@@ -47,14 +49,22 @@ class Exit(Message):
         return f"The script {self.how} on rank {self.rank} (worker-{self.worker}){words}"
 
 
+class ResultFile(Message):
+    """A file that a process has left in its model or output folder."""
+
+    rank: int
+    name: str
+    """Its name in the output, unless another has that."""
+    sha256: str
+
+
 class Result(Message):
     """What one worker, or the tracker, has seen of a script that has succeeded."""
 
     round: int = 0
     metrics: dict[str, float] = Field(default_factory=dict)
     warnings: list[str] = Field(default_factory=list)
-    files: dict[str, str] = Field(default_factory=dict)
-    """Each result's SHA-256, by its name in the output."""
+    files: list[ResultFile] = Field(default_factory=list)
 
 
 class Verdict(Message):

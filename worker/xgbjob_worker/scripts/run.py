@@ -9,6 +9,8 @@ import signal
 import socket
 import threading
 import time
+from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -50,6 +52,10 @@ class Run:
         self._tracker = crew.link.orders.tracker
         self._mirror = Mirror(crew.link, place.folders.checkpoints, checkpoint_seconds)
         self._services = contextlib.ExitStack()
+        self._opened: Counter[int] = Counter()
+        """How many communicators each rank has asked for."""
+        self._communicators: list[tuple[dict[str, str | int], contextlib.ExitStack]] = []
+        """How to join each, and how to stop its tracker."""
         self._gatherings = itertools.count()
         self._over = False
 
@@ -89,12 +95,12 @@ class Run:
         assert address
         host = Host(address=address, port=place.script.port)
         if place.index == 0 and place.script.convention == "xgboost":
-            return host.replace(rabit=self._start_rabit(self._crew.size * place.processes))
+            return host.replace(rabit=self._start_rabit(self._crew.size * place.processes, self._services))
         if place.index == 0 and place.script.convention == "kubeflow":
             return host.replace(port=_free_port(address, host.port))
         return host
 
-    def _start_rabit(self, ranks: int) -> dict[str, str | int]:
+    def _start_rabit(self, ranks: int, ending: contextlib.ExitStack) -> dict[str, str | int]:
         """Here, not in the tracker's pod: with several ranks, XGBoost prints its scores through it."""
 
         def pass_on() -> None:
@@ -107,15 +113,15 @@ class Run:
         reader.start()
         rabit = Rabit(str(self._crew.link.own_host), ranks, theirs)
         os.close(theirs)
-        self._services.callback(reader.join)
-        self._services.callback(rabit.stop)
+        ending.callback(reader.join)
+        ending.callback(rabit.stop)
         return rabit.arguments
 
     def _start(self, hosts: list[Host]) -> dict[int, Process]:
         place, processes = self._place, {}
-        if place.script.convention == "sagemaker":
-            desk = Desk(place.folders.desk, {"communicator": self._communicator, "matrix": _matrix})
-            self._services.callback(desk.close)
+        services: dict[str, Callable[..., Any]]
+        services = {"tracker": self._next_tracker, "communicator": self._communicator, "matrix": _matrix}
+        self._services.callback(Desk(place.folders.desk, services).close)
         for process in range(place.processes):
             variables = conventions.everyones(place, process)
             variables |= CONVENTIONS[place.script.convention](place, hosts, process)
@@ -127,12 +133,26 @@ class Run:
         self._mirror.follow()
         return processes
 
+    def _next_tracker(self, _: Path, rank: int) -> dict[str, str | int]:
+        """For `xgbjob_script.communicator`: all ranks' first calls get one tracker, their second another."""
+        number = self._opened[rank]
+        self._opened[rank] += 1
+        if number == len(self._communicators):
+            if number >= 2:  # All ranks have joined the last one, and so have left the one before.
+                self._communicators[number - 2][1].close()
+            ending = self._services.enter_context(contextlib.ExitStack())
+            ranks = self._crew.size * self._place.processes
+            mine = self._start_rabit(ranks, ending) if self._place.index == 0 else {}
+            self._communicators.append((json.loads(self._gather(json.dumps(mine).encode())[0]), ending))
+        return self._communicators[number][0]
+
     def _communicator(self, _: Path, has_data: bool, columns: int) -> dict[str, Any]:
         """For `rabit_run`: one communicator among the hosts that have data."""
         index = self._place.index
         widths = self._gather(str(columns).encode() if has_data else b"")
         members = [host for host, width in enumerate(widths) if width]
-        rabit = self._start_rabit(len(members)) if len(members) > 1 and members[0] == index else {}
+        leads = len(members) > 1 and members[0] == index
+        rabit = self._start_rabit(len(members), self._services) if leads else {}
         offered = self._gather(json.dumps(rabit).encode())
         return {
             "size": len(members),

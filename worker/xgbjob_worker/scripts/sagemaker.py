@@ -44,7 +44,6 @@ def prepare(place: Place, hosts: list[Host], process: int) -> dict[str, str]:
     return {f"SM_{key.upper()}": _variable(value) for key, value in values.items()} | {
         "SAGEMAKER_BASE_DIR": str(place.folders.home),
         "TRAINING_JOB_NAME": place.job_name,
-        "XGBJOB_DESK": str(place.folders.desk),
     }
 
 

@@ -4,6 +4,7 @@ The rank is the script's agent. A generation is one start of the script on all w
 """
 
 import hashlib
+import itertools
 import logging
 import sys
 from typing import Any, NoReturn
@@ -14,11 +15,11 @@ from xgbjob_worker.crew import Crew
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, Loaded, Outcome
-from xgbjob_worker.scripts import channels, code, results
+from xgbjob_worker.scripts import channels, code, environment, results
 from xgbjob_worker.scripts.conventions import Place
 from xgbjob_worker.scripts.folders import Folders, empty
 from xgbjob_worker.scripts.keeper import Keeper
-from xgbjob_worker.scripts.messages import Exit, Result
+from xgbjob_worker.scripts.messages import MOST_JOB_METRICS, Exit, Result
 from xgbjob_worker.scripts.run import Killed, Run
 from xgbjob_worker.tasks.task import Task, Workplace
 from xgbjob_worker.tracker import gate
@@ -34,6 +35,7 @@ class Script(Task):
         self._script = spec.script
         self._folders = Folders(spec.script, workplace.scratch)
         self._keeper = Keeper(self._folders.agent, beside=self._folders.in_pod)
+        self._processes = spec.script.processes(spec.resources.gpu)
         self._code = b""
         self._channels: dict[str, channels.Staged] = {}
 
@@ -47,25 +49,38 @@ class Script(Task):
     def load(self, peers: Peers) -> Loaded:
         script, folders = self._script, self._folders
         self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
-        processes = script.processes(self.spec.resources.gpu)
         self._channels = {
-            name: channels.Staged(name, channel, peers, folders.data / name, processes)
+            name: channels.Staged(name, channel, peers, folders.data / name, self._processes)
             for name, channel in sorted(script.channels.items())
         }
+        declared = own = environment.declared(self.workplace.job_name)
+        if not folders.in_pod:
+            own = declared | environment.local(script, self._code, self.workplace.job_name)
+        agreed = environment.agree(peers, own)
         self._keeper.connect()
-        parts = {
-            "commands": [script.on_worker(index).command for index in (0, 1)],
-            "hyperparameters": script.hyperparameters,
-            "image": self.spec.image,
-            "code": hashlib.sha256(self._code).hexdigest(),
-            "channels": self._files(),
-        }
         return Loaded(
-            fingerprint=Fingerprint.of(parts, digest_of(parts)),
+            fingerprint=self._fingerprint(agreed),
+            warnings=[environment.CHANGED] * (agreed.get(environment.ENV) != declared.get(environment.ENV)),
             ranks=peers.world,
             communicator=False,
             watched=script.metrics[0].name if script.metrics else None,
         )
+
+    def _fingerprint(self, given: dict[str, str]) -> Fingerprint:
+        script = self._script
+        commands = [script.on_worker(index).command for index in (0, 1)]
+        both = {
+            "hyperparameters": script.hyperparameters,
+            "image": self.spec.image,
+            "code": hashlib.sha256(self._code).hexdigest(),
+        }
+        parts = {
+            "command": commands,
+            "convention": script.convention,
+            "channels": {name: each.identity for name, each in self._channels.items()},
+        }
+        former = digest_of(both | {"commands": commands, "channels": self._files()})
+        return Fingerprint.of(both | parts | given, former)
 
     def run(self, crew: Crew) -> Outcome:
         crew.vitals.device = None  # The script chooses its own.
@@ -76,35 +91,37 @@ class Script(Task):
         except Killed as death:
             _crash(death.ended)
         crew.vitals.activity = Activity.SCORING
-        files = results.collect(self._folders)
+        files = results.collect(self._folders, crew.rank, self._processes)
         everyones = run.pool(
             Result(
                 round=crew.vitals.round,
                 metrics=crew.vitals.metrics,
                 warnings=list(run.transcript.warnings),
-                files={name: results.digest(path) for name, path in files.items()},
+                files=list(files),
             )
         )
         metrics = {
             key: value for each in [earlier, *reversed(everyones)] for key, value in each.metrics.items()
         }
-        owners, clashes = results.owners(everyones)
+        metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
+        names = results.arrange([file for each in everyones for file in each.files])
         if gate.judge(self.spec.require or [], finite(metrics)) is None:
-            results.deliver(crew, {name: path for name, path in files.items() if owners[name] == crew.rank})
+            results.deliver(crew, ((names[file], path) for file, path in files.items() if file in names))
+        warnings = [warning for each in everyones for warning in each.warnings]
         return Outcome(
             metrics=metrics,
             round=max(each.round for each in everyones) or earlier.round,
-            warnings=[*dict.fromkeys(warning for each in everyones for warning in each.warnings), *clashes],
+            warnings=[*dict.fromkeys(warnings), *results.clashes(names)],
             details={
                 "params": self._script.hyperparameters,
                 "files": [file for files in self._files().values() for file in files],
-                "results": sorted(owners),
+                "results": sorted(names.values()),
             },
         )
 
     def _lay_out(self) -> None:
         """Every start finds what a new pod would."""
-        self._folders.reset()
+        self._folders.reset(self._processes)
         if self._code:
             empty(self._folders.code)
             code.unpack(self._code, self._folders.code)

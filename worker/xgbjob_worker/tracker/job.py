@@ -98,19 +98,22 @@ class Job:
                 )
                 with reading():
                     self.saver = Saver(checkpoints, self.lock, self._saved)
-                    self._meet_predecessors(Predecessors(self._home, fingerprint), checkpoints.folder)
+                    self._meet_predecessors(fingerprint, checkpoints.folder)
                 self.output, self._former = output, fingerprint.former
             elif fingerprint.value != self.output.owner["fingerprint"]:
                 raise JobError(
                     "InputChanged", "The workers see different data: it changed while the job ran."
                 )
 
-    def _meet_predecessors(self, predecessors: Predecessors, folder: Folder) -> None:
+    def _meet_predecessors(self, fingerprint: Fingerprint, folder: Folder) -> None:
+        predecessors = Predecessors(self._home, fingerprint)
         if self.assignment.spec.train or self.script:
             self.note_fresh_start(predecessors.succeed())
             self.former_checkpoints = predecessors.former_checkpoints()
-        if self.script and self.script.open(folder, self.former_checkpoints):
-            predecessors.take_over()
+        if self.script:
+            if self.script.open(folder, self.former_checkpoints, fingerprint):
+                predecessors.take_over()
+            self.note_fresh_start(self.script.fresh_start)
 
     def former_journal(self) -> bytes | None:
         """While the journal is empty, the rounds that release 0.1.0 stored, for the ranks to check."""

@@ -21,19 +21,19 @@ class ScriptRequest(RankRequest):
 
     def checkpoint_names(self) -> bytes:
         with self._script.folder_lock, reading():
-            return json.dumps(self._script.names()).encode()
+            return json.dumps(self._script.checkpoints.names()).encode()
 
     def checkpoint_read(self, name: str) -> bytes:
         with reading():
-            return self._script.folder.read(name)
+            return self._script.checkpoints.folder.read(name)
 
     def checkpoint_write(self, name: str) -> bytes:
-        with self._changing():
-            return b"stored" if self._script.write(name, self._body) else b""
+        with self._changing() as writer:
+            return b"stored" if self._script.write(name, self._body, *writer) else b""
 
     def checkpoint_delete(self, name: str) -> bytes:
-        with self._changing(), contextlib.suppress(OSError):
-            self._script.folder.delete(name)
+        with self._changing() as writer, contextlib.suppress(OSError):
+            self._script.checkpoints.delete(name, *writer)
         return b""
 
     def checkpoint_trouble(self) -> bytes:
@@ -113,12 +113,16 @@ class ScriptRequest(RankRequest):
                 job.advance()
 
     @contextlib.contextmanager
-    def _changing(self) -> Iterator[None]:
-        """A running generation has taken the folder as it is, and only its own members may change it."""
+    def _changing(self) -> Iterator[tuple[int, int]]:
+        """Gives the sender's index and generation. One that runs has taken the folder as it is, and only
+        its own members may change it.
+        """
+        generations = self._job.generations
         with self._script.folder_lock:
             with self._job.lock:
-                if self._job.generations.current:
+                if generations.current:
                     self._require_membership()
-            yield
+                generation = generations.ended + bool(generations.current)
+            yield self._sender.identity.index, generation
         with self._job.lock:
             self._job.advance()

@@ -7,8 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import xgboost
+from xgboost.callback import TrainingCallback
 
 import xgbjob_script
+from xgbjob_script import checkpoints
 
 _HOME = Path("/opt/ml")
 
@@ -20,14 +22,26 @@ def train(train_args: dict[str, Any], checkpoint_dir: str | None) -> xgboost.Boo
 
 def load_checkpoint(checkpoint_dir: str | None, max_try: int = 5) -> tuple[xgboost.Booster | None, int]:
     """What to pass as `xgb_model`, and its count of rounds."""
-    return xgbjob_script.load_checkpoint(_moved(checkpoint_dir)) if checkpoint_dir else (None, 0)
+    found = checkpoints.newest(_moved(checkpoint_dir)) if checkpoint_dir else None
+    return (found.load(), found.rounds) if found else (None, 0)
 
 
 def save_checkpoint(
     checkpoint_dir: str, start_iteration: int = 0, max_to_keep: int = 5, **_: Any
-) -> xgbjob_script.Saver:
+) -> TrainingCallback:
     """A callback. The model itself says which round it is at."""
-    return xgbjob_script.Saver(_moved(checkpoint_dir), kept=max_to_keep)
+    return _Saver(_moved(checkpoint_dir), max_to_keep)
+
+
+class _Saver(TrainingCallback):
+    def __init__(self, folder: Path, kept: int) -> None:
+        super().__init__()
+        self._folder, self._kept = folder, kept
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        if xgboost.collective.get_rank() == 0:
+            checkpoints.save(self._folder, model, model.num_boosted_rounds(), kept=self._kept)
+        return False
 
 
 def _moved(folder: str) -> Path:

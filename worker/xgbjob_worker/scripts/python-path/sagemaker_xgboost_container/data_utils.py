@@ -13,7 +13,7 @@ import numpy as np
 import xgboost
 from scipy import sparse
 
-from . import _agent
+from xgbjob_script import agent
 
 CSV, LIBSVM, PARQUET, RECORDIO_PROTOBUF = "csv", "libsvm", "parquet", "recordio-protobuf"
 
@@ -40,11 +40,11 @@ def get_dmatrix(
     files = [file for place in places if place for file in _files(Path(place).absolute())]
     if not files:
         return None
-    with tempfile.TemporaryDirectory(dir=_agent.desk()) as shared:
+    with tempfile.TemporaryDirectory(dir=agent.desk()) as shared:
         Path(shared).chmod(0o775)
         paths = [str(_within_reach(file, Path(shared, f"{n}-{file.name}"))) for n, file in enumerate(files)]
         weighted = kind == CSV and int(csv_weights) == 1
-        written = _agent.ask("matrix", paths=paths, format=kind.partition("-")[0], weighted=weighted)
+        written = agent.ask("matrix", paths=paths, format=kind.partition("-")[0], weighted=weighted)
     blocks = [_take(Path(path)) for path in written]
     matrix = _matrix(blocks) if blocks else None
     if matrix and kind == LIBSVM:

@@ -10,7 +10,9 @@ from typing import Any
 
 from xgboost import collective
 
-from . import _agent, data_utils
+from xgbjob_script import agent
+
+from . import data_utils
 
 
 def wait_hostname_resolution(sm_hosts: Sequence[str]) -> None:
@@ -34,7 +36,7 @@ def rabit_run(
 
     Every host must call this. The ports and the retries are accepted, and not needed.
     """
-    place = _agent.ask("communicator", has_data=bool(include_in_training), columns=data_utils.widest())
+    place = agent.ask("communicator", has_data=bool(include_in_training), columns=data_utils.widest())
     if not place["size"]:
         raise RuntimeError("No host has training data: check the channel's files and their content type")
     if not include_in_training:

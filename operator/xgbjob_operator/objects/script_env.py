@@ -1,0 +1,81 @@
+"""The variables by which a script's agent knows what the script's container is given."""
+
+import hashlib
+import json
+from typing import Any
+
+from xgbjob_api.script_env import CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
+from xgbjob_api.spec import JobSpec
+from xgbjob_api.supervision import Role
+from xgbjob_operator.objects import Body
+from xgbjob_operator.objects.overlay import overlay
+
+_OF_AN_INIT_CONTAINER = ("image", "command", "args", "env", "envFrom")
+_METADATA = ("metadata.labels", "metadata.annotations")
+
+
+def for_agent(spec: JobSpec) -> Body:
+    """The `env` and `envFrom` to add to the agent's container. They are the same on every worker."""
+    assert spec.script
+    templates = {PREFIX: spec.template}
+    if spec.script.master and spec.script.master.template is not None:
+        templates[MASTER_PREFIX] = spec.script.master.template
+    env, sources = [], []
+    try:
+        for prefix, template in templates.items():
+            whole = overlay({"env": spec.env or [], "envFrom": spec.env_from or []}, _container(template))
+            env += [_copy(each) | {"name": prefix + each["name"]} for each in _decisive(whole)]
+            sources += [
+                each | {"prefix": prefix + each.get("prefix", "")} for each in whole.get("envFrom", ())
+            ]
+        if any(given := [_given(template) for template in templates.values()]):
+            digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
+            env.append({"name": TEMPLATE_VARIABLE, "value": digest})
+    except (KeyError, TypeError, AttributeError):
+        return {}  # The API server names what is wrong with the template.
+    return {"env": env, "envFrom": sources} if sources else {"env": env}
+
+
+def _container(template: Body | None) -> Body:
+    containers = _pod(template).get("containers") or ()
+    return next((each for each in containers if each.get("name") == Role.WORKER), {})
+
+
+def _pod(template: Body | None) -> Body:
+    return (template or {}).get("spec") or {}
+
+
+def _decisive(container: Body) -> list[Body]:
+    """Without credentials, and without what differs from pod to pod, such as its name or its CPUs."""
+
+    def is_the_pods(source: Body) -> bool:
+        field = source.get("fieldRef")
+        return "resourceFieldRef" in source or bool(field and not field["fieldPath"].startswith(_METADATA))
+
+    env = container.get("env") or ()
+    return [
+        each
+        for each in env
+        if each["name"] not in CREDENTIALS and not is_the_pods(each.get("valueFrom") or {})
+    ]
+
+
+def _copy(variable: Body) -> Body:
+    """`$(POD_NAME)` stays as it is written."""
+    value = variable.get("value")
+    return variable | {"value": value.replace("$", "$$")} if value else variable
+
+
+def _given(template: Body | None) -> dict[str, Any]:
+    """Leaves out what only places a pod or sizes it, which may change while a job is suspended."""
+    pod, container = _pod(template), _container(template)
+    volumes = {each["name"]: each for each in pod.get("volumes") or () if "emptyDir" not in each}
+    mounts = container.get("volumeMounts") or ()
+    given = {key: container.get(key) for key in ("image", "workingDir", "envFrom")} | {
+        "env": _decisive(container),
+        "volumes": [mount | volumes[mount["name"]] for mount in mounts if mount["name"] in volumes],
+        "initContainers": [
+            [each.get(key) for key in _OF_AN_INIT_CONTAINER] for each in pod.get("initContainers") or ()
+        ],
+    }
+    return {key: value for key, value in given.items() if value}
