@@ -15,6 +15,7 @@ from tests.released.record_outputs import JOBS
 from tests.runtime import shops
 from tests.runtime.jobs import LocalJob, eventually, manifest, round_of, run
 from tests.runtime.servers import seaweedfs
+from tests.runtime.test_scripts import shell
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from tests.unit.worker.test_published import RELEASED
 from xgbjob_worker.errors import JobError
@@ -114,6 +115,17 @@ def test_other_rows_in_a_file_of_the_same_size_and_time_need_overwrite(tmp_path)
     assert (round_of(refused.status), on_disk(first.output)) == (0, before)
     replacing = train_on("1,7\n2,3\n", overwrite=True).succeeded()
     assert replacing.model_path.read_bytes() != before["model/model.ubj"]
+
+
+def test_a_script_does_not_get_its_earlier_results_as_data(tmp_path):
+    (tmp_path / "d/out").mkdir(parents=True)
+    for name in ("rows.csv", "out/mine.csv"):
+        (tmp_path / "d" / name).write_text("x\n1\n")
+    program = 'cd "$XGBJOB_CHANNEL_TRAIN"; find . -type f | sort > "$XGBJOB_OUTPUT_DIR/seen"'
+    spec = shell(program, script={"channels": {"train": {"uri": "d"}}}, output="d/out")
+    for _ in range(2):
+        seen = run(spec, tmp_path).succeeded().output / "seen"
+        assert seen.read_text().split() == ["./out/mine.csv", "./rows.csv"]
 
 
 @pytest.fixture(scope="module")

@@ -15,7 +15,9 @@ from xgbjob_worker.data.mistakes import fetching
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.scripts.folders import empty
-from xgbjob_worker.storage import File, Input, public
+from xgbjob_worker.storage import File, Folder, Input, public
+from xgbjob_worker.storage.folder import canonical
+from xgbjob_worker.storage.published import own_files
 
 CHUNK_BYTES = 8 << 20
 AT_ONCE = 4
@@ -25,10 +27,12 @@ _FILES = TypeAdapter(list[File])
 class Staged:
     """This worker's copy of a channel. `files` are those of all workers."""
 
-    def __init__(self, name: str, channel: Channel, peers: Peers, folder: Path, processes: int) -> None:
+    def __init__(
+        self, name: str, channel: Channel, peers: Peers, folder: Path, processes: int, output: str | None
+    ) -> None:
         self._field, self._source, self._folder = f"script.channels.{name}", Input(channel.uri), folder
         with fetching(self._field):
-            listing = peers.once(f"channel/{name}", lambda: _FILES.dump_json(self._source.files()))
+            listing = peers.once(f"channel/{name}", lambda: _FILES.dump_json(_files(channel.uri, output)))
         self.files = _FILES.validate_json(listing)
         named = list(zip(relative_names(channel.uri, self.files), self.files, strict=True))
         self._own = [folder_of(channel, folder, process, processes) for process in range(processes)]
@@ -70,6 +74,19 @@ class Staged:
     def _look(self) -> dict[Path, tuple[int, int]]:
         found = {path: path.lstat() for path in self._folder.rglob("*")}
         return {path: (status.st_size, status.st_mtime_ns) for path, status in found.items()}
+
+
+def _files(uri: str, output: str | None) -> list[File]:
+    """Earlier results in the job's own output are left out, unless the channel can only mean them."""
+    files = Input(uri).files()
+    if output is None:
+        return files
+    root = f"{canonical(output)}/"
+    paths = [canonical(file.location) for file in files]
+    if f"{canonical(uri)}/".startswith(root) or not any(path.startswith(root) for path in paths):
+        return files
+    results = {root + name for name in own_files(Folder(output))}
+    return [file for file, path in zip(files, paths, strict=True) if path not in results] or files
 
 
 def folder_of(channel: Channel, folder: Path, process: int, processes: int) -> Path:

@@ -10,6 +10,7 @@ import sys
 from typing import Any, NoReturn
 
 from xgbjob_api.launch import EXIT_TERMINATED
+from xgbjob_api.locations import filled_in
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.crew import Crew
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
@@ -49,8 +50,9 @@ class Script(Task):
     def load(self, peers: Peers) -> Loaded:
         script, folders = self._script, self._folders
         self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
+        output = self.spec.output and filled_in(self.spec.output, self.workplace.job_name, "{uid}")
         self._channels = {
-            name: channels.Staged(name, channel, peers, folders.data / name, self._processes)
+            name: channels.Staged(name, channel, peers, folders.data / name, self._processes, output)
             for name, channel in sorted(script.channels.items())
         }
         declared = own = environment.declared(self.workplace.job_name)
