@@ -1,5 +1,6 @@
 """A script job gives what it would on a fresh machine with no fault, whatever ran before it."""
 
+import json
 import os
 import shutil
 
@@ -148,3 +149,13 @@ def test_checkpoints_of_the_first_release_are_left_by_a_job_with_env(tmp_path):
     done = released(tmp_path, env=[{"name": "SEED", "value": "2"}])
     assert "Round 0 of 20" in done.log
     assert "are kept but not used: this job sets env" in done.status["warnings"][0]
+
+    # So is the output that came of them, for which this job's stands in.
+    output, shop = shutil.move(done.output, tmp_path / "out"), tmp_path / "shop"
+    shutil.rmtree(done.output.parent)
+    report = json.loads((output / "report.json").read_text())
+    report["job"]["fingerprint"] = json.loads((shop / "home/depths/.fingerprint.json").read_text())["former"]
+    (output / "report.json").write_text(json.dumps(report | {"outputs": None}))
+    job = yaml.safe_load((tmp_path / "job.yaml").read_text())
+    places = ["--claim", f"shop={shop}", "--checkpoint-dir", shop / "home", "--output", output]
+    assert "other data or parameters" in run(job, tmp_path, *places).failed("OutputExists")

@@ -99,6 +99,8 @@ class Job:
                 with reading():
                     self.saver = Saver(checkpoints, self.lock, self._saved)
                     self._meet_predecessors(fingerprint, checkpoints.folder)
+                if self.script and self.script.fresh_start:
+                    output.disown_former()
                 self.output, self._former = output, fingerprint.former
             elif fingerprint.value != self.output.owner["fingerprint"]:
                 raise JobError(
