@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 
 import numpy as np
@@ -134,7 +135,8 @@ def released(tmp_path, **spec):
 
 def test_checkpoints_of_the_first_release_resume_at_their_rounds(tmp_path):
     done = released(tmp_path)
-    assert "Round 3 of 3\n[worker-0] Round 12 of 20\n[worker-0] Round 13 of 20" in done.log
+    rounds = set(map(int, re.findall(r"Round (\d+) of", done.log)))
+    assert rounds == {3, *range(12, 21)}
     assert done.status["warnings"] == []
     table = np.loadtxt(TARGET / "rows.csv", delimiter=",")
     rows = xgboost.DMatrix(table[:, 1:], table[:, 0])
