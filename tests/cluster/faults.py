@@ -6,7 +6,7 @@ import json
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.brake import Brake
-from tests.cluster.driver import OPERATOR, flights, until
+from tests.cluster.driver import CHART, OPERATOR, PATIENCE, RELEASE, flights, run, until
 
 ENDLESS = 1_000_000
 GPU = "nvidia.com/gpu"
@@ -89,6 +89,28 @@ def send_signal(cluster, pod, signal):
 def operator_pods(cluster):
     selector = cluster.get("deployment", OPERATOR)["spec"]["selector"]["matchLabels"]
     return cluster.list("pods", ",".join(f"{key}={value}" for key, value in selector.items()))
+
+
+def install(cluster, chart=CHART, values=None):
+    """Installs or upgrades the release, with just these values, and waits for its leader."""
+    command = ("helm", "-n", cluster.name, "upgrade", "--install", RELEASE, chart, "-f", "-")
+    run(*command, stdin=json.dumps(values), env=cluster.env)
+    await_rollout(cluster)
+
+
+def uninstall(cluster):
+    """Helm's own `--wait` now and then fails on a Deployment that is still on its way out."""
+    cluster.helm("uninstall", RELEASE)
+    until(lambda: not cluster.list("pods", f"app.kubernetes.io/instance={RELEASE}"), "the operator to go")
+
+
+def await_rollout(cluster):
+    def a_new_pod_leads():
+        pod = (leader := cluster.leader()) and cluster.get("pod", leader)
+        return pod and "deletionTimestamp" not in pod["metadata"]
+
+    cluster.kubectl("rollout", "status", "deployment", OPERATOR, f"--timeout={PATIENCE}s")
+    until(a_new_pod_leads, "one of the new pods to lead")
 
 
 @contextlib.contextmanager

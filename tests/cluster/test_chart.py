@@ -6,8 +6,9 @@ import shutil
 import pytest
 import yaml
 
+from tests.cluster import faults
 from tests.cluster.chart import MONITORING, of_kind, render
-from tests.cluster.driver import CHART, OPERATOR, PATIENCE, RELEASE, ROOT, flights, run, until
+from tests.cluster.driver import CHART, OPERATOR, RELEASE, ROOT, flights, run, until
 
 CRD = "xgboostjobs.xgbjob.dev"
 METRICS_TOKEN = {"name": f"{OPERATOR}-metrics", "key": "token"}
@@ -62,6 +63,10 @@ def test_the_operator_has_no_sidecar_unless_it_is_given_one():
         assert ("--no-metrics-trust-localhost" not in pod["spec"]["containers"][0]["args"]) == trusts
 
 
+def test_values_that_were_reused_from_the_last_release_render_the_same_operator():
+    assert operator_pod({"metrics": None}) == operator_pod({})
+
+
 def test_a_team_s_release_needs_nothing_cluster_wide_and_renders_the_same_twice():
     values = MONITORING | {
         "namespaces": ["ml", "123"],
@@ -106,15 +111,7 @@ def install(cluster):
     original = json.loads(cluster.helm("get", "values", RELEASE, "-o", "json"))
 
     def install(chart=CHART, **changes):
-        command = ("helm", "-n", cluster.name, "upgrade", "--install", RELEASE, chart, "-f", "-")
-        run(*command, stdin=json.dumps(original | changes), env=cluster.env)
-        cluster.kubectl("rollout", "status", "deployment", OPERATOR, f"--timeout={PATIENCE}s")
-
-        def a_new_pod_leads():
-            pod = (leader := cluster.leader()) and cluster.get("pod", leader)
-            return pod and "deletionTimestamp" not in pod["metadata"]
-
-        until(a_new_pod_leads, "one of the new pods to lead")
+        faults.install(cluster, chart, original | changes)
 
     yield install
     install()
@@ -163,7 +160,7 @@ def test_jobs_outlive_an_uninstall_and_a_namespaced_install_serves_only_its_own(
     cluster, install, training, namespace
 ):
     pods = pod_ids(training)
-    cluster.helm("uninstall", RELEASE, "--wait", "--cascade=foreground")
+    faults.uninstall(cluster)
     assert cluster.get("deployment", OPERATOR) is None
     assert cluster.get("crd", CRD)
     namespace.apply(flights("elsewhere"))
