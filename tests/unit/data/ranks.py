@@ -82,6 +82,7 @@ class Loaded:
     ranks: int
     warnings: list
     batches: dict
+    digest: dict
 
     def whole(self, dataset="train"):
         return Batch.joined(self.batches[dataset]) if self.batches[dataset] else None
@@ -118,7 +119,7 @@ def load_rank(spec, peers, objective="reg:squarederror", **options):
             share.close()
         finally:
             assert not list(Path(scratch).iterdir()), "scratch is left untidy"
-    return Loaded(share.schema, share.files, share.rows, share.ranks, share.warnings, batches)
+    return Loaded(share.schema, share.files, share.rows, share.ranks, share.warnings, batches, share.digest)
 
 
 def load_all(world, train=None, *, objective="reg:squarederror", schema=None, num_class=None, **fields):

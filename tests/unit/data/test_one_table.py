@@ -173,8 +173,8 @@ def test_every_format_gives_the_rows_of_pandas_and_one_model(tmp_path, as_if_lar
         assert list(test.n) == list(expected.n[expected[time] >= cut])
 
     for path, other in zip(paths[1:], others, strict=True):
-        assert other.fingerprint() == first.fingerprint(), path.name
+        assert (other.fingerprint(), other.digest) == (first.fingerprint(), first.digest), path.name
     assert len(set(map(model_of, [first, *others]))) == 1
     shares = load_all(3, paths[seed % len(paths)], **fields)
-    assert shares[0].schema == first.schema
+    assert (shares[0].schema, shares[0].digest) == (first.schema, first.digest)
     assert sorted(n for share in shares for n in share.column("n", "test")) == list(test.n)

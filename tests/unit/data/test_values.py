@@ -254,6 +254,18 @@ def test_na_is_a_value_in_filters_and_labels_even_if_it_comes_first(write, as_if
     assert (classified.schema.classes, classified.rows) == (["APAC", "EU", "NA"], {"train": 2500})
 
 
+@pytest.mark.parametrize(("op", "value"), [("!=", "Gold"), ("not in", ["Gold"]), (">", "Gold")])
+def test_a_filter_does_not_guess_whether_none_is_a_value(store, op, value):
+    plans = ["None", "Silver", "Gold"]
+    text, stored, fields = store("a.csv", plans), store("a.parquet", plans), where(op, value)
+    assert load_one(stored, **fields).column("n") == [0, 1]
+    assert "'None' in 'v' meets the condition if it is a value" in refusal(text, **fields)
+    for path in (text, stored):
+        assert load_one(path, **fields, categorical=["v"]).column("n") == [0, 1]
+        assert load_one(path, **fields, missing=["None"]).column("n") == [1]
+        assert load_one(path, **where("==", "Gold")).column("n") == [2]
+
+
 @pytest.mark.parametrize("world", [1, 4])
 def test_a_column_has_one_type_on_any_number_of_ranks(store, as_if_large, world):
     values = ["a", "b", "c"] * 300 + ["7"] * 3000
@@ -370,6 +382,7 @@ def test_a_value_of_another_type_than_its_column_is_refused(store, tmp_path, val
         (["0", "1", "a", "b", "c"], ">=", "b", [3, 4]),
         (["2024-01", "2024-02"], ">", "2024-01", [1]),
         (["EU", "NA", "US"], "!=", "EU", [1, 2]),
+        (["Europe", "NA", "None"], "!=", "Europe", [1, 2]),
     ],
 )
 def test_partitions_are_compared_as_their_type(store, tmp_path, keys, op, value, kept):

@@ -4,9 +4,10 @@
 as reading a million rows. So values cross between Arrow and Python by the three functions at the end.
 """
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 from uuid import UUID
 
@@ -65,6 +66,15 @@ class Words:
         used = np.flatnonzero(self.counts)
         words = map(self.words.__getitem__, used.tolist())
         table[used] = np.array([missing if word is None else meaning(word) for word in words], dtype)
+        return table.take(self.codes)
+
+    def coded(self, known: Mapping[str, int], other: Callable[[str], int]) -> Array:
+        """Each row's code as a float32. `other` is asked for the words in use that are not `known`."""
+        get: Callable[[Any, float], float] = known.get
+        table = np.fromiter(map(get, self.words, repeat(np.nan)), np.float32, len(self.words))
+        for code in np.flatnonzero(np.isnan(table) & (self.counts > 0)).tolist():
+            if (word := self.words[code]) is not None:
+                table[code] = other(word)
         return table.take(self.codes)
 
 
@@ -180,11 +190,10 @@ def cells_of(array: pa.Array, name: str, *, written: bool, decimal: str = ".") -
         if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
             wider = pa.decimal128(array.type.precision, array.type.scale)
         return Numbers(array.cast(wider) if wider else array, _kind(array.type, name))
-    stored = _texts(array.dictionary, name, written)
-    words = [word and word.strip() for word in stored]
-    return Words(
-        _codes(array), [*words, None], decimal, written, () if written or words == stored else stored
-    )
+    texts = _texts(array.dictionary, name, written)
+    trimmed = pc.utf8_trim_whitespace(texts)
+    padded = () if written or trimmed.equals(texts) else texts.to_pylist()
+    return Words(_codes(array), [*trimmed.to_pylist(), None], decimal, written, padded)
 
 
 def _kind(stored: pa.DataType, name: str) -> Kind:
@@ -219,13 +228,12 @@ def _codes(encoded: pa.DictionaryArray) -> Array:
     return values_of(codes)
 
 
-def _texts(dictionary: pa.Array, name: str, written: bool) -> list[Any]:
-    values: list[Any] = dictionary.to_pylist()
+def _texts(dictionary: pa.Array, name: str, written: bool) -> pa.Array:
     if dictionary.type in STRINGS:
-        return values
+        return dictionary.cast(pa.large_string())
     if written:
         raise invalid(f"column {shown(name)} is not UTF-8: set data.encoding, such as to cp1252")
-    return [None if value is None else _spelled_bytes(value) for value in values]
+    return arrow_words([None if value is None else _spelled_bytes(value) for value in dictionary.to_pylist()])
 
 
 def _spelled_bytes(value: bytes) -> str:

@@ -14,18 +14,18 @@ class Codebook:
     UNSEEN = -1
 
     def __init__(self, categories: Collection[Any]) -> None:
-        self._codes = {str(category): code for code, category in enumerate(categories)}
+        self.codes = {str(category): code for code, category in enumerate(categories)}
 
     def code(self, word: str, decimal: str = ".") -> int:
         """A category that is spelled just so comes before one that only has the same value."""
-        if (code := self._codes.get(word)) is not None:
+        if (code := self.codes.get(word)) is not None:
             return code
         forms = _forms(word, decimal, self._answers)
         return next((self._others[form] for form in forms if form in self._others), self.UNSEEN)
 
     def gap_words(self, cells: Cells) -> set[str]:
         """The usual spellings of a gap that are categories. A text file's empty cell never is."""
-        found = {word for word in spelling.MISSING if word in self._codes or word in self._padded}
+        found = {word for word in spelling.MISSING if word in self.codes or word in self._padded}
         return found - {""} if isinstance(cells, Words) and cells.written else found
 
     def spelled_alike(self, cells: Words) -> Words:
@@ -33,21 +33,21 @@ class Codebook:
         if not cells.padded:
             return cells
         pairs = zip([*cells.padded, None], cells.words, strict=True)
-        return cells.respelled([padded if padded in self._codes else word for padded, word in pairs])
+        return cells.respelled([padded if padded in self.codes else word for padded, word in pairs])
 
     @cached_property
     def _padded(self) -> set[str]:
-        return {word.strip() for word in self._codes if word != word.strip()}
+        return {word.strip() for word in self.codes if word != word.strip()}
 
     @cached_property
     def _answers(self) -> bool:
         """Whether the categories are a word for yes and one for no."""
-        return len(self._codes) == 2 and set(map(spelling.as_answer, self._codes)) == {0, 1}
+        return len(self.codes) == 2 and set(map(spelling.as_answer, self.codes)) == {0, 1}
 
     @cached_property
     def _others(self) -> dict[str, int]:
-        others = dict(self._codes)
-        for word, code in self._codes.items():
+        others = dict(self.codes)
+        for word, code in self.codes.items():
             plain = word.strip()
             for form in (plain, spelling.canonical(plain) or spelling.identifier(plain), *_unrounded(plain)):
                 others.setdefault(form, code)

@@ -162,8 +162,6 @@ class Column:
 
     def _coded(self, cells: Words, dataset: str) -> Array:
         def code(word: str) -> int:
-            if (known := codes.get(word)) is not None:
-                return known
             with self._lock:
                 known = codes.setdefault(word, len(codes))
                 self._trained = len(codes) if dataset == "train" else self._trained
@@ -174,7 +172,7 @@ class Column:
             self._sampler.add(cells)
         if self._crowded:
             return np.full(len(cells.codes), np.nan, np.float32)
-        coded = cells.translate(code, np.nan, np.float32)
+        coded = cells.coded(codes, code)
         if len(codes) > limits.CATEGORIES + len(self._values):
             if not self._sampler:
                 raise too_many_categories(self.name)
@@ -199,7 +197,7 @@ class KnownColumn(Column):
             return super().read(cells, location, dataset)
         words = self._known.spelled_alike(cells) if isinstance(cells, Words) else cells
         words = self._gaps.blanked(words, self._known.gap_words(cells)).as_words()
-        codes = words.translate(lambda word: self._known.code(word, words.decimal), np.nan, np.float32)
+        codes = words.coded(self._known.codes, lambda word: self._known.code(word, words.decimal))
         unseen = codes == Codebook.UNSEEN
         with self._lock:
             self._unseen += int(unseen.sum())

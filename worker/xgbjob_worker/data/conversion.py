@@ -296,9 +296,9 @@ def _feature_columns(plan: Plan, gaps: Missing) -> list[Column]:
 def _known(plan: Plan, column: str) -> Reading:
     """A filter reads a feature of a model as the model does."""
     if not plan.schema or column not in plan.roles.features:
-        return Reading()
+        return Reading(categorical=column in plan.roles.categorical)
     categories = plan.schema.features[plan.roles.features.index(column)].categories
-    return Reading(values=sorted(missing.ALSO_WORDS.intersection(categories or ())))
+    return Reading(values=sorted(missing.ALSO_WORDS.intersection(categories or ())), gaps_known=True)
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:

@@ -14,7 +14,10 @@ _MONTHS = {
 _MONTH = rf"(?P<month>{'|'.join(_MONTHS)})\.?"
 _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4})"
-_WEEKDAY = r"(?:(?:mon|tue|wed|thu|fri|sat|sun)[a-z]*\.?,? +)?"
+_WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
+_WEEKDAY = rf"(?:(?:{_WEEKDAYS})[a-z]*\.?,? +)?"
+FIRST_WORDS = "|".join([_WEEKDAYS, *(name[:3] for name in _NAMES.split())])
+"""A pattern for how a date starts, if not with a digit."""
 _REST = r"(?:(?:,? +|[T:])(?P<clock>\d.*))?"
 _FORMS = [
     re.compile(form + _REST, re.IGNORECASE | re.ASCII)
@@ -99,7 +102,5 @@ def _clock(word: str) -> tuple[int, int] | None:
     if found["half"]:
         hour = hour % 12 + 12 * (found["half"].lower() == "pm")
     fraction = int((found["fraction"] or "")[:9].ljust(9, "0"))
-    offset = hours * 3600 + minutes * 60 + seconds
-    return (hour * 3600 + minute * 60 + second) * NANOSECONDS + fraction, -offset if found[
-        "sign"
-    ] == "-" else offset
+    offset = (hours * 3600 + minutes * 60 + seconds) * (-1 if found["sign"] == "-" else 1)
+    return (hour * 3600 + minute * 60 + second) * NANOSECONDS + fraction, offset

@@ -43,6 +43,14 @@ class Reading(Record):
     """Usual spellings of a gap that stand for themselves."""
     numbers: bool = False
     """It holds numbers, so that `"1"` finds its `01`."""
+    gaps_known: bool = False
+    """`values` are those of a model, so the column's cells have no say."""
+    categorical: bool = False
+    """`NA` and `None` are values beside any other text."""
+
+
+_KEYS = Reading(categorical=True)
+"""Hive has a name of its own for a missing key."""
 
 
 class ConditionFinding(Record):
@@ -161,11 +169,32 @@ class Condition:
             for operand in self._operands:
                 if not any(map(operand.fits, kinds)) and not self._names_a_stray(operand.text, spelled):
                     raise self._unfit(operand, kinds[0])
-        values = missing.values_among({clue for finding in findings for clue in finding.clues})
+        values = self._values({clue for finding in findings for clue in finding.clues})
         numbers = kinds == ["number"] and bool(respelled) and respelled.isdisjoint(spelled)
-        return Reading(
+        return self.reading.replace(
             values=sorted({*self.reading.values, *values}), numbers=self.reading.numbers or numbers
         )
+
+    def _values(self, clues: set[Clue]) -> set[str]:
+        """Which of `NA` and `None` are values. Refuses where that is open, and decides rows."""
+        if self.reading.gaps_known:
+            return set()
+        sure = self.reading.categorical or ("stored" in clues and "spelled" not in clues)
+        as_values = missing.values_among(clues | {"named"})
+        values = as_values if sure else missing.values_among(clues)
+        for word in sorted(as_values.difference(values, self.reading.values)):
+            if "spelled" not in clues and self._would_pass(word):
+                raise invalid(
+                    f"{self._field}: {shown(word)} in {shown(self.column)} meets the condition if it is "
+                    "a value, and not if it is a gap: list the column in data.categorical, or the word in "
+                    "data.missing"
+                )
+        return values
+
+    def _would_pass(self, word: str) -> bool:
+        if self._order:
+            return self._operands[0].value is None and bool(self._order(word, self._operands[0].text))
+        return self._negated
 
     def _names_a_stray(self, text: str, spelled: Collection[str]) -> bool:
         """As in `!= "?"` or `!= ""` on a column of numbers."""
@@ -233,7 +262,7 @@ def admits(
             cells = Words(
                 np.array([codes[partitions[file][key]] for file in files]), list(codes), written=True
             )
-            admitted[files] &= _passing_all(key, rule, Missing(spec.missing or ()), cells, Reading())
+            admitted[files] &= _passing_all(key, rule, Missing(spec.missing or ()), cells, _KEYS)
     return list(admitted.tolist())
 
 

@@ -62,7 +62,8 @@ class Missing:
         """Of the given values, such as `-999.0` for -999."""
         for kind in {kind for kind, _ in self._rounded}:
             parse = spelling.parser(kind, cells.decimal)
-            near = (word for word in cells.words if word and (kind, parse(word)) in self._rounded)
+            words = filter(spelling.VALUE_START.match, filter(None, cells.words))
+            near = (word for word in words if (kind, parse(word)) in self._rounded)
             yield from (word for word in near if spelling.exact(word, cells.decimal) in self._values)
 
 

@@ -25,6 +25,8 @@ _NUMERAL = re.compile(r"-?(0|[1-9]\d{0,79})(\.\d{0,80}([eE][-+]?\d{1,3})?|[eE][-
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,18})(\.0*)?", re.ASCII)
 _FRACTION = re.compile(r"-?\d+\.\d*[1-9]0*", re.ASCII)
 _UUID = re.compile(r"[\da-f]{8}(-[\da-f]{4}){3}-[\da-f]{12}", re.IGNORECASE | re.ASCII)
+VALUE_START = re.compile(rf"[-+.,\d]|inf|true|false|{dates.FIRST_WORDS}", re.IGNORECASE | re.ASCII)
+"""Text that starts otherwise is a category, and is spared the parsers."""
 _DRESSED_NUMBER = re.compile(r"[-+\u2212($€£¥\s]*\d[\d.,'\u2019\s]*([eE][-+]?\d+)?[-%)$€£¥\s]*")
 
 
@@ -74,6 +76,8 @@ def parser(kind: Kind, decimal: str) -> Callable[[str], float | None]:
 
 def exact(word: str, decimal: str = ".") -> Exact | None:
     """What a word of any kind but a category stands for."""
+    if not VALUE_START.match(word):
+        return None
     if (number := as_number(word, decimal)) is not None:
         in_range = 0 < abs(number) < float("inf")
         return Exact("number", Decimal(word.replace(decimal, ".") if in_range else number))
@@ -88,6 +92,8 @@ def exact(word: str, decimal: str = ".") -> Exact | None:
 
 def quantity(word: str, decimal: str = ".") -> float | None:
     """The number that a model takes for a word of any kind but a category."""
+    if not VALUE_START.match(word):
+        return None
     if (number := as_number(word, decimal)) is not None:
         return number
     return None if (value := exact(word)) is None or value.kind == "number" else value.rounded

@@ -7,7 +7,8 @@ each rank's own lowest, so the merged sample is the one that a single rank would
 import threading
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from typing import NamedTuple, Self
+from itertools import compress
+from typing import Any, NamedTuple, Self
 from zlib import crc32
 
 import numpy as np
@@ -24,6 +25,7 @@ ONCE = 0.8
 """The share of the values that must be in one row only."""
 DISTINCT = 0.25
 """The least number of values for each filled row. The rest may be a placeholder, such as `unknown`."""
+_GAPS = spelling.MISSING | {None}
 
 
 class Sample(Record):
@@ -67,9 +69,10 @@ class Sampler:
         self._lock = threading.Lock()
 
     def add(self, cells: Words) -> None:
-        words, used = cells.words, np.flatnonzero(cells.counts).tolist()
-        filled = [code for code in used if (word := words[code]) and word not in spelling.MISSING]
-        hashes = scramble(np.array([crc32(str(words[code]).encode()) for code in filled], np.uint32))
+        gaps = np.fromiter(map(_GAPS.__contains__, cells.words), bool, len(cells.words))
+        filled = (cells.counts > 0) & ~gaps
+        words: Iterable[Any] = compress(cells.words, filled.tolist())
+        hashes = scramble(np.fromiter(map(crc32, map(str.encode, words)), np.uint32))
         counts, low = cells.counts[filled], hashes <= self._highest
         with self._lock:
             self._rows += int(counts.sum())
