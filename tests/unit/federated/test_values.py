@@ -11,6 +11,7 @@ from tests.unit.federated.test_shares import load, mismatch
 from xgbjob import manifest
 from xgbjob.errors import ManifestError
 from xgbjob_api.job import XGBoostJob
+from xgbjob_worker.data import limits
 
 TABLE = customers(120)
 ID = 1_582_218_195_625_938_000
@@ -64,6 +65,15 @@ def test_parties_with_no_ids_must_vouch_for_their_rows(tmp_path):
 def test_horizontal_parties_agree_to_leave_unique_text_out_untold(tmp_path, mails):
     table = TABLE.assign(mail=mails)
     spec = horizontal([party(tmp_path, "a", table[:60]), party(tmp_path, "b", table[60:])])
+    loaded = load(spec, tmp_path, memory := Memory())
+    assert all("is left out: 'mail'" in " ".join(each.warnings) for each in loaded)
+    assert "example.com" not in repr([memory.values, loaded])
+
+
+def test_more_unique_values_than_the_limit_are_left_out_untold(tmp_path):
+    table = customers(limits.CATEGORIES + 100)
+    table = table.assign(mail=[f"user{n}@example.com" for n in range(len(table))])
+    spec = horizontal([party(tmp_path, "a", table[:20]), party(tmp_path, "b", table[20:])])
     loaded = load(spec, tmp_path, memory := Memory())
     assert all("is left out: 'mail'" in " ".join(each.warnings) for each in loaded)
     assert "example.com" not in repr([memory.values, loaded])
