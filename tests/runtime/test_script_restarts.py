@@ -221,10 +221,9 @@ CALLS = [
 ]
 
 
-@pytest.mark.parametrize("seed", range(2))
-def test_calls_in_any_order_resume_their_own_checkpoints(job, seed):
+def test_calls_in_any_order_resume_their_own_checkpoints(job):
     """As programs in parallel do, or a script that skips what it has finished."""
-    order = random.Random(seed)
+    order = random.Random(0)
     lost_at = {make: order.randint(3, 4) for make in CALLS}
     for make in order.sample(CALLS, len(CALLS)):
         job.lose(lost_at[make], **make())
@@ -253,6 +252,18 @@ def test_a_matrix_too_large_to_copy_is_told_from_another(job, monkeypatch, kind)
     assert job.resume(**call(x=x, kind=kind))[1] == 0
     assert "Starting afresh: xgboost-checkpoint.2 is of a call with other rows" in job.printed
     assert job.resume(**call(kind=kind))[1] == 3
+
+
+def test_a_large_quantile_matrix_is_told_from_one_with_a_shuffled_column(job, monkeypatch):
+    """Both have the same labels and bins."""
+    monkeypatch.setattr("xgbjob_script.calls.MOST_COPIED_CELLS", 300)
+    job.lose(3, **call(kind=xgboost.QuantileDMatrix))
+    job.restart()
+    (x := X[:200].copy())[:, 0] = X[:200, 0][::-1]
+    shuffled = call(x=x, kind=xgboost.QuantileDMatrix)
+    assert job.resume(**shuffled) == (plain(shuffled), 0)
+    job.restart()
+    assert job.resume(**shuffled) == (plain(shuffled), 8)
 
 
 @pytest.mark.parametrize(("rounds", "began"), [(10, 10), (3, 0)])

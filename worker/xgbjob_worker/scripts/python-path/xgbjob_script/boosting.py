@@ -18,7 +18,7 @@ from xgboost.core import XGBoostError
 
 from . import checkpoints, configs
 from .callbacks import States, Unstorable
-from .calls import Call
+from .calls import Call, total
 from .checkpoints import Checkpoint, Search
 
 T = TypeVar("T")
@@ -63,6 +63,8 @@ class Boosting(TrainingCallback):
         self._identity = call.identify(start)
         search = Search(home, self._identity, call.num_boost_round)
         checkpoint = _on_rank_0(search.own)
+        while checkpoint and not self._has_these_rows(checkpoint):
+            checkpoint = _on_rank_0(search.own)
         if checkpoint is None and _on_rank_0(lambda: bool(search.unlabelled)) and not call.needs_history:
             first = self._first_round()
             if not configs.samples(first):  # Such a checkpoint holds no random state.
@@ -70,6 +72,20 @@ class Boosting(TrainingCallback):
                 checkpoint = _on_rank_0(partial(search.adopt, fits))
         self._folder = checkpoint.path.parent if checkpoint else _on_rank_0(search.empty_folder)
         return checkpoint
+
+    def _has_these_rows(self, checkpoint: Checkpoint) -> bool:
+        """Rows that are too many for a digest must give the margins that they gave when it was saved."""
+        stored = checkpoint.identity
+        if stored is None or stored.whole or stored.world != self._identity.world:
+            return True
+        assert checkpoint.state
+        squares = total(self._squared_margins(checkpoint.load(self._call.params)))[0]
+        return bool(np.isclose(squares, checkpoint.state["squares"], rtol=1e-7, atol=0))
+
+    def _squared_margins(self, booster: xgboost.Booster) -> Any:
+        """Every other row counts twice, so that the sum also tells which row has which margin."""
+        squares = np.square(self._margins(booster))
+        return np.array([squares.sum(dtype=np.float64) + squares[::2].sum(dtype=np.float64)])
 
     def _first_round(self) -> xgboost.Booster:
         call = self._call
@@ -96,17 +112,18 @@ class Boosting(TrainingCallback):
         return any(callback.after_iteration(model, self._done - 1, self.history) for callback in behind)
 
     def _finish_round(self, model: xgboost.Booster) -> None:
-        if collective.get_world_size() > 1:
-            # The last call before a peer's loss shows can return a sum that lacks that peer's part.
-            collective.allreduce(np.zeros(1), collective.Op.MAX)
+        whole = self._home is None or self._identity.whole
+        squares = 0.0 if whole else float(total(self._squared_margins(model))[0])
+        # The last call before a peer's loss shows can return a sum that lacks that peer's part.
+        total(np.zeros(1))
         self._done += 1
         if self._folder and collective.get_rank() == 0:
-            self._save(self._folder, model)
+            self._save(self._folder, model, squares)
         period = int(self._call.verbose_eval or 0)
         if period and (self._done - 1) % period == 0:
             self._report()
 
-    def _save(self, folder: Path, model: xgboost.Booster) -> None:
+    def _save(self, folder: Path, model: xgboost.Booster, squares: float) -> None:
         try:
             states = self._states.save()
         except Unstorable as attribute:
@@ -119,6 +136,7 @@ class Boosting(TrainingCallback):
             "config": model.save_config(),
             "history": self.history,
             "callbacks": states,
+            "squares": squares,
         }
         checkpoints.save(folder, model, self._done, state)
 

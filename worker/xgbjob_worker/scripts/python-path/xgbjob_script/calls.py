@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import hashlib
 import json
@@ -21,6 +20,7 @@ from .descriptions import digest
 
 MOST_COPIED_CELLS = 1 << 24
 """How much of a matrix is copied at once for its digest."""
+_QUANTILE = (xgboost.QuantileDMatrix, getattr(xgboost, "ExtMemQuantileDMatrix", xgboost.QuantileDMatrix))
 _RUNTIME = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
 _FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_bound")
 
@@ -65,9 +65,10 @@ class Call:
         world = collective.get_world_size()
         evals = self.evals if self.needs_history else []
         others = [matrix is self.dtrain or _digest_rows(matrix) for matrix, _ in evals]
-        mine = digest([collective.get_rank(), _digest_rows(self.dtrain), others])
-        sums = np.array([int(mine[:12], 16), *_totals(self.dtrain)], np.uint64)
-        shares, *totals = (collective.allreduce(sums, collective.Op.SUM) if world > 1 else sums).tolist()
+        rows, whole = _digest_rows(self.dtrain)
+        mine = digest([collective.get_rank(), rows, others])
+        sums = np.array([int(mine[:12], 16), not whole, *_totals(self.dtrain)], np.uint64)
+        shares, unread, *totals = total(sums).tolist()
         settings = [setting for setting in self.settings if setting[0] not in _RUNTIME]
         parts = {
             "parameters": sorted(settings, key=lambda setting: setting[0]),
@@ -78,7 +79,7 @@ class Call:
             "callbacks": [callback for callback in self.callbacks if not only_watches(callback)],
             "ranks": 0 if world > 1 else agent.rank(),
         }
-        return Identity({name: digest(part) for name, part in parts.items()}, world, shares)
+        return Identity({name: digest(part) for name, part in parts.items()}, world, shares, not unread)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -88,10 +89,17 @@ class Identity:
     world: int
     shares: int
     """The digest of every rank's rows, in their order."""
+    whole: bool
+    """Whether `shares` covers every feature's values."""
 
     def differences(self, other: Identity) -> list[str]:
         names = [name for name, part in self.parts.items() if other.parts.get(name) != part]
         return names or (["rows"] if self.world == other.world and self.shares != other.shares else [])
+
+
+def total(values: Any) -> Any:
+    """A collective call: the sum over all ranks."""
+    return collective.allreduce(values, collective.Op.SUM) if collective.get_world_size() > 1 else values
 
 
 def _trees_and_settings(booster: xgboost.Booster) -> list[Any]:
@@ -106,15 +114,20 @@ def _totals(matrix: xgboost.DMatrix) -> list[int]:
     return [matrix.num_row(), matrix.num_nonmissing(), *sums]
 
 
-def _digest_rows(matrix: xgboost.DMatrix) -> str:
+def _digest_rows(matrix: xgboost.DMatrix) -> tuple[str, bool]:
+    """The digest, and whether it covers every feature's values."""
     hashed = hashlib.sha256(repr((type(matrix).__name__, matrix.num_col())).encode())
     for field in (*_FIELDS, "feature_weights"):
         hashed.update(matrix.get_float_info(field).tobytes() + b"|")
     hashed.update(matrix.get_uint_info("group_ptr").tobytes())
-    with contextlib.suppress(XGBoostError):  # External memory cannot be sliced.
+    try:
         for values in _features(matrix):
             hashed.update(np.ascontiguousarray(values).data)
-    return hashed.hexdigest()
+    except XGBoostError:  # External memory cannot be sliced.
+        return hashed.hexdigest(), False
+    return hashed.hexdigest(), not isinstance(
+        matrix, _QUANTILE
+    ) or matrix.num_nonmissing() <= MOST_COPIED_CELLS
 
 
 def _features(matrix: xgboost.DMatrix) -> Iterator[Any]:
@@ -123,7 +136,7 @@ def _features(matrix: xgboost.DMatrix) -> Iterator[Any]:
     if not cells:
         return
     pieces: Any = [matrix] if cells <= MOST_COPIED_CELLS else []
-    if isinstance(matrix, (xgboost.QuantileDMatrix, getattr(xgboost, "ExtMemQuantileDMatrix", ()))):
+    if isinstance(matrix, _QUANTILE):
         yield from matrix.get_quantile_cut()
     elif not pieces:
         step = max(1, MOST_COPIED_CELLS * rows // cells)
