@@ -7,6 +7,8 @@ a right to read Secrets and ConfigMaps, and can tell them from those that an ima
 PREFIX = "XGBJOB_ENV_"
 MASTER_PREFIX = "XGBJOB_MASTER_ENV_"
 """For worker 0's, if it has a template of its own."""
+CONFIG_MAP_MARK = "CONFIG_"
+"""Goes before either prefix, for a value from a ConfigMap. Unlike a Secret's, it must not change in a job."""
 TEMPLATE_VARIABLE = "XGBJOB_TEMPLATE"
 """A digest of what the templates give the script's container, if they give it anything."""
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from typing import Any
 
-from xgbjob_api.script_env import CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
+from xgbjob_api.script_env import CONFIG_MAP_MARK, CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.supervision import Role
 from xgbjob_operator.objects import Body
@@ -24,9 +24,10 @@ def for_agent(spec: JobSpec) -> Body:
     try:
         for prefix, template in templates.items():
             whole = overlay({"env": spec.env or [], "envFrom": spec.env_from or []}, _container(template))
-            env += [_copy(each) | {"name": prefix + each["name"]} for each in _decisive(whole)]
+            env += [_copy(each) | {"name": _prefix(prefix, each) + each["name"]} for each in _decisive(whole)]
             sources += [
-                each | {"prefix": prefix + each.get("prefix", "")} for each in whole.get("envFrom", ())
+                each | {"prefix": _prefix(prefix, each) + each.get("prefix", "")}
+                for each in whole.get("envFrom", ())
             ]
         if any(given := [_given(template) for template in templates.values()]):
             digest = hashlib.sha256(json.dumps(given, sort_keys=True).encode()).hexdigest()
@@ -34,6 +35,11 @@ def for_agent(spec: JobSpec) -> Body:
     except (KeyError, TypeError, AttributeError):
         return {}  # The API server names what is wrong with the template.
     return {"env": env, "envFrom": sources} if sources else {"env": env}
+
+
+def _prefix(prefix: str, source: Body) -> str:
+    configured = source.get("configMapRef") or (source.get("valueFrom") or {}).get("configMapKeyRef")
+    return CONFIG_MAP_MARK + prefix if configured else prefix
 
 
 def _container(template: Body | None) -> Body:

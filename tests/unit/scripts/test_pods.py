@@ -1,6 +1,7 @@
 """A script's pod, and what its two containers' states mean."""
 
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,8 @@ from xgbjob_api.supervision import Role, Slot, State
 from xgbjob_operator.members import member
 from xgbjob_operator.objects import pods
 from xgbjob_operator.objects.overlay import overlay
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.scripts import environment
 
 RUNS = {"running": {}}
 
@@ -105,7 +108,26 @@ def test_the_agent_sees_the_scripts_variables_but_for_credentials_and_what_diffe
         {"name": "XGBJOB_ENV_LOG", "value": "/logs/$$(POD)"},
         {"name": "XGBJOB_ENV_ETA", "valueFrom": secret},
     ]
-    assert [each["prefix"] for each in by_name(pod)["agent"]["envFrom"]] == ["M_", "XGBJOB_ENV_M_"]
+    assert [each["prefix"] for each in by_name(pod)["agent"]["envFrom"]] == ["M_", "CONFIG_XGBJOB_ENV_M_"]
+
+
+def test_a_secret_may_be_rotated_in_a_job_and_a_config_map_may_not_change(monkeypatch):
+    env = [
+        {"name": "PASSWORD", "valueFrom": {"secretKeyRef": {"name": "db", "key": "password"}}},
+        {"name": "ETA", "valueFrom": {"configMapKeyRef": {"name": "tuning", "key": "eta"}}},
+    ]
+    agent, frozen = by_name(built(script_job(env=env)))["agent"], {}
+    peers = SimpleNamespace(once=lambda key, compute: frozen.setdefault(key, compute()))
+
+    def start(**values):
+        for each in agent["env"]:
+            if (key := next(iter(each.get("valueFrom", {}).values()), {}).get("key")) in values:
+                monkeypatch.setenv(each["name"], values[key])
+        return environment.agree(peers, environment.declared("job"))
+
+    assert start(password="old", eta="0.1") == start(password="new", eta="0.1")
+    with pytest.raises(JobError, match="A ConfigMap of the job's env was changed"):
+        start(password="new", eta="0.2")
 
 
 def test_a_template_counts_for_what_it_gives_the_script_and_not_for_where_it_runs():

@@ -9,14 +9,15 @@ import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 
-from xgbjob_api.script_env import CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
+from xgbjob_api.script_env import CONFIG_MAP_MARK, CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
 from xgbjob_api.spec import Script
+from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import digest_of
 from xgbjob_worker.peers import Peers
 
-ENV, TEMPLATE = "env", "template"
+ENV, CONFIG_MAPS, TEMPLATE = "env", "ConfigMaps", "template"
 CHANGED = (
-    "A Secret or ConfigMap of the job's env has changed since the job started. "
+    "A Secret of the job's env has changed since the job started. "
     "Pods that have started since then have the new values."
 )
 
@@ -35,19 +36,32 @@ def agree(peers: Peers, own: Mapping[str, str]) -> dict[str, str]:
     frozen: dict[str, str] = json.loads(
         peers.once(f"env/{own.get(TEMPLATE)}", lambda: json.dumps(own).encode())
     )
+    if frozen.get(CONFIG_MAPS) != own.get(CONFIG_MAPS):
+        raise JobError(
+            "InputChanged",
+            "A ConfigMap of the job's env was changed after the job started, so its pods would not agree. "
+            "Make the job again: it resumes with the old values, and starts afresh with the new.",
+        )
     return frozen
 
 
 def declared(job_name: str) -> dict[str, str]:
     """What the manifest asks for, with the values that it has now."""
-    variables = {
+    parts = {
+        ENV: _copies(""),
+        CONFIG_MAPS: _copies(CONFIG_MAP_MARK),
+        TEMPLATE: os.environ.get(TEMPLATE_VARIABLE),
+    }
+    return {name: _concealed(part, job_name) for name, part in parts.items() if part}
+
+
+def _copies(mark: str) -> dict[str, str]:
+    return {
         name: value
         for name, value in os.environ.items()
-        for prefix in (PREFIX, MASTER_PREFIX)
+        for prefix in (mark + PREFIX, mark + MASTER_PREFIX)
         if name.startswith(prefix) and name.removeprefix(prefix) not in CREDENTIALS
     }
-    parts = {ENV: variables, TEMPLATE: os.environ.get(TEMPLATE_VARIABLE)}
-    return {name: _concealed(part, job_name) for name, part in parts.items() if part}
 
 
 def local(script: Script, packed_code: bytes, job_name: str) -> dict[str, str]:

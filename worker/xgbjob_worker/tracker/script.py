@@ -12,7 +12,7 @@ from xgbjob_api.report import CheckpointReport, Report, Stage
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Progress
 from xgbjob_worker.fingerprint import Fingerprint
-from xgbjob_worker.scripts.environment import ENV, TEMPLATE
+from xgbjob_worker.scripts.environment import CONFIG_MAPS, ENV, TEMPLATE
 from xgbjob_worker.scripts.messages import MOST_JOB_METRICS, Result
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker.predecessors import fresh_start
@@ -54,7 +54,9 @@ class ScriptState:
         self.checkpoints = ScriptCheckpoints(folder)
         if former is None:
             return False
-        if unrecorded := " and ".join(part for part in (ENV, TEMPLATE) if part in fingerprint.parts):
+        if unrecorded := " and ".join(
+            part for part in (ENV, CONFIG_MAPS, TEMPLATE) if part in fingerprint.parts
+        ):
             if not self.checkpoints.names():
                 cause = f"this job sets {unrecorded}, which the release that wrote them did not record"
                 self.fresh_start = fresh_start(former, cause)
