@@ -5,6 +5,7 @@ is read. So each rank notes what it meets, and `review` lets the result stand, c
 """
 
 import operator
+import re
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
@@ -28,6 +29,8 @@ ORDERINGS: dict[str, Callable[[Any, Any], Any]] = {
     ">=": operator.ge,
 }
 YAML_BOOLEANS = ("y", "yes", "on", "n", "no", "off")
+PERIOD = re.compile(r"[12]\d{3}([-/_](0[1-9]|1[0-2])([-/_]\d\d[-/_]\d\d)?|[-_ ]?(Q[1-4]|W\d\d))")
+"""A month, an hour, a quarter or a week. It is text, and sorts by time only among its like."""
 EXAMPLES = {
     "number": "a number",
     "boolean": "true or false",
@@ -143,6 +146,8 @@ class Condition:
     def passing(self, cells: Cells) -> Array:
         cells = self.blanked(cells)
         if isinstance(cells, Words):
+            if self._order:
+                self._check_periods(cells)
             test = self._in_order if self._order else self._equal
             return cells.translate(lambda word: test(word, cells) != self._negated, False, bool)
         bounds = [o.value for o in self._operands if o.value and o.fits(cells.kind)]
@@ -225,6 +230,17 @@ class Condition:
         self._respelled.update([text] if cells.written else [])
         return False
 
+    def _check_periods(self, cells: Words) -> None:
+        """As text, every `2024-01` is later than `-30d` and `11/2026`, and earlier than `2024-2`."""
+        words, operand = [word for word in cells.words if word], self._operands[0]
+        if operand.value or not words or not all(map(PERIOD.fullmatch, words)):
+            return
+        if not (PERIOD.fullmatch(operand.text) and _shape(words[0]).startswith(_shape(operand.text))):
+            raise invalid(
+                f"{self._field} compares the periods of {shown(self.column)} with {shown(operand.text)}: "
+                f"write one as {shown(words[0])}"
+            )
+
     def _in_order(self, word: str, cells: Words) -> bool:
         assert self._order
         operand = self._operands[0]
@@ -277,3 +293,7 @@ def _passing_all(key: str, rule: Filter, gaps: Missing, cells: Words, reading: R
 def _amount(value: Exact) -> tuple[bool, Any]:
     """Equal for values that are equal. No date equals a number."""
     return value.kind == "date", value.amount
+
+
+def _shape(text: str) -> str:
+    return re.sub(r"\d", "0", text)
