@@ -218,6 +218,16 @@ def test_evaluate_weighs_rows_as_training_did(claims, tmp_path):
     }
 
 
+def test_rows_that_lack_the_models_weights_are_said_to_weigh_the_same(claims, tmp_path):
+    spec, trained = claims
+    weight = spec["data"]["weight"]
+    VALIDATION.drop(columns=weight).to_csv(tmp_path / "t.csv", index=False)
+    loaded = load(
+        {"data": {"test": f"{tmp_path}/t.csv"}, "evaluate": {"model": str(trained.output)}}, tmp_path
+    )
+    assert f"all rows weigh the same, since none has the model's '{weight}'" in loaded.warnings
+
+
 def test_a_continued_model_is_the_one_that_more_rounds_would_have_given(claims, tmp_path):
     spec, trained = claims
     more = {"rounds": 5, "params": {"objective": "reg:tweedie"}, "initialModel": str(trained.output)}

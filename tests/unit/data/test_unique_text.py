@@ -22,10 +22,11 @@ def table(people):
         range(ROWS),
         range(40),
         [n % 1080 for n in range(ROWS)],
+        [n % 900 for n in range(ROWS)],
         [None if n % 10 else n for n in range(ROWS)],
         ["unknown" if n % 2 else n for n in range(ROWS)],
     ],
-    ids=["unique", "few rows", "some twice", "mostly empty", "a placeholder"],
+    ids=["unique", "few rows", "some twice", "a third twice", "mostly empty", "a placeholder"],
 )
 def test_it_is_left_out_and_none_of_it_is_told(write, name, people):
     path = write(name, table(people))
@@ -69,7 +70,7 @@ def test_any_number_of_ranks_decides_alike_near_the_edge(write, as_if_large, mon
     monkeypatch.setattr(uniqueness, "SAMPLED", 64)
     outcomes = set()
     for seed in range(6):
-        path = write("a.csv", table(np.random.default_rng(seed).integers(0, 2800, ROWS).tolist()))
+        path = write("a.csv", table(np.random.default_rng(seed).integers(0, 1580, ROWS).tolist()))
         alone, shared = (load_all(world, path, label="y")[0].schema for world in (1, 3))
         assert alone == shared
         outcomes.add(len(alone.features))

@@ -95,7 +95,7 @@ def _checked(plan: Plan, name: str, classes: list[Any], binary: bool) -> list[An
     if binary and len(classes) != 2:
         raise invalid(
             f"{plan.objective} needs two classes, and the label {shown(name)} holds {listed(classes, 5)}: "
-            "set data.positive, or another train.params.objective"
+            "set data.positive, or another train.params.objective, or write the labels alike in all files"
         )
     if not binary and plan.num_class and plan.num_class != len(classes):
         if not set(classes) <= set(range(plan.num_class)):

@@ -70,6 +70,8 @@ def assign(
     )
     _check_types(roles, layout, schema, chosen=bool(spec.features))
     warnings = _gaps(roles, lookup, kept if key is not None else [])
+    if keep is None and "weight" not in singles and schema and schema.label and schema.label.weight:
+        warnings.append(f"all rows weigh the same, since none has the model's {shown(schema.label.weight)}")
     if spec.train and not layout.sparse:
         warnings += selection.left_out(spec, lookup, schema, set(roles.columns))
         warnings += [] if schema else _renamings(features)

@@ -25,6 +25,8 @@ ONCE = 0.8
 """The share of the values that must be in one row only."""
 DISTINCT = 0.25
 """The least number of values for each filled row. The rest may be a placeholder, such as `unknown`."""
+MOSTLY_DISTINCT = 0.7
+"""With so many values for each filled row, it does not matter how many of them repeat."""
 _GAPS = spelling.MISSING | {None}
 
 
@@ -56,7 +58,7 @@ class Spread(NamedTuple):
     @property
     def nearly_unique(self) -> bool:
         enough = self.values >= max(ENOUGH_VALUES, DISTINCT * self.rows)
-        return enough and self.singles >= ONCE * self.values
+        return enough and (self.singles >= ONCE * self.values or self.values >= MOSTLY_DISTINCT * self.rows)
 
 
 class Sampler:
