@@ -38,6 +38,8 @@ def test_a_job_of_the_last_release_survives_an_upgrade_and_losses_after_it(clust
     broken, unbroken = (
         flights(name, rounds=600, checkpoint={"everyRounds": 20}) for name in ("broken", "unbroken")
     )
+    for job in (broken, unbroken):
+        job["spec"]["train"]["params"]["max_depth"] = 2
     brake = faults.brake(namespace, broken, 20)
     namespace.apply(broken, unbroken, *(doubtful := released.doubtful_jobs()))
     before = namespace.wait("broken", lambda status: "checkpoint" in status, "a checkpoint")
