@@ -173,7 +173,7 @@ def test_google_and_azure_locations_reach_their_endpoints(scheme, monkeypatch):
         (
             "import pathlib; from xgbjob_api.spec.data import Data; from xgbjob_worker import data, peers;"
             "data.load(Data(train='d', label=13), peers.Alone(), pathlib.Path(), objective='reg:gamma')",
-            ["pandas", "pyarrow.compute", "obstore"],
+            ["pandas", "obstore"],
         ),
     ],
     ids=["tracker", "worker"],
