@@ -56,6 +56,7 @@ def matrix(frame, label="bought", **fields):
 
 def score(model_path, matrices, params):
     """What one process of plain XGBoost makes of the saved model."""
-    booster = xgboost.Booster(params, model_file=model_path)
+    # The file says which booster it holds, and XGBoost 3.2 drops its trees when it is told of another.
+    booster = xgboost.Booster({n: v for n, v in params.items() if n != "booster"}, model_file=model_path)
     line = booster.eval_set([(rows, name) for name, rows in matrices.items()])
     return {pair.rpartition(":")[0]: float(pair.rpartition(":")[2]) for pair in line.split("\t")[1:]}
