@@ -40,7 +40,7 @@ lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 	$(NEWEST)/lint-imports --no-logo
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
-OLDEST_ONLY := installed keeper run
+OLDEST_ONLY := installed launcher run
 NEWEST_ONLY := functions host sagemaker saving scripts storage
 without = $(1:%=--ignore tests/runtime/test_%.py)
 

@@ -21,7 +21,7 @@ from kubernetes.aio import client
 from benchmarks.control_plane import KEY, Operator, connect, control_plane
 from benchmarks.stand_ins import Tracker, at_once, run_pod, trackers
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Stage
+from xgbjob_api.protocol.report import Stage
 from xgbjob_operator import kube
 from xgbjob_operator.kube import Api
 from xgbjob_operator.objects import Body, access

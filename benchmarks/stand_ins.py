@@ -10,8 +10,8 @@ from dataclasses import dataclass, field
 from aiohttp import web
 
 from xgbjob_api.job import ROLE_LABEL
-from xgbjob_api.launch import TRACKER_PORT
-from xgbjob_api.report import SYNC_PATH, TOKEN_HEADER, Directive, RankReport, Report, Stage
+from xgbjob_api.protocol.launch import TRACKER_PORT
+from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, RankReport, Report, Stage
 from xgbjob_api.status import Progress
 from xgbjob_operator.kube import Api
 from xgbjob_operator.objects import Body

@@ -5,8 +5,8 @@ from datetime import UTC, datetime
 from typing import Self
 
 from xgbjob_api.job import ATTEMPT_LABEL
-from xgbjob_api.supervision import Member, State
-from xgbjob_operator import members
+from xgbjob_api.lifecycle.observation import Member, State
+from xgbjob_operator import pod_status
 from xgbjob_operator.objects import Body
 from xgbjob_operator.objects.calls import POOL_LABEL, WARM_UNTIL_ANNOTATION
 from xgbjob_operator.objects.gangs import GPU
@@ -55,10 +55,10 @@ class Pod:
     @classmethod
     def read(cls, body: Body) -> Self:
         metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
-        member, deadline = members.member(body), metadata.get("deletionTimestamp")
+        member, deadline = pod_status.member(body), metadata.get("deletionTimestamp")
         terminal = status.get("phase") in ("Succeeded", "Failed")
-        limits = members.own_container(body).get("resources", {}).get("limits", {})
-        others = any("terminated" not in state for state in members.container_states(body).values())
+        limits = pod_status.own_container(body).get("resources", {}).get("limits", {})
+        others = any("terminated" not in state for state in pod_status.container_states(body).values())
         ending = terminal or deadline or spec.get("activeDeadlineSeconds") == SIDECAR_DEADLINE
         warm_until = metadata.get("annotations", {}).get(WARM_UNTIL_ANNOTATION)
         return cls(
@@ -88,7 +88,7 @@ def _seat(pod: Body) -> GroupSeat | None:
         group=metadata["labels"][KUEUE_GROUP_LABEL],
         size=annotations.get(KUEUE_SIZE_ANNOTATION),
         taken=not never_ran and pod.get("status", {}).get("phase") != "Failed",
-        preempted=members.condition(pod, members.KUEUE_STOP) is not None,
+        preempted=pod_status.condition(pod, pod_status.KUEUE_STOP) is not None,
         closed=annotations.get(KUEUE_RETRIABLE_ANNOTATION) == "false",
     )
 

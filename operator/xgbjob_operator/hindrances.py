@@ -5,12 +5,12 @@ import contextlib
 from pydantic import ValidationError
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Failure
+from xgbjob_api.lifecycle.observation import Member, Role
+from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import RunPolicy
-from xgbjob_api.supervision import Member, Role
 from xgbjob_operator.kube import ApiError
-from xgbjob_operator.members import SCRATCH_EXCEEDED
 from xgbjob_operator.objects import Body
+from xgbjob_operator.pod_status import SCRATCH_EXCEEDED
 
 _STAND_IN = {"data": {"test": "-"}, "predict": {"model": "-"}}
 

@@ -11,10 +11,10 @@ import logging
 import aiohttp
 
 from xgbjob_api.base import Record
-from xgbjob_api.hosting import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal
 from xgbjob_api.status import JobStatus
-from xgbjob_api.supervision import State
 from xgbjob_operator.children import Pod
 from xgbjob_operator.kube import ApiError
 from xgbjob_operator.objects import access, calls

@@ -10,7 +10,7 @@ from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from xgbjob_api.report import Report, split_metric
+from xgbjob_api.protocol.report import Report, split_metric
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_operator import metrics
 

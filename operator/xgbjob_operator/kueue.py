@@ -10,8 +10,8 @@ from datetime import datetime
 from typing import Self
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Failure
-from xgbjob_api.supervision import Member, Role, Slot, State
+from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
+from xgbjob_api.protocol.report import Failure
 from xgbjob_operator.children import KUEUE_GROUP_LABEL, KUEUE_SIZE_ANNOTATION, Pod
 from xgbjob_operator.objects import Body, names
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from xgbjob_api.job import JOB_LABEL, UID_LABEL, XGBoostJob
-from xgbjob_api.supervision import Slot, State
+from xgbjob_api.lifecycle.observation import Slot, State
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.children import Pod

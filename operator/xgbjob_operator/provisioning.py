@@ -9,8 +9,8 @@ import itertools
 from collections.abc import Awaitable, Iterable
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Failure
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.report import Failure
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service

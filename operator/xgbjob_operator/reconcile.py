@@ -8,10 +8,10 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Failure
-from xgbjob_api.rules import decide
+from xgbjob_api.lifecycle import decide
+from xgbjob_api.lifecycle.observation import Decision, Observation, Role, Slot
+from xgbjob_api.protocol.report import Failure
 from xgbjob_api.status import Phase
-from xgbjob_api.supervision import Decision, Observation, Role, Slot
 from xgbjob_operator import kube
 from xgbjob_operator.cache import POOL, Cache
 from xgbjob_operator.hindrances import Obstacle, Refusal, outgrown_disk, read_job

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pydantic import ValidationError
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.report import Report
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.run import LONGEST_PARAMETER, RUN_LABEL, Logbook, RunStatus, Summary
 from xgbjob_api.status import JobStatus, Phase, ResultStatus
 from xgbjob_api.text import printable

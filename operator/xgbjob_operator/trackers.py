@@ -13,9 +13,9 @@ from dataclasses import dataclass
 import aiohttp
 
 from xgbjob_api.base import Record
-from xgbjob_api.launch import TRACKER_PORT
-from xgbjob_api.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
-from xgbjob_api.supervision import State
+from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.protocol.launch import TRACKER_PORT
+from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
 from xgbjob_operator import metrics
 from xgbjob_operator.children import Pod
 from xgbjob_operator.kube import Api, ApiError

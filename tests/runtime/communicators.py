@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from xgbjob_worker.collective import Communicator
+from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.tracker.rabit import Rabit
 
 

@@ -13,11 +13,11 @@ import xgboost
 
 from tests.runtime.jobs import LocalJob, eventually, manifest, run
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.initial import read_initial
+from xgbjob_worker.boosting.models import read_model
+from xgbjob_worker.boosting.parameters import prepare
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
-from xgbjob_worker.tasks.initial import read_initial
-from xgbjob_worker.tasks.models import read_model
-from xgbjob_worker.tasks.parameters import prepare
 
 FEATURES = ["distance", "carrier", "gate", "cost[usd]"]
 

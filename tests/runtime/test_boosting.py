@@ -10,12 +10,12 @@ import xgboost
 
 from tests.runtime import shops
 from xgbjob_api.spec import EarlyStopping
-from xgbjob_worker import collective
+from xgbjob_worker.boosting.parameters import RUNTIME
+from xgbjob_worker.boosting.rounds import Growth
+from xgbjob_worker.boosting.trees import concatenate
+from xgbjob_worker.early_stopping import Stopper
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.tasks.boosting import Growth
-from xgbjob_worker.tasks.parameters import RUNTIME
-from xgbjob_worker.tasks.stopping import Stopper
-from xgbjob_worker.tasks.trees import concatenate
+from xgbjob_worker.rank import collective
 from xgbjob_worker.tracker.rabit import Rabit
 
 

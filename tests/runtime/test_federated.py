@@ -13,13 +13,13 @@ import xgboost
 from tests.runtime.jobs import PATIENCE, LocalJob, eventually, is_alive, round_of, run
 from tests.runtime.parties import PARAMS, by_columns, central, customers, horizontal, join, party, vertical
 from tests.runtime.servers import two_free_ports
-from xgbjob_api import certificates
-from xgbjob_api.federation import Invitation, keys_of, write_keys
-from xgbjob_api.report import SYNC_PATH
-from xgbjob_worker.federated import tls
-from xgbjob_worker.federated.release import RELEASE
+from xgbjob_api.protocol import certificates
+from xgbjob_api.protocol.federation import Invitation, keys_of, write_keys
+from xgbjob_api.protocol.report import SYNC_PATH
+from xgbjob_worker.boosting.scoring import parse_metrics
+from xgbjob_worker.kinds.federated import tls
+from xgbjob_worker.kinds.federated.release import RELEASE
 from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Identity, Orders, Pulse
-from xgbjob_worker.tasks.scoring import parse_metrics
 
 pinned = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"needs XGBoost {RELEASE}")
 

@@ -11,11 +11,11 @@ from pathlib import Path
 import pytest
 
 from xgbjob.functions.packing import blueprint, pack
-from xgbjob_api.hosting import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal, HostLaunch
-from xgbjob_api.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, Seat
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal, HostLaunch
+from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, Seat
 from xgbjob_operator.objects import calls
-from xgbjob_worker.calls.parcels import Parcel
+from xgbjob_worker.calls.payloads import Parcel
 
 DIRECTIVE = Directive(seats=[Seat(attempt=0, state="Running")], stall_timeout_seconds=60)
 
@@ -29,7 +29,7 @@ class Pod:
             self.tracker_port = spare.getsockname()[1]
         (folder / "token").write_text("the pod's")
         launch = HostLaunch(token_file=str(folder / "token"), host=self.address, scratch=str(folder))
-        command = [sys.executable, "-c", "from xgbjob_worker.calls.main import main; main()"]
+        command = [sys.executable, "-c", "from xgbjob_worker.kinds.function.main import main; main()"]
         self.process = subprocess.Popen(command, env=os.environ | launch.environment())
 
     def post(self, path, message, token="the pod's", port=HOST_PORT):

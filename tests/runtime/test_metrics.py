@@ -7,9 +7,9 @@ import xgboost
 from tests.runtime import shops
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import run
-from xgbjob_worker.tasks import curves
-from xgbjob_worker.tasks.boosting import Growth
-from xgbjob_worker.tasks.scoring import RoundScorer, parse_metrics
+from xgbjob_worker.boosting import curves
+from xgbjob_worker.boosting.rounds import Growth
+from xgbjob_worker.boosting.scoring import RoundScorer, parse_metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 

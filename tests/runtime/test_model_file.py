@@ -11,9 +11,9 @@ import xgboost
 
 from tests.runtime import shops
 from tests.runtime.jobs import run
+from xgbjob_worker.boosting import export, ubjson
+from xgbjob_worker.boosting.trees import ModelText
 from xgbjob_worker.data import Feature, Schema
-from xgbjob_worker.tasks import export, ubjson
-from xgbjob_worker.tasks.trees import ModelText
 
 VENVS = Path(__file__).parents[2] / ".venv"
 RELEASES = {

@@ -3,10 +3,10 @@
 import pytest
 
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.constraints import by_position
+from xgbjob_worker.boosting.parameters import prepare
 from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.tasks.constraints import by_position
-from xgbjob_worker.tasks.parameters import prepare
 
 SCHEMA = Schema(features=[Feature(name=name, column=name) for name in ("age", "city", "income")])
 

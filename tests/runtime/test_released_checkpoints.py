@@ -12,14 +12,14 @@ from tests.released.record_checkpoints import FIXTURES, JOBS, MODIFIED, ROUNDS, 
 from tests.runtime.jobs import manifest, round_of, run
 from tests.unit.worker.saves import on_disk
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.federated.release import RELEASE
-from xgbjob_worker.journal import unpack
+from xgbjob_worker.boosting import parameters
+from xgbjob_worker.boosting.trees import concatenate
+from xgbjob_worker.checkpoint.journal import unpack
+from xgbjob_worker.kinds.federated.release import RELEASE
+from xgbjob_worker.kinds.train.task import Train
 from xgbjob_worker.peers import Alone
-from xgbjob_worker.tasks import parameters
-from xgbjob_worker.tasks.device import Device
-from xgbjob_worker.tasks.task import Workplace
-from xgbjob_worker.tasks.train import Train
-from xgbjob_worker.tasks.trees import concatenate
+from xgbjob_worker.rank.device import Device
+from xgbjob_worker.rank.task import Workplace
 
 oldest = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"recorded with XGBoost {RELEASE}")
 newest = pytest.mark.skipif(xgboost.__version__ == RELEASE, reason="recorded with the newest XGBoost")

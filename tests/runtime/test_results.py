@@ -13,13 +13,13 @@ from tests.runtime import shops
 from tests.runtime.jobs import manifest, run
 from tests.unit.worker.test_published import RELEASED
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting import parameters, trial
+from xgbjob_worker.boosting.models import read_model
 from xgbjob_worker.data.labels import signed_times
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
-from xgbjob_worker.tasks import parameters, trial
-from xgbjob_worker.tasks.device import Device
-from xgbjob_worker.tasks.models import read_model
-from xgbjob_worker.tasks.task import Workplace, kind_of
+from xgbjob_worker.rank.device import Device
+from xgbjob_worker.rank.task import Workplace, kind_of
 
 TRAIN, VALIDATION = shops.table(), shops.table(1000, seed=1)
 NUMBERS = {"features": ["price", "visits"], "categorical": None}

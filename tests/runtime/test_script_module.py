@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 import xgboost
 
-import xgbjob_worker.scripts
+import xgbjob_worker.kinds.script
 
 ROWS = xgboost.DMatrix(np.arange(40).reshape(20, 2), np.arange(20))
 
 
 @pytest.fixture
 def checkpointing(monkeypatch, tmp_path):
-    monkeypatch.syspath_prepend(Path(xgbjob_worker.scripts.__file__).with_name("python-path"))
+    monkeypatch.syspath_prepend(Path(xgbjob_worker.kinds.script.__file__).with_name("python-path"))
     monkeypatch.setenv("SAGEMAKER_BASE_DIR", str(tmp_path))
     return importlib.import_module("sagemaker_xgboost_container.checkpointing")
 

@@ -15,7 +15,7 @@ import pytest
 import xgboost
 from xgboost.callback import EarlyStopping, LearningRateScheduler, TrainingCallback
 
-MODULES = Path(__file__).parents[2] / "worker/xgbjob_worker/scripts/python-path"
+MODULES = Path(__file__).parents[2] / "worker/xgbjob_worker/kinds/script/python-path"
 RANDOM = np.random.default_rng(0)
 X = RANDOM.normal(size=(300, 4)).astype("float32")
 Y = X[:, 0] + RANDOM.normal(size=300)

@@ -11,13 +11,13 @@ from click.testing import CliRunner
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.unit.rules.world import working
+from tests.unit.lifecycle.world import working
 from xgbjob import JobFailed, Run, XgbjobError
 from xgbjob.cli import main
 from xgbjob.cluster.logs import Line
 from xgbjob.display import Display, summary
 from xgbjob.errors import RemoteTraceback
-from xgbjob_api.report import Report
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_api.text import PrintableFormatter, printable, printable_lines
 from xgbjob_operator import events
@@ -106,7 +106,7 @@ def test_a_file_name_that_is_not_utf_8_can_be_reported():
     )
 
 
-@pytest.mark.parametrize(("logger", "line_break"), [("xgbjob_worker.rank", "\\n"), ("root", "\n")])
+@pytest.mark.parametrize(("logger", "line_break"), [("xgbjob_worker.rank.rank", "\\n"), ("root", "\n")])
 def test_logs_are_escaped_with_their_tracebacks(logger, line_break):
     error = ValueError(NAME)
     record = logging.LogRecord(logger, logging.ERROR, "", 0, "%s\nnext", (NAME,), (ValueError, error, None))

@@ -2,7 +2,7 @@
 
 import re
 
-from xgbjob_api.report import Failure
+from xgbjob_api.protocol.report import Failure
 from xgbjob_api.text import printable
 
 

@@ -11,9 +11,9 @@ import time
 from posixpath import basename
 from typing import IO
 
-from xgbjob_worker.storage.commit import Snapshot
+from xgbjob_worker.output.commit import Snapshot
+from xgbjob_worker.output.published import results
 from xgbjob_worker.storage.folder import Folder
-from xgbjob_worker.storage.published import results
 
 REPLACED = "a job saved its results there while it was being read: try again"
 

@@ -10,9 +10,9 @@ from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 from pathlib import Path
 
-from xgbjob_api.launch import EXIT_DISMISSED, WorkerLaunch
+from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
 from xgbjob_worker import logs
-from xgbjob_worker.rank import EXIT_RESTART, Rank
+from xgbjob_worker.rank.rank import EXIT_RESTART, Rank
 
 MakeRank = Callable[[WorkerLaunch, int], Rank]
 
@@ -24,7 +24,7 @@ def main() -> None:
 def run(launch: WorkerLaunch) -> int:
     logs.start()
     if launch.keys:
-        from xgbjob_worker.federated.party import Party
+        from xgbjob_worker.kinds.federated.party import Party
 
         return launch_ranks(launch, Party)
     if launch.ranks == 1 and not launch.gpus:

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.report import Answer, Failure
+from xgbjob_api.protocol.report import Answer, Failure
 from xgbjob_worker.fingerprint import Fingerprint
 
 RANK_HEADER = "X-Xgbjob-Rank"

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from pydantic import Field
 
 from xgbjob_api.base import Rule, Section
-from xgbjob_api.federation import PARTY_PORT
 from xgbjob_api.locations import Location
+from xgbjob_api.protocol.federation import PARTY_PORT
 from xgbjob_api.spec.data import Column, Data, Split
 from xgbjob_api.spec.pods import Resources
 

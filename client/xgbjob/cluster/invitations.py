@@ -6,8 +6,8 @@ import time
 from xgbjob.cluster import paths
 from xgbjob.cluster.connection import Connection
 from xgbjob.errors import ClusterError, XgbjobError
-from xgbjob_api.federation import Invitation, keys_of
 from xgbjob_api.job import UID_LABEL, XGBoostJob
+from xgbjob_api.protocol.federation import Invitation, keys_of
 
 _OPERATOR_SECONDS = 30
 

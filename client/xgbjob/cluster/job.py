@@ -14,10 +14,10 @@ from xgbjob.cluster import invitations, logs, paths, results
 from xgbjob.cluster.connection import Connection, Object
 from xgbjob.display import Display
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
-from xgbjob_api.federation import Invitation
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.protocol.federation import Invitation
 from xgbjob_api.status import JobStatus, Phase
-from xgbjob_worker.model_file import MODEL
+from xgbjob_worker.output.model_file import MODEL
 
 if TYPE_CHECKING:
     import xgboost

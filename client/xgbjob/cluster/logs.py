@@ -12,8 +12,8 @@ from threading import Event, Thread
 from xgbjob.cluster import paths
 from xgbjob.cluster.connection import Connection, Object
 from xgbjob.errors import ClusterError
-from xgbjob_api.hosting import LOG_HEADING
 from xgbjob_api.job import INDEX_LABEL, ROLE_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.protocol.function_host import LOG_HEADING
 from xgbjob_api.text import printable_lines
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"

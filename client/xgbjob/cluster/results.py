@@ -14,11 +14,12 @@ from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.status import Phase
 from xgbjob_worker.export import REPLACED
-from xgbjob_worker.model_file import MODEL, saved_by
-from xgbjob_worker.storage import Folder, commit, published
-from xgbjob_worker.storage.commit import HIDDEN, MARKER, REPORT, Digests, Manifest, Snapshot
+from xgbjob_worker.output import commit, published
+from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT, Digests, Manifest, Snapshot
+from xgbjob_worker.output.model_file import MODEL, saved_by
+from xgbjob_worker.output.published import SCORING
+from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.folder import sha256
-from xgbjob_worker.storage.published import SCORING
 
 _TRIES = 3
 

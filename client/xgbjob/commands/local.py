@@ -130,9 +130,7 @@ def validate(file: str) -> None:
     from xgbjob_worker.errors import JobError
 
     job = manifest.load(file).job
-    from xgbjob_worker.tasks.parameters import (
-        check,  # It loads XGBoost, which a bad manifest need not wait for.
-    )
+    from xgbjob_worker.boosting.parameters import check
 
     try:
         warnings = check(job.spec)

@@ -14,7 +14,7 @@ from xgbjob.commands.printing import echo
 from xgbjob.errors import XgbjobError
 
 if TYPE_CHECKING:
-    from xgbjob_api.federation import Invitation
+    from xgbjob_api.protocol.federation import Invitation
 
 _FILE = click.Path(dir_okay=False, path_type=Path)
 
@@ -86,11 +86,11 @@ def join(
     Exit 0: the job succeeded; 1: it failed, or this party could not take part.
     """
     invitation = _read(file)
-    from xgbjob_api.federation import write_keys
+    from xgbjob_api.protocol.federation import write_keys
     from xgbjob_worker import logs
     from xgbjob_worker.errors import JobError
-    from xgbjob_worker.federated import outside, release, tls
-    from xgbjob_worker.link import Dismissed
+    from xgbjob_worker.kinds.federated import outside, release, tls
+    from xgbjob_worker.rank.tracker_client import Dismissed
 
     output = output or f"{invitation.job}-{invitation.party}"
     cpus = threads or os.cpu_count() or 1
@@ -117,7 +117,7 @@ def join(
 
 
 def _read(file: Path) -> "Invitation":
-    from xgbjob_api.federation import Invitation
+    from xgbjob_api.protocol.federation import Invitation
 
     try:
         return Invitation.model_validate_json(file.read_text(encoding="utf-8-sig"))

@@ -10,7 +10,7 @@ from xgbjob.errors import ClusterError, JobFailed, RemoteTraceback, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.status import Phase
 from xgbjob_worker.calls import pickles
-from xgbjob_worker.calls.parcels import PYTHON, Parcel
+from xgbjob_worker.calls.payloads import PYTHON, Parcel
 
 T = TypeVar("T")
 

@@ -21,7 +21,7 @@ from xgbjob.naming import state_folder
 from xgbjob.runs.run import Run
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.locations import is_remote, split_claim
-from xgbjob_api.report import Answer
+from xgbjob_api.protocol.report import Answer
 from xgbjob_api.run import Logbook
 from xgbjob_worker.storage import Folder
 

@@ -21,7 +21,7 @@ from xgbjob_api.base import Record
 from xgbjob_api.job import GROUP, XGBoostJob
 from xgbjob_api.spec import Resources
 from xgbjob_worker.calls import pickles
-from xgbjob_worker.calls.parcels import PYTHON, Parcel, TooLargeError
+from xgbjob_worker.calls.payloads import PYTHON, Parcel, TooLargeError
 
 FUNCTION_LABEL = f"{GROUP}/function"
 _SUBMITTED = f"{GROUP}/submitted"

@@ -8,17 +8,17 @@ from pathlib import Path
 
 from xgbjob.errors import XgbjobError
 from xgbjob.local.machine import HOST
-from xgbjob_api.federation import Invitation, keys_of, write_keys
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.launch import Launch
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.federation import Invitation, keys_of, write_keys
+from xgbjob_api.protocol.launch import Launch
 
 _NEVER_EPHEMERAL = range(10_000, 30_000)
 
 
 class Federation:
     def __init__(self, job: XGBoostJob, scratch: Path) -> None:
-        from xgbjob_api import certificates  # Slow to import, and plain jobs need none.
+        from xgbjob_api.protocol import certificates  # Slow to import, and plain jobs need none.
 
         assert job.spec.federated
         self._job, self._federated, self._scratch = job, job.spec.federated, scratch

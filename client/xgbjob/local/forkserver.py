@@ -24,7 +24,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
-_PRELOADED = ("tasks.train", "data.formats.delimited", "data.formats.parquet")
+_PRELOADED = ("kinds.train.task", "data.formats.delimited", "data.formats.parquet")
 """What each worker would otherwise load by itself."""
 _UNUSED = ("pandas", "sklearn")
 """XGBoost and Arrow import these wherever they are installed. The worker image has neither."""
@@ -43,9 +43,9 @@ class _LeanFinder(PathFinder):
 def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
     if lean:
         sys.meta_path[sys.meta_path.index(PathFinder)] = _LeanFinder
-    for module in _PRELOADED if lean else ["tasks.function"]:
+    for module in _PRELOADED if lean else ["kinds.function.task"]:
         import_module(f"xgbjob_worker.{module}")
-    from xgbjob_api.launch import TrackerLaunch, WorkerLaunch
+    from xgbjob_api.protocol.launch import TrackerLaunch, WorkerLaunch
     from xgbjob_worker import main as worker
     from xgbjob_worker.tracker import main as tracker
 

@@ -8,7 +8,7 @@ from http.client import HTTPConnection, HTTPException
 from threading import Event, Thread
 
 from xgbjob.local.machine import HOST
-from xgbjob_api.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
+from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
 
 _RETRY_SECONDS = 0.05
 

@@ -11,7 +11,7 @@ from typing import Any
 
 from xgbjob.local.machine import Machine
 from xgbjob.local.setting import Setting
-from xgbjob_api.supervision import Member, Slot, State
+from xgbjob_api.lifecycle.observation import Member, Slot, State
 from xgbjob_api.text import printable_lines
 
 Log = Callable[[str, str], None]

@@ -12,10 +12,10 @@ from xgbjob.local.link import Link
 from xgbjob.local.machine import Machine
 from xgbjob.local.processes import Log, Processes
 from xgbjob.local.setting import Setting
-from xgbjob_api.report import Directive, Failure, Report
-from xgbjob_api.rules import decide
+from xgbjob_api.lifecycle import decide
+from xgbjob_api.lifecycle.observation import Decision, Observation, Role, Slot, State
+from xgbjob_api.protocol.report import Directive, Failure, Report
 from xgbjob_api.status import JobStatus, Phase
-from xgbjob_api.supervision import Decision, Observation, Role, Slot, State
 
 _LONGEST_STEP = 1.0
 

@@ -16,12 +16,12 @@ from xgbjob.local import code, probe
 from xgbjob.local.federation import Federation
 from xgbjob.local.machine import HOST, Machine
 from xgbjob.manifest import Manifest
-from xgbjob_api import script_env
-from xgbjob_api.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_api.locations import is_remote, split_claim
+from xgbjob_api.protocol import script_env
+from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.quantity import amount
 from xgbjob_api.spec import Federated
-from xgbjob_api.supervision import Role, Slot
 
 DEFAULT_HOME = "xgbjob-runs"
 

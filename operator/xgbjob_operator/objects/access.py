@@ -2,10 +2,10 @@
 
 import hmac
 
-from xgbjob_api.hosting import HOST_PORT
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.launch import TRACKER_PORT
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.function_host import HOST_PORT
+from xgbjob_api.protocol.launch import TRACKER_PORT
 from xgbjob_operator.objects import Body, calls, federation, names
 from xgbjob_operator.settings import Settings
 

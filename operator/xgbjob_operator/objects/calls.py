@@ -3,11 +3,11 @@
 import json
 import re
 
-from xgbjob_api.hosting import Order
 from xgbjob_api.job import GROUP, XGBoostJob
-from xgbjob_api.launch import Assignment
-from xgbjob_api.report import Answer
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.function_host import Order
+from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.report import Answer
 from xgbjob_operator.objects import Body, claims, names
 
 POOL_LABEL = f"{GROUP}/pool"

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
+from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.locations import CLAIM_SCHEME, split_claim
-from xgbjob_api.report import Failure
-from xgbjob_api.supervision import Role
+from xgbjob_api.protocol.report import Failure
 from xgbjob_operator.objects import Body, names
 
 DEFAULT_SIZE = "1Gi"

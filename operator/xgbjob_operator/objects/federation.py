@@ -1,9 +1,9 @@
 """What is different about a federated job's objects: keys, two exposed ports, and pods that share nothing."""
 
-from xgbjob_api import certificates
-from xgbjob_api.federation import PARTY_PORT, items
 from xgbjob_api.job import PARTY_LABEL, XGBoostJob
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol import certificates
+from xgbjob_api.protocol.federation import PARTY_PORT, items
 from xgbjob_operator.objects import Body, claims, names, partitions
 from xgbjob_operator.objects.overlay import overlay
 

@@ -7,7 +7,7 @@ same name. The checkpoint claim is the exception: it is meant to be found again.
 import hashlib
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, JOB_LABEL, KIND, ROLE_LABEL, UID_LABEL, XGBoostJob
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_operator.objects import Body
 
 _LONGEST_LABEL = 63

@@ -7,9 +7,9 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, filled_in, split_claim
-from xgbjob_api.report import Failure
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.protocol.report import Failure
 from xgbjob_operator.objects import Body, claims
 
 _PATTERN = re.compile(r"[*?\[{]")

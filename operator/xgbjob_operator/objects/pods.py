@@ -7,13 +7,13 @@ what the operator relies on and no template may change.
 from dataclasses import dataclass, field
 from functools import reduce
 
-from xgbjob_api.hosting import HostLaunch
 from xgbjob_api.job import GROUP, ROLE_LABEL, XGBoostJob
-from xgbjob_api.launch import TRACKER_PORT, Assignment, Launch, TrackerLaunch, WorkerLaunch
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_api.locations import CLAIM_MOUNTS
-from xgbjob_api.report import HEALTH_PATH
+from xgbjob_api.protocol.function_host import HostLaunch
+from xgbjob_api.protocol.launch import TRACKER_PORT, Assignment, Launch, TrackerLaunch, WorkerLaunch
+from xgbjob_api.protocol.report import HEALTH_PATH
 from xgbjob_api.status import Images
-from xgbjob_api.supervision import Role, Slot
 from xgbjob_operator.objects import Body, access, calls, claims, federation, gangs, names, scripts
 from xgbjob_operator.objects.gangs import GPU
 from xgbjob_operator.objects.overlay import overlay

@@ -4,9 +4,15 @@ import hashlib
 import json
 from typing import Any
 
-from xgbjob_api.script_env import CONFIG_MAP_MARK, CREDENTIALS, MASTER_PREFIX, PREFIX, TEMPLATE_VARIABLE
+from xgbjob_api.lifecycle.observation import Role
+from xgbjob_api.protocol.script_env import (
+    CONFIG_MAP_MARK,
+    CREDENTIALS,
+    MASTER_PREFIX,
+    PREFIX,
+    TEMPLATE_VARIABLE,
+)
 from xgbjob_api.spec import JobSpec
-from xgbjob_api.supervision import Role
 from xgbjob_operator.objects import Body
 from xgbjob_operator.objects.overlay import overlay
 

@@ -5,9 +5,9 @@ for any job. It gets the user's image, and runs nothing of ours but a shell prog
 The token, the claims and the worker's settings move to the container `agent`.
 """
 
-from xgbjob_api import script_folders as folders
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol import script_folders as folders
 from xgbjob_api.spec import JobSpec, Script
-from xgbjob_api.supervision import Role, Slot
 from xgbjob_operator.objects import Body, script_env
 from xgbjob_operator.objects.overlay import overlay
 

@@ -14,7 +14,7 @@ from xgbjob.functions.future import RemoteFuture
 from xgbjob.functions.local import LocalCall
 from xgbjob.functions.packing import blueprint
 from xgbjob_api.status import JobStatus
-from xgbjob_worker.calls.parcels import Parcel
+from xgbjob_worker.calls.payloads import Parcel
 
 RESULT = Parcel.send(pickle.dumps(42), None)
 SUCCEEDED = {"phase": "Succeeded", "result": {"sha256": RESULT.sha256, "configMap": "result"}}

@@ -6,7 +6,7 @@ import pytest
 
 from xgbjob import ManifestError, manifest
 from xgbjob.local.setting import Options, Setting
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
 
 
 @pytest.fixture

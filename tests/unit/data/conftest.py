@@ -1,6 +1,6 @@
 import pytest
 
-from xgbjob_worker.data import loading, share
+from xgbjob_worker.data import loading, shard
 from xgbjob_worker.data.formats import delimited, text
 
 
@@ -10,7 +10,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
     monkeypatch.setattr(delimited, "BYTES_A_COLUMN", 1)
-    monkeypatch.setattr(share, "BATCH_ROWS", 500)
+    monkeypatch.setattr(shard, "BATCH_ROWS", 500)
 
 
 @pytest.fixture

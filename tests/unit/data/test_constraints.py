@@ -3,9 +3,9 @@
 import pytest
 
 from tests.unit.data.ranks import load_one
+from xgbjob_worker.boosting.constraints import by_position
 from xgbjob_worker.data import Schema
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.tasks.constraints import by_position
 
 MONOTONE, INTERACTION = "monotone_constraints", "interaction_constraints"
 

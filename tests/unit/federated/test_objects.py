@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 
 from tests.unit.operator import makers
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_operator.objects import access, gangs, partitions
 
 BANK = {

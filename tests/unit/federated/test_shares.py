@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 
 from tests.runtime.parties import by_columns, customers, horizontal, party, vertical
 from tests.unit.data.ranks import Memory, on_ranks
-from xgbjob_api.launch import Assignment
+from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.federated import training
-from xgbjob_worker.federated.comparison import Comparison
-from xgbjob_worker.federated.hosting import briefing
-from xgbjob_worker.tasks.device import Device
-from xgbjob_worker.tasks.task import Workplace
+from xgbjob_worker.kinds.federated import task
+from xgbjob_worker.kinds.federated.comparison import Comparison
+from xgbjob_worker.kinds.federated.tracker import briefing
+from xgbjob_worker.rank.device import Device
+from xgbjob_worker.rank.task import Workplace
 
 TABLE = customers(200)
 
@@ -26,7 +26,7 @@ def load(spec, folder, memory=None):
     for index in range(spec.size):
         told = Assignment(name="job", uid="uid", spec=briefing(spec, index), home="").encode()
         workplace = Workplace(Device(), 1, folder / f"scratch-{index}")
-        tasks.append(training.create(Assignment.model_validate_json(told), index, workplace))
+        tasks.append(task.create(Assignment.model_validate_json(told), index, workplace))
     return on_ranks(spec.size, lambda peers: tasks[peers.rank].load(peers), memory)
 
 

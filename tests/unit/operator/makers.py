@@ -1,7 +1,7 @@
 """Jobs and pods for the operator's tables."""
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_operator.objects import pods
 from xgbjob_operator.objects.overlay import overlay
 from xgbjob_operator.settings import Settings

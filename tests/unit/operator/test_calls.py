@@ -3,8 +3,8 @@
 import pytest
 
 from tests.unit.operator.makers import DELETED, RUNNING, SETTINGS, built, containers, ended, job
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_api.status import JobStatus
-from xgbjob_api.supervision import Role, Slot
 from xgbjob_operator.cache import POOL, Cache
 from xgbjob_operator.children import Pod
 from xgbjob_operator.objects import access, calls

@@ -3,7 +3,7 @@ from datetime import datetime
 import pytest
 
 from tests.unit.operator.makers import DELETED, RUNNING, conditions, containers, ended, job, stored
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
 from xgbjob_operator.children import KUEUE_GROUP_LABEL, KUEUE_RETRIABLE_ANNOTATION, Pod
 from xgbjob_operator.kueue import QUEUE_LABEL, Groups
 

@@ -3,7 +3,7 @@ import pytest
 from tests.unit.operator.makers import DELETED, PLACED, RUNNING, WORKER, conditions, containers, ended, stored
 from xgbjob_operator.children import Pod
 from xgbjob_operator.hindrances import outgrown_disk
-from xgbjob_operator.members import member
+from xgbjob_operator.pod_status import member
 
 NO = {"status": "False"}
 FULL = 'Usage of EmptyDir volume "scratch" exceeds the limit "1Mi". '

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from tests.unit.operator.makers import SETTINGS, TRACKER, WORKER, built, job
 from xgbjob_api.job import Metadata
-from xgbjob_api.launch import Assignment, WorkerLaunch
-from xgbjob_api.supervision import Role, Slot
+from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_operator.objects import access, claims, gangs, names, pods
 from xgbjob_operator.objects.overlay import overlay
 

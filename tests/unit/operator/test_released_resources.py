@@ -6,13 +6,13 @@ from pathlib import Path
 
 import pytest
 
+from tests.unit.lifecycle.world import World
 from tests.unit.operator.makers import TRACKER, built
-from tests.unit.rules.world import World
 from xgbjob.cluster.job import Job
 from xgbjob_api.base import Rule
-from xgbjob_api.report import Stage
+from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
+from xgbjob_api.protocol.report import Stage
 from xgbjob_api.spec import JobSpec, Train
-from xgbjob_api.supervision import Member, Role, Slot, State
 from xgbjob_operator.hindrances import read_job
 from xgbjob_operator.objects.pods import ASSIGNMENT_ANNOTATION
 

@@ -7,7 +7,7 @@ import pytest
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from tests.unit.operator.makers import job
-from xgbjob_api.report import Report
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import events, metrics
 from xgbjob_operator.job_series import JobSeries, JobView

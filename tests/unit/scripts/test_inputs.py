@@ -9,10 +9,10 @@ from xgbjob import ManifestError, manifest
 from xgbjob.local.code import at_hand
 from xgbjob_api.spec import Script
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.heartbeat import Vitals
-from xgbjob_worker.scripts import code
-from xgbjob_worker.scripts.channels import relative_names
-from xgbjob_worker.scripts.transcript import Transcript
+from xgbjob_worker.kinds.script import code
+from xgbjob_worker.kinds.script.channels import relative_names
+from xgbjob_worker.kinds.script.transcript import Transcript
+from xgbjob_worker.rank.heartbeat import Vitals
 from xgbjob_worker.storage import File
 
 JOB = """

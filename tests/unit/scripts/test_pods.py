@@ -6,12 +6,12 @@ from types import SimpleNamespace
 import pytest
 
 from tests.unit.operator.makers import SETTINGS, TRACKER, built, containers, ended, job
-from xgbjob_api.supervision import Role, Slot, State
-from xgbjob_operator.members import member
+from xgbjob_api.lifecycle.observation import Role, Slot, State
 from xgbjob_operator.objects import pods
 from xgbjob_operator.objects.overlay import overlay
+from xgbjob_operator.pod_status import member
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.scripts import environment
+from xgbjob_worker.kinds.script import environment
 
 RUNS = {"running": {}}
 

@@ -4,9 +4,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xgbjob_worker.scripts.messages import Exit, ResultFile
-from xgbjob_worker.scripts.results import _EMPTY, arrange
-from xgbjob_worker.tracker.verdict import BYSTANDER_SECONDS, LINGER_SECONDS, SETTLE_SECONDS, Exits
+from xgbjob_worker.kinds.script.exits import BYSTANDER_SECONDS, LINGER_SECONDS, SETTLE_SECONDS, Exits
+from xgbjob_worker.kinds.script.messages import Exit, ResultFile
+from xgbjob_worker.kinds.script.results import _EMPTY, arrange
 
 
 def exits(*ends, master_decides=False):

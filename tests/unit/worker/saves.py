@@ -10,16 +10,16 @@ from pathlib import Path
 
 import pytest
 
-from xgbjob_api.launch import Assignment
-from xgbjob_api.report import RankReport, Report
+from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.report import RankReport, Report
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.export import export
+from xgbjob_worker.output.commit import digest
+from xgbjob_worker.output.writer import Output
 from xgbjob_worker.protocol import Outcome
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.storage.commit import digest
 from xgbjob_worker.storage.disk import Disk
-from xgbjob_worker.tracker import ending
-from xgbjob_worker.tracker.output import Output
+from xgbjob_worker.tracker import completion
 from xgbjob_worker.tracker.timeline import Timeline
 
 DISK_WRITES = [(os, name) for name in ("mkdir", "fsync", "link", "replace", "unlink", "rmdir")]
@@ -71,7 +71,7 @@ class Job:
             details={"files": [{"location": each} for each in self.inputs]} | history | details,
         )
         report = Report(ranks=[RankReport(rank=0, index=0, attempt=0, pid=1)])
-        return ending.conclude(self.assignment, self.output, report, Timeline(), [outcome], self.model)
+        return completion.conclude(self.assignment, self.output, report, Timeline(), [outcome], self.model)
 
     def run(self):
         self.start().stage().conclude()
@@ -79,7 +79,7 @@ class Job:
 
     def succeed(self):
         """What the next tracker does."""
-        complete = ending.recall(self.assignment)
+        complete = completion.recall(self.assignment)
         return complete() if complete else self.start().stage().conclude()
 
 

@@ -3,11 +3,11 @@ import threading
 
 import pytest
 
+from xgbjob_worker.checkpoint.files import Checkpoints
+from xgbjob_worker.checkpoint.journal import Journal, Segment, unpack
+from xgbjob_worker.checkpoint.writer import Saver
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.journal import Journal, Segment, unpack
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker.checkpoints import Checkpoints
-from xgbjob_worker.tracker.saver import Saver
 
 
 def segment(start, end, lineage=0):

@@ -18,11 +18,11 @@ from tests.unit.worker.saves import (
     on_disk,
     parts,
 )
-from xgbjob_api.report import Stage
+from xgbjob_api.protocol.report import Stage
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.export import REPLACED
+from xgbjob_worker.output.published import model_and_schema, own_files
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.storage.published import model_and_schema, own_files
 
 MINE = {"notes.txt": b"mine", "predictions/mine.csv": b"mine"}
 SCORED = [("train", "old", ()), ("predict", "scores", parts(2))]

@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from xgbjob_worker.tracker import chart, page
+from xgbjob_worker.output import chart, html_report
 
 MARKUP = '<img src="x">&amp;'
 
@@ -41,7 +41,7 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
         "history": {"train-auc": [0.5, 0.75, 0.8], "validation-auc": [None, None, None]},
         "featureImportance": {MARKUP: {"totalGain": 3.0}, "city": {"totalGain": 1.0}},
     }
-    outline = Outline(page.render(report))
+    outline = Outline(html_report.render(report))
     assert outline.texts.count(MARKUP) == 4
     assert not outline.tags & {"img", "script", "link"}
     assert {"best: round 2", "recovery", "75.0%", "round 1 (0.5 s)"} <= set(outline.texts)

@@ -6,8 +6,8 @@ from pathlib import Path
 import pandas as pd
 import pytest
 
+from xgbjob_worker.output.published import own_files
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.storage.published import own_files
 
 RELEASED = Path(__file__).parents[2] / "released/fixtures/outputs"
 

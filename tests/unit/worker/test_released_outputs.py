@@ -9,8 +9,8 @@ import pytest
 from tests.unit.worker.saves import Job, on_disk, parts
 from tests.unit.worker.test_output import TRAINED, refusal
 from tests.unit.worker.test_published import RELEASED
+from xgbjob_worker.output.published import model_and_schema
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.storage.published import model_and_schema
 
 
 @pytest.fixture

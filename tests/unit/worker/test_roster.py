@@ -1,10 +1,10 @@
 import pytest
 
-from xgbjob_api.report import Culprit, Seat
-from xgbjob_worker.link import Dismissed
+from xgbjob_api.protocol.report import Culprit, Seat
 from xgbjob_worker.protocol import Identity, Orders, Pulse
+from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker import watchdog
-from xgbjob_worker.tracker.roster import Roster
+from xgbjob_worker.tracker.membership import Roster
 
 TIMEOUT = 60
 

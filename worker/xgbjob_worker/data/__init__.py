@@ -3,6 +3,6 @@
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.loading import load
 from xgbjob_worker.data.schema import Feature, Label, Schema
-from xgbjob_worker.data.share import Share
+from xgbjob_worker.data.shard import Share
 
 __all__ = ["Batch", "Feature", "Label", "Schema", "Share", "load"]

@@ -9,7 +9,7 @@ from xgbjob_worker.data import classes, missing, vocabulary
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.codebook import Codebook
 from xgbjob_worker.data.columns import Finding
-from xgbjob_worker.data.mistakes import invalid, listed, shown
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.roles import legal_names
 from xgbjob_worker.data.scan import Scan

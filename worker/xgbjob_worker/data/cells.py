@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 
 from xgbjob_worker.data import spelling
 from xgbjob_worker.data.dates import SECONDS_A_DAY
-from xgbjob_worker.data.mistakes import invalid, shown
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.spelling import Exact, Kind
 
 Array = NDArray[Any]

@@ -11,8 +11,8 @@ from xgbjob_worker.data import limits, spelling
 from xgbjob_worker.data.cells import Array
 from xgbjob_worker.data.codebook import Codebook
 from xgbjob_worker.data.columns import Column
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.labels import LabelFinding, too_many_classes
-from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.vocabulary import categories_of, kind_of
 

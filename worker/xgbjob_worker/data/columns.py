@@ -10,8 +10,8 @@ from xgbjob_api.base import Record
 from xgbjob_worker.data import limits, missing, spelling
 from xgbjob_worker.data.cells import Array, Cells, Numbers, Words
 from xgbjob_worker.data.codebook import Codebook
+from xgbjob_worker.data.errors import invalid, shown, too_large
 from xgbjob_worker.data.missing import Clue, Missing
-from xgbjob_worker.data.mistakes import invalid, shown, too_large
 from xgbjob_worker.data.schema import Feature
 from xgbjob_worker.data.spelling import PLURALS, Kind
 from xgbjob_worker.data.uniqueness import Sample, Sampler

@@ -22,13 +22,13 @@ from xgbjob_worker.data.cells import (
     cells_of,
 )
 from xgbjob_worker.data.columns import Column, KnownColumn
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.filters import Condition, Reading
 from xgbjob_worker.data.formats.table import Block, Parse, Table
 from xgbjob_worker.data.inventory import Source, partition_of
 from xgbjob_worker.data.keys import Keys
 from xgbjob_worker.data.labels import LabelColumn, signed_times
 from xgbjob_worker.data.missing import Missing
-from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.queries import GroupSizes, Queries
 from xgbjob_worker.data.spelling import Kind

@@ -17,8 +17,8 @@ from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Data, Filter
 from xgbjob_worker.data import missing, spelling
 from xgbjob_worker.data.cells import Array, Cells, Numbers, Words
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.missing import Clue, Missing
-from xgbjob_worker.data.mistakes import invalid, shown
 from xgbjob_worker.data.spelling import PLURALS, Exact, Kind
 from xgbjob_worker.errors import JobError
 

@@ -8,13 +8,13 @@ from urllib.parse import unquote
 
 from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Column, Data, Filter
+from xgbjob_worker.data.errors import fetching, invalid, reading
 from xgbjob_worker.data.filters import admits
 from xgbjob_worker.data.formats import format_of, open_table
 from xgbjob_worker.data.formats.aligned import Format
 from xgbjob_worker.data.formats.table import Table
 from xgbjob_worker.data.layout import FileColumns, Layout, merged
 from xgbjob_worker.data.listing import GROUP_SUFFIXES, data_files, held_apart
-from xgbjob_worker.data.mistakes import fetching, invalid, reading
 from xgbjob_worker.data.names import Names, folded
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public

@@ -21,7 +21,7 @@ from xgbjob_worker.data.cells import (
     arrow_words,
     cells_of,
 )
-from xgbjob_worker.data.mistakes import invalid, listed, shown
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.spelling import MISSING
 
 WHOLE = r"^(0|-?[1-9]\d{0,18})$"

@@ -12,9 +12,9 @@ from xgbjob_api.spec.data import Filter
 from xgbjob_worker.data import limits, missing, spelling, vocabulary
 from xgbjob_worker.data.cells import EXACT_IN_A_FLOAT, Array, Cells, Numbers, Words
 from xgbjob_worker.data.columns import Column, Finding
+from xgbjob_worker.data.errors import invalid, shown, too_large
 from xgbjob_worker.data.filters import Condition, ConditionFinding, Reading
 from xgbjob_worker.data.missing import Missing
-from xgbjob_worker.data.mistakes import invalid, shown, too_large
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.spelling import Kind
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from xgbjob_api.base import Record
 from xgbjob_worker.data import limits
+from xgbjob_worker.data.errors import invalid, too_large
 from xgbjob_worker.data.formats.aligned import Format
-from xgbjob_worker.data.mistakes import invalid, too_large
 from xgbjob_worker.data.names import elements, folded, respelled
 from xgbjob_worker.errors import JobError
 

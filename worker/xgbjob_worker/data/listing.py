@@ -6,13 +6,13 @@ from collections.abc import Callable, Sequence
 from itertools import combinations
 
 from xgbjob_api.locations import is_remote
-from xgbjob_worker.data.mistakes import invalid, listed
+from xgbjob_worker.data.errors import invalid, listed
 from xgbjob_worker.data.table_logs import refuse_stale_rows
+from xgbjob_worker.output.published import PART, PARTS, own_paths
 from xgbjob_worker.storage import File, Input
 from xgbjob_worker.storage.disk import Disk
 from xgbjob_worker.storage.folder import locate
 from xgbjob_worker.storage.inputs import WILDCARD, Match, inside
-from xgbjob_worker.storage.published import PART, PARTS, own_paths
 
 GROUP_SUFFIXES = (".query", ".group")
 SIDE_FILE = re.compile(

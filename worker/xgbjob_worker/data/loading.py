@@ -33,7 +33,7 @@ from xgbjob_worker.data.inventory import DATASETS, Piece
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.scan import Scan, Spooled
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.share import Pile, Share, batch_size, pile_up
+from xgbjob_worker.data.shard import Pile, Share, batch_size, pile_up
 from xgbjob_worker.data.splits import Splitter
 from xgbjob_worker.data.spool import Spool
 from xgbjob_worker.errors import JobError

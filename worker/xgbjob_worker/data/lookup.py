@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from difflib import get_close_matches
 
 from xgbjob_api.spec.data import Column
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.layout import Layout
-from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.names import Names, elements, respelled
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.errors import JobError

@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from itertools import count
 
-from xgbjob_worker.data.mistakes import invalid, listed
+from xgbjob_worker.data.errors import invalid, listed
 
 
 def folded(name: str) -> str:

@@ -6,9 +6,9 @@ from pathlib import Path
 from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data.agreement import Agreement
 from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.kept import common_type, typed
 from xgbjob_worker.data.loading import Loader
-from xgbjob_worker.data.mistakes import invalid
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.peers import Peers

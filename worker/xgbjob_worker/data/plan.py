@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from xgbjob_api.spec.data import Column, Data, Positive
+from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.inventory import Inventory, Layout
-from xgbjob_worker.data.mistakes import invalid
 from xgbjob_worker.data.roles import Roles, assign
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.peers import Peers

@@ -5,8 +5,8 @@ import numpy as np
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import spelling
 from xgbjob_worker.data.cells import Array, Cells
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.inventory import InputFile
-from xgbjob_worker.data.mistakes import invalid, shown
 from xgbjob_worker.storage import Input
 
 

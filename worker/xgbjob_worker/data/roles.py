@@ -6,9 +6,9 @@ from dataclasses import dataclass, field, replace
 
 from xgbjob_api.spec.data import Column, Data, Filter
 from xgbjob_worker.data import selection
+from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.layout import Gap, Layout
 from xgbjob_worker.data.lookup import Lookup
-from xgbjob_worker.data.mistakes import invalid, listed, shown
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.errors import JobError
 

@@ -19,13 +19,13 @@ from xgbjob_worker.data.cells import Array
 from xgbjob_worker.data.columns import Finding
 from xgbjob_worker.data.conversion import ColumnTypes, Converter, Rows
 from xgbjob_worker.data.dealing import Hand
+from xgbjob_worker.data.errors import reading
 from xgbjob_worker.data.filters import ConditionFinding
 from xgbjob_worker.data.formats import open_table
 from xgbjob_worker.data.formats.table import Parse, Table, TangledError
 from xgbjob_worker.data.inventory import Piece, Source
 from xgbjob_worker.data.kept import KeptType
 from xgbjob_worker.data.labels import LabelFinding
-from xgbjob_worker.data.mistakes import reading
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.queries import GroupSizes
 from xgbjob_worker.data.spelling import Kind

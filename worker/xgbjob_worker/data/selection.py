@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits
+from xgbjob_worker.data.errors import invalid, listed, shown, too_large
 from xgbjob_worker.data.lookup import Lookup
-from xgbjob_worker.data.mistakes import invalid, listed, shown, too_large
 from xgbjob_worker.data.schema import Schema
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from xgbjob_worker.data import limits, spelling
 from xgbjob_worker.data.columns import Finding, too_many_categories
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.missing import Clue
-from xgbjob_worker.data.mistakes import invalid, shown
 from xgbjob_worker.data.spelling import PLURALS, Kind
 from xgbjob_worker.data.uniqueness import Spread
 

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.tracker import watchdog
+from xgbjob_worker.tracker.membership import Presence, Roster
 from xgbjob_worker.tracker.rabit import Rendezvous
-from xgbjob_worker.tracker.roster import Presence, Roster
 
 log = logging.getLogger(__name__)
 

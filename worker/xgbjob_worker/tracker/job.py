@@ -11,24 +11,24 @@ import threading
 import time
 from collections.abc import Callable
 
-from xgbjob_api.launch import Assignment, TrackerLaunch
-from xgbjob_api.report import Directive, Failure, Report, Seat, Stage
+from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
+from xgbjob_api.protocol.report import Directive, Failure, Report, Seat, Stage
+from xgbjob_worker.checkpoint.files import Checkpoints, reading
+from xgbjob_worker.checkpoint.journal import pack
+from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
+from xgbjob_worker.checkpoint.writer import Saver
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
-from xgbjob_worker.journal import pack
+from xgbjob_worker.kinds.script.tracker import ScriptState
+from xgbjob_worker.output.writer import Output, named_folder
 from xgbjob_worker.protocol import Activity, Orders
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker import ending, reporting, watchdog
-from xgbjob_worker.tracker.checkpoints import Checkpoints, reading
+from xgbjob_worker.tracker import completion, reporting, watchdog
 from xgbjob_worker.tracker.exchange import Offers
 from xgbjob_worker.tracker.generations import Generations
-from xgbjob_worker.tracker.memory import Memory
-from xgbjob_worker.tracker.output import Output, named_folder
-from xgbjob_worker.tracker.predecessors import Predecessors, folder_of, fresh_start
+from xgbjob_worker.tracker.membership import Presence, Roster
 from xgbjob_worker.tracker.rabit import Rendezvous
-from xgbjob_worker.tracker.roster import Presence, Roster
-from xgbjob_worker.tracker.saver import Saver
-from xgbjob_worker.tracker.script import ScriptState
+from xgbjob_worker.tracker.stored_state import Memory
 
 log = logging.getLogger(__name__)
 
@@ -72,7 +72,7 @@ class Job:
         self._ticked = time.monotonic()
         if launch.attempt and self.memory.timeline.seconds:
             self.memory.timeline.interrupt(0)
-        if launch.attempt and not self.final and (complete := ending.recall(assignment)):
+        if launch.attempt and not self.final and (complete := completion.recall(assignment)):
             self._end(complete)
 
     def check_output(self) -> None:
@@ -258,7 +258,7 @@ class Job:
         self.advance()
 
     def _failed(self, failure: Failure) -> Report:
-        if failure.reason == "DataChanged" and (complete := ending.recall(self.assignment)):
+        if failure.reason == "DataChanged" and (complete := completion.recall(self.assignment)):
             return complete()  # A tracker that was given up for lost has replaced the job's initial model.
         if self.output:
             self.output.abandon()
@@ -274,7 +274,7 @@ class Job:
             report, outcomes = self.report(), [member.outcome for member in members if member.outcome]
         assert self.output
         try:
-            return ending.conclude(
+            return completion.conclude(
                 self.assignment, self.output, report, self.memory.timeline, outcomes, self.model
             )
         except JobError as error:

@@ -9,10 +9,10 @@ import threading
 from functools import partial
 from pathlib import Path
 
-from xgbjob_api.launch import EXIT_TERMINATED, Assignment, TrackerLaunch
+from xgbjob_api.protocol.launch import EXIT_TERMINATED, Assignment, TrackerLaunch
 from xgbjob_worker import logs
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.tracker.call import Call
+from xgbjob_worker.kinds.function.tracker import Call
 from xgbjob_worker.tracker.job import TICK_SECONDS, Job
 from xgbjob_worker.tracker.rabit import Rabit
 from xgbjob_worker.tracker.server import Server
@@ -48,9 +48,9 @@ def run(launch: TrackerLaunch, listener: socket.socket | None = None) -> int:
 def _open_job(assignment: Assignment, launch: TrackerLaunch) -> Job:
     if assignment.spec.federated is None:
         return (Call if assignment.spec.function else Job)(assignment, launch, partial(Rabit, launch.host))
-    from xgbjob_worker.federated import hosting
+    from xgbjob_worker.kinds.federated import tracker
 
-    return hosting.open_job(assignment, launch)
+    return tracker.open_job(assignment, launch)
 
 
 def _check_output(job: Job) -> None:

@@ -3,12 +3,12 @@
 import math
 from collections.abc import Mapping
 
-from xgbjob_api.report import RankReport, Report, Stage
+from xgbjob_api.protocol.report import RankReport, Report, Stage
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Progress
+from xgbjob_worker.checkpoint.writer import Saver
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.tracker.roster import Presence, Roster
-from xgbjob_worker.tracker.saver import Saver
+from xgbjob_worker.tracker.membership import Presence, Roster
 
 
 def finite(metrics: Mapping[str, float]) -> dict[str, float]:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import TypeVar
 
-from xgbjob_api.report import Failure
-from xgbjob_worker.journal import Segment
-from xgbjob_worker.link import Dismissed
+from xgbjob_api.protocol.report import Failure
+from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.protocol import LONG_POLL_SECONDS, Handover, Identity, Loaded, Outcome, Pulse
+from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 
 T = TypeVar("T")

@@ -11,13 +11,13 @@ from urllib.parse import parse_qsl, urlsplit
 
 from pydantic import ValidationError
 
-from xgbjob_api.report import HEALTH_PATH, SYNC_PATH, TOKEN_HEADER, Directive
+from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, TOKEN_HEADER, Directive
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.link import Dismissed
+from xgbjob_worker.kinds.script.requests import ScriptRequest
 from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Identity
+from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.requests import OutOfDate, RankRequest
-from xgbjob_worker.tracker.script_requests import ScriptRequest
 
 LONGEST_WAIT_SECONDS = 60
 

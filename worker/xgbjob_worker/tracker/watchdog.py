@@ -8,9 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Literal
 
-from xgbjob_api.report import Culprit
+from xgbjob_api.protocol.report import Culprit
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.tracker.roster import Presence, Roster
+from xgbjob_worker.tracker.membership import Presence, Roster
 
 START_SECONDS = 20
 """The least time that a running worker gets to send its first pulse."""

@@ -9,12 +9,12 @@ import pyarrow as pa
 import pyarrow.csv as arrow_csv
 
 from xgbjob_api.spec.data import Data
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.formats.csv_types import convert_options
 from xgbjob_worker.data.formats.header import Sample, sample_of
 from xgbjob_worker.data.formats.quotes import Quotes
 from xgbjob_worker.data.formats.table import Block, Parse, Table, TangledError
 from xgbjob_worker.data.formats.text import Text
-from xgbjob_worker.data.mistakes import invalid, shown
 from xgbjob_worker.data.names import distinct, in_given_spelling
 from xgbjob_worker.storage.files import Reader
 

@@ -12,8 +12,8 @@ import pyarrow.csv as arrow_csv
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits, spelling
+from xgbjob_worker.data.errors import invalid, listed, shown, too_large
 from xgbjob_worker.data.formats.quotes import Quotes
-from xgbjob_worker.data.mistakes import invalid, listed, shown, too_large
 from xgbjob_worker.data.names import in_given_spelling
 
 DELIMITERS = ",;\t|"

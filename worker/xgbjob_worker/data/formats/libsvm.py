@@ -10,10 +10,10 @@ import pyarrow.compute as pc
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data.cells import Array, arrow_numbers, values_of
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.formats.sparse import sparse_matrix
 from xgbjob_worker.data.formats.table import Block, Parse, Table
 from xgbjob_worker.data.formats.text import Text
-from xgbjob_worker.data.mistakes import invalid, shown
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage.files import Reader
 

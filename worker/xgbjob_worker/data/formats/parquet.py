@@ -13,9 +13,9 @@ import pyarrow.parquet as pq
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits
+from xgbjob_worker.data.errors import invalid, too_large
 from xgbjob_worker.data.formats.table import BLOCK_ROWS, Block, Parse, Table
 from xgbjob_worker.data.formats.vectors import is_vector, lengths_of
-from xgbjob_worker.data.mistakes import invalid, too_large
 from xgbjob_worker.data.names import distinct, in_given_spelling
 from xgbjob_worker.storage.files import Reader
 

@@ -6,8 +6,8 @@ never closed as a reason to swallow the rows below.
 
 import re
 
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.formats.text import last_line_end
-from xgbjob_worker.data.mistakes import invalid, shown
 
 QUOTED = re.compile(rb'"(?:[^"]++|"")*+"')
 

@@ -11,10 +11,10 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message, message_fa
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data.cells import arrow_numbers
+from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.formats.sparse import sparse_matrix
 from xgbjob_worker.data.formats.table import Block, Parse, Table
 from xgbjob_worker.data.formats.text import BLOCK_BYTES
-from xgbjob_worker.data.mistakes import invalid
 from xgbjob_worker.storage.files import Reader
 
 MAGIC = 0xCED7230A

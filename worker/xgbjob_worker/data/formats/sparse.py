@@ -7,7 +7,7 @@ from scipy.sparse import csr_matrix
 
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.cells import Array
-from xgbjob_worker.data.mistakes import invalid, too_large
+from xgbjob_worker.data.errors import invalid, too_large
 
 
 def sparse_matrix(values: Array, indices: Array, lengths: Array, width: int = 0) -> Any:

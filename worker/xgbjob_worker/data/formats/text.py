@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits
-from xgbjob_worker.data.mistakes import invalid, listed, shown, too_large
+from xgbjob_worker.data.errors import invalid, listed, shown, too_large
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage.files import Reader
 

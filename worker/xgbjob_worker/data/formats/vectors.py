@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from xgbjob_worker.data.mistakes import invalid, shown
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.errors import JobError
 
 SPARK_FIELDS = ["type", "size", "indices", "values"]

@@ -1,0 +1,96 @@
+"""What a supervisor observes and decides, in terms that fit both pods and local processes."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from enum import Enum, StrEnum, auto
+
+from xgbjob_api.protocol.report import Directive, Failure, Report
+from xgbjob_api.status import JobStatus
+
+
+class Role(StrEnum):
+    TRACKER = "tracker"
+    WORKER = "worker"
+
+
+@dataclass(frozen=True, order=True)
+class Slot:
+    """One life of a tracker or worker. A replacement has the same index and a higher attempt."""
+
+    role: Role
+    index: int
+    attempt: int
+
+    @property
+    def name(self) -> str:
+        """`tracker` or `worker-N`, the same for every attempt."""
+        return "tracker" if self.role is Role.TRACKER else f"worker-{self.index}"
+
+
+class State(Enum):
+    UNPLACED = auto()
+    """Waits for a node."""
+    STARTING = auto()
+    """Holds its resources, and waits for an image, a volume or an init container."""
+    RUNNING = auto()
+    EXITED = auto()
+    LOST = auto()
+    """Taken by the infrastructure: deleted, evicted, preempted, or on a node that is gone."""
+
+
+@dataclass(frozen=True)
+class Member:
+    """A pod or a process."""
+
+    slot: Slot
+    name: str
+    state: State
+    reason: str | None = None
+    """Why it waits or was lost, in one word. `OOMKilled` for an exit by that cause."""
+    message: str | None = None
+    """The same in a sentence; after a crash, its last words."""
+    exit_code: int | None = None
+    """128 + N for a death by signal N."""
+    memory_limit: str | None = None
+    pid: int | None = None
+    """Its process, under `xgbjob run`."""
+
+    @property
+    def gone(self) -> bool:
+        return self.state in (State.EXITED, State.LOST)
+
+
+@dataclass(frozen=True)
+class Observation:
+    now: datetime
+    members: list[Member]
+    """Everything that exists, earlier attempts included."""
+    report: Report | None = None
+    """The latest from the ledger's current tracker, never an earlier one's."""
+    silent_for: float = 0
+    """Seconds for which that tracker has been running and not answering."""
+    tracker_reachable: bool = True
+    """Whether silence is the tracker's fault. False until the supervisor has once got through to it."""
+    obstacle: Failure | None = None
+    """What keeps members from being made for now: a quota, an admission refusal, an unbound claim."""
+    refusal: Failure | None = None
+    """What keeps members from being made for good, such as an invalid template."""
+    local: bool = False
+    """Members are processes, so status names pids rather than pods."""
+    hosted: bool = False
+    """The tracker is no member of its own: it runs in worker 0, and shares its attempts."""
+
+
+@dataclass(frozen=True)
+class Decision:
+    """Safe to apply in part and derive again: nothing is stopped before the stored status accounts for it."""
+
+    status: JobStatus
+    start: list[Slot] = field(default_factory=list)
+    stop: list[Member] = field(default_factory=list)
+    directive: Directive | None = None
+    """What to tell the tracker. None when no tracker needs to be heard."""
+    delete_job: bool = False
+    """Its time to live has run out."""
+    recheck_in: float | None = None
+    """Seconds after which the decision changes even if nothing else does."""

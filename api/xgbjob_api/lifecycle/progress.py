@@ -1,0 +1,75 @@
+"""Copying the report into status. A replacement tracker knows nothing at first, and erases nothing."""
+
+from collections import defaultdict
+
+from xgbjob_api.lifecycle.clock import stamp
+from xgbjob_api.lifecycle.observation import Member
+from xgbjob_api.lifecycle.phase import shorten
+from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.protocol.report import RankReport, Report, Stage
+from xgbjob_api.status import CheckpointStatus, JobStatus, RankStatus, ResultStatus, TrackerStatus
+
+MOST_WARNINGS = 20
+
+
+def absorb(status: JobStatus, report: Report | None) -> JobStatus:
+    if report is None:
+        return status
+    if _has_caught_up(report, status):
+        status = status.replace(progress=report.progress or status.progress)
+        if report.metrics or report.stage is Stage.SUCCEEDED:
+            value = report.metrics.get(report.watched or "")
+            watched = None if value is None else f"{report.watched}={value:.5g}"
+            status = status.replace(metrics=report.metrics, watched=watched)
+    if saved := report.checkpoint:
+        status = status.replace(
+            checkpoint=CheckpointStatus(round=saved.round, uri=saved.uri, time=stamp(saved.time))
+        )
+    if report.positive_class is not None:
+        status = status.replace(positive_class=shorten(report.positive_class))
+    if report.answer:
+        status = status.replace(result=ResultStatus(sha256=report.answer.sha256))
+    warnings = dict.fromkeys([*status.warnings, *map(shorten, report.warnings)])
+    return status.replace(
+        rows=report.rows or status.rows,
+        model=report.model or status.model,
+        output=report.output or status.output,
+        warnings=list(warnings)[:MOST_WARNINGS],
+    )
+
+
+def _has_caught_up(report: Report, status: JobStatus) -> bool:
+    """The round goes back only when work really goes on from an earlier one."""
+    if report.stage in (Stage.WORKING, Stage.SUCCEEDED) or status.progress is None:
+        return True
+    return report.progress is not None and report.progress.round >= status.progress.round
+
+
+def name_members(status: JobStatus, roster: Roster, ranks_each: int) -> JobStatus:
+    """Fills in `tracker` and `workers`."""
+    reported = defaultdict(list)
+    for rank in roster.report.ranks if roster.report else []:
+        reported[rank.index, rank.attempt].append(rank)
+    known: dict[str | int | None, list[RankStatus]] = defaultdict(list)
+    for entry in status.workers:
+        if name := entry.pod or entry.pid:  # Local workers that are still starting have neither.
+            known[name].append(entry)
+    local, workers = roster.seen.local, []
+    for slot in roster.workers:
+        if member := roster.member(slot):
+            pod = None if local else member.name
+            workers += (
+                [_rank(rank, member, local) for rank in reported[slot.index, slot.attempt]]
+                or known[pod or member.pid]
+                or [RankStatus(rank=slot.index * ranks_each, pod=pod, pid=member.pid)]
+            )
+    tracker = roster.member(roster.tracker)
+    return status.replace(
+        workers=workers,
+        tracker=tracker and TrackerStatus(pod=None if local else tracker.name, pid=tracker.pid),
+    )
+
+
+def _rank(rank: RankReport, member: Member, local: bool) -> RankStatus:
+    pod, pid = (None, rank.pid) if local else (member.name, None)
+    return RankStatus(rank=rank.rank, pod=pod, pid=pid, rows=rank.rows, device=rank.device)

@@ -1,0 +1,1 @@
+"""What the operator, `xgbjob run` and a job's pods tell each other, also across releases."""

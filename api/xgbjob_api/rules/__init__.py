@@ -1,8 +1,0 @@
-"""What counts as a restart, a failure or a status: pure rules that the operator and `xgbjob run` share.
-
-`decision.py` reads top to bottom, and each policy has a file of its own.
-"""
-
-from xgbjob_api.rules.decision import decide
-
-__all__ = ["decide"]

@@ -1,0 +1,45 @@
+from tests.unit.lifecycle.world import World
+from xgbjob_api.protocol.report import Culprit, RankReport, Stage
+from xgbjob_api.spec import JobSpec
+
+INSIDE = RankReport(rank=1, index=1, attempt=0, pid=1)
+OUTSIDE = RankReport(rank=0, index=0, attempt=7, pid=1)
+
+
+def federation():
+    world = World()
+    parties = [{"name": "far", "external": True}, {"name": "near", "data": {"train": "t.csv"}}]
+    spec = {"train": {"rounds": 100}, "federated": {"split": "horizontal", "parties": parties}}
+    world.job = world.job.replace(spec=JobSpec.model_validate(spec | {"runPolicy": {"backoffLimit": 0}}))
+    world.settle()
+    return world
+
+
+def test_an_outside_party_has_a_seat_and_no_member_and_is_awaited_for_as_long_as_it_takes():
+    world = federation()
+    decision = world.report(Stage.GATHERING, ranks=[INSIDE]).wait(86_400).settle()
+    assert world.names == ["tracker.0", "worker-1.0"]
+    assert [seat.state for seat in decision.directive.seats] == ["Starting", "Running"]
+    assert world.standing == ("Pending", "AwaitingParties")
+    assert [(party.name, party.state) for party in world.status.parties] == [
+        ("far", "Awaited"),
+        ("near", "Joined"),
+    ]
+
+
+def test_losing_an_outside_party_is_a_recovery_that_costs_no_retry():
+    world = federation()
+    culprit = Culprit(index=0, attempt=7, reason="Silent", message="silent")
+    for restarts in (1, 2):
+        world.report(round=5, ranks=[OUTSIDE, INSIDE]).settle()
+        assert world.standing == ("Running", None)
+        world.report(Stage.GATHERING, ranks=[INSIDE], culprits=[culprit]).settle()
+        assert (*world.standing, world.status.restarts) == ("Recovering", "AwaitingParties", restarts)
+    assert len(world.births) == 2
+
+
+def test_an_outside_party_keeps_its_seat_through_a_suspension():
+    world = federation()
+    world.suspend().report(Stage.SUSPENDED, ranks=[OUTSIDE, INSIDE]).settle()
+    assert world.standing == ("Suspended", "Suspended")
+    assert [seat.attempt for seat in world.suspend(False).settle().directive.seats] == [0, 1]

@@ -1,0 +1,72 @@
+"""Refuses the fields of `spec.data` that a job's task, objective or metrics would ignore or misuse."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.metrics import BY_QUERY, metric_family
+
+if TYPE_CHECKING:
+    from xgbjob_worker.data import Schema, Share
+
+_TRAINING_ONLY = ("train", "validation", "split")
+_READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
+_READ_SIGNS = {"survival:cox", "cox-nloglik"}
+
+
+def check_task(spec: JobSpec) -> None:
+    """As far as the manifest alone tells."""
+    given = spec.data.model_dump(exclude_defaults=True)
+    if spec.script and given:
+        raise _ignored(min(given), "a script reads its own data, from script.channels")
+    if (spec.evaluate or spec.predict) and (unused := [name for name in _TRAINING_ONLY if name in given]):
+        raise _ignored(unused[0], f"{spec.task} takes all rows of data.test that pass data.filter")
+    if (split := spec.data.split) and split.time is not None and split.seed:
+        raise _ignored("split.seed", "a split by time is not random")
+
+
+def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:
+    data = spec.data
+    if data.label_upper is not None:
+        _check_bounds(objective, metrics)
+    if data.positive and objective.startswith("survival:"):
+        raise JobError(
+            "InvalidParameter", f"{objective} takes times, and data.positive would make them 0 or 1."
+        )
+
+
+def check_prediction(spec: JobSpec, schema: "Schema") -> None:
+    if spec.data.positive and spec.data.positive != (schema.label and schema.label.positive):
+        raise _ignored("positive", "a model's positive class is fixed when it is trained")
+
+
+def check_queries(share: "Share", objective: str | None, metrics: Sequence[str]) -> None:
+    """XGBoost gives weights to whole queries, and whatever goes by rows then reads past their end.
+
+    `objective` is the one to train with, if any.
+    """
+    if share.schema.label and share.schema.label.weight and any(p.queries for p in share.piles.values()):
+        by_rows = [objective] if objective and not objective.startswith("rank:") else []
+        by_rows += [metric for metric in metrics if metric_family(metric) not in BY_QUERY]
+        if by_rows:
+            raise JobError(
+                "InvalidParameter",
+                f"With queries, XGBoost weighs whole ones, but {by_rows[0]} goes by rows: remove it, or the "
+                "weights. To keep a group's rows together in a split, use data.split.by, not data.group.",
+            )
+
+
+def _check_bounds(objective: str, metrics: Sequence[str]) -> None:
+    """Cox gets both bounds as one signed label, and any other objective gets them as they are."""
+    if objective != "survival:cox" and not _READ_BOUNDS & {objective, *metrics}:
+        raise _ignored("labelUpper", f"{objective} takes one label, and only survival objectives take two")
+    if misled := sorted((_READ_BOUNDS if objective == "survival:cox" else _READ_SIGNS).intersection(metrics)):
+        raise JobError(
+            "InvalidParameter",
+            f"With {objective}, {misled[0]} cannot tell which rows are censored: remove it.",
+        )
+
+
+def _ignored(field: str, cause: str) -> JobError:
+    return JobError("InvalidParameter", f"data.{field} has no effect: {cause}. Remove it.")

@@ -1,0 +1,84 @@
+"""Turns a booster that knows only positions and category codes into the model that users load.
+
+Names and vocabularies are added last. They would otherwise be copied into every checkpoint.
+"""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import xgboost
+
+from xgbjob_worker.boosting import portable
+from xgbjob_worker.boosting.parameters import RELEASE
+from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.data import Schema
+
+PANDAS_UNICODE_SINCE = (3, 4)
+INT64 = 15
+"""XGBoost's tag for categories that are 64-bit integers."""
+
+
+def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> bytes:
+    text.learner["attributes"] = {}
+    text.learner["feature_names"] = []
+    if any(feature.categories is not None for feature in schema.features):
+        text.forest["cats"] = _vocabularies([feature.categories for feature in schema.features])
+    booster = xgboost.Booster(model_file=text.encode())
+    booster.feature_types = feature_types(schema)
+    if schema.named:
+        booster.feature_names = [feature.name for feature in schema.features]
+    booster.set_attr(**attributes)
+    return portable.save(booster)
+
+
+def caveats(schema: Schema) -> list[str]:
+    foreign = [f.name for f in schema.features if not all(str(name).isascii() for name in f.categories or ())]
+    if foreign and RELEASE < PANDAS_UNICODE_SINCE:
+        return [
+            f"XGBoost {xgboost.__version__} misreads pandas categories that are not ASCII: "
+            f"to predict with it, pass {foreign[0]} as an Arrow dictionary."
+        ]
+    return []
+
+
+def feature_types(schema: Schema) -> list[str] | None:
+    return ["q" if feature.categories is None else "c" for feature in schema.features] or None
+
+
+def importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:
+    """The features that the model splits on, the most useful first."""
+    gains, splits = (booster.get_score(importance_type=kind) for kind in ("total_gain", "weight"))
+    ranked = sorted(gains, key=lambda name: -np.sum(gains[name]))
+    return {name: {"totalGain": gains[name], "splits": int(np.sum(splits[name]))} for name in ranked}
+
+
+def _vocabularies(columns: Sequence[Sequence[str] | Sequence[int] | None]) -> dict[str, Any]:
+    """The `cats` section of a model. Its layout differs between releases, so XGBoost writes it for us."""
+    table = pa.table({f"f{position}": _one_row(column) for position, column in enumerate(columns)})
+    matrix = xgboost.DMatrix(table, np.zeros(1), enable_categorical=True, nthread=1)
+    booster = xgboost.Booster({"nthread": 1}, [matrix])
+    booster.update(matrix, 0)
+    cats: dict[str, Any] = ModelText.parse(booster.save_raw("json")).forest["cats"]
+    for position, column in enumerate(columns):
+        if column and isinstance(column[0], int):
+            cats["enc"][position] = {"type": INT64, "values": list(column)}
+    return cats
+
+
+def _one_row(categories: Sequence[str] | Sequence[int] | None) -> pa.Array:
+    """Made from buffers, since `pa.array` would spend a third of a second on importing pandas."""
+    zero = pa.Array.from_buffers(pa.int32(), 1, [None, pa.py_buffer(bytes(4))])
+    if categories is None:
+        return zero
+    # XGBoost takes only text from Arrow, so integers go in as text that sorts alike.
+    names = [
+        name.encode() if isinstance(name, str) else b"%020d" % (name + 2**63) for name in categories or [""]
+    ]
+    offsets = np.fromiter(itertools.accumulate(map(len, names), initial=0), np.int32)
+    words = pa.Array.from_buffers(
+        pa.string(), len(names), [None, pa.py_buffer(offsets), pa.py_buffer(b"".join(names))]
+    )
+    return pa.DictionaryArray.from_arrays(zero, words)

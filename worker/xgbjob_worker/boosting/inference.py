@@ -1,0 +1,38 @@
+"""What `evaluate` and `predict` share: each applies a trained model to `data.test`."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from xgbjob_worker.boosting.models import TrainedModel, read_model
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Activity
+from xgbjob_worker.rank.device import device_of
+from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.task import Task
+from xgbjob_worker.storage import File
+
+
+class Applying(Task):
+    _model: TrainedModel
+
+    def _open_model(self, location: str, peers: Peers) -> TrainedModel:
+        self._model = model = read_model(location, f"{self.spec.task}.model", peers).at_best_round()
+        model.booster.set_param({"device": self.workplace.device.name, "nthread": self.workplace.threads})
+        return model
+
+    def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
+        """It only says whose the output is: the work is always done anew."""
+        parts = {
+            "data": self.spec.data.model_dump(mode="json", exclude_defaults=True),
+            "files": [file.document() for file in files],
+            "model": self._model.sha256,
+            **others,
+        }
+        return Fingerprint.of(parts, digest_of(parts))
+
+    def _start_scoring(self, crew: Crew) -> None:
+        crew.vitals.activity, crew.vitals.device = Activity.SCORING, device_of(self._model.booster)
+
+    def _details(self, files: Sequence[File]) -> dict[str, Any]:
+        return {"inputModel": self._model.describe(), "files": [file.document() for file in files]}

@@ -1,0 +1,196 @@
+"""A trained model as an input, with the schema that says how to feed it."""
+
+import hashlib
+import json
+import re
+import warnings
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import xgboost
+from pydantic import ValidationError
+from xgboost.core import XGBoostError
+
+from xgbjob_worker.boosting import provenance
+from xgbjob_worker.boosting.parameters import RELEASE
+from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.data import Feature, Schema
+from xgbjob_worker.data.errors import fetching
+from xgbjob_worker.data.schema import SCHEMA_VERSION
+from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.output.commit import REPORT
+from xgbjob_worker.output.model_file import MODEL, saved_by
+from xgbjob_worker.output.published import model_and_schema, summarize
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.storage import public
+from xgbjob_worker.storage.folder import Folder, locate
+
+
+@dataclass(frozen=True)
+class TrainedModel:
+    location: str
+    sha256: str
+    booster: xgboost.Booster
+    schema: Schema
+    learner: dict[str, Any]
+    """The model's JSON document, without its trees."""
+    tree_params: dict[str, Any]
+
+    @property
+    def objective(self) -> str:
+        return str(self.learner["objective"]["name"])
+
+    @property
+    def num_class(self) -> int:
+        """0 unless the objective is multi-class."""
+        return int(self.learner["learner_model_param"]["num_class"])
+
+    @property
+    def params(self) -> dict[str, Any]:
+        """Those that it was trained with, as far as it tells, where they are not XGBoost's defaults."""
+        booster = self.learner["gradient_booster"]
+        trees = booster.get("gbtree", booster)["model"]["gbtree_model_param"]["num_parallel_tree"]
+        forest = {"num_parallel_tree": int(trees)} if int(trees) > 1 else {}
+        return self.tree_params | provenance.objective_params(self.learner) | forest
+
+    def at_best_round(self) -> Self:
+        """Without the rounds that followed the best, which XGBoost's scikit-learn wrappers leave out too."""
+        best = self.booster.attr("best_iteration")
+        if best is None or int(best) + 1 >= self.booster.num_boosted_rounds():
+            return self
+        return replace(self, booster=self.booster[: int(best) + 1])
+
+    def describe(self) -> dict[str, Any]:
+        return {"location": self.location, "sha256": self.sha256, "rounds": self.booster.num_boosted_rounds()}
+
+
+def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
+    """From a job's output folder or a model file. A lone file tells what it can of its schema."""
+    with fetching(field):
+        content, stored, folder = _fetch(location)
+    where = f"{field}: {public(location)}"
+    digest = hashlib.sha256(content + (stored or b"")).hexdigest().encode()
+    if peers.once("model", lambda: digest) != digest:
+        raise JobError("DataChanged", f"{where} was changed after the job started")
+    booster = _booster(content, where)
+    text = ModelText.parse(booster.save_raw("json"))
+    schema, origin = _own_schema(booster, text, where), _provenance(booster, where)
+    if origin:
+        schema = origin.complete(schema)
+    if stored:
+        schema = _stored_schema(stored, schema, where, complete=origin is not None)
+    sha256 = hashlib.sha256(content).hexdigest()
+    with fetching(field):
+        params = origin.params if origin else _reported_params(folder, sha256)
+    return TrainedModel(public(location), sha256, booster, schema, text.learner, params)
+
+
+def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
+    """The model and, if it is in an output folder, its schema.json and that folder."""
+    inside = re.fullmatch(r"(.*/|)model(/model\.ubj)?/?", location)
+    is_file = locate(location).stat() is not None
+    if is_file and not (inside and inside[2]):
+        return locate(location).read(), None, None
+    for folder in map(Folder, [location] * (not is_file) + ([inside[1] or "."] if inside else [])):
+        if found := model_and_schema(folder):
+            return *found, folder
+    raise FileNotFoundError(f"{public(location)} is neither a model file nor a folder that holds {MODEL}")
+
+
+def _reported_params(folder: Folder | None, sha256: str) -> dict[str, Any]:
+    """Release 0.1.0 kept a model's parameters in its report alone."""
+    summary = summarize(folder.read(REPORT)) if folder and locate((folder / REPORT).uri).stat() else None
+    if summary and summary.model and summary.model.sha256 == sha256:
+        return provenance.tree_params(summary.params)
+    return {}
+
+
+def _booster(content: bytes, where: str) -> xgboost.Booster:
+    cause = "it is empty, a pickle, an archive, or in XGBoost's old binary format"
+    if content.startswith(b"{") and len(content) > 2:
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # That an older release wrote it.
+                booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
+        except (XGBoostError, UnicodeDecodeError) as error:
+            _check_release(content, where)
+            cause = gist(error)[:200]
+        else:
+            if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] != "gblinear":
+                return booster
+            cause = "it is linear, and only trees are supported"
+    raise JobError(
+        "InvalidModel", f"{where} is not a tree model saved by save_model as .ubj or .json: {cause}"
+    )
+
+
+def _check_release(content: bytes, where: str) -> None:
+    if (release := saved_by(content)) and release > RELEASE:
+        major, minor = release
+        raise JobError(
+            "InvalidModel",
+            f"{where} was saved by XGBoost {major}.{minor}, and {xgboost.__version__} cannot read it: "
+            "set image to one with that release or a later one",
+        )
+
+
+def _provenance(booster: xgboost.Booster, where: str) -> provenance.Provenance | None:
+    try:
+        return provenance.Provenance.read(booster)
+    except ValidationError:
+        raise JobError("InvalidModel", f"{where} has a damaged attribute {provenance.ATTRIBUTE!r}") from None
+
+
+def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
+    """`own` is what the model says of itself, which is `complete` if that includes types and classes."""
+    try:
+        schema = Schema.model_validate_json(stored)
+    except ValidationError:
+        raise JobError("InvalidModel", f"{where} has a schema.json that is damaged") from None
+    if schema.version > SCHEMA_VERSION:
+        raise JobError("InvalidModel", f"{where} was written by a newer xgbjob: use that release's image")
+    pairs = list(zip(schema.features, own.features, strict=False))
+    if (
+        schema.num_features != own.num_features
+        or (own.named and any(theirs.name != ours.name for theirs, ours in pairs))
+        or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
+        or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
+    ):
+        raise JobError("InvalidModel", f"{where} has a schema.json that belongs to another model")
+    return schema
+
+
+def _own_schema(booster: xgboost.Booster, text: ModelText, where: str) -> Schema:
+    count, names = booster.num_features(), booster.feature_names
+    if not names and "c" not in (booster.feature_types or ()):
+        return Schema.numbered(count)
+    vocabularies = text.forest.get("cats", {}).get("enc") or [{}] * count
+    features = []
+    for position, kind in enumerate(booster.feature_types or ["q"] * count):
+        name = names[position] if names else f"f{position}"
+        features.append(
+            Feature(
+                name=name,
+                column=name if names else str(position),
+                type="category" if kind == "c" else "number",
+                categories=_categories(vocabularies[position], f"{where}, feature {name}")
+                if kind == "c"
+                else None,
+            )
+        )
+    return Schema(features=features, named=bool(names))
+
+
+def _categories(stored: dict[str, Any], where: str) -> list[Any] | None:
+    """None where the model knows only codes, as it does from before XGBoost 3.1 or from a bare array."""
+    if "offsets" not in stored:
+        return stored.get("values") or None
+    text, offsets = (
+        bytes(byte % 256 for byte in stored.get("utf8_bytes", stored.get("values", ()))),
+        stored["offsets"],
+    )
+    try:
+        return [text[start:end].decode() for start, end in pairwise(offsets)] or None
+    except UnicodeDecodeError:
+        raise JobError("InvalidModel", f"{where}: XGBoost has stored its categories' names damaged") from None

@@ -1,0 +1,207 @@
+"""Metrics over all ranks' rows that equal those of one process scoring the same model.
+
+Most metrics are sums over rows or queries, and XGBoost adds them up exactly. Those that rank every row
+against every other it would only average over the ranks. Of these, `auc` and `aucpr` come from `curves`,
+and for the rest the scores are pooled on rank 0.
+"""
+
+import json
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numpy as np
+import scipy.sparse
+import xgboost
+from numpy.typing import NDArray
+
+from xgbjob_worker.boosting import trial
+from xgbjob_worker.boosting.curves import Curves
+from xgbjob_worker.boosting.targets import Targets
+from xgbjob_worker.data import Batch
+from xgbjob_worker.metrics import CURVES, ranks_all_rows
+from xgbjob_worker.rank.collective import anyone, pool, total
+from xgbjob_worker.rank.device import Device
+
+METRIC_SETTINGS = {
+    "aft_loss_distribution",
+    "aft_loss_distribution_scale",
+    "expectile_alpha",
+    "huber_slope",
+    "ndcg_exp_gain",
+    "quantile_alpha",
+}
+FIELDS = ("base_margin", "label", "weight", "group", "label_lower_bound", "label_upper_bound")
+
+Fields = Mapping[str, NDArray[Any]]
+"""What a matrix holds beside its features, as `DMatrix.set_info` takes it. Empty on a rank with no rows."""
+
+
+def parse_metrics(line: str) -> dict[str, float]:
+    """Reads XGBoost's `[7]<tab>train-auc:0.5<tab>...`."""
+    return {key: float(value) for key, _, value in (pair.rpartition(":") for pair in line.split("\t")[1:])}
+
+
+def unsummable(metrics: Iterable[str], *, grouped: bool, uneven: bool) -> list[str]:
+    """Those that XGBoost gets wrong over several ranks. A rank with no rows it takes for one more query."""
+    if not xgboost.collective.is_distributed():
+        return []
+    return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not uneven)]
+
+
+class Scorer:
+    """Its calls are collective: every rank makes the same ones, and gets the same answers."""
+
+    def __init__(
+        self,
+        model: xgboost.Booster,
+        device: Device,
+        params: Mapping[str, Any] | None = None,
+        *,
+        private: bool = False,
+    ) -> None:
+        """`params` may set what metrics read, such as `huber_slope`. Default: the settings in the model.
+
+        Of `private` rows, only sums leave their rank.
+        """
+        self._model, self._device, self.private = model, device, private
+        learner = json.loads(model.save_config())["learner"]
+        self.objective: str = learner["objective"]["name"]
+        self._params = trial.objective_settings(learner)
+        self._params |= {name: value for name, value in (params or {}).items() if name in METRIC_SETTINGS}
+        self._params |= {
+            "objective": self.objective,
+            "num_class": learner["learner_model_param"]["num_class"],
+            "nthread": learner["generic_param"]["nthread"],
+        }
+
+    def score(
+        self,
+        dataset: str,
+        batches: Iterable[Batch],
+        metrics: Sequence[str] | None,
+    ) -> dict[str, float]:
+        """Keyed as in `status.metrics`. `metrics` defaults to the objective's."""
+        targets, scores = Targets(), []
+        for batch in batches:
+            targets.add(batch)
+            scores.append(self._device.margins(self._model, batch.features))
+        if metrics is None:
+            metrics = [key.partition("-")[2] for key in parse_metrics(_echo(self._params).eval(trial.rows()))]
+        return HeldRows(self, dataset, targets.fields()).score(scores, metrics)
+
+    def evaluate(self, dataset: str, fields: Fields, metrics: Sequence[str]) -> dict[str, float]:
+        """XGBoost's own figures for the `base_margin` among `fields`."""
+        rows = len(fields["label"])
+        fields = {**fields, "base_margin": fields["base_margin"].reshape(rows, -1)}
+        matrix = xgboost.DMatrix(scipy.sparse.csr_matrix((rows, 1), dtype=np.float32), **fields)
+        return parse_metrics(_echo(self._params | {"eval_metric": list(metrics)}).eval(matrix, dataset))
+
+
+class HeldRows:
+    """This rank's rows of one data set, to be scored at any margins. Its calls are collective."""
+
+    def __init__(self, scorer: Scorer, dataset: str, fields: Fields) -> None:
+        self._scorer, self._dataset, self._fields = scorer, dataset, fields
+        self._names = [name for name in FIELDS if anyone(name in fields)]
+        self._uneven = anyone(not fields)
+        self._curves: Curves | None = None
+        self._outputs = 0
+
+    def score(self, batches: Sequence[NDArray[np.float32]], metrics: Sequence[str]) -> dict[str, float]:
+        """`batches` holds the rows' margins."""
+        margins = np.concatenate(batches or [_NOTHING])
+        grouped = "group" in self._names
+        others = unsummable(metrics, grouped=grouped, uneven=self._uneven)
+        drawn = [metric for metric in others if metric in CURVES and not grouped]
+        # XGBoost cannot make a matrix of margins with no rows, so then all the rest are pooled.
+        pooled = [metric for metric in (metrics if self._uneven else others) if metric not in drawn]
+        summed = [metric for metric in metrics if metric not in drawn + pooled]
+        fields = {**self._fields, "base_margin": margins}
+        results = self._scorer.evaluate(self._dataset, fields, summed) if summed else {}
+        results |= self._pool(fields, pooled) if pooled else {}
+        if drawn:
+            areas = self._draw(margins)
+            results |= {f"{self._dataset}-{metric}": areas[metric] for metric in drawn}
+        return {key: results[key] for m in metrics if (key := f"{self._dataset}-{m}") in results} | results
+
+    def _draw(self, margins: NDArray[np.float32]) -> dict[str, float]:
+        label = self._fields.get("label", _NOTHING)
+        if self._curves is None:
+            weight = self._fields.get("weight", _NOTHING) if "weight" in self._names else None
+            self._curves = Curves(self._scorer.objective, label, weight, private=self._scorer.private)
+            rows, cells = total(np.array([len(label), margins.size]))
+            self._outputs = int(cells // rows)
+        return self._curves.areas(margins.reshape(len(label), self._outputs))
+
+    def _pool(self, mine: Fields, metrics: list[str]) -> dict[str, float]:
+        assert not self._scorer.private
+        fields = {name: pool(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
+        values = np.zeros(len(metrics))
+        if xgboost.collective.get_rank() == 0:
+            # A communicator belongs to one thread, so XGBoost works alone on any other.
+            with ThreadPoolExecutor(1) as alone:
+                scores = alone.submit(self._scorer.evaluate, self._dataset, fields, metrics).result()
+            values[:] = list(scores.values())
+        return {
+            f"{self._dataset}-{m}": value for m, value in zip(metrics, total(values).tolist(), strict=True)
+        }
+
+
+class RoundScorer:
+    """Scores a booster on its matrices after each round. Its calls are collective."""
+
+    def __init__(
+        self,
+        params: Mapping[str, Any],
+        matrices: Mapping[str, xgboost.DMatrix],
+        *,
+        by_columns: bool = False,
+        private: bool = False,
+    ) -> None:
+        """Where ranks divide the columns, the one with the labels scores all rows, and XGBoost is right."""
+        self._matrices, self._private = matrices, private
+        self._metrics: list[str] = params.get("eval_metric", [])
+        self._ours: list[str] = []
+        if not by_columns:
+            grouped = anyone(any(len(matrix.get_uint_info("group_ptr")) > 1 for matrix in matrices.values()))
+            uneven = anyone(not all(matrix.num_row() for matrix in matrices.values()))
+            self._ours = unsummable(self._metrics, grouped=grouped, uneven=uneven)
+        theirs = [metric for metric in self._metrics if metric not in self._ours]
+        self.params = (
+            dict(params, eval_metric=theirs, disable_default_eval_metric=True) if self._ours else params
+        )
+        """For the booster, which is left the metrics that it adds up rightly."""
+        self._rows: dict[str, HeldRows] = {}
+
+    def score(self, booster: xgboost.Booster) -> dict[str, float]:
+        if not self._ours:
+            return self._summed(booster)
+        if not self._rows:
+            scorer = Scorer(booster, Device(), self.params, private=self._private)
+            self._rows = {name: HeldRows(scorer, name, _fields_of(m)) for name, m in self._matrices.items()}
+        scores = self._summed(booster) if self.params["eval_metric"] else {}
+        for name, matrix in self._matrices.items():
+            margins = booster.predict(matrix, output_margin=True, validate_features=False)
+            scores |= self._rows[name].score([margins], self._ours)
+        return {key: scores[key] for key in (f"{n}-{m}" for n in self._matrices for m in self._metrics)}
+
+    def _summed(self, booster: xgboost.Booster) -> dict[str, float]:
+        return parse_metrics(booster.eval_set([(matrix, name) for name, matrix in self._matrices.items()]))
+
+
+_NOTHING = np.empty(0, np.float32)
+
+
+def _fields_of(matrix: xgboost.DMatrix) -> Fields:
+    fields = {name: matrix.get_float_info(name) for name in ("label", "weight")}
+    fields["group"] = np.diff(matrix.get_uint_info("group_ptr"))
+    return {name: values for name, values in fields.items() if values.size}
+
+
+def _echo(params: Mapping[str, Any]) -> xgboost.Booster:
+    """A model that has learnt nothing returns its base margins, so it can score any model's predictions."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
+        return trial.fit({**params, "eta": 0})

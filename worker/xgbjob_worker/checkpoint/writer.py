@@ -1,0 +1,82 @@
+"""Writes checkpoints on a thread of its own, so that no round ever waits for a disk."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+
+from xgbjob_api.protocol.report import CheckpointReport
+from xgbjob_worker.checkpoint.files import Checkpoints
+from xgbjob_worker.checkpoint.journal import Journal, Segment, pack
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 2
+
+
+class Saver:
+    """Keeps the files up with the journal. A slow disk gets fewer, larger checkpoints."""
+
+    def __init__(
+        self, checkpoints: Checkpoints, lock: threading.RLock, on_change: Callable[[], None]
+    ) -> None:
+        self.journal = Journal(checkpoints.load())
+        self.damaged = checkpoints.damaged
+        self.error: str | None = None
+        self._checkpoints = checkpoints
+        self._wake = threading.Condition(lock)
+        self._on_change = on_change
+        self.newest = self._describe()
+        self._tried = self.journal.round
+        self._packing = threading.Lock()
+        self._archive = 0, pack([])
+        threading.Thread(target=self._run, name="saver", daemon=True).start()
+
+    def add(self, segment: Segment) -> None:
+        with self._wake:
+            self.journal.add(segment)
+            self._wake.notify()
+
+    def archive(self) -> bytes:
+        """The journal, packed once however many ranks ask for it. Call this without the job's lock."""
+        with self._packing:
+            with self._wake:
+                round_, segments = self.journal.round, list(self.journal.segments)
+            if round_ != self._archive[0]:
+                self._archive = round_, pack(segments)
+            return self._archive[1]
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether the whole journal has been written, or has failed to be."""
+        return self._tried == self.journal.round
+
+    def _run(self) -> None:
+        while True:
+            with self._wake:
+                self._wake.wait_for(lambda: not self.caught_up, RETRY_SECONDS if self.error else None)
+                segments = list(self.journal.segments)
+            newest, error = self._save(segments)
+            with self._wake:
+                if error != self.error:
+                    log.warning("%s", error or "Checkpoints are being written again")
+                self.newest, self.error, self._tried = newest, error, segments[-1].end
+                self._on_change()
+
+    def _save(self, segments: list[Segment]) -> tuple[CheckpointReport | None, str | None]:
+        began = time.monotonic()
+        try:
+            size = self._checkpoints.save(segments)
+        except OSError as error:
+            # The file's name is left out, so that the same fault keeps the same words from round to round.
+            cause = str(error).rpartition(".zip: ")[2]
+            return self.newest, f"Cannot write checkpoints to {self._checkpoints.folder.uri}: {cause}"
+        return self._describe(size, time.monotonic() - began), None
+
+    def _describe(self, size: int = 0, seconds: float = 0) -> CheckpointReport | None:
+        if (span := self._checkpoints.newest) is None:
+            return None
+        uri = (self._checkpoints.folder / span.name).uri
+        now = datetime.now(UTC).replace(microsecond=0)
+        return CheckpointReport(round=span.end, uri=uri, time=now, size_bytes=size, seconds=seconds)

@@ -1,0 +1,1 @@
+"""The kinds of job, one folder each, named as its field in the spec."""

@@ -1,0 +1,1 @@
+"""`spec.evaluate`: scores a model."""

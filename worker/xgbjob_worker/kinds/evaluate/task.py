@@ -1,0 +1,75 @@
+"""`spec.evaluate`: score a model on `data.test`."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from xgboost.core import XGBoostError
+
+from xgbjob_worker import data
+from xgbjob_worker.boosting import applicability, parameters
+from xgbjob_worker.boosting.inference import Applying
+from xgbjob_worker.boosting.scoring import Scorer
+from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.rank.process_group import Crew
+
+
+class Evaluate(Applying):
+    _share: data.Share
+    _metrics: list[str]
+
+    def load(self, peers: Peers) -> Loaded:
+        assert self.spec.evaluate
+        if hasattr(self, "_share"):
+            self._share.close()
+        model = self._open_model(self.spec.evaluate.model, peers)
+        self._metrics = self._checked_metrics(self.spec.evaluate.metrics)
+        applicability.check_objective(self.spec, model.objective, self._metrics)
+        self._share = share = data.load(
+            self.spec.data,
+            peers,
+            self.workplace.scratch,
+            objective=model.objective,
+            schema=model.schema,
+            threads=self.workplace.threads,
+            num_class=model.num_class,
+            scratch_limit=self.scratch_limit,
+        )
+        applicability.check_queries(share, None, self._metrics)
+        return Loaded(
+            fingerprint=self._fingerprint(share.files),
+            ranks=share.ranks,
+            rows=share.rows,
+            own_rows=share.own_rows["test"],
+            watched=f"test-{self._metrics[-1]}",
+            positive_class=share.schema.positive_class(model.objective),
+            warnings=share.warnings + self.workplace.device.warnings,
+        )
+
+    def run(self, crew: Crew) -> Outcome:
+        self._start_scoring(crew)
+        with crew.together():
+            scorer = Scorer(self._model.booster, self.workplace.device)
+            metrics = scorer.score("test", self._batches(crew), self._metrics)
+        return Outcome(metrics=metrics, details=self._details(self._share.files))
+
+    def _batches(self, crew: Crew) -> Iterator[data.Batch]:
+        for batch in self._share.batches("test"):
+            crew.check()
+            yield batch
+
+    def _checked_metrics(self, asked: list[str] | None) -> list[str]:
+        """Those that `require` names and those asked for, as XGBoost prints them."""
+        required = parameters.required_metrics(self.spec)
+        asked = self._rehearse(asked)
+        return self._rehearse([*(metric for metric in required if metric not in asked), *asked])
+
+    def _rehearse(self, metrics: list[str] | None) -> list[str]:
+        ones = np.ones(2, np.float32)
+        rows = data.Batch(np.zeros((2, self._model.schema.num_features), np.float32), ones, ones)
+        try:
+            scores = Scorer(self._model.booster, self.workplace.device).score("trial", [rows], metrics)
+        except XGBoostError as error:
+            raise JobError("InvalidParameter", f"XGBoost refuses evaluate.metrics: {gist(error)}") from None
+        return [key.removeprefix("trial-") for key in scores]

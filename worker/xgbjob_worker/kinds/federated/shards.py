@@ -1,0 +1,237 @@
+"""A party's way from its own files to its share. It reads them alone, and no row or location leaves it.
+
+Horizontal parties swap column names, categories and classes, so that all use the same codes. Vertical ones
+swap their columns' descriptions, row counts and digests.
+"""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from xgbjob_api.spec import PartyData
+from xgbjob_api.spec.federated import ROWS_LINE_UP
+from xgbjob_worker.data import Feature, Schema, Share, classes, spelling, vocabulary
+from xgbjob_worker.data.agreement import count_rows
+from xgbjob_worker.data.cells import cells_of
+from xgbjob_worker.data.columns import Finding, too_many_categories
+from xgbjob_worker.data.errors import invalid, listed, shown
+from xgbjob_worker.data.inventory import DATASETS, Inventory
+from xgbjob_worker.data.labels import LabelFinding
+from xgbjob_worker.data.loading import Loader
+from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.roles import assign
+from xgbjob_worker.data.scan import Scan, Summary
+from xgbjob_worker.data.spool import Spool
+from xgbjob_worker.data.uniqueness import Spread
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.kinds.federated.comparison import Comparison, mismatch
+from xgbjob_worker.peers import Alone
+
+
+def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> Plan:
+    inventory = Inventory.survey(data, ranking=labelled and objective.startswith("rank:"))
+    roles = assign(data, inventory.layouts["train"], None, labelled=labelled, key=data.id)
+    plan = Plan(data, inventory, roles, objective, None, num_class)
+    if labelled:
+        plan.check_objective()
+    return plan
+
+
+def datasets_of(data: PartyData) -> list[str]:
+    return [dataset for dataset in DATASETS if getattr(data, dataset) or getattr(data.split, dataset, 0)]
+
+
+def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
+    """The plan of a horizontal party, with the columns in the first party's order."""
+
+    def difference(theirs: list[str], usual: list[str], other: str) -> str:
+        lacking, extra = sorted({*usual} - {*theirs}), sorted({*theirs} - {*usual})
+        faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(extra)}"] * bool(extra)
+        return f"does not have the columns of {other}: it {' and '.join(faults)}"
+
+    features = plan.roles.features
+    parties.require_same("columns", sorted(features), difference)
+    first = parties.gather("order", features)[0]
+    return replace(plan, roles=replace(plan.roles, features=first, keep=[]))
+
+
+def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Share:
+    scan, spool = loader.scan(Alone(), "own")
+    own = scan.summaries[0]
+    with spool.closed_on_error():
+        count_rows(plan, scan)  # What has been told cannot be taken back, so a party's own fault comes first.
+        notes = classes.check_held_out(plan, [own.label]) if plan.positive and own.label else []
+        features = _without_unique(plan, own.features, parties)
+        mine = _discreet(own.replace(features=features), plan, f"party {parties.name}")
+        told = parties.gather("findings", mine.document())
+    scan.summaries = [
+        Summary.model_validate(summary).replace(tallies=own.tallies if index == parties.index else [])
+        for index, summary in enumerate(told)
+    ]
+    try:
+        share, _ = loader.settle(scan, spool, Alone(), "own")
+    except JobError as error:
+        if error.reason == "NoRows":
+            raise mismatch(f"party {parties.name}: {error}") from None
+        raise (mismatch(str(error)) if error.reason == "InvalidData" else error) from None
+    parties.require_same(
+        "codes",
+        digest([share.schema.model_dump_json(include={"features", "classes"}).encode()]),
+        lambda _, __, other: (
+            f"reads its columns or classes differently from {other}: compare their data settings"
+        ),
+    )
+    counts = parties.gather("rows", share.rows)
+    rows = {dataset: sum(rows[dataset] for rows in counts) for dataset in share.rows}
+    return replace(share, rows=rows, warnings=share.warnings + notes)
+
+
+def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) -> list[Finding]:
+    """Blanks the columns that are nearly unique at any party, or over all. Only counts are told to agree."""
+    spreads = [vocabulary.spread_of([finding]) for finding in findings]
+    for name, finding, spread in zip(plan.roles.features, findings, spreads, strict=True):
+        if finding.crowded and not spread.nearly_unique:
+            raise too_many_categories(name)
+    told = np.array(parties.gather("spreads", spreads)).reshape(len(parties.names), -1, len(Spread._fields))
+    every = np.concatenate([told, told.sum(axis=0, keepdims=True)])
+    return [
+        Finding(left_out=True)
+        if any(Spread(*counts).nearly_unique for counts in every[:, index])
+        else finding
+        for index, finding in enumerate(findings)
+    ]
+
+
+def _discreet(summary: Summary, plan: Plan, party: str) -> Summary:
+    """Without locations, hashes of values, a soft label's values, or the labels that `positive` reads."""
+
+    def nameless(finding: Finding) -> Finding:
+        return finding.replace(location=party, sample=None)
+
+    assert summary.label
+    values = summary.label.values
+    soft = len(values) > 2 and 0 <= values[0] <= values[-1] <= 1
+    label = LabelFinding(
+        column=nameless(summary.label.column),
+        values=[0, 0.5, 1] if soft else values,
+        counts=None if plan.positive else summary.label.counts,
+    )
+    features = list(map(nameless, summary.features))
+    return summary.replace(tallies=[], features=features, label=label, filters=[])
+
+
+def vertical(loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool) -> Share:
+    """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
+    if plan.layout.sparse or plan.spec.external_memory:
+        raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
+    scan, spool = loader.scan(Alone(), "own")
+    ids, keys = _row_digests(plan, scan, spool)
+    share, _ = loader.settle(scan, spool, Alone(), "own")
+
+    def counted(theirs: dict[str, int], usual: dict[str, int], other: str) -> str:
+        dataset = next(dataset for dataset in usual if theirs[dataset] != usual[dataset])
+        return (
+            f"has {theirs[dataset]:,} {dataset} rows, and {other} has {usual[dataset]:,}: "
+            "all must hold the same rows, each with a label, after data.filter"
+        )
+
+    def identified(theirs: dict[str, str], usual: dict[str, str], other: str) -> str:
+        if not (theirs and usual):
+            return f"names {'an' if theirs else 'no'} id column, unlike {other}: set data.id for all or none"
+        dataset = next(dataset for dataset in usual if theirs.get(dataset) != usual[dataset])
+        return f"has other ids in data.{dataset} than {other}, or has them in another order: sort both by id"
+
+    parties.require_same("rows", share.rows, counted)
+    parties.require_same("ids", ids, identified)
+    if not ids and not aligned:
+        raise mismatch(ROWS_LINE_UP.message)
+    parties.require_same(
+        "keys",
+        keys,
+        lambda _, __, other: (
+            f"splits or groups its rows differently from {other}: "
+            "all need the same data.split and data.group, with the same values in those columns"
+        ),
+    )
+    return share
+
+
+def _row_digests(plan: Plan, scan: Scan, spool: Spool) -> tuple[dict[str, str], str]:
+    """Of each data set's ids, and of all that decides where a row goes. Neither depends on block sizes."""
+    ids = {dataset: hashlib.sha256() for dataset in plan.inventory.layouts if plan.roles.keep}
+    values, queries = hashlib.sha256(), hashlib.sha256()
+    for block in scan.blocks:
+        for name, column in spool.get(block.rows).kept.items() if ids else ():
+            ids[block.dataset].update(_spelled_ids(column, name, plan.spec.decimal))
+        keys = spool.get(block.keys)
+        if keys.value is not None:
+            rest = np.zeros(len(keys.value), np.uint64) if keys.rest is None else keys.rest
+            plain = np.where(np.isnan(keys.value), np.nan, keys.value + 0.0)
+            values.update(np.column_stack([plain.view(np.uint64), rest]).tobytes())
+        queries.update(b"" if keys.qid is None else keys.qid.tobytes())
+    split = plan.spec.split
+    rule = split and (split.validation, split.test, split.seed, split.by is None, split.time is None)
+    keys = digest([repr(rule).encode(), values.digest(), queries.digest()])
+    return {dataset: hashed.hexdigest() for dataset, hashed in ids.items()}, keys
+
+
+def _spelled_ids(column: Any, name: str, decimal: str) -> bytes:
+    """The same for the same ids, whether they are stored as text, integers, floats, decimals or UUIDs."""
+    words = cells_of(column, name, written=False, decimal=decimal).as_words()
+
+    def spelled(word: str) -> str:
+        return (
+            ""
+            if word in spelling.MISSING
+            else spelling.canonical(word, words.decimal) or spelling.identifier(word)
+        )
+
+    return "".join(words.translate(lambda word: f"{spelled(word)}\0", "\0", object)).encode()
+
+
+def joined_schema(schemas: list[Schema], names: list[str], holder: int) -> Schema:
+    """That of a table with all vertical parties' columns side by side, in the order of `parties`."""
+    named = any(schema.named for schema in schemas)
+    features: list[Feature] = []
+    owners: dict[str, str] = {}
+    for party, schema in zip(names, schemas, strict=True):
+        for feature in schema.features:
+            if not schema.named:
+                name = f"{party}.{feature.column}" if named else f"f{len(features)}"
+                feature = feature.replace(name=name, column=name if named else str(len(features)))
+            if (owner := owners.setdefault(feature.name, party)) != party:
+                raise mismatch(
+                    f"party {party} has a column {shown(feature.name)}, and so has party {owner}: "
+                    "name it in data.id if it identifies rows, or else drop or rename one"
+                )
+            features.append(feature)
+    missing = {repr(value): value for schema in schemas for value in schema.missing}
+    return schemas[holder].replace(features=features, named=named, missing=list(missing.values()))
+
+
+def content_digest(share: Share) -> str:
+    """Stands for the files in the fingerprint, so their locations need not be told, and may change."""
+
+    def parts() -> Iterable[Any]:
+        yield share.schema.model_dump_json(include={"features", "classes"}).encode()
+        for dataset in share.piles:
+            yield dataset.encode()
+            for batch in share.batches(dataset):
+                cells = batch.features
+                matrix = (
+                    [cells] if isinstance(cells, np.ndarray) else [cells.data, cells.indices, cells.indptr]
+                )
+                vectors = [batch.label, batch.label_upper, batch.weight, batch.qid]
+                yield from (np.ascontiguousarray(array) for array in matrix + vectors if array is not None)
+
+    return digest(parts())
+
+
+def digest(parts: Iterable[Any]) -> str:
+    hashed = hashlib.sha256()
+    for part in parts:
+        hashed.update(part)
+    return hashed.hexdigest()

@@ -1,0 +1,107 @@
+"""Mutual TLS between parties and their tracker. Each side trusts the job's own authority, and no other."""
+
+import contextlib
+import http.client
+import logging
+import math
+import socket
+import ssl
+import time
+from pathlib import Path
+
+from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
+from xgbjob_worker.protocol import Identity
+from xgbjob_worker.rank.tracker_client import Dismissed, Link
+
+log = logging.getLogger(__name__)
+
+HANDSHAKE_SECONDS = 5
+_RETRY_SECONDS = 0.1
+_SECONDS_BETWEEN_WARNINGS = 30
+_WRONG_NAME = (62, 64)
+"""OpenSSL's codes for a certificate of another host name or address."""
+_OTHER_AUTHORITY = (7, 18, 19, 20, 21)
+_REFUSALS = ("TLSV1_ALERT_UNKNOWN_CA", "SSLV3_ALERT_UNSUPPORTED_CERTIFICATE", "SSLV3_ALERT_BAD_CERTIFICATE")
+_ANOTHER_JOB = (
+    "this party's certificate is from another job, such as an earlier one of the same name. "
+    "Ask for a new invitation"
+)
+
+
+def context(keys: Path, *, server: bool) -> ssl.SSLContext:
+    """Raises OSError unless all three files are there and sound."""
+    purpose = ssl.Purpose.CLIENT_AUTH if server else ssl.Purpose.SERVER_AUTH
+    secured = ssl.create_default_context(purpose, cafile=keys / AUTHORITY_FILE)
+    secured.load_cert_chain(keys / CERTIFICATE_FILE, keys / KEY_FILE)
+    secured.verify_mode = ssl.CERT_REQUIRED
+    secured.minimum_version = ssl.TLSVersion.TLSv1_3
+    return secured
+
+
+def accept(connection: socket.socket, secured: ssl.SSLContext) -> tuple[ssl.SSLSocket, str]:
+    """The connection under TLS, and the name in the caller's certificate."""
+    connection.settimeout(2 * HANDSHAKE_SECONDS)
+    try:
+        wrapped = secured.wrap_socket(connection.dup(), server_side=True)
+    except ssl.SSLError:
+        # Closing with data unread would reset the connection before the caller has read why it is refused.
+        with contextlib.suppress(OSError):
+            connection.shutdown(socket.SHUT_WR)
+            for _ in range(16):
+                connection.recv(1 << 16)
+        raise
+    subject = (wrapped.getpeercert() or {})["subject"]
+    return wrapped, str(subject[0][0][1])
+
+
+class SecureLink(Link):
+    """A party's line to the tracker. Raises Dismissed if either side refuses the other's certificate."""
+
+    meets_peers = False
+    patience = math.inf
+    """For how many seconds the tracker may be out of reach before the job is taken to be gone."""
+
+    def __init__(self, url: str, keys: Path, identity: Identity) -> None:
+        super().__init__(url, "", identity)
+        self._context = context(keys, server=False)
+        self._warn_at = time.monotonic() + HANDSHAKE_SECONDS
+        self._silent_since = math.inf
+
+    def knock(self, port: int) -> None:
+        """Raises OSError unless this job's server answers on another port of the tracker."""
+        host = self.address.hostname
+        with socket.create_connection((host, port), HANDSHAKE_SECONDS) as connection:
+            self._context.wrap_socket(connection, server_hostname=host).close()
+
+    def _connect(self) -> http.client.HTTPConnection:
+        connection = super()._connect()
+        self._silent_since = math.inf
+        return connection
+
+    def _new_connection(self) -> http.client.HTTPConnection:
+        return http.client.HTTPSConnection(
+            self.address.netloc, timeout=HANDSHAKE_SECONDS, context=self._context
+        )
+
+    def _disconnect(self, cause: Exception) -> None:
+        super()._disconnect(cause)
+        if refusal := _refusal(cause):
+            raise Dismissed(f"Refused at {self.address.netloc}: {refusal}.")
+        self._silent_since = since = min(self._silent_since, time.monotonic())
+        if time.monotonic() - since > self.patience:
+            raise Dismissed(
+                f"No answer from the tracker at {self.address.netloc} for {self.patience:g} s ({cause}). "
+                "The job may have ended, been deleted or been suspended: ask its owner, and join again."
+            )
+        if time.monotonic() > self._warn_at:
+            self._warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
+            log.warning("No answer from the tracker at %s (%s); still trying", self.address.netloc, cause)
+        time.sleep(_RETRY_SECONDS)
+
+
+def _refusal(error: Exception) -> str | None:
+    if not isinstance(error, ssl.SSLCertVerificationError):
+        return _ANOTHER_JOB if isinstance(error, ssl.SSLError) and error.reason in _REFUSALS else None
+    if error.verify_code in _WRONG_NAME:
+        return "the tracker's certificate is not for this name. Dial one of federated.expose.names"
+    return _ANOTHER_JOB if error.verify_code in _OTHER_AUTHORITY else error.verify_message

@@ -1,0 +1,1 @@
+"""`spec.function`: makes one call of a Python function."""

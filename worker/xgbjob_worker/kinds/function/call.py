@@ -1,0 +1,125 @@
+"""The process that makes one call. It is the only one in a pod that loads a pickle or runs a user's code."""
+
+import contextlib
+import io
+import os
+import pickle
+import signal
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from xgbjob_api.protocol.report import Answer, Failure
+from xgbjob_worker.calls import current, pickles
+from xgbjob_worker.calls.payloads import Parcel, TooLargeError
+from xgbjob_worker.protocol import Outcome
+from xgbjob_worker.rank.collective import lost_peer
+from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.tracker_client import Interrupted
+
+LONGEST_TRACEBACK = 32_000
+
+
+def make_call(content: bytes, storage: str | None, crew: Crew, threads: int, rank: Connection) -> None:
+    """Sends `rank` an Outcome, or the words of an interruption."""
+    _start_afresh(threads)
+    current.call = call = current.Call()
+
+    def tell(news: Outcome | str) -> None:
+        for stream in (sys.stdout, sys.stderr):
+            with contextlib.suppress(OSError, ValueError):
+                stream.flush()
+        rank.send(news)
+
+    try:
+        with crew.together():
+            try:
+                parts = io.BytesIO(content)
+                call.run = pickle.load(parts)  # First, since the function may refer to the run.
+                function, args, kwargs = pickle.load(parts)
+                value = function(*args, **kwargs)
+                pickled = pickles.dumps(value) if crew.rank == 0 else None
+            except BaseException as error:
+                if crew.size > 1 and lost_peer(error):
+                    raise
+                traceback.print_exc()
+                tell(_raised(error, call, crew, storage))
+                while True:  # If it left the communicator, its peers' errors would race with this one.
+                    signal.pause()
+    except Interrupted as interruption:
+        tell(str(interruption))
+    else:
+        tell(Outcome() if pickled is None else _returned(pickled, call, storage))
+
+
+def _start_afresh(threads: int) -> None:
+    signal.set_wakeup_fd(-1)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    np.random.seed()  # Every fork of one parent would draw the same numbers.
+    if "OMP_NUM_THREADS" not in os.environ:
+        xgboost.set_config(nthread=threads)
+    if packages := os.environ.get("XGBJOB_PACKAGES"):  # The image has pandas there, for users' code alone.
+        sys.path.append(packages)
+
+
+def _returned(pickled: bytes, call: current.Call, storage: str | None) -> Outcome:
+    try:
+        parcel = Parcel.send(pickled, storage)
+    except TooLargeError as error:
+        return Outcome(failure=Failure(reason="ResultTooLarge", message=f"The result is {error}."))
+    except OSError as error:
+        return Outcome(failure=Failure(reason="ResultUnwritable", message=f"The result is lost: {error}."))
+    return Outcome(answer=Answer(sha256=parcel.sha256, payload=parcel.payload, logbook=call.logbook))
+
+
+def _raised(error: BaseException, call: current.Call, crew: Crew, storage: str | None) -> Outcome:
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    text = _printable("".join(traceback.format_exception(type(error), error, frames)))
+    where = f"On rank {crew.rank}: " if crew.size > 1 else ""
+    summary = _printable("".join(traceback.format_exception_only(error)).strip())
+    parcel = _send_exception(error, storage)
+    answer = Answer(
+        sha256=parcel.sha256,
+        payload=parcel.payload,
+        traceback=text[-LONGEST_TRACEBACK:],
+        logbook=call.logbook,
+    )
+    message = f"{where}{summary[:LONGEST_TRACEBACK]}"
+    return Outcome(answer=answer, failure=Failure(reason="Exception", message=message))
+
+
+def _printable(text: str) -> str:
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _send_exception(error: BaseException, storage: str | None) -> Parcel:
+    """As much of it as arrives whole. Many exceptions hold a socket, or cannot be made from their `args`."""
+    with contextlib.suppress(Exception):
+        pickled = pickles.dumps(error)
+        if str(pickle.loads(pickled)) == str(error):
+            return Parcel.send(pickled, storage)
+    for attributes in (vars(error), {}):
+        with contextlib.suppress(Exception):
+            return Parcel.send(pickles.dumps(_Likeness(error, attributes)), storage)
+    return Parcel.send(pickle.dumps(None), storage)
+
+
+class _Likeness:
+    """Unpickles as an exception of the same type and message, without running its `__init__`."""
+
+    def __init__(self, error: BaseException, attributes: dict[str, Any]) -> None:
+        self._parts = (type(error), str(error)[:LONGEST_TRACEBACK], attributes)
+
+    def __reduce__(self) -> tuple[Callable[..., BaseException], tuple[Any, ...]]:
+        def rebuild(kind: type[BaseException], message: str, attributes: dict[str, Any]) -> BaseException:
+            error = kind.__new__(kind)
+            error.args = (message,)
+            vars(error).update(attributes)
+            return error
+
+        return rebuild, self._parts

@@ -1,0 +1,1 @@
+"""`spec.predict`: writes a model's predictions."""

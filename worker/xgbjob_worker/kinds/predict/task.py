@@ -1,0 +1,100 @@
+"""`spec.predict`: one Parquet part for each block of `data.test`.
+
+A part's name and rows depend on the input alone, so writing it again after a loss changes nothing.
+"""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from xgbjob_worker.boosting import applicability
+from xgbjob_worker.boosting.inference import Applying
+from xgbjob_worker.data.cells import Array, arrow_numbers, arrow_words
+from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.rank.process_group import Crew
+
+
+class Predict(Applying):
+    _parts: Parts
+    _written: set[int]
+
+    def load(self, peers: Peers) -> Loaded:
+        assert self.spec.predict
+        if hasattr(self, "_parts"):
+            self._parts.close()
+        model = self._open_model(self.spec.predict.model, peers)
+        applicability.check_prediction(self.spec, model.schema)
+        self._written = set()
+        self._parts = parts = Parts(
+            self.spec.data,
+            peers,
+            self.workplace.scratch,
+            schema=model.schema,
+            keep=self.spec.predict.keep or [],
+            threads=self.workplace.threads,
+            scratch_limit=self.scratch_limit,
+        )
+        predicted = self._predict(np.zeros((1, model.schema.num_features), np.float32))
+        if taken := predicted.keys() & parts.kept:
+            raise JobError(
+                "InvalidData", f"predict.keep lists {min(taken)!r}, which the predictions use: remove it"
+            )
+        return Loaded(
+            fingerprint=self._fingerprint(parts.files, keep=parts.kept),
+            ranks=peers.world,
+            rows={"test": parts.rows},
+            own_rows=parts.own_rows,
+            positive_class=model.schema.positive_class(model.objective),
+            warnings=parts.warnings + self.workplace.device.warnings,
+        )
+
+    def run(self, crew: Crew) -> Outcome:
+        self._start_scoring(crew)
+        for number in sorted(set(self._parts.numbers) - self._written):
+            crew.check()
+            batch, sink = self._parts.read(number), pa.BufferOutputStream()
+            columns = batch.kept | self._predict(batch.features)
+            pq.write_table(pa.Table.from_arrays(list(columns.values()), list(columns)), sink)
+            crew.write(_name(number), sink.getvalue().to_pybytes())
+            self._written.add(number)
+        return Outcome(parts=list(map(_name, self._parts.numbers)), details=self._details(self._parts.files))
+
+    def _predict(self, features: Any) -> dict[str, pa.Array]:
+        model = self._model
+        scores = self.workplace.device.predict(model.booster, features).reshape(features.shape[0], -1)
+        classes = model.schema.classes or list(range(model.num_class or 2))
+        return _columns(model.objective, scores, classes)
+
+
+def _name(number: int) -> str:
+    return f"predictions/part-{number:06d}.parquet"
+
+
+def _columns(objective: str, scores: Array, classes: list[Any]) -> dict[str, pa.Array]:
+    if objective == "multi:softprob":
+        chances = {
+            f"probability_{label}": arrow_numbers(scores[:, code]) for code, label in enumerate(classes)
+        }
+        return {"prediction": _as_written(scores.argmax(axis=1), classes), **chances}
+    if scores.shape[1] > 1:
+        return {f"prediction_{index}": arrow_numbers(column) for index, column in enumerate(scores.T)}
+    score = scores[:, 0]
+    if objective == "binary:logistic":
+        return {"prediction": _as_written(score > 0.5, classes), "probability": arrow_numbers(score)}
+    if objective == "binary:logitraw":
+        return {"prediction": _as_written(score > 0, classes), "margin": arrow_numbers(score)}
+    if objective in ("binary:hinge", "multi:softmax"):
+        return {"prediction": _as_written(score, classes)}
+    return {"prediction": arrow_numbers(score)}
+
+
+def _as_written(codes: Array, classes: list[Any]) -> pa.Array:
+    if isinstance(classes[0], bool):
+        return arrow_numbers(codes.astype(np.int8)).cast(pa.bool_())
+    labels = arrow_words(classes) if isinstance(classes[0], str) else arrow_numbers(np.array(classes))
+    return labels.take(arrow_numbers(codes.astype(np.int64)))

@@ -1,0 +1,48 @@
+"""Answers the modules that a script imports from us, which ask by leaving a file in a shared folder."""
+
+import contextlib
+import json
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from typing import Any
+
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted
+
+log = logging.getLogger(__name__)
+
+LOOK_SECONDS = 0.05
+
+
+class Desk:
+    def __init__(self, folder: Path, services: Mapping[str, Callable[..., Any]]) -> None:
+        """A service takes the question's path, then its arguments."""
+        self._folder = folder
+        self._services = services
+        self._closed = threading.Event()
+        self._clerk = threading.Thread(target=self._serve, name="desk", daemon=True)
+        self._clerk.start()
+
+    def close(self) -> None:
+        self._closed.set()
+        self._clerk.join()
+
+    def _serve(self) -> None:
+        with contextlib.suppress(Interrupted, Dismissed):
+            while not self._closed.wait(LOOK_SECONDS):
+                for question in sorted(self._folder.glob("*.question")):
+                    question.write_text(json.dumps(self._answer(question)))
+                    question.rename(question.with_suffix(".answer"))
+
+    def _answer(self, question: Path) -> dict[str, Any]:
+        try:
+            service, arguments = json.loads(question.read_text())
+            return {"value": self._services[service](question, **arguments)}
+        except (Interrupted, Dismissed):
+            raise
+        except Exception as error:  # The script would otherwise wait forever.
+            if not isinstance(error, JobError):
+                log.exception("The agent could not answer the script")
+            return {"error": str(error)}

@@ -1,0 +1,127 @@
+"""Keeps the tracker's copy of the checkpoint folder up with a worker's, and the other way before a start.
+
+Files go in the order in which they were written, and removals last, so that the copy is at any moment
+much like a folder that the script has had.
+"""
+
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import IO
+
+from xgbjob_worker.kinds.script.folders import files_in
+from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES
+from xgbjob_worker.rank.process_group import STORE_SECONDS
+from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, Link, route
+
+LOOK_SECONDS = 0.5
+REST_SECONDS = 0.05
+"""A file that changes within this time is still being written."""
+MOST_OPEN = 200
+UNFINISHED = (".tmp", ".part", ".sagemaker-ignore")
+
+Stamp = tuple[int, int, int]
+
+
+class Mirror:
+    def __init__(self, link: Link, folder: Path, longest_pause: float) -> None:
+        self._link = link
+        self._folder = folder
+        self._longest_pause = longest_pause
+        self._stored: dict[str, Stamp] = {}
+        self._refused: set[str] = set()
+        self._stopping = threading.Event()
+        self._follower: threading.Thread | None = None
+
+    def restore(self, wanted: Callable[[], bool]) -> None:
+        """Fills the empty folder. The files' times are a second apart, so a script can tell the newest."""
+        names = json.loads(self._ask("checkpoint_names", wanted))
+        for moment, name in enumerate(names, int(time.time()) - len(names)):
+            (path := self._folder / name).parent.mkdir(parents=True, exist_ok=True)
+            path.write_bytes(self._ask("checkpoint_read", wanted, name=name))
+            os.utime(path, (moment, moment))
+            self._stored[name] = _stamp(path.stat())
+
+    def follow(self) -> None:
+        self._follower = threading.Thread(target=self._follow, name="mirror", daemon=True)
+        self._follower.start()
+
+    def finish(self) -> None:
+        """Passes on the last changes, once the script has stopped."""
+        self._stopping.set()
+        if self._follower:
+            self._follower.join()
+            self._pass_on()
+
+    def _follow(self) -> None:
+        """A slow store gets fewer copies, and leaves the script the network."""
+        pause = LOOK_SECONDS
+        with contextlib.suppress(Dismissed, Interrupted):
+            while not self._stopping.wait(pause):
+                began = time.monotonic()
+                self._pass_on()
+                pause = min(max(LOOK_SECONDS, 4 * (time.monotonic() - began)), self._longest_pause)
+
+    def _pass_on(self) -> None:
+        stamps = self._look()
+        changed = sorted(
+            (name for name in stamps if stamps[name] != self._stored.get(name)), key=stamps.__getitem__
+        )
+        sent = sum(self._send(changed[at : at + MOST_OPEN]) for at in range(0, len(changed), MOST_OPEN))
+        if sent or not changed:  # Otherwise what is gone may be all that the tracker has.
+            for name in self._stored.keys() - stamps.keys():
+                self._ask("checkpoint_delete", name=name)
+                del self._stored[name]
+
+    def _look(self) -> dict[str, Stamp]:
+        stamps = {}
+        for name, path in files_in(self._folder).items():
+            with contextlib.suppress(FileNotFoundError):
+                if not name.endswith(UNFINISHED):
+                    stamps[name] = _stamp(path.stat())
+        return stamps
+
+    def _send(self, names: list[str]) -> int:
+        """Opens all first, since a script that keeps its last few checkpoints may soon remove them."""
+        with contextlib.ExitStack() as stack:
+            opened = {}
+            for name in names:
+                try:
+                    file = stack.enter_context((self._folder / name).open("rb"))
+                    opened[name] = file, _stamp(os.fstat(file.fileno()))
+                except FileNotFoundError:
+                    pass
+                except OSError as error:
+                    self._refuse(name, str(error.strerror).lower())
+            time.sleep(REST_SECONDS)
+            return sum(self._send_if_whole(name, *found) for name, found in opened.items())
+
+    def _send_if_whole(self, name: str, file: IO[bytes], stamp: Stamp) -> bool:
+        if stamp[-1] > MOST_FILE_BYTES:
+            self._refuse(name, f"it is over {MOST_FILE_BYTES >> 30} GiB")
+            return False
+        content = file.read()
+        if _stamp(os.fstat(file.fileno())) != stamp or not self._ask(
+            "checkpoint_write", body=content, name=name
+        ):
+            return False
+        self._stored[name] = stamp
+        return True
+
+    def _refuse(self, name: str, cause: str) -> None:
+        if name not in self._refused:
+            self._refused.add(name)
+            self._ask("checkpoint_trouble", body=os.fsencode(f"The checkpoint {name} is not kept: {cause}"))
+
+    def _ask(
+        self, path: str, wanted: Callable[[], bool] = lambda: True, body: bytes = b"", **query: str
+    ) -> bytes:
+        return self._link.ask(route(path, **query), body, wanted=wanted, patience=STORE_SECONDS)
+
+
+def _stamp(status: os.stat_result) -> Stamp:
+    return status.st_mtime_ns, status.st_ino, status.st_size

@@ -1,0 +1,221 @@
+"""One worker's part in one start of the script, from the restored checkpoints to the tracker's verdict."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import signal
+import socket
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from xgbjob_worker.kinds.script import conventions, sagemaker
+from xgbjob_worker.kinds.script.conventions import Place
+from xgbjob_worker.kinds.script.file_rpc import Desk
+from xgbjob_worker.kinds.script.launcher import Keeper, Process
+from xgbjob_worker.kinds.script.messages import Exit, Host, Result, Verdict
+from xgbjob_worker.kinds.script.mirror import Mirror
+from xgbjob_worker.kinds.script.transcript import Transcript
+from xgbjob_worker.protocol import Activity
+from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.tracker_client import Exchange, Interrupted, route
+from xgbjob_worker.tracker.rabit import Rabit
+
+LOOK_SECONDS = 0.05
+FAILURE_CHARACTERS = 1024
+CONVENTIONS = {
+    "xgboost": conventions.xgboost,
+    "sagemaker": sagemaker.prepare,
+    "kubeflow": conventions.kubeflow,
+}
+_AFTER_A_LOST_PEER = (128 + signal.SIGABRT, 128 + signal.SIGSEGV, 128 + signal.SIGPIPE)
+
+
+class Killed(Exception):
+    """One of this worker's processes died by a signal that we did not send."""
+
+    def __init__(self, ended: Exit) -> None:
+        self.ended = ended
+
+
+class Run:
+    def __init__(self, place: Place, keeper: Keeper, crew: Crew, checkpoint_seconds: int) -> None:
+        self.transcript = Transcript(place.script, crew.vitals, labelled=place.processes > 1)
+        self._place, self._keeper, self._crew = place, keeper, crew
+        self._tracker = crew.link.orders.tracker
+        self._mirror = Mirror(crew.link, place.folders.checkpoints, checkpoint_seconds)
+        self._services = contextlib.ExitStack()
+        self._opened: Counter[int] = Counter()
+        """How many communicators each rank has asked for."""
+        self._communicators: list[tuple[dict[str, str | int], contextlib.ExitStack]] = []
+        """How to join each, and how to stop its tracker."""
+        self._gatherings = itertools.count()
+        self._over = False
+
+    def to_success(self) -> Result:
+        """Returns what the tracker has seen. Raises Killed, or Interrupted if the group must start again."""
+        verdict = None
+        try:
+            self._mirror.restore(self._wanted)
+            hosts = self._gather(self._host().encode())  # So no script starts before all have restored.
+            verdict = self._watch(self._start([Host.model_validate_json(host) for host in hosts]))
+        finally:
+            self._over = True
+            self._keeper.stop(self._place.script.grace_period_seconds, None if verdict else self._abandon)
+            self._mirror.finish()
+            self._services.close()
+            self.transcript.close(patiently=verdict is not None)
+        return verdict
+
+    def pool(self, mine: Result) -> list[Result]:
+        answers = Exchange(self._crew.link, self._crew.size, self._crew.wanted).gather(
+            self._key("results"), mine.encode()
+        )
+        return [Result.model_validate_json(answer) for answer in answers]
+
+    def _wanted(self) -> bool:
+        return self._crew.wanted() and not self._over
+
+    def _key(self, name: object) -> str:
+        return f"{self._tracker}/{self._crew.generation.number}/{name}"
+
+    def _gather(self, mine: bytes) -> list[bytes]:
+        exchange = Exchange(self._crew.link, self._crew.size, self._wanted)
+        return exchange.gather(self._key(next(self._gatherings)), mine)
+
+    def _host(self) -> Host:
+        place, address = self._place, self._crew.link.own_host
+        assert address
+        host = Host(address=address, port=place.script.port)
+        if place.index == 0 and place.script.convention == "xgboost":
+            return host.replace(rabit=self._start_rabit(self._crew.size * place.processes, self._services))
+        if place.index == 0 and place.script.convention == "kubeflow":
+            return host.replace(port=_free_port(address, host.port))
+        return host
+
+    def _start_rabit(self, ranks: int, ending: contextlib.ExitStack) -> dict[str, str | int]:
+        """Here, not in the tracker's pod: with several ranks, XGBoost prints its scores through it."""
+
+        def pass_on() -> None:
+            with os.fdopen(ours, encoding="utf-8", errors="replace") as lines:
+                for line in lines:
+                    self.transcript.hear(None, re.sub(r"^\[\d\d:\d\d:\d\d\] ", "", line.rstrip("\n")))
+
+        ours, theirs = os.pipe()
+        reader = threading.Thread(target=pass_on, daemon=True)
+        reader.start()
+        rabit = Rabit(str(self._crew.link.own_host), ranks, theirs)
+        os.close(theirs)
+        ending.callback(reader.join)
+        ending.callback(rabit.stop)
+        return rabit.arguments
+
+    def _start(self, hosts: list[Host]) -> dict[int, Process]:
+        place, processes = self._place, {}
+        services: dict[str, Callable[..., Any]]
+        services = {"tracker": self._next_tracker, "communicator": self._communicator, "matrix": _matrix}
+        self._services.callback(Desk(place.folders.desk, services).close)
+        for process in range(place.processes):
+            variables = conventions.everyones(place, process)
+            variables |= CONVENTIONS[place.script.convention](place, hosts, process)
+            rank = place.index * place.processes + process
+            command = conventions.command(place.script, variables)
+            processes[rank] = self._keeper.start(command, variables, partial(self.transcript.hear, rank))
+        self.transcript.heard = time.monotonic()
+        self._crew.vitals.activity = Activity.BOOSTING
+        self._mirror.follow()
+        return processes
+
+    def _next_tracker(self, _: Path, rank: int) -> dict[str, str | int]:
+        """For `xgbjob_script.communicator`: all ranks' first calls get one tracker, their second another."""
+        number = self._opened[rank]
+        self._opened[rank] += 1
+        if number == len(self._communicators):
+            if number >= 2:  # All ranks have joined the last one, and so have left the one before.
+                self._communicators[number - 2][1].close()
+            ending = self._services.enter_context(contextlib.ExitStack())
+            ranks = self._crew.size * self._place.processes
+            mine = self._start_rabit(ranks, ending) if self._place.index == 0 else {}
+            self._communicators.append((json.loads(self._gather(json.dumps(mine).encode())[0]), ending))
+        return self._communicators[number][0]
+
+    def _communicator(self, _: Path, has_data: bool, columns: int) -> dict[str, Any]:
+        """For `rabit_run`: one communicator among the hosts that have data."""
+        index = self._place.index
+        widths = self._gather(str(columns).encode() if has_data else b"")
+        members = [host for host, width in enumerate(widths) if width]
+        leads = len(members) > 1 and members[0] == index
+        rabit = self._start_rabit(len(members), self._services) if leads else {}
+        offered = self._gather(json.dumps(rabit).encode())
+        return {
+            "size": len(members),
+            "columns": max((int(widths[host]) for host in members), default=0),
+            "rank": members.index(index) if has_data else None,
+            "rabit": json.loads(offered[members[0]]) if members else {},
+        }
+
+    def _watch(self, running: dict[int, Process]) -> Result:
+        courier = ThreadPoolExecutor(1, "verdict")
+        verdict = courier.submit(self._await_verdict)
+        courier.shutdown(wait=False)
+        while not verdict.done():
+            self._crew.check()
+            for rank, process in list(running.items()):
+                if process.code is not None:
+                    del running[rank]
+                    ended = self._describe(rank, process.code)
+                    if self._crew.link.ask("exited", ended.encode(), wanted=self._wanted):
+                        raise Killed(ended)
+            time.sleep(LOOK_SECONDS)
+        if killed := verdict.result().killed:
+            raise Killed(killed)
+        return verdict.result().seen
+
+    def _await_verdict(self) -> Verdict:
+        while True:
+            path = route("verdict", quiet=time.monotonic() - self.transcript.heard)
+            if answer := self._crew.link.ask(path, wanted=self._wanted):
+                return Verdict.model_validate_json(answer)
+
+    def _describe(self, rank: int, code: int) -> Exit:
+        words = ""
+        with contextlib.suppress(OSError), self._place.folders.failure.open(errors="replace") as file:
+            words = file.read(FAILURE_CHARACTERS).strip()
+        return Exit(
+            rank=rank,
+            worker=self._place.index,
+            code=code,
+            words=words or self.transcript.last_words(rank),
+            bystander=(code < 128 or code in _AFTER_A_LOST_PEER) and self.transcript.lost_a_peer(rank),
+        )
+
+    def _abandon(self) -> None:
+        """Ends the generation now, so that no peer's script is thought to have failed by itself."""
+        link, number = self._crew.link, self._crew.generation.number
+        with contextlib.suppress(Interrupted):
+            link.ask(
+                "abandon", wanted=lambda: link.orders.tracker == self._tracker and link.orders.ended < number
+            )
+
+
+def _matrix(question: Path, **arguments: Any) -> list[str]:
+    from xgbjob_worker.kinds.script import matrices  # It loads Arrow, which most scripts have no use for.
+
+    return matrices.parse(**arguments, folder=question.with_suffix(".blocks"))
+
+
+def _free_port(address: str, preferred: int) -> int:
+    """XGBoost's tracker cannot listen on a port that the last start has only just left."""
+    with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
+        try:
+            probe.bind((address, preferred))
+        except OSError:
+            probe.bind((address, 0))
+        return int(probe.getsockname()[1])

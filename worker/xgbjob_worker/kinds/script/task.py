@@ -1,0 +1,152 @@
+"""`spec.script`: lay out the code and the channels, run the user's program, and hand in what it leaves.
+
+The rank is the script's agent. A generation is one start of the script on all workers.
+"""
+
+import hashlib
+import itertools
+import logging
+import sys
+from typing import Any, NoReturn
+
+from xgbjob_api.locations import filled_in
+from xgbjob_api.protocol.launch import EXIT_TERMINATED
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker.fingerprint import Fingerprint, digest_of
+from xgbjob_worker.kinds.script import channels, code, environment, results
+from xgbjob_worker.kinds.script.conventions import Place
+from xgbjob_worker.kinds.script.folders import Folders, empty
+from xgbjob_worker.kinds.script.launcher import Keeper
+from xgbjob_worker.kinds.script.messages import MOST_JOB_METRICS, Exit, Result
+from xgbjob_worker.kinds.script.run import Killed, Run
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Activity, Loaded, Outcome
+from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.tracker import quality_gate
+from xgbjob_worker.tracker.reporting import finite
+
+log = logging.getLogger(__name__)
+
+
+class Script(Task):
+    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
+        super().__init__(spec, workplace)
+        assert spec.script
+        self._script = spec.script
+        self._folders = Folders(spec.script, workplace.scratch)
+        self._keeper = Keeper(self._folders.agent, beside=self._folders.in_pod)
+        self._processes = spec.script.processes(spec.resources.gpu)
+        self._code = b""
+        self._channels: dict[str, channels.Staged] = {}
+
+    @property
+    def stop_seconds(self) -> float:
+        return self._script.grace_period_seconds + 1
+
+    def close(self) -> None:
+        self._keeper.stop(self._script.grace_period_seconds)
+
+    def load(self, peers: Peers) -> Loaded:
+        script, folders = self._script, self._folders
+        self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
+        output = self.spec.output and filled_in(self.spec.output, self.workplace.job_name, "{uid}")
+        self._channels = {
+            name: channels.Staged(name, channel, peers, folders.data / name, self._processes, output)
+            for name, channel in sorted(script.channels.items())
+        }
+        declared = own = environment.declared(self.workplace.job_name)
+        if not folders.in_pod:
+            own = declared | environment.local(script, self._code, self.workplace.job_name)
+        agreed = environment.agree(peers, own)
+        self._keeper.connect()
+        return Loaded(
+            fingerprint=self._fingerprint(agreed),
+            warnings=[environment.CHANGED] * (agreed.get(environment.ENV) != declared.get(environment.ENV)),
+            ranks=peers.world,
+            communicator=False,
+            watched=script.metrics[0].name if script.metrics else None,
+        )
+
+    def _fingerprint(self, given: dict[str, str]) -> Fingerprint:
+        script = self._script
+        commands = [script.on_worker(index).command for index in (0, 1)]
+        both = {
+            "hyperparameters": script.hyperparameters,
+            "image": self.spec.image,
+            "code": hashlib.sha256(self._code).hexdigest(),
+        }
+        parts = {
+            "command": commands,
+            "convention": script.convention,
+            "channels": {name: each.identity for name, each in self._channels.items()},
+        }
+        former = digest_of(both | {"commands": commands, "channels": self._files()})
+        return Fingerprint.of(both | parts | given, former)
+
+    def run(self, crew: Crew) -> Outcome:
+        crew.vitals.device = None  # The script chooses its own.
+        self._lay_out()
+        run = Run(self._place(crew), self._keeper, crew, self.spec.checkpoint.every_seconds)
+        try:
+            earlier = run.to_success()
+        except Killed as death:
+            _crash(death.ended)
+        crew.vitals.activity = Activity.SCORING
+        files = results.collect(self._folders, crew.rank, self._processes)
+        everyones = run.pool(
+            Result(
+                round=crew.vitals.round,
+                metrics=crew.vitals.metrics,
+                warnings=list(run.transcript.warnings),
+                files=list(files),
+            )
+        )
+        metrics = {
+            key: value for each in [earlier, *reversed(everyones)] for key, value in each.metrics.items()
+        }
+        metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
+        names = results.arrange([file for each in everyones for file in each.files])
+        if quality_gate.judge(self.spec.require or [], finite(metrics)) is None:
+            results.deliver(crew, ((names[file], path) for file, path in files.items() if file in names))
+        warnings = [warning for each in everyones for warning in each.warnings]
+        return Outcome(
+            metrics=metrics,
+            round=max(each.round for each in everyones) or earlier.round,
+            warnings=[*dict.fromkeys(warnings), *results.clashes(names)],
+            details={
+                "params": self._script.hyperparameters,
+                "files": [file for files in self._files().values() for file in files],
+                "results": sorted(names.values()),
+            },
+        )
+
+    def _lay_out(self) -> None:
+        """Every start finds what a new pod would."""
+        self._folders.reset(self._processes)
+        if self._code:
+            empty(self._folders.code)
+            code.unpack(self._code, self._folders.code)
+        for channel in self._channels.values():
+            channel.refresh()
+
+    def _files(self) -> dict[str, list[dict[str, Any]]]:
+        return {name: [file.document() for file in each.files] for name, each in self._channels.items()}
+
+    def _place(self, crew: Crew) -> Place:
+        limited = self.spec.resources.cpu or not self._folders.in_pod
+        return Place(
+            job_name=self.workplace.job_name,
+            script=self._script.on_worker(crew.rank),
+            folders=self._folders,
+            index=crew.rank,
+            gpus=self.spec.resources.gpu,
+            threads=self.workplace.threads if limited else None,
+        )
+
+
+def _crash(ended: Exit) -> NoReturn:
+    """The worker dies as its script did, so that the supervisor counts a crash and replaces it."""
+    last_line = ended.words.rpartition("\n")[2]
+    log.error("The script %s%s", ended.how, last_line and f", after: {last_line}")
+    sys.exit(1 if ended.code == EXIT_TERMINATED else ended.code)  # A worker's own SIGTERM is no crash.

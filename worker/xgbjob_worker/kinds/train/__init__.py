@@ -1,0 +1,1 @@
+"""`spec.train`: trains a model."""

@@ -1,0 +1,269 @@
+"""`spec.train`: load a share, take up the journal, boost, score, and hand in the model."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import xgboost
+
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker import data
+from xgbjob_worker.boosting import applicability, constraints, export, one_rank, parameters
+from xgbjob_worker.boosting.initial import read_initial
+from xgbjob_worker.boosting.matrices import Builder, realign
+from xgbjob_worker.boosting.migration import (
+    Migration,
+    StaleCheckpointsError,
+    former_fingerprint,
+    former_inputs,
+)
+from xgbjob_worker.boosting.provenance import ATTRIBUTE, Provenance
+from xgbjob_worker.boosting.rounds import Growth, boost, checkpoint
+from xgbjob_worker.boosting.scoring import RoundScorer, Scorer
+from xgbjob_worker.boosting.trees import ModelText, concatenate
+from xgbjob_worker.checkpoint.journal import Segment
+from xgbjob_worker.early_stopping import Stopper
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Activity, Loaded, Outcome
+from xgbjob_worker.rank.collective import anyone
+from xgbjob_worker.rank.device import device_of
+from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.task import Task, Workplace
+
+log = logging.getLogger(__name__)
+
+
+class Train(Task):
+    _share: data.Share
+    _params: dict[str, Any]
+    _provenance: Provenance
+    _by_columns = False
+    """Whether ranks divide the columns, and not the rows."""
+    _private = False
+    """Whether a rank's rows and labels must not reach another."""
+
+    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
+        super().__init__(spec, workplace)
+        assert spec.train
+        self._train = spec.train
+        self._recipe = parameters.prepare(spec)
+        self._threads = self._recipe.threads or workplace.threads
+        self._initial: xgboost.Booster | None = None
+        self._matrices: dict[str, xgboost.DMatrix] = {}
+        self._growth: Growth | None = None
+
+    @property
+    def round(self) -> int:
+        return len(self._growth.history) if self._growth else 0
+
+    def rounds_since(self, start: int) -> Segment | None:
+        return self._growth.since(start) if self._growth and self.round > start else None
+
+    def load(self, peers: Peers) -> Loaded:
+        self._matrices = {}
+        if hasattr(self, "_share"):
+            self._share.close()
+        if peers.world > 1 and not self._by_columns and one_rank.cause(self._recipe.objective):
+            return one_rank.load(peers, self._recipe.objective, self._load)
+        return self._load(peers)
+
+    def _load(self, peers: Peers) -> Loaded:
+        location = self._train.initial_model
+        initial = read_initial(location, self._recipe, peers) if location else None
+        if initial:
+            self._recipe = parameters.prepare(self.spec, initial.params)
+        recipe = self._recipe
+        classes = initial.num_class if initial else int(recipe.params.get("num_class", 0))
+        self._share = share = self._read(peers, initial.schema if initial else None, classes)
+        applicability.check_queries(share, recipe.objective, recipe.params["eval_metric"])
+        params = constraints.by_position(recipe.params, share.schema)
+        if recipe.objective.startswith("multi:"):
+            params.setdefault("num_class", classes or len(share.schema.classes or ()))
+        self._provenance = Provenance.of(share.schema, params)
+        self._params = params | parameters.RUNTIME | self._place
+        if initial:
+            self._initial = initial.booster
+            self._initial.set_param(self._place)
+        return Loaded(
+            fingerprint=self._fingerprint(params, initial.sha256 if initial else None),
+            ranks=share.ranks,
+            rows=share.rows,
+            own_rows=share.own_rows.get("train", 0),
+            watched=recipe.watched,
+            positive_class=share.schema.positive_class(recipe.objective),
+            warnings=recipe.warnings
+            + share.warnings
+            + export.caveats(share.schema)
+            + self.workplace.device.warnings,
+        )
+
+    @property
+    def _place(self) -> dict[str, Any]:
+        return {"device": self.workplace.device.name, "nthread": self._threads}
+
+    def _fingerprint(self, params: dict[str, Any], initial: str | None) -> Fingerprint:
+        """It leaves out workers, resources, rounds, policy and `parameters.RUNTIME`."""
+        params, schema = {name: v for name, v in params.items() if name != "verbosity"}, self._share.schema
+        parts = {
+            "rows": self._rows(),
+            "columns": [[(f.name, f.categories) for f in schema.features], schema.width, schema.classes],
+            "parameters": params,
+            "initial model": initial,
+        }
+        return Fingerprint.of(parts, former_fingerprint(self._former_inputs(), initial, params, schema.width))
+
+    def _read(self, peers: Peers, schema: data.Schema | None, classes: int) -> data.Share:
+        return data.load(
+            self.spec.data,
+            peers,
+            self.workplace.scratch,
+            objective=self._recipe.objective,
+            threads=self._threads,
+            schema=schema,
+            num_class=classes,
+            scratch_limit=self.scratch_limit,
+        )
+
+    def _rows(self) -> Any:
+        """What stands for the rows in the fingerprint."""
+        return self._share.digest
+
+    def _former_inputs(self) -> dict[str, Any]:
+        return former_inputs(self.spec.data, self._share)
+
+    def run(self, crew: Crew) -> Outcome:
+        crew.vitals.activity = Activity.BUILDING
+        stopper = Stopper(self._train.early_stopping, self._recipe.watched)
+        with crew.together():
+            growth = self._resume(crew, stopper)
+            self._build_matrices(crew)
+            if growth.rebinned:
+                self._realign(growth)
+            scorer = RoundScorer(
+                self._params, self._matrices, by_columns=self._by_columns, private=self._private
+            )
+            growth.start(self._params, self._matrices, scorer)
+            crew.vitals.device = device_of(growth.booster)
+            boost(growth, self._matrices, crew, stopper, self._train.rounds, self.spec.checkpoint)
+            stopper.require_a_best()
+            crew.vitals.activity = Activity.SCORING
+            saved = self._export(growth, stopper)
+            model = xgboost.Booster(self._place, model_file=bytearray(saved))
+            metrics = self._score(model, growth, stopper.best)
+        return self._hand_in(crew, saved, self._outcome(model, stopper, metrics))
+
+    def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
+        if crew.rank:
+            return Outcome()
+        crew.submit_model(model)
+        return outcome
+
+    def _outcome(self, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]) -> Outcome:
+        assert self._growth
+        history = self._growth.history[: stopper.seen]
+        return Outcome(
+            metrics=metrics,
+            round=stopper.seen,
+            best_iteration=model.best_iteration if stopper.rule else None,
+            data_schema=self._share.schema.document(),
+            details={
+                "params": self._recipe.params | parameters.RUNTIME,
+                "bestRound": stopper.best if stopper.rule else None,
+                "history": {key: [metrics[key] for metrics in history] for key in history[0]},
+                "featureImportance": export.importance(model),
+                "files": [file.document() for file in self._share.files],
+            },
+        )
+
+    def _resume(self, crew: Crew, stopper: Stopper) -> Growth:
+        """Survivors too start from the journal: one path for all ranks is the one that cannot diverge."""
+        segments, former = crew.journal()
+        if former:
+            segments = self._take_over(crew, segments)
+        self._growth = growth = Growth(segments, appends=not self._recipe.drops_trees, ranks=crew.size)
+        for metrics in growth.history[: self._train.rounds]:
+            if not stopper.stopped:
+                stopper.record(metrics)
+        if self._recipe.drops_trees and stopper.seen < self.round:
+            raise JobError(
+                "InvalidParameter",
+                f"This job would end at round {stopper.seen}, but its checkpoints hold {self.round} rounds. "
+                "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
+                "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
+            )
+        if crew.narrates and self.round:
+            log.info("Resuming after round %d", self.round)
+        crew.vitals.round, crew.vitals.metrics = self.round, growth.history[-1] if self.round else {}
+        return growth
+
+    def _take_over(self, crew: Crew, segments: list[Segment]) -> list[Segment]:
+        """Puts the rounds of release 0.1.0 into the journal, unless they are not this job's."""
+        recipe = self._recipe
+        try:
+            if not self._by_columns:
+                segments = Migration(
+                    self._share,
+                    self.workplace.device,
+                    self._params,
+                    self._initial,
+                    self._private,
+                    recipe.drops_trees,
+                ).migrate(segments)
+        except StaleCheckpointsError as cause:
+            crew.start_afresh(str(cause))
+            return []
+        for segment in segments:
+            checkpoint(segment, crew)
+        return segments
+
+    def _realign(self, growth: Growth) -> None:
+        """On other bins, earlier trees would send some rows the wrong way, and later ones would fit that."""
+        grown, device = growth.since(0).model, self.workplace.device
+        earlier = [self._initial.save_raw("json")] if self._initial else []
+        trees = xgboost.Booster(self._place, model_file=bytearray(grown))
+        model = xgboost.Booster(self._place, model_file=concatenate([*earlier, grown]).encode())
+        for dataset, matrix in self._matrices.items():
+            if margins := [device.margins(model, batch.features) for batch in self._share.batches(dataset)]:
+                realign(matrix, trees, np.concatenate(margins))
+
+    def _build_matrices(self, crew: Crew) -> None:
+        """The bins come from a sketch of all ranks' rows, so if one rank must build, all do."""
+        if anyone(not self._matrices):
+            self._matrices = {}
+            external = self.spec.data.external_memory
+            builder = Builder(
+                self._share,
+                self.workplace,
+                self._params,
+                external=external,
+                initial=self._initial,
+                check=crew.check,
+            )
+            self._matrices = builder.build()
+
+    def _trees(self, growth: Growth, rounds: int) -> ModelText:
+        earlier = [self._initial.save_raw("json")] if self._initial else []
+        return concatenate([*earlier, growth.first(rounds)])
+
+    def _export(self, growth: Growth, stopper: Stopper) -> bytes:
+        text = self._trees(growth, stopper.best)
+        attributes = {ATTRIBUTE: self._provenance.encode()}
+        if stopper.rule and stopper.key:
+            rounds = len(text.forest["iteration_indptr"]) - 1
+            score = growth.history[stopper.best - 1][stopper.key]
+            attributes |= {"best_iteration": str(rounds - 1), "best_score": str(score)}
+        return export.finished(text, self._share.schema, attributes)
+
+    def _score(self, model: xgboost.Booster, growth: Growth, best: int) -> dict[str, float]:
+        """Held-out rows are scored raw, since their values may lie beyond the training rows' bins."""
+        names, known = self._params["eval_metric"], growth.history[best - 1]
+        scorer = Scorer(model, self.workplace.device, self._params, private=self._private)
+        metrics = {key: value for key, value in known.items() if key.startswith("train-")}
+        if self._recipe.drops_trees and names:  # Later rounds have reweighed the trees since.
+            metrics |= scorer.score("train", self._share.batches("train"), names)
+        for dataset in ("validation", "test"):
+            if dataset in self._share.rows:
+                metrics |= scorer.score(dataset, self._share.batches(dataset), names)
+        return metrics

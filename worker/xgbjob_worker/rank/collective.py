@@ -1,0 +1,148 @@
+"""XGBoost's communicator, made safe to lose, and the few collective calls of our own.
+
+None of these calls uses `xgboost.collective.broadcast`, which unpickles what a peer sends.
+"""
+
+import contextlib
+import os
+import socket
+import stat
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xgboost import collective, config_context
+from xgboost.core import XGBoostError
+
+from xgbjob_worker.rank.tracker_client import Interrupted
+
+POOL_CHUNK = 1 << 22
+
+
+class Communicator:
+    """One generation's communicator. It belongs to the thread that opens it; any thread may sever it."""
+
+    def __init__(self, arguments: Mapping[str, str | int], rank: int, spare_port: int | None) -> None:
+        # Ranks follow the task ids sorted as text. Without retries, a lost tracker is noticed at once.
+        self._arguments = {**arguments, "dmlc_task_id": f"{rank:06d}", "dmlc_retry": 1}
+        self._spare_port = spare_port
+        self._older = set(_sockets().values())
+        self._severed = False
+        self._lost = _lost_server if "federated_rank" in arguments else lost_peer
+
+    @contextlib.contextmanager
+    def open(self) -> Iterator[None]:
+        """Raises Interrupted if a peer is lost, and lets this rank's own errors through."""
+        try:
+            collective.CommunicatorContext(**self._arguments).__enter__()
+            yield
+        except BaseException as error:
+            lost = self._lost(error) or (self._severed and isinstance(error, XGBoostError))
+            self.sever()  # Peers that wait for this rank must not wait for a farewell too.
+            if lost:
+                raise Interrupted(str(error).partition("Stack trace")[0].strip()) from None
+            raise
+        finally:
+            # After a loss this fails, and would say so at length.
+            with contextlib.suppress(XGBoostError), config_context(verbosity=0):
+                collective.finalize()
+
+    def sever(self) -> None:
+        """Makes whatever call is blocked on a peer fail now.
+
+        A peer on a vanished node never closes its connections, and XGBoost has no way to cancel a call. So
+        this shuts down the sockets that appeared with the communicator, but for those to our own tracker.
+        """
+        self._severed = True
+        for descriptor, inode in _sockets().items():
+            if inode not in self._older:
+                with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
+                    if connection.family != socket.AF_UNIX and _peer_port(connection) != self._spare_port:
+                        connection.shutdown(socket.SHUT_RDWR)
+
+
+def lost_peer(error: BaseException) -> bool:
+    return isinstance(error, XGBoostError) and "/collective/" in str(error)
+
+
+def _lost_server(error: BaseException) -> bool:
+    """Between parties, an error in the labels also comes from XGBoost's collective code."""
+    return isinstance(error, XGBoostError) and "RPC failed" in str(error)
+
+
+def _sockets() -> dict[int, int]:
+    """The inode of each open socket, by descriptor."""
+    found = {}
+    for entry in Path("/dev/fd").iterdir():
+        with contextlib.suppress(OSError):
+            status = os.fstat(int(entry.name))
+            if stat.S_ISSOCK(status.st_mode):
+                found[int(entry.name)] = status.st_ino
+    return found
+
+
+def _peer_port(connection: socket.socket) -> int:
+    try:
+        return int(connection.getpeername()[1])
+    except OSError:
+        return 0
+
+
+def anyone(flag: bool) -> bool:
+    """Whether the flag is set on any rank."""
+    return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
+
+
+def total(values: NDArray[Any]) -> NDArray[Any]:
+    """The sums over all ranks."""
+    return _reduced(values, collective.Op.SUM)
+
+
+def highest(values: NDArray[Any]) -> NDArray[Any]:
+    """The maxima over all ranks."""
+    return _reduced(values, collective.Op.MAX)
+
+
+def _reduced(values: NDArray[Any], operation: collective.Op) -> NDArray[Any]:
+    return collective.allreduce(values.ravel(), operation).reshape(values.shape)
+
+
+class Concatenation:
+    """Where this rank's rows lie among those of all ranks, in rank order."""
+
+    def __init__(self, rows: int) -> None:
+        sizes = np.zeros(collective.get_world_size(), np.int64)
+        sizes[collective.get_rank()] = rows
+        sizes = total(sizes)
+        self.start, self.size = int(sizes[: collective.get_rank()].sum()), int(sizes.sum())
+
+    def of(self, mine: NDArray[Any]) -> NDArray[Any]:
+        """All ranks' rows, on every rank."""
+        rows = np.zeros((self.size, *mine.shape[1:]), np.float32)
+        rows[self.start : self.start + len(mine)] = mine
+        return total(rows)
+
+
+def unanimous(digest: str) -> bool:
+    """Whether all ranks give the same hexadecimal digest."""
+    mine = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.int32)
+    most, least = highest(np.array([mine, -mine]))
+    return bool((most == -least).all())
+
+
+def pool(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """On rank 0, all ranks' values in rank order, flattened. Empty on the others."""
+    rank, values = collective.get_rank(), values.ravel()
+    everyones = Concatenation(values.size)
+    offset, size = everyones.start, everyones.size
+    pooled = np.empty(size if rank == 0 else 0, np.float32)
+    for start in range(0, size, POOL_CHUNK):
+        chunk = np.zeros(min(POOL_CHUNK, size - start), np.float32)
+        mine = values[max(start - offset, 0) : max(start + chunk.size - offset, 0)]
+        chunk[max(offset - start, 0) :][: mine.size] = mine
+        chunk = total(chunk)
+        if rank == 0:
+            pooled[start : start + chunk.size] = chunk
+    return pooled

@@ -1,0 +1,77 @@
+"""The CPU or GPU that a rank computes on."""
+
+import json
+import warnings
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import numpy as np
+import xgboost
+from numpy.typing import NDArray
+from xgboost.core import XGBoostError
+
+from xgbjob_worker.boosting import trial
+from xgbjob_worker.errors import JobError, gist
+
+
+@dataclass(frozen=True)
+class Device:
+    name: str = "cpu"
+    """As XGBoost's `device` parameter."""
+    has_cupy: bool = False
+
+    @property
+    def is_gpu(self) -> bool:
+        return self.name != "cpu"
+
+    @property
+    def warnings(self) -> list[str]:
+        if self.is_gpu and not self.has_cupy:
+            return ["CuPy is not installed, so rows are binned on the CPU first: install xgbjob[gpu]."]
+        return []
+
+    def put(self, features: Any) -> Any:
+        """Moves one dense batch to the device. XGBoost takes sparse ones from the host only."""
+        if not (self.has_cupy and isinstance(features, np.ndarray) and features.size):
+            return features
+        import cupy
+
+        return cupy.asarray(features)
+
+    def margins(self, booster: xgboost.Booster, features: Any, base: Any = None) -> NDArray[np.float32]:
+        """The model's untransformed scores for one batch, starting from `base` or else its intercept."""
+        base = self.put(base) if isinstance(features, np.ndarray) else base
+        return self.predict(booster, features, predict_type="margin", base_margin=base)
+
+    def predict(self, booster: xgboost.Booster, features: Any, **options: Any) -> NDArray[np.float32]:
+        scores = booster.inplace_predict(self.put(features), validate_features=False, **options)
+        return np.asarray(scores if isinstance(scores, np.ndarray) else scores.get())
+
+
+def claim_gpu(ordinal: int) -> Device:
+    """Proves that XGBoost can use this GPU. Left to itself, it would warn and train on the CPU."""
+    name = f"cuda:{ordinal}"
+    try:
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            used = device_of(trial.fit({"device": name, "fail_on_invalid_gpu_id": True}))
+        cause = str(caught[0].message) if caught else f"it chose {used}"
+    except XGBoostError as error:
+        used, cause = None, str(error)
+    if used != name:
+        raise JobError(
+            "NoUsableGPU",
+            f"resources.gpu asks for a GPU, but XGBoost {xgboost.__version__} cannot use {name}. "
+            "Check the node's driver, the runtime class, and that the image is the GPU one. "
+            f"XGBoost says: {gist(cause)}",
+        )
+    if has_cupy := find_spec("cupy") is not None:
+        import cupy
+
+        cupy.cuda.Device(ordinal).use()
+    return Device(name, has_cupy)
+
+
+def device_of(booster: xgboost.Booster) -> str:
+    return str(json.loads(booster.save_config())["learner"]["generic_param"]["device"])

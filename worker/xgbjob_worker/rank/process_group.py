@@ -1,0 +1,81 @@
+"""A task's view of one generation: its place among the ranks, and its line to the tracker."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+
+from xgbjob_worker.checkpoint.journal import Segment, unpack
+from xgbjob_worker.protocol import Generation
+from xgbjob_worker.rank.collective import Communicator
+from xgbjob_worker.rank.heartbeat import Vitals
+from xgbjob_worker.rank.tracker_client import Interrupted, Link, route
+
+STORE_SECONDS = 120
+"""How long the tracker may take to store a file before it is sent again."""
+
+
+class Crew:
+    """Its calls, and XGBoost's collective ones, raise Interrupted once the generation is over."""
+
+    def __init__(
+        self, link: Link, vitals: Vitals, generation: Generation, wanted: Callable[[], bool]
+    ) -> None:
+        self.rank = link.identity.rank
+        self.size = generation.ranks
+        self.narrates = self.rank == 0 or not link.meets_peers
+        """Whether it logs the rounds. A party cannot read another's log."""
+        self.vitals = vitals
+        self.wanted = wanted
+        self.communicator: Communicator | None = None
+        self.link = link
+        self.generation = generation
+        self.written: dict[str, str] = {}
+        """The SHA-256 of each file that it has written, by name."""
+        self._courier = ThreadPoolExecutor(1, "courier")
+        self._delivery: Future[bytes] | None = None
+
+    @contextlib.contextmanager
+    def together(self) -> Iterator[None]:
+        """Joins the generation's communicator, in which XGBoost's calls span all ranks. Once only."""
+        if self.size == 1:
+            yield
+            return
+        self.communicator = Communicator(self.generation.rabit, self.rank, self.link.address.port)
+        self.vitals.generation = self.generation.number
+        try:
+            with self.communicator.open():
+                yield
+        finally:
+            self.communicator = self.vitals.generation = None
+
+    def check(self) -> None:
+        if not self.wanted():
+            raise Interrupted
+
+    def journal(self) -> tuple[list[Segment], bool]:
+        """The rounds to go on from, the same for all ranks, and whether they are release 0.1.0's."""
+        segments, labels = unpack(self.link.ask("journal", wanted=self.wanted))
+        return segments, labels.get("former", False)
+
+    def start_afresh(self, cause: str) -> None:
+        """Declines the rounds of release 0.1.0."""
+        self.link.ask("decline", cause.encode(), wanted=self.wanted)
+
+    def checkpoint(self, segment: Segment) -> None:
+        """Passes new rounds to the tracker in the background."""
+        self._delivery = self._courier.submit(self.link.ask, "segment", segment.encode(), wanted=self.wanted)
+
+    def write(self, name: str, data: bytes) -> None:
+        """Adds a file to the job's results, which appear in its output once it has succeeded."""
+        self.link.ask(route("output", name=name), data, wanted=self.wanted, patience=STORE_SECONDS)
+        self.written[name] = hashlib.sha256(data).hexdigest()
+
+    def submit_model(self, model: bytes) -> None:
+        """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""
+        if self._delivery:
+            self._delivery.result()
+        self.link.ask("model", model, wanted=self.wanted)
+
+    def disband(self) -> None:
+        self._courier.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,73 @@
+"""The interface between a rank's life cycle and the work that it does."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from xgbjob_api.quantity import amount
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker.checkpoint.journal import Segment
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.rank.device import Device, claim_gpu
+from xgbjob_worker.rank.process_group import Crew
+
+
+@dataclass(frozen=True)
+class Workplace:
+    """What one rank has to itself."""
+
+    device: Device
+    threads: int
+    scratch: Path
+    job_name: str = ""
+
+
+class Task(ABC):
+    """Lives as long as its rank's process. Any method raises JobError for a user's mistake."""
+
+    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
+        self.spec = spec
+        self.workplace = workplace
+
+    @staticmethod
+    def claim_gpu(ordinal: int) -> Device:
+        """Makes one of the worker's GPUs this rank's."""
+        return claim_gpu(ordinal)
+
+    @abstractmethod
+    def load(self, peers: Peers) -> Loaded:
+        """Reads this rank's share. Called again when the number of ranks changes."""
+
+    @abstractmethod
+    def run(self, crew: Crew) -> Outcome:
+        """Does the work. Called again, in a new generation, whenever it has been interrupted."""
+
+    @property
+    def scratch_limit(self) -> int | None:
+        """This rank's part of `resources.scratch`, in bytes."""
+        resources = self.spec.resources
+        return int(amount(resources.scratch)) // resources.ranks if resources.scratch else None
+
+    @property
+    def round(self) -> int:
+        """The finished rounds that this rank holds."""
+        return 0
+
+    def rounds_since(self, start: int) -> Segment | None:
+        """The rounds from `start` on, if it holds any."""
+        return None
+
+    @property
+    def stop_seconds(self) -> float:
+        """How long `run` may take to return once its worker must leave, apart from handing over rounds."""
+        return 0
+
+    def close(self) -> None:  # noqa: B027
+        """Called on any thread, just before the process exits."""
+
+
+def kind_of(spec: JobSpec) -> type[Task]:
+    kind: type[Task] = getattr(import_module(f"xgbjob_worker.kinds.{spec.task}.task"), spec.task.title())
+    return kind

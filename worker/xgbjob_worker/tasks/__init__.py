@@ -1,1 +1,0 @@
-"""What a job can do. Each kind is one module, named as its field in the spec, with one `Task`."""

@@ -1,0 +1,96 @@
+"""The end of a job that has done its work: the gate, report.json, and the final report."""
+
+import platform
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from datetime import UTC, datetime
+
+from xgbjob_api import __version__
+from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.report import Report, Stage
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.output.writer import Output, named_folder
+from xgbjob_worker.protocol import Outcome
+from xgbjob_worker.tracker import quality_gate
+from xgbjob_worker.tracker.reporting import finite
+from xgbjob_worker.tracker.timeline import Timeline
+
+REPORT_VERSION = 1
+
+
+def conclude(
+    assignment: Assignment,
+    output: Output,
+    report: Report,
+    timeline: Timeline,
+    outcomes: Sequence[Outcome],
+    model: bytes | None,
+) -> Report:
+    outcome = outcomes[0]
+    metrics = finite(outcome.metrics)
+    failure = quality_gate.judge(assignment.spec.require or [], metrics)
+    report = report.replace(
+        stage=Stage.FAILED if failure else Stage.SUCCEEDED,
+        failure=failure,
+        metrics=metrics,
+        rows=outcome.rows or report.rows,
+        warnings=report.warnings + outcome.warnings,
+        progress=report.progress and report.progress.replace(round=outcome.round, eta_seconds=None),
+        model=output.describe(model, outcome.best_iteration) if model and not failure else None,
+    )
+    document = {
+        "formatVersion": REPORT_VERSION,
+        "job": output.owner,
+        "task": assignment.spec.task,
+        "time": datetime.now(UTC).isoformat(timespec="seconds"),
+        "failure": failure and failure.document(),
+        "metrics": outcome.metrics,
+        "watched": report.watched,
+        "positiveClass": report.positive_class,
+        "model": report.model and report.model.document(),
+        "rows": report.rows,
+        "progress": report.progress and report.progress.document(),
+        "checkpoint": report.checkpoint and report.checkpoint.document(),
+        "workers": [rank.document() for rank in report.ranks],
+        "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
+        "recoveries": [{"round": r.round, "seconds": round(r.seconds, 2)} for r in timeline.recoveries],
+        "warnings": report.warnings,
+        "versions": {"xgbjob": __version__, "python": platform.python_version(), "xgboost": outcome.xgboost},
+        **outcome.details,
+    }
+    if failure:
+        folder = output.reject(document)
+        message = f"{failure.message} Nothing was published; the report is in {folder.uri}."
+        return report.replace(failure=failure.replace(message=message), output=folder.uri)
+    parts = [part for each in outcomes for part in each.parts]
+    written = {name: digest for each in outcomes for name, digest in each.written.items()}
+    output.publish(document, outcome.data_schema, model, parts, written)
+    return report
+
+
+def recall(assignment: Assignment) -> Callable[[], Report] | None:
+    """What is left to do if an earlier tracker has committed the job's results: it gives the final report.
+
+    The workers cannot do the work again, since the results may have replaced the model that they start from.
+    """
+    if (folder := named_folder(assignment)) is None:
+        return None
+    output, document = Output(folder, assignment, None), None
+    with suppress(JobError):
+        document = output.published()
+    if not (document and document["workers"]):  # A party's copy tells of no workers.
+        return None
+    metrics = {key: value for key, value in document["metrics"].items() if value is not None}
+    known = {"stage": Stage.SUCCEEDED, "metrics": metrics, "ranks": document["workers"], "output": folder.uri}
+    report = Report.model_validate(document | known)
+
+    def complete() -> Report:
+        try:
+            output.settle()
+        except JobError as error:
+            note = "The results are stored whole, and the next job with this output puts them in place."
+            failure = error.failure.replace(message=f"{error} {note}")
+            return report.replace(stage=Stage.FAILED, failure=failure, model=None)
+        return report
+
+    return complete
