@@ -65,9 +65,15 @@ class Tracker:
     def report(self, directive: Directive) -> Report:
         ranks = [
             RankReport(
-                rank=n, index=n, attempt=seat.attempt, pid=1, rows=10**6, device="cpu", memory_bytes=2**30
+                rank=n,
+                index=n,
+                attempt=worker_state.attempt,
+                pid=1,
+                rows=10**6,
+                device="cpu",
+                memory_bytes=2**30,
             )
-            for n, seat in enumerate(directive.seats)
+            for n, worker_state in enumerate(directive.worker_states)
         ]
         return Report(
             revision=self.revision,

@@ -5,7 +5,7 @@ from datetime import UTC, datetime
 from typing import Self
 
 from xgbjob_api.job import ATTEMPT_LABEL
-from xgbjob_api.lifecycle.observation import Member, State
+from xgbjob_api.lifecycle.observation import Replica, ReplicaState
 from xgbjob_operator import pod_status
 from xgbjob_operator.objects import Body
 from xgbjob_operator.objects.calls import POOL_LABEL, WARM_UNTIL_ANNOTATION
@@ -35,7 +35,7 @@ class GroupSeat:
 class Pod:
     namespace: str
     uid: str
-    member: Member
+    replica: Replica
     ip: str | None = None
     service_ip: str | None = None
     terminal: bool = False
@@ -55,7 +55,7 @@ class Pod:
     @classmethod
     def read(cls, body: Body) -> Self:
         metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
-        member, deadline = pod_status.member(body), metadata.get("deletionTimestamp")
+        replica, deadline = pod_status.replica(body), metadata.get("deletionTimestamp")
         terminal = status.get("phase") in ("Succeeded", "Failed")
         limits = pod_status.own_container(body).get("resources", {}).get("limits", {})
         others = any("terminated" not in state for state in pod_status.container_states(body).values())
@@ -64,13 +64,13 @@ class Pod:
         return cls(
             namespace=metadata["namespace"],
             uid=metadata["uid"],
-            member=member,
+            replica=replica,
             ip=status.get("podIP"),
             service_ip=metadata.get("annotations", {}).get(SERVICE_IP_ANNOTATION),
             terminal=terminal,
             deleted_by=datetime.fromisoformat(deadline) if deadline else None,
             gpus=int(limits.get(GPU, 0)) if "nodeName" in spec and not terminal else 0,
-            outlived=member.state is State.EXITED and others and not ending,
+            outlived=replica.state is ReplicaState.EXITED and others and not ending,
             seat=_seat(body),
             pool=metadata["labels"].get(POOL_LABEL),
             warm_until=datetime.fromisoformat(warm_until).astimezone(UTC) if warm_until else None,

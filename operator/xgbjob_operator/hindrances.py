@@ -5,7 +5,7 @@ import contextlib
 from pydantic import ValidationError
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Member, Role
+from xgbjob_api.lifecycle.observation import Replica, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import RunPolicy
 from xgbjob_operator.kube import ApiError
@@ -70,11 +70,11 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
     return job, Failure(reason="InvalidSpec", message="; ".join(mistakes).replace("Value error, ", ""))
 
 
-def outgrown_disk(members: list[Member]) -> Failure | None:
+def outgrown_disk(replicas: list[Replica]) -> Failure | None:
     """An eviction for using more disk than the manifest allows would only happen again."""
-    for member in members:
-        if member.reason == SCRATCH_EXCEEDED:
-            field = "spec.resources.scratch" if member.slot.role is Role.WORKER else "the tracker's limit"
-            message = f"{member.slot.name} ran out of local disk: raise {field}. {member.message}"
+    for replica in replicas:
+        if replica.reason == SCRATCH_EXCEEDED:
+            field = "spec.resources.scratch" if replica.id.role is Role.WORKER else "the tracker's limit"
+            message = f"{replica.id.name} ran out of local disk: raise {field}. {replica.message}"
             return Failure(reason=SCRATCH_EXCEEDED, message=message)
     return None

@@ -12,7 +12,7 @@ import aiohttp
 
 from xgbjob_api.base import Record
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal
 from xgbjob_api.status import JobStatus
 from xgbjob_operator.children import Pod
@@ -37,7 +37,7 @@ class Hosts:
     def direct(self, job: XGBoostJob, status: JobStatus, pods: list[Pod]) -> None:
         """Every current worker gets its order once worker 0 runs, and again if that one is replaced."""
         uid, attempts = job.metadata.uid or "", list(enumerate(status.ledger.workers))[: job.spec.workers]
-        running = {(p.member.slot.index, p.member.slot.attempt): p for p in pods if _listens(p)}
+        running = {(p.replica.id.index, p.replica.id.attempt): p for p in pods if _listens(p)}
         lead = running.get(attempts[0]) if attempts and not status.phase.finished else None
         given, wanted = self._orders.pop(uid, {}), {}
         for pod in filter(None, map(running.get, attempts)):
@@ -73,7 +73,7 @@ class Hosts:
 
     async def _order(self, job: XGBoostJob, pod: Pod, lead: Pod) -> None:
         url = access.tracker_url(lead.ip or "")
-        order = calls.order(job, pod.member.slot, url, access.token(job, self._key))
+        order = calls.order(job, pod.replica.id, url, access.token(job, self._key))
         for tries in itertools.count():
             if await self._tell(job, pod, ORDER_PATH, order):
                 return
@@ -84,9 +84,9 @@ class Hosts:
             async with asyncio.timeout(_ANSWER_SECONDS):
                 await self._trackers.post(pod, HOST_PORT, path, access.pod_token(job, self._key), message)
             return True
-        log.debug("No answer from %s", pod.member.name)
+        log.debug("No answer from %s", pod.replica.name)
         return False
 
 
 def _listens(pod: Pod) -> bool:
-    return pod.member.state is State.RUNNING and pod.ip is not None
+    return pod.replica.state is ReplicaState.RUNNING and pod.ip is not None

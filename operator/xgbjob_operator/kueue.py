@@ -10,7 +10,7 @@ from datetime import datetime
 from typing import Self
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
+from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_operator.children import KUEUE_GROUP_LABEL, KUEUE_SIZE_ANNOTATION, Pod
 from xgbjob_operator.objects import Body, names
@@ -35,13 +35,15 @@ class Groups:
         sound = [name for name, group in groups.items() if all(_is_sound(pod, size, now) for pod in group)]
         return cls(groups, max(sound, default=None))
 
-    def member(self, pod: Pod) -> Member:
+    def replica(self, pod: Pod) -> Replica:
         """The workers of a group that has ended are lost, which has them replaced at no cost in retries."""
-        if pod.seat is None or pod.seat.group == self.current or pod.member.gone:
-            return pod.member
+        if pod.seat is None or pod.seat.group == self.current or pod.replica.gone:
+            return pod.replica
         preempted = any(other.seat and other.seat.preempted for other in self.pods[pod.seat.group])
         reason, what = ("Preempted", "was preempted") if preempted else ("Requeued", "has to be made anew")
-        return replace(pod.member, state=State.LOST, reason=reason, message=f"its Kueue pod group {what}")
+        return replace(
+            pod.replica, state=ReplicaState.LOST, reason=reason, message=f"its Kueue pod group {what}"
+        )
 
     @property
     def to_close(self) -> list[Pod]:
@@ -49,21 +51,25 @@ class Groups:
         ended = (group for name, group in self.pods.items() if name != self.current)
         return [group[0] for group in ended if not any(pod.seat and pod.seat.closed for pod in group)]
 
-    def obstacle(self, slots: list[Slot]) -> Failure | None:
-        wanted = {slot.name for slot in slots}
+    def obstacle(self, replica_ids: list[ReplicaId]) -> Failure | None:
+        wanted = {replica_id.name for replica_id in replica_ids}
         for pod in self.pods.get(self.current or "", ()):
-            if pod.seat and pod.seat.taken and pod.member.slot.name in wanted:
-                message = f"Kueue admits a replacement once {pod.member.name} has stopped"
+            if pod.seat and pod.seat.taken and pod.replica.id.name in wanted:
+                message = f"Kueue admits a replacement once {pod.replica.name} has stopped"
                 return Failure(reason="Queued", message=message)
         return None
 
-    def membership(self, job: XGBoostJob, slots: list[Slot]) -> Body:
-        """The pod template that puts the workers among `slots` in the current group, or in a new one."""
+    def membership(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> Body:
+        """The pod template that puts the workers among `replica_ids` in the current group, or in a new one."""
         labels = job.metadata.labels or {}
         if QUEUE_LABEL not in labels:
             return {}
         size = len(job.spec.inside)
-        founders = [(slot.index, slot.attempt) for slot in slots if slot.role is Role.WORKER]
+        founders = [
+            (replica_id.index, replica_id.attempt)
+            for replica_id in replica_ids
+            if replica_id.role is Role.WORKER
+        ]
         group = self.current or f"{names.stem(job)}-{names.digest(f'{size}{founders}', 6)}"
         return {
             "metadata": {

@@ -7,7 +7,7 @@ import re
 from datetime import datetime, timedelta
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL
-from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
+from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_operator.objects import Body
 from xgbjob_operator.objects.scripts import AGENT, has_agent
 
@@ -26,28 +26,40 @@ _DISRUPTIONS = {
 }
 
 
-def member(pod: Body) -> Member:
+def replica(pod: Body) -> Replica:
     labels, status = pod["metadata"]["labels"], pod.get("status", {})
-    slot = Slot(Role(labels[ROLE_LABEL]), int(labels.get(INDEX_LABEL, 0)), int(labels[ATTEMPT_LABEL]))
+    replica_id = ReplicaId(
+        Role(labels[ROLE_LABEL]), int(labels.get(INDEX_LABEL, 0)), int(labels[ATTEMPT_LABEL])
+    )
     name = pod["metadata"]["name"]
-    state = _own_state(pod, slot.role)
+    state = _own_state(pod, replica_id.role)
     ended, loss = state.get("terminated") or _failed_init(status), _loss(pod)
     vanished = ended and ended.get("reason") in _VANISHED
     if ended and not vanished and not (loss and _ended_by_loss(pod, ended)):
         limit = own_container(pod).get("resources", {}).get("limits", {}).get("memory")
         words = ended.get("message", "").strip() or None
-        return Member(slot, name, State.EXITED, ended.get("reason"), words, ended["exitCode"], limit)
+        return Replica(
+            replica_id, name, ReplicaState.EXITED, ended.get("reason"), words, ended["exitCode"], limit
+        )
     if loss:
-        return Member(slot, name, State.LOST, *loss)
+        return Replica(replica_id, name, ReplicaState.LOST, *loss)
     if vanished and not status.get("reason"):
-        return Member(slot, name, State.LOST, "NodeLost", f"the node {pod['spec'].get('nodeName')} restarted")
+        return Replica(
+            replica_id,
+            name,
+            ReplicaState.LOST,
+            "NodeLost",
+            f"the node {pod['spec'].get('nodeName')} restarted",
+        )
     if vanished or status.get("phase") == "Failed":
-        return Member(slot, name, State.LOST, "Rejected", status.get("message") or status.get("reason"))
+        return Replica(
+            replica_id, name, ReplicaState.LOST, "Rejected", status.get("message") or status.get("reason")
+        )
     if "running" in state:
-        return Member(slot, name, State.RUNNING)
+        return Replica(replica_id, name, ReplicaState.RUNNING)
     if "nodeName" in pod["spec"]:
-        return Member(slot, name, State.STARTING, *_holdup(status, state))
-    return Member(slot, name, State.UNPLACED, *_why_unplaced(pod))
+        return Replica(replica_id, name, ReplicaState.STARTING, *_holdup(status, state))
+    return Replica(replica_id, name, ReplicaState.UNPLACED, *_why_unplaced(pod))
 
 
 def _own_state(pod: Body, role: Role) -> Body:

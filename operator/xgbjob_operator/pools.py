@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from xgbjob_api.job import JOB_LABEL, UID_LABEL, XGBoostJob
-from xgbjob_api.lifecycle.observation import Slot, State
+from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.children import Pod
@@ -23,13 +23,13 @@ _NO_JOB = "none"
 
 def stays_warm(job: XGBoostJob, pod: Pod) -> bool:
     """Whether the stored status says that the job is done with this pod, and that it is fit for another."""
-    function, ledger, slot = job.spec.function, job.status.ledger, pod.member.slot
+    function, ledger, replica_id = job.spec.function, job.status.ledger, pod.replica.id
     ended_by_itself = job.status.phase.finished and ledger.leave_by is not None
     return (
         bool(function and function.keep_alive_seconds and ended_by_itself and pod.pool)
         and not _is_queued(job)
-        and pod.member.state is State.RUNNING
-        and ledger.workers[slot.index : slot.index + 1] == [slot.attempt]
+        and pod.replica.state is ReplicaState.RUNNING
+        and ledger.workers[replica_id.index : replica_id.index + 1] == [replica_id.attempt]
     )
 
 
@@ -43,16 +43,16 @@ class Pools:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api, self._cache = api, cache
 
-    async def claim(self, job: XGBoostJob, slots: list[Slot]) -> list[Slot]:
+    async def claim(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> list[ReplicaId]:
         """Gives the job what warm pods there are, and returns the slots that are left."""
         if job.spec.function is None or _is_queued(job):
-            return slots
-        uid, left = job.metadata.uid or "", list(slots)
-        for pod in self._free(job) if slots else ():
-            own = names.metadata(job, pod.member.name, names.slot_labels(left[0]))
+            return replica_ids
+        uid, left = job.metadata.uid or "", list(replica_ids)
+        for pod in self._free(job) if replica_ids else ():
+            own = names.metadata(job, pod.replica.name, names.replica_id_labels(left[0]))
             await self._hand_over(pod, own["labels"], own["ownerReferences"], None)
-            taken = {pod.member.slot for pod in self._cache.pods.of(uid)}
-            if not (left := [slot for slot in left if slot not in taken]):
+            taken = {pod.replica.id for pod in self._cache.pods.of(uid)}
+            if not (left := [replica_id for replica_id in left if replica_id not in taken]):
                 break
         return left
 
@@ -67,7 +67,7 @@ class Pools:
         """Deletes the waiting pods that are due or broken. Returns the seconds until the next is due."""
         now, waits = datetime.now(UTC), []
         for pod in self._cache.pods.of(pool):
-            if pod.warm_until and now < pod.warm_until and pod.member.state is State.RUNNING:
+            if pod.warm_until and now < pod.warm_until and pod.replica.state is ReplicaState.RUNNING:
                 waits.append((pod.warm_until - now).total_seconds())
             elif pod.deleted_by is None:
                 await self._change(pod, None)
@@ -82,17 +82,17 @@ class Pools:
         pool, now, free = calls.pool(job), datetime.now(UTC), []
         for holder in self._cache.pods.jobs:
             for pod in self._cache.pods.of(holder):
-                if (pod.pool, pod.namespace, pod.member.state) == (
+                if (pod.pool, pod.namespace, pod.replica.state) == (
                     pool,
                     job.metadata.namespace,
-                    State.RUNNING,
+                    ReplicaState.RUNNING,
                 ):
                     until = pod.warm_until or self._about_to_wait(holder, pod)
                     if until and now < until:
                         free.append((until, pod.uid))
         for _, uid in sorted(free, reverse=True):
             for holder, current in self._tries(uid):
-                fit = current.member.state is State.RUNNING
+                fit = current.replica.state is ReplicaState.RUNNING
                 if fit and (current.warm_until or self._about_to_wait(holder, current)):
                     yield current
 
@@ -119,7 +119,7 @@ class Pools:
 
     async def _change(self, pod: Pod, changes: Body | None) -> None:
         """Patches or deletes the pod, unless it has changed. Either way the cache then has it as it is."""
-        place = (kube.PODS, pod.namespace, pod.member.name)
+        place = (kube.PODS, pod.namespace, pod.replica.name)
         try:
             if changes is None:
                 answer = await self._api.delete(*place, pod.uid, pod.version)

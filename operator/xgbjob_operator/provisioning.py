@@ -9,7 +9,7 @@ import itertools
 from collections.abc import Awaitable, Iterable
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
@@ -33,11 +33,13 @@ class Provisioner:
         self._api, self._cache, self._settings = api, cache, settings
         self.pools = Pools(api, cache)
 
-    async def start(self, job: XGBoostJob, slots: list[Slot], tracker: int, queueing: Body) -> None:
+    async def start(
+        self, job: XGBoostJob, replica_ids: list[ReplicaId], tracker: int, queueing: Body
+    ) -> None:
         """Makes the pods, and first all that they need. Raises Obstacle or Refusal."""
-        one_node = await self._claims(job, {slot.role for slot in slots})
+        one_node = await self._claims(job, {replica_id.role for replica_id in replica_ids})
         await self._guard(job)
-        slots = await self.pools.claim(job, slots)
+        replica_ids = await self.pools.claim(job, replica_ids)
         service_ip = (await self._service(job, tracker)).ip if has_service(job) else ""
         if group := gangs.pod_group(job):
             try:
@@ -45,7 +47,7 @@ class Provisioner:
             except ApiError as error:
                 raise explain(error, group) from None
         around = pods.Surroundings(service_ip, one_node, queueing)
-        bodies = [pods.pod(job, slot, around, self._settings) for slot in slots]
+        bodies = [pods.pod(job, replica_id, around, self._settings) for replica_id in replica_ids]
         await _in_batches(map(self._start_pod, bodies[:1]))  # What refuses one pod is likely to refuse all.
         await _in_batches(map(self._start_pod, bodies[1:]))
 
@@ -57,9 +59,9 @@ class Provisioner:
         changes = {"spec": {"activeDeadlineSeconds": SIDECAR_DEADLINE}}
         await _in_batches(self._patch_pod(pod, changes) for pod in outlived)
 
-    async def close_groups(self, members: Iterable[Pod]) -> None:
+    async def close_groups(self, replicas: Iterable[Pod]) -> None:
         changes = {"metadata": {"annotations": {KUEUE_RETRIABLE_ANNOTATION: "false"}}}
-        await _in_batches(self._patch_pod(pod, changes) for pod in members)
+        await _in_batches(self._patch_pod(pod, changes) for pod in replicas)
 
     async def release(self, job: XGBoostJob, service: Service) -> None:
         """Gives back the cluster IP, and what a gang scheduler has reserved."""
@@ -120,7 +122,7 @@ class Provisioner:
             changes = {"spec": {"selector": access.tracker_selector(job, tracker)}}
             body = await self._api.patch(kube.SERVICES, namespace, names.stem(job), changes)
         if body is None:  # If it was deleted, the workers still know its address.
-            known = (pod.service_ip for pod in self._cache.pods.of(uid) if not pod.member.gone)
+            known = (pod.service_ip for pod in self._cache.pods.of(uid) if not pod.replica.gone)
             body = await self._create_or_get(access.service(job, tracker, next(filter(None, known), None)))
         self._cache.services.put(body)
         return Service.read(body)
@@ -129,10 +131,10 @@ class Provisioner:
         self._cache.pods.put(await self._create_or_get(body))
 
     async def _stop_pod(self, pod: Pod) -> None:
-        self._remember(pod, await self._api.delete(kube.PODS, pod.namespace, pod.member.name, pod.uid))
+        self._remember(pod, await self._api.delete(kube.PODS, pod.namespace, pod.replica.name, pod.uid))
 
     async def _patch_pod(self, pod: Pod, changes: Body) -> None:
-        self._remember(pod, await self._api.patch(kube.PODS, pod.namespace, pod.member.name, changes))
+        self._remember(pod, await self._api.patch(kube.PODS, pod.namespace, pod.replica.name, changes))
 
     def _remember(self, pod: Pod, answer: Body | None) -> None:
         if answer is None:

@@ -9,7 +9,7 @@ from datetime import UTC, datetime
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import decide
-from xgbjob_api.lifecycle.observation import Decision, Observation, Role, Slot
+from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.status import Phase
 from xgbjob_operator import kube
@@ -86,16 +86,16 @@ class Reconciler:
     def _observe(self, job: XGBoostJob, refusal: Failure | None) -> Observation:
         uid, groups = job.metadata.uid or "", self._groups(job)
         leaving = job.status.phase.finished  # Its group is closed, but the workers may exit in peace.
-        members = [pod.member if leaving else groups.member(pod) for pod in self.cache.pods.of(uid)]
+        replicas = [pod.replica if leaving else groups.replica(pod) for pod in self.cache.pods.of(uid)]
         link, blocked = self.trackers.link(uid, job.status.ledger.tracker), self._blocked.get(uid)
         return Observation(
             now=datetime.now(UTC),
-            members=members,
+            replicas=replicas,
             report=link.report,
             silent_for=link.silent_for,
             tracker_reachable=link.report is not None,
             obstacle=blocked.obstacle if blocked else None,
-            refusal=refusal or outgrown_disk(members),
+            refusal=refusal or outgrown_disk(replicas),
             hosted=job.spec.function is not None,
         )
 
@@ -114,7 +114,7 @@ class Reconciler:
     async def _apply(self, job: XGBoostJob, decision: Decision) -> Failure | None:
         """Returns what keeps the job's pods from ever being made."""
         uid, meta = job.metadata.uid or "", job.metadata
-        children, stopping = self.cache.pods.of(uid), {member.name for member in decision.stop}
+        children, stopping = self.cache.pods.of(uid), {replica.name for replica in decision.stop}
         groups = self._groups(job)
         if job.spec.function and job.status.phase.finished:
             warm = [pod for pod in children if stays_warm(job, pod)]
@@ -122,13 +122,13 @@ class Reconciler:
             self.hosts.dismiss(job, children + warm)
             await self._provisioner.pools.release(job, warm)
         await self._provisioner.close_groups(groups.to_close)
-        await self._provisioner.stop(pod for pod in children if pod.member.name in stopping)
+        await self._provisioner.stop(pod for pod in children if pod.replica.name in stopping)
         await self._provisioner.end_sidecars(pod for pod in self.cache.pods.of(uid) if pod.outlived)
         try:
             await self._start(job, decision, groups)
         except Refusal as refusal:
             return refusal.failure
-        working = any(pod.member.slot.role is Role.WORKER and not pod.member.gone for pod in children)
+        working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in children)
         if _at_rest(job) and not working and (service := self.cache.services.one(uid)):
             await self._provisioner.release(job, service)
         if decision.delete_job:
@@ -137,18 +137,18 @@ class Reconciler:
         return None
 
     async def _start(self, job: XGBoostJob, decision: Decision, groups: Groups) -> None:
-        uid, slots = job.metadata.uid or "", decision.start
+        uid, replica_ids = job.metadata.uid or "", decision.start
         blocked = self._blocked.get(uid)
-        if not slots and not self._needs_mending(job, decision):
+        if not replica_ids and not self._needs_mending(job, decision):
             self._blocked.pop(uid, None)
             return
         if blocked and blocked.obstacle.reason != "Queued" and time.monotonic() < blocked.until:
             return
         try:
-            if obstacle := groups.obstacle(slots):
+            if obstacle := groups.obstacle(replica_ids):
                 raise Obstacle(obstacle)
             await self._provisioner.start(
-                job, slots, decision.status.ledger.tracker, groups.membership(job, slots)
+                job, replica_ids, decision.status.ledger.tracker, groups.membership(job, replica_ids)
             )
         except Obstacle as obstacle:
             tries = blocked.tries + 1 if blocked else 1
@@ -172,10 +172,10 @@ class Reconciler:
 
     def _follow_tracker(self, job: XGBoostJob, decision: Decision) -> None:
         uid, role = job.metadata.uid or "", Role.WORKER if job.spec.function else Role.TRACKER
-        slot = Slot(role, 0, decision.status.ledger.tracker)
+        replica_id = ReplicaId(role, 0, decision.status.ledger.tracker)
         if job.spec.function:
             self.hosts.direct(job, decision.status, self.cache.pods.of(uid))
-        pod = next((pod for pod in self.cache.pods.of(uid) if pod.member.slot == slot), None)
+        pod = next((pod for pod in self.cache.pods.of(uid) if pod.replica.id == replica_id), None)
         if pod and decision.directive:
             self.trackers.follow(uid, access.token(job, self.settings.key), pod, decision.directive)
         else:

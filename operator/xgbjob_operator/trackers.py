@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import aiohttp
 
 from xgbjob_api.base import Record
-from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.launch import TRACKER_PORT
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
 from xgbjob_operator import metrics
@@ -61,11 +61,11 @@ class Trackers:
 
     def follow(self, job: str, token: str, pod: Pod, directive: Directive) -> None:
         """Polls the tracker in `pod` for as long as it runs. Its last report outlasts it."""
-        link = self.link(job, pod.member.slot.attempt)
+        link = self.link(job, pod.replica.id.attempt)
         if link is not self._links.get(job):
             self.drop(job)
             self._links[job] = link
-        sending = (pod, directive) if pod.member.state is State.RUNNING and pod.ip else None
+        sending = (pod, directive) if pod.replica.state is ReplicaState.RUNNING and pod.ip else None
         if sending == link.sending:
             return
         if link.task:
@@ -99,7 +99,7 @@ class Trackers:
                 link.silent_since = None
                 await asyncio.sleep(1)
             except (aiohttp.ClientError, OSError, ValueError) as error:
-                log.debug("No report from %s: %r", pod.member.name, error)
+                log.debug("No report from %s: %r", pod.replica.name, error)
                 await self._bear_silence(job, link, min(due, time.monotonic()))
             else:
                 if report != link.report or link.silent_since is not None:
@@ -125,7 +125,7 @@ class Trackers:
                     raise ValueError(f"an answer of {answer.content_length} bytes")
                 code, data = answer.status, await answer.read()
         else:
-            target = f"{pod.member.name}:{port}"
+            target = f"{pod.replica.name}:{port}"
             code, data = await self._api.post_to_pod(pod.namespace, target, path, body, headers)
         if code != 200:
             raise ValueError(f"HTTP {code}")

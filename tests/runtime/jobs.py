@@ -24,7 +24,7 @@ import yaml
 
 from tests.brake import Brake
 
-PATIENCE = 180
+TIMEOUT = 180
 
 
 def manifest(spec, name="test"):
@@ -53,7 +53,7 @@ def is_alive(pid):
 
 
 def eventually(condition):
-    deadline = time.monotonic() + PATIENCE
+    deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
@@ -113,13 +113,13 @@ class LocalJob:
 
     def __iter__(self):
         """The statuses that have not been looked at yet, until the command ends."""
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while True:
             with self._news:
                 came = self._news.wait_for(
                     lambda: self._ended or self._next < len(self.statuses), deadline - time.monotonic()
                 )
-            assert came, f"still running after {PATIENCE} s: {self.status}"
+            assert came, f"still running after {TIMEOUT} s: {self.status}"
             if self._next == len(self.statuses):
                 return
             self._next += 1
@@ -170,7 +170,7 @@ class LocalJob:
         self.release()
         for _ in self:
             pass
-        self.exit_code = self.process.wait(PATIENCE)
+        self.exit_code = self.process.wait(TIMEOUT)
         return self
 
     def succeeded(self):

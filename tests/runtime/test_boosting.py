@@ -11,7 +11,7 @@ import xgboost
 from tests.runtime import shops
 from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker.boosting.parameters import RUNTIME
-from xgbjob_worker.boosting.rounds import Growth
+from xgbjob_worker.boosting.rounds import BoosterState
 from xgbjob_worker.boosting.trees import concatenate
 from xgbjob_worker.early_stopping import Stopper
 from xgbjob_worker.errors import JobError
@@ -47,11 +47,14 @@ def test_sampling_resumes_exactly(objective, method):
     } | RUNTIME
 
     def grow(segments, rounds):
-        growth, matrices = Growth(segments, appends=True), {"train": shops.matrix(shops.table(), "amount")}
-        growth.start(params | {"device": "cpu", "nthread": 1}, matrices)
-        while len(growth.history) < rounds:
-            growth.boost(matrices)
-        return growth.since(0)
+        booster_state, matrices = (
+            BoosterState(segments, appends=True),
+            {"train": shops.matrix(shops.table(), "amount")},
+        )
+        booster_state.start(params | {"device": "cpu", "nthread": 1}, matrices)
+        while len(booster_state.history) < rounds:
+            booster_state.boost(matrices)
+        return booster_state.since(0)
 
     assert grow([grow([], 3)], 6).digest == grow([], 6).digest
 

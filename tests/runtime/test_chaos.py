@@ -16,7 +16,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.runtime.jobs import PATIENCE, LocalJob, eventually, is_alive, round_of, run
+from tests.runtime.jobs import TIMEOUT, LocalJob, eventually, is_alive, round_of, run
 
 FIRST_SEED = int(os.environ.get("XGBJOB_CHAOS_SEED", "0"))
 RUNS = int(os.environ.get("XGBJOB_CHAOS_RUNS", "5"))
@@ -102,7 +102,7 @@ class Saboteur:
             "scoring": lambda: any(job.folder.glob(f"xgbjob-runs/*/*/checkpoints/round-{self.rounds:08}*")),
             "final save": lambda: (job.folder / "out/report.json").exists(),
         }[moment]
-        deadline = time.monotonic() + PATIENCE
+        deadline = time.monotonic() + TIMEOUT
         while job.process.poll() is None:
             assert time.monotonic() < deadline, f"the job hangs after {self.faults}: {job.status}"
             # A moment that has slipped by, or does not come, gives way to the chosen round.

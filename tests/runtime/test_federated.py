@@ -10,7 +10,7 @@ from http.client import HTTPSConnection
 import pytest
 import xgboost
 
-from tests.runtime.jobs import PATIENCE, LocalJob, eventually, is_alive, round_of, run
+from tests.runtime.jobs import TIMEOUT, LocalJob, eventually, is_alive, round_of, run
 from tests.runtime.parties import PARAMS, by_columns, central, customers, horizontal, join, party, vertical
 from tests.runtime.servers import two_free_ports
 from xgbjob_api.protocol import certificates
@@ -19,7 +19,7 @@ from xgbjob_api.protocol.report import SYNC_PATH
 from xgbjob_worker.boosting.scoring import parse_metrics
 from xgbjob_worker.kinds.federated import tls
 from xgbjob_worker.kinds.federated.release import RELEASE
-from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Identity, Orders, Pulse
+from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, HeartbeatRequest, HeartbeatResponse, RankId
 
 pinned = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"needs XGBoost {RELEASE}")
 
@@ -115,7 +115,7 @@ def with_outsider(folder, rounds=8):
 def outcome(process):
     with process:
         try:
-            words = process.communicate(timeout=PATIENCE)[1]
+            words = process.communicate(timeout=TIMEOUT)[1]
         finally:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)
@@ -217,14 +217,16 @@ def test_the_tracker_knows_a_party_by_its_certificate_alone(tmp_path):
         own = tls.context(write_keys(invitation.keys, tmp_path / "own"), server=False)
 
         def post(route, body=b"", index=1, tracker="", context=own):
-            identity = Identity(index=index, attempt=1, ranks_per_worker=1, rank=index, pid=1)
+            identity = RankId(index=index, attempt=1, ranks_per_worker=1, rank=index, pid=1)
             headers = {RANK_HEADER: identity.model_dump_json(), TRACKER_HEADER: tracker}
             with contextlib.closing(HTTPSConnection(*address, context=context)) as connection:
                 connection.request("POST", route, body, headers)
                 answer = connection.getresponse()
                 return answer.status, answer.read().decode()
 
-        tracker = json.loads(post("/v1/pulse", Pulse(orders=Orders()).encode())[1])["tracker"]
+        tracker = json.loads(post("/v1/pulse", HeartbeatRequest(orders=HeartbeatResponse()).encode())[1])[
+            "tracker"
+        ]
         status, briefing = post("/v1/assignment")
         assert (status, '"west"' in briefing, str(tmp_path) in briefing) == (200, True, False)
         assert post("/v1/assignment", index=0)[0] == 403

@@ -11,13 +11,13 @@ from pathlib import Path
 import pytest
 
 from xgbjob.functions.packing import blueprint, pack
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal, HostLaunch
-from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, Seat
+from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, WorkerState
 from xgbjob_operator.objects import calls
-from xgbjob_worker.calls.payloads import Parcel
+from xgbjob_worker.calls.payloads import Payload
 
-DIRECTIVE = Directive(seats=[Seat(attempt=0, state="Running")], stall_timeout_seconds=60)
+DIRECTIVE = Directive(worker_states=[WorkerState(attempt=0, state="Running")], stall_timeout_seconds=60)
 
 
 class Pod:
@@ -49,7 +49,9 @@ class Pod:
     def order(self, uid, function, **options):
         job = pack(blueprint(options), function, (), {}, None)
         job = job.replace(metadata=job.metadata.replace(uid=uid))
-        return calls.order(job, Slot(Role.WORKER, 0, 0), f"http://{self.address}:{self.tracker_port}", uid)
+        return calls.order(
+            job, ReplicaId(Role.WORKER, 0, 0), f"http://{self.address}:{self.tracker_port}", uid
+        )
 
     def result(self, order):
         assert self.post(ORDER_PATH, order)[0] == 200
@@ -58,7 +60,7 @@ class Pod:
             path = f"{SYNC_PATH}?after={report.revision}&wait=1"
             code, body = self.post(path, DIRECTIVE, order.token, self.tracker_port)
             report = Report.model_validate_json(body) if code == 200 else report
-        return pickle.loads(Parcel(report.answer.sha256, report.answer.payload).receive(None))
+        return pickle.loads(Payload(report.answer.sha256, report.answer.payload).receive(None))
 
 
 @pytest.fixture

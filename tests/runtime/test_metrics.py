@@ -8,7 +8,7 @@ from tests.runtime import shops
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import run
 from xgbjob_worker.boosting import curves
-from xgbjob_worker.boosting.rounds import Growth
+from xgbjob_worker.boosting.rounds import BoosterState
 from xgbjob_worker.boosting.scoring import RoundScorer, parse_metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
@@ -48,9 +48,9 @@ def boost_on_three(kind, *, private=False):
 
     def rank(number):
         cuts = slice(*[0, 300, 1900, None][number:][:2]), slice(*[0, 100, 700, None][number:][:2])
-        growth, own = Growth([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
-        growth.start(params, own, RoundScorer(params, own, private=private))
-        return [growth.boost(own) for _ in range(ROUNDS)], growth.first(ROUNDS)
+        booster_state, own = BoosterState([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
+        booster_state.start(params, own, RoundScorer(params, own, private=private))
+        return [booster_state.boost(own) for _ in range(ROUNDS)], booster_state.first(ROUNDS)
 
     (history, model), *others = on_ranks(3, rank)
     assert all(theirs == history for theirs, _ in others)

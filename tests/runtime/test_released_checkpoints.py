@@ -19,7 +19,7 @@ from xgbjob_worker.kinds.federated.release import RELEASE
 from xgbjob_worker.kinds.train.task import Train
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.task import Workplace
+from xgbjob_worker.rank.task import RankContext
 
 oldest = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"recorded with XGBoost {RELEASE}")
 newest = pytest.mark.skipif(xgboost.__version__ == RELEASE, reason="recorded with the newest XGBoost")
@@ -156,7 +156,7 @@ def test_it_is_kept_but_not_used_where_that_release_was_wrong(name, cause, tmp_p
 def test_what_we_add_to_the_parameters_is_no_part_of_the_fingerprint(tmp_path, monkeypatch):
     def fingerprint():
         spec = JobSpec.model_validate(JOBS["plain"][1])
-        return Train(spec, Workplace(Device(), 1, tmp_path)).load(Alone()).fingerprint
+        return Train(spec, RankContext(Device(), 1, tmp_path)).load(Alone()).fingerprint
 
     monkeypatch.setenv("XGBJOB_CLAIM_MOUNTS", str(FIXTURES))
     before = fingerprint()

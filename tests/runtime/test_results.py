@@ -19,7 +19,7 @@ from xgbjob_worker.data.labels import signed_times
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.task import Workplace, kind_of
+from xgbjob_worker.rank.task import RankContext, kind_of
 
 TRAIN, VALIDATION = shops.table(), shops.table(1000, seed=1)
 NUMBERS = {"features": ["price", "visits"], "categorical": None}
@@ -27,7 +27,7 @@ NUMBERS = {"features": ["price", "visits"], "categorical": None}
 
 def load(spec, scratch):
     spec = JobSpec.model_validate(spec)
-    return kind_of(spec)(spec, Workplace(Device(), 1, scratch)).load(Alone())
+    return kind_of(spec)(spec, RankContext(Device(), 1, scratch)).load(Alone())
 
 
 def test_cox_on_four_workers_is_one_process_with_censored_rows(tmp_path):

@@ -10,7 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.protocol.report import Answer, Failure
+from xgbjob_api.protocol.report import CallResult, Failure
 from xgbjob_worker.fingerprint import Fingerprint
 
 RANK_HEADER = "X-Xgbjob-Rank"
@@ -25,7 +25,7 @@ class Message(Record):
         return self.model_dump_json().encode()
 
 
-class Identity(Message):
+class RankId(Message):
     """One life of one rank's process."""
 
     index: int
@@ -44,7 +44,7 @@ class Activity(StrEnum):
     SCORING = "scoring"
 
 
-class Orders(Message):
+class HeartbeatResponse(Message):
     """The tracker's answer to a pulse."""
 
     tracker: str = ""
@@ -59,10 +59,10 @@ class Orders(Message):
     """The generation has stalled: say which of these ranks you cannot reach."""
 
 
-class Pulse(Message):
+class HeartbeatRequest(Message):
     """A rank's sign of life, sent by a thread of its own however busy the rank is."""
 
-    orders: Orders
+    orders: HeartbeatResponse
     """The latest that it has. The answer is held back until they change."""
     activity: Activity = Activity.WAITING
     generation: int | None = None
@@ -81,7 +81,7 @@ class Pulse(Message):
     unreachable: list[int] | None = None
 
 
-class Loaded(Message):
+class LoadResult(Message):
     """What a rank knows once it has read its share."""
 
     fingerprint: Fingerprint
@@ -114,7 +114,7 @@ class Generation(Message):
     """The arguments that join this generation's communicator. Empty for a single rank."""
 
 
-class Outcome(Message):
+class TaskResult(Message):
     """A rank's result. The job's is rank 0's, with the files of all ranks."""
 
     metrics: dict[str, float] = Field(default_factory=dict)
@@ -131,7 +131,7 @@ class Outcome(Message):
     """Becomes schema.json."""
     details: dict[str, Any] = Field(default_factory=dict)
     """Further entries of report.json."""
-    answer: Answer | None = None
+    answer: CallResult | None = None
     failure: Failure | None = None
     """A function's exception. It ends the job, since the other ranks may be waiting for this one."""
     xgboost: str | None = None

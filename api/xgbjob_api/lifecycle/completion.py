@@ -3,9 +3,9 @@
 from datetime import datetime
 
 from xgbjob_api.lifecycle.clock import after
-from xgbjob_api.lifecycle.observation import Member, Role, State
-from xgbjob_api.lifecycle.phase import Standing
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.observation import Replica, ReplicaState, Role
+from xgbjob_api.lifecycle.phase import PhaseReason
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Failure, Report, Stage
 from xgbjob_api.spec import RunPolicy
 from xgbjob_api.status import JobStatus, Phase
@@ -16,19 +16,19 @@ _QUOTING = ("ScriptFailed", "Exception")
 """The reasons whose message quotes a program's lines. In any other, a line break is part of a name."""
 
 
-def failed(failure: Failure) -> Standing:
-    return Standing(Phase.FAILED, failure.reason, failure.message)
+def failed(failure: Failure) -> PhaseReason:
+    return PhaseReason(Phase.FAILED, failure.reason, failure.message)
 
 
-def verdict(report: Report | None) -> Standing | None:
+def verdict(report: Report | None) -> PhaseReason | None:
     """How the tracker says that the job ended."""
     if report and (failure := report.failure):
         quoting = failure.reason in _QUOTING
         return failed(failure if quoting else failure.replace(message=printable(failure.message)))
     if report and report.stage is Stage.FAILED:
-        return Standing(Phase.FAILED, "Error", "the tracker gave no cause: see its log")
+        return PhaseReason(Phase.FAILED, "Error", "the tracker gave no cause: see its log")
     if report and report.stage is Stage.SUCCEEDED:
-        return Standing(Phase.SUCCEEDED)
+        return PhaseReason(Phase.SUCCEEDED)
     return None
 
 
@@ -52,17 +52,17 @@ def expiry(status: JobStatus, policy: RunPolicy) -> datetime | None:
     return after(status.completion_time, policy.ttl_seconds_after_finished)
 
 
-def leftovers(roster: Roster, policy: RunPolicy) -> list[Member]:
+def leftovers(table: ReplicaTable, policy: RunPolicy) -> list[Replica]:
     """What to stop once the stored status is final. No policy lets a worker keep its GPU."""
-    members, leave_by = roster.seen.members, roster.ledger.leave_by
+    replicas, leave_by = table.seen.replicas, table.ledger.leave_by
     if policy.clean_pod_policy == "All":
-        return members
-    leaving = leave_by is not None and roster.seen.now < leave_by
-    leaving = leaving and any(roster.state(slot) is State.RUNNING for slot in roster.workers)
+        return replicas
+    leaving = leave_by is not None and table.seen.now < leave_by
+    leaving = leaving and any(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.workers)
 
-    def stays(member: Member) -> bool:
-        if member.state is State.RUNNING:
-            return leaving or (member.slot.role is Role.TRACKER and policy.clean_pod_policy == "None")
-        return member.state is State.EXITED
+    def stays(replica: Replica) -> bool:
+        if replica.state is ReplicaState.RUNNING:
+            return leaving or (replica.id.role is Role.TRACKER and policy.clean_pod_policy == "None")
+        return replica.state is ReplicaState.EXITED
 
-    return [member for member in members if roster.is_former(member) or not stays(member)]
+    return [replica for replica in replicas if table.is_former(replica) or not stays(replica)]

@@ -12,8 +12,8 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import completion, conditions, parties, progress, recovery, startup_timeout, suspend
 from xgbjob_api.lifecycle.clock import after, stamp
 from xgbjob_api.lifecycle.observation import Decision, Observation
-from xgbjob_api.lifecycle.phase import UNREACHABLE_SECONDS, Standing, describe, shorten
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.phase import UNREACHABLE_SECONDS, PhaseReason, describe, shorten
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Directive, Failure
 from xgbjob_api.status import JobStatus, Phase
 
@@ -22,101 +22,101 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     """`job.status` must be the stored status."""
     if job.metadata.deletion_timestamp:
         return Decision(job.status)
-    stored = Roster.open(job.status.ledger, job.spec.size, seen, job.spec.outside)
+    stored = ReplicaTable.open(job.status.ledger, job.spec.size, seen, job.spec.outside)
     if job.status.phase.finished:
         return _clean_up(job, stored)
 
-    status, roster, standing = _step(job, progress.absorb(job.status, seen.report), stored)
-    status = _publish(job, status, roster, standing)
-    stop = [member for member in seen.members if stored.is_former(member)]
+    status, table, phase_reason = _step(job, progress.absorb(job.status, seen.report), stored)
+    status = _publish(job, status, table, phase_reason)
+    stop = [replica for replica in seen.replicas if stored.is_former(replica)]
     if status.phase.finished:
         return Decision(status, stop=stop, recheck_in=0)
 
     policy = job.spec.run_policy
     suspending = suspend.applies(stored, policy)
-    may_start = not suspending and roster.ledger.not_before is None
+    may_start = not suspending and table.ledger.not_before is None
     directive = Directive(
-        seats=roster.seats(),
+        worker_states=table.worker_states(),
         suspend=suspending,
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
     )
-    unstopped = sum(map(roster.is_former, seen.members)) > len(stop)
+    unstopped = sum(map(table.is_former, seen.replicas)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
     return Decision(
         status,
-        start=[slot for slot in roster.wanted if may_start and not roster.member(slot)],
+        start=[replica_id for replica_id in table.wanted if may_start and not table.replica(replica_id)],
         stop=stop,
-        directive=None if suspending and not roster.member(roster.tracker) else directive,
-        recheck_in=0 if unstopped or resuming else _next_change(job, status, roster),
+        directive=None if suspending and not table.replica(table.tracker) else directive,
+        recheck_in=0 if unstopped or resuming else _next_change(job, status, table),
     )
 
 
-def _step(job: XGBoostJob, status: JobStatus, roster: Roster) -> tuple[JobStatus, Roster, Standing]:
+def _step(
+    job: XGBoostJob, status: JobStatus, table: ReplicaTable
+) -> tuple[JobStatus, ReplicaTable, PhaseReason]:
     """Applies the policies, in order of precedence."""
-    policy, now = job.spec.run_policy, roster.seen.now
-    if verdict := completion.verdict(roster.report):
-        return status, roster.note(leave_by=after(now, completion.LEAVING_SECONDS)), verdict
-    if suspend.applies(roster, policy):
-        return status, *suspend.suspend(roster, status.phase)
+    policy, now = job.spec.run_policy, table.seen.now
+    if verdict := completion.verdict(table.report):
+        return status, table.note(leave_by=after(now, completion.LEAVING_SECONDS)), verdict
+    if suspend.applies(table, policy):
+        return status, *suspend.suspend(table, status.phase)
 
     status = status.replace(start_time=status.start_time or stamp(now))
-    if failure := roster.seen.refusal or completion.overdue(status, policy, now):
-        return status, roster, completion.failed(failure)
-    if roster.ledger.not_before and roster.ledger.not_before <= now:
-        roster = roster.note(not_before=None)
-    roster = roster.retire(roster.surplus)
-    outcome = recovery.recover(roster, policy, status.rounds_done)
+    if failure := table.seen.refusal or completion.overdue(status, policy, now):
+        return status, table, completion.failed(failure)
+    if table.ledger.not_before and table.ledger.not_before <= now:
+        table = table.note(not_before=None)
+    table = table.retire(table.surplus)
+    outcome = recovery.recover(table, policy, status.rounds_done)
     if isinstance(outcome, Failure):
-        return status, roster, completion.failed(outcome)
-    roster, begun = outcome
-    roster, absences = parties.notice_absence(roster)
+        return status, table, completion.failed(outcome)
+    table, begun = outcome
+    table, absences = parties.notice_absence(table)
     begun += absences
-    roster = startup_timeout.give_back_if_stuck(
-        roster, policy.startup_timeout_seconds, job.metadata.uid or ""
-    )
-    return status.replace(restarts=status.restarts + begun), roster, describe(roster, status.phase)
+    table = startup_timeout.give_back_if_stuck(table, policy.startup_timeout_seconds, job.metadata.uid or "")
+    return status.replace(restarts=status.restarts + begun), table, describe(table, status.phase)
 
 
-def _publish(job: XGBoostJob, status: JobStatus, roster: Roster, standing: Standing) -> JobStatus:
-    phase, now = standing.phase, roster.seen.now
+def _publish(job: XGBoostJob, status: JobStatus, table: ReplicaTable, phase_reason: PhaseReason) -> JobStatus:
+    phase, now = phase_reason.phase, table.seen.now
     if phase.finished:
-        roster = roster.note(recovery=None)
-    if status.progress and (phase is not Phase.RUNNING or standing.reason):
+        table = table.note(recovery=None)
+    if status.progress and (phase is not Phase.RUNNING or phase_reason.reason):
         status = status.replace(progress=status.progress.replace(eta_seconds=None))
-    workers = [roster.member(slot) for slot in roster.workers]
-    status = progress.name_members(status, roster, job.spec.rank_resources.ranks).replace(
+    workers = [table.replica(replica_id) for replica_id in table.workers]
+    status = progress.name_replicas(status, table, job.spec.rank_resources.ranks).replace(
         phase=phase,
-        reason=standing.reason,
-        message=standing.message and shorten(standing.message),
+        reason=phase_reason.reason,
+        message=phase_reason.message and shorten(phase_reason.message),
         observed_generation=job.metadata.generation,
-        parties=parties.attendance(job.spec.federated, roster, phase),
-        replicas=0 if phase.finished else sum(not member.gone for member in workers if member),
+        parties=parties.attendance(job.spec.federated, table, phase),
+        replicas=0 if phase.finished else sum(not replica.gone for replica in workers if replica),
         start_time=None if phase is Phase.SUSPENDED else status.start_time,
         completion_time=stamp(now) if phase.finished else None,
-        ledger=roster.close(),
+        ledger=table.close(),
     )
-    return status.replace(conditions=conditions.derive(status, roster.report, now))
+    return status.replace(conditions=conditions.derive(status, table.report, now))
 
 
-def _clean_up(job: XGBoostJob, roster: Roster) -> Decision:
-    policy, now = job.spec.run_policy, roster.seen.now
+def _clean_up(job: XGBoostJob, table: ReplicaTable) -> Decision:
+    policy, now = job.spec.run_policy, table.seen.now
     expiry = completion.expiry(job.status, policy)
     return Decision(
         job.status.replace(observed_generation=job.metadata.generation),
-        stop=completion.leftovers(roster, policy),
+        stop=completion.leftovers(table, policy),
         delete_job=expiry is not None and expiry <= now,
-        recheck_in=min(_waits([expiry, roster.ledger.leave_by], now), default=None),
+        recheck_in=min(_waits([expiry, table.ledger.leave_by], now), default=None),
     )
 
 
-def _next_change(job: XGBoostJob, status: JobStatus, roster: Roster) -> float | None:
-    policy, seen = job.spec.run_policy, roster.seen
+def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> float | None:
+    policy, seen = job.spec.run_policy, table.seen
     moments = [
-        roster.ledger.not_before,
+        table.ledger.not_before,
         completion.deadline(status, policy),
-        startup_timeout.patience_ends(roster, policy.startup_timeout_seconds),
-        *suspend.patience_ends(roster),
+        startup_timeout.patience_ends(table, policy.startup_timeout_seconds),
+        *suspend.patience_ends(table),
     ]
     waits = _waits(moments, seen.now)
     tolerated = policy.stall_timeout if seen.tracker_reachable else UNREACHABLE_SECONDS

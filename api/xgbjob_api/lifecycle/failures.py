@@ -4,8 +4,8 @@ import signal
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
@@ -31,64 +31,76 @@ class Blame(Enum):
 
 
 @dataclass(frozen=True)
-class Loss:
-    slot: Slot
+class ReplicaFailure:
+    id: ReplicaId
     blame: Blame
     reason: str
     message: str
 
 
-def diagnose(roster: Roster, slot: Slot, stall_timeout: int) -> Loss | None:
-    member = roster.member(slot)
-    if member is None:
-        if roster.was_started(slot):
-            return Loss(slot, Blame.INFRASTRUCTURE, "Deleted", f"{slot.name} was deleted")
+def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:
+    replica = table.replica(replica_id)
+    if replica is None:
+        if table.was_started(replica_id):
+            return ReplicaFailure(
+                replica_id, Blame.INFRASTRUCTURE, "Deleted", f"{replica_id.name} was deleted"
+            )
         return None
-    loss = _death(member) or _accusation(roster, slot) or _silence(roster, slot, stall_timeout)
-    if loss is None and roster.was_succeeded(slot):
-        return Loss(slot, Blame.INFRASTRUCTURE, "Replaced", f"{slot.name} was replaced")
+    loss = _death(replica) or _accusation(table, replica_id) or _silence(table, replica_id, stall_timeout)
+    if loss is None and table.was_succeeded(replica_id):
+        return ReplicaFailure(replica_id, Blame.INFRASTRUCTURE, "Replaced", f"{replica_id.name} was replaced")
     return loss
 
 
-def _death(member: Member) -> Loss | None:
-    slot, code = member.slot, member.exit_code
-    words = f": {member.message}" if member.message else ""
-    if member.state is State.LOST:
-        return Loss(slot, Blame.INFRASTRUCTURE, member.reason or "Lost", f"{slot.name} was lost{words}")
-    if member.state is not State.EXITED:
+def _death(replica: Replica) -> ReplicaFailure | None:
+    replica_id, code = replica.id, replica.exit_code
+    words = f": {replica.message}" if replica.message else ""
+    if replica.state is ReplicaState.LOST:
+        return ReplicaFailure(
+            replica_id, Blame.INFRASTRUCTURE, replica.reason or "Lost", f"{replica_id.name} was lost{words}"
+        )
+    if replica.state is not ReplicaState.EXITED:
         return None
-    if member.reason == "OOMKilled":
-        return _out_of_memory(member)
+    if replica.reason == "OOMKilled":
+        return _out_of_memory(replica)
     if code == EXIT_TERMINATED:
-        return Loss(slot, Blame.INFRASTRUCTURE, "Terminated", f"{slot.name} was told to stop (SIGTERM)")
+        return ReplicaFailure(
+            replica_id, Blame.INFRASTRUCTURE, "Terminated", f"{replica_id.name} was told to stop (SIGTERM)"
+        )
     if code == EXIT_DISMISSED:
         # The tracker names a dismissed worker as a culprit if it still needs it.
-        early = Loss(slot, Blame.UNKNOWN, "Exited", "the tracker exited before the job had ended")
-        return early if slot.role is Role.TRACKER else None
+        early = ReplicaFailure(
+            replica_id, Blame.UNKNOWN, "Exited", "the tracker exited before the job had ended"
+        )
+        return early if replica_id.role is Role.TRACKER else None
     how = f"was killed by {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"
-    return Loss(slot, Blame.CRASH, "Crashed", f"{slot.name} {how}{words}")
+    return ReplicaFailure(replica_id, Blame.CRASH, "Crashed", f"{replica_id.name} {how}{words}")
 
 
-def _out_of_memory(member: Member) -> Loss:
-    slot = member.slot
-    if member.memory_limit is None:
-        message = f"{slot.name} was killed when its node ran out of memory: {_OWN_MEMORY[slot.role]}"
-        return Loss(slot, Blame.CRASH, "OOMKilled", message)
-    message = f"{slot.name} went over its memory limit of {member.memory_limit}: {_MORE_MEMORY[slot.role]}"
-    return Loss(slot, Blame.MANIFEST, "OOMKilled", message)
+def _out_of_memory(replica: Replica) -> ReplicaFailure:
+    replica_id = replica.id
+    if replica.memory_limit is None:
+        message = (
+            f"{replica_id.name} was killed when its node ran out of memory: {_OWN_MEMORY[replica_id.role]}"
+        )
+        return ReplicaFailure(replica_id, Blame.CRASH, "OOMKilled", message)
+    message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}: {_MORE_MEMORY[replica_id.role]}"
+    return ReplicaFailure(replica_id, Blame.MANIFEST, "OOMKilled", message)
 
 
-def _accusation(roster: Roster, slot: Slot) -> Loss | None:
-    if slot.role is Role.WORKER and roster.report:
-        for culprit in roster.report.culprits:
+def _accusation(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFailure | None:
+    if replica_id.role is Role.WORKER and table.report:
+        for unhealthy in table.report.unhealthy_workers:
             # A later attempt is one that the tracker was told of by a supervisor that then died.
-            if culprit.index == slot.index and culprit.attempt >= slot.attempt:
-                return Loss(slot, Blame.UNKNOWN, culprit.reason, culprit.message)
+            if unhealthy.index == replica_id.index and unhealthy.attempt >= replica_id.attempt:
+                return ReplicaFailure(replica_id, Blame.UNKNOWN, unhealthy.reason, unhealthy.message)
     return None
 
 
-def _silence(roster: Roster, slot: Slot, stall_timeout: int) -> Loss | None:
-    seen = roster.seen
-    if slot == roster.tracker and seen.tracker_reachable and seen.silent_for >= stall_timeout:
-        return Loss(slot, Blame.UNKNOWN, "Silent", f"the tracker has not answered for {stall_timeout} s")
+def _silence(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:
+    seen = table.seen
+    if replica_id == table.tracker and seen.tracker_reachable and seen.silent_for >= stall_timeout:
+        return ReplicaFailure(
+            replica_id, Blame.UNKNOWN, "Silent", f"the tracker has not answered for {stall_timeout} s"
+        )
     return None

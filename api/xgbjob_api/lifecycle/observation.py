@@ -14,7 +14,7 @@ class Role(StrEnum):
 
 
 @dataclass(frozen=True, order=True)
-class Slot:
+class ReplicaId:
     """One life of a tracker or worker. A replacement has the same index and a higher attempt."""
 
     role: Role
@@ -27,7 +27,7 @@ class Slot:
         return "tracker" if self.role is Role.TRACKER else f"worker-{self.index}"
 
 
-class State(Enum):
+class ReplicaState(Enum):
     UNPLACED = auto()
     """Waits for a node."""
     STARTING = auto()
@@ -39,12 +39,12 @@ class State(Enum):
 
 
 @dataclass(frozen=True)
-class Member:
+class Replica:
     """A pod or a process."""
 
-    slot: Slot
+    id: ReplicaId
     name: str
-    state: State
+    state: ReplicaState
     reason: str | None = None
     """Why it waits or was lost, in one word. `OOMKilled` for an exit by that cause."""
     message: str | None = None
@@ -57,13 +57,13 @@ class Member:
 
     @property
     def gone(self) -> bool:
-        return self.state in (State.EXITED, State.LOST)
+        return self.state in (ReplicaState.EXITED, ReplicaState.LOST)
 
 
 @dataclass(frozen=True)
 class Observation:
     now: datetime
-    members: list[Member]
+    replicas: list[Replica]
     """Everything that exists, earlier attempts included."""
     report: Report | None = None
     """The latest from the ledger's current tracker, never an earlier one's."""
@@ -86,8 +86,8 @@ class Decision:
     """Safe to apply in part and derive again: nothing is stopped before the stored status accounts for it."""
 
     status: JobStatus
-    start: list[Slot] = field(default_factory=list)
-    stop: list[Member] = field(default_factory=list)
+    start: list[ReplicaId] = field(default_factory=list)
+    stop: list[Replica] = field(default_factory=list)
     directive: Directive | None = None
     """What to tell the tracker. None when no tracker needs to be heard."""
     delete_job: bool = False

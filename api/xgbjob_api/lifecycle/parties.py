@@ -5,36 +5,34 @@ No supervisor can replace an outside party. The job waits for it, and that costs
 
 from xgbjob_api.ledger import Recovery
 from xgbjob_api.lifecycle.clock import stamp
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.spec import Federated
 from xgbjob_api.status import PartyStatus, Phase
 
 
-def notice_absence(roster: Roster) -> tuple[Roster, int]:
+def notice_absence(table: ReplicaTable) -> tuple[ReplicaTable, int]:
     """Begins a recovery if the tracker has lost an outside party. Also returns how many began."""
-    culprits = roster.report.culprits if roster.report else []
-    lost = next((culprit for culprit in culprits if culprit.index in roster.outside), None)
-    if lost is None or roster.ledger.recovery:
-        return roster, 0
-    message = f"the party {roster.outside[lost.index]} was lost"
-    return roster.note(
-        recovery=Recovery(since=stamp(roster.seen.now), reason=lost.reason, message=message)
-    ), 1
+    unhealthy_workers = table.report.unhealthy_workers if table.report else []
+    lost = next((unhealthy for unhealthy in unhealthy_workers if unhealthy.index in table.outside), None)
+    if lost is None or table.ledger.recovery:
+        return table, 0
+    message = f"the party {table.outside[lost.index]} was lost"
+    return table.note(recovery=Recovery(since=stamp(table.seen.now), reason=lost.reason, message=message)), 1
 
 
-def awaited(roster: Roster) -> tuple[str, str] | None:
+def awaited(table: ReplicaTable) -> tuple[str, str] | None:
     """The reason and message of a job that lacks an outside party."""
-    if roster.report is None:
+    if table.report is None:
         return None
-    joined = {rank.index for rank in roster.report.ranks}
-    names = ", ".join(name for index, name in roster.outside.items() if index not in joined)
+    joined = {rank.index for rank in table.report.ranks}
+    names = ", ".join(name for index, name in table.outside.items() if index not in joined)
     return ("AwaitingParties", f"waiting for {names} to run `xgbjob party join`") if names else None
 
 
-def attendance(federated: Federated | None, roster: Roster, phase: Phase) -> list[PartyStatus] | None:
+def attendance(federated: Federated | None, table: ReplicaTable, phase: Phase) -> list[PartyStatus] | None:
     if federated is None:
         return None
-    ranks = roster.report.ranks if roster.report and phase is not Phase.SUSPENDED else []
+    ranks = table.report.ranks if table.report and phase is not Phase.SUSPENDED else []
     rows = {rank.index: rank.rows for rank in ranks}
     return [
         PartyStatus(

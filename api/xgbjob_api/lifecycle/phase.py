@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from xgbjob_api.lifecycle import parties
-from xgbjob_api.lifecycle.observation import State
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.observation import ReplicaState
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Stage
 from xgbjob_api.status import Phase
 from xgbjob_api.text import printable_lines
@@ -15,7 +15,7 @@ UNREACHABLE_SECONDS = 10
 
 
 @dataclass(frozen=True)
-class Standing:
+class PhaseReason:
     phase: Phase
     reason: str | None = None
     message: str | None = None
@@ -30,40 +30,40 @@ def shorten(message: str) -> str:
     return f"{message[:half]} ... {message[-half:]}"
 
 
-def describe(roster: Roster, before: Phase) -> Standing:
-    ledger = roster.ledger
-    stage = roster.report.stage if roster.report else Stage.GATHERING
-    hindrance = _hindrance(roster)
+def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
+    ledger = table.ledger
+    stage = table.report.stage if table.report else Stage.GATHERING
+    hindrance = _hindrance(table)
     retry = ledger.not_before and f"trying again at {ledger.not_before:%H:%M:%S %Z}"
     if ledger.recovery:
         reason, detail = hindrance or (ledger.recovery.reason, retry or "replacing it")
-        return Standing(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
+        return PhaseReason(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
     if retry and ledger.give_backs:
         message = "not every pod was scheduled within runPolicy.startupTimeoutSeconds"
-        return Standing(Phase.PENDING, "StartupTimeout", f"{message}; gave the workers back, {retry}")
+        return PhaseReason(Phase.PENDING, "StartupTimeout", f"{message}; gave the workers back, {retry}")
     under_way = before in (Phase.RUNNING, Phase.RECOVERING)
     if hindrance:
-        return Standing(Phase.RUNNING if under_way else Phase.PENDING, *hindrance)
+        return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, *hindrance)
     if stage is Stage.LOADING:
-        return Standing(Phase.RUNNING, "Loading", "the workers are loading the data")
-    if stage is Stage.WORKING or (under_way and roster.report is None):
-        return Standing(Phase.RUNNING)
-    running = sum(roster.state(slot) is State.RUNNING for slot in roster.workers)
-    message = f"{running} of {len(roster.workers)} workers have started"
-    return Standing(Phase.RUNNING if under_way else Phase.PENDING, "Starting", message)
+        return PhaseReason(Phase.RUNNING, "Loading", "the workers are loading the data")
+    if stage is Stage.WORKING or (under_way and table.report is None):
+        return PhaseReason(Phase.RUNNING)
+    running = sum(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.workers)
+    message = f"{running} of {len(table.workers)} workers have started"
+    return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, "Starting", message)
 
 
-def _hindrance(roster: Roster) -> tuple[str, str] | None:
-    seen = roster.seen
+def _hindrance(table: ReplicaTable) -> tuple[str, str] | None:
+    seen = table.seen
     if seen.obstacle:
         return seen.obstacle.reason, seen.obstacle.message
-    for slot in roster.wanted:
-        member = roster.member(slot)
-        if member and member.reason and member.state in (State.UNPLACED, State.STARTING):
-            return member.reason, f"{slot.name}: {member.message or member.reason}"
+    for replica_id in table.wanted:
+        replica = table.replica(replica_id)
+        if replica and replica.reason and replica.state in (ReplicaState.UNPLACED, ReplicaState.STARTING):
+            return replica.reason, f"{replica_id.name}: {replica.message or replica.reason}"
     if not seen.tracker_reachable and seen.silent_for >= UNREACHABLE_SECONDS:
         return (
             "TrackerUnreachable",
             "the tracker runs, but the operator cannot reach it: check the network policies between them",
         )
-    return parties.awaited(roster)
+    return parties.awaited(table)

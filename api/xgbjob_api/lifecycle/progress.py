@@ -3,9 +3,9 @@
 from collections import defaultdict
 
 from xgbjob_api.lifecycle.clock import stamp
-from xgbjob_api.lifecycle.observation import Member
+from xgbjob_api.lifecycle.observation import Replica
 from xgbjob_api.lifecycle.phase import shorten
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import RankReport, Report, Stage
 from xgbjob_api.status import CheckpointStatus, JobStatus, RankStatus, ResultStatus, TrackerStatus
 
@@ -45,31 +45,31 @@ def _has_caught_up(report: Report, status: JobStatus) -> bool:
     return report.progress is not None and report.progress.round >= status.progress.round
 
 
-def name_members(status: JobStatus, roster: Roster, ranks_each: int) -> JobStatus:
+def name_replicas(status: JobStatus, table: ReplicaTable, ranks_each: int) -> JobStatus:
     """Fills in `tracker` and `workers`."""
     reported = defaultdict(list)
-    for rank in roster.report.ranks if roster.report else []:
+    for rank in table.report.ranks if table.report else []:
         reported[rank.index, rank.attempt].append(rank)
     known: dict[str | int | None, list[RankStatus]] = defaultdict(list)
     for entry in status.workers:
         if name := entry.pod or entry.pid:  # Local workers that are still starting have neither.
             known[name].append(entry)
-    local, workers = roster.seen.local, []
-    for slot in roster.workers:
-        if member := roster.member(slot):
-            pod = None if local else member.name
+    local, workers = table.seen.local, []
+    for replica_id in table.workers:
+        if replica := table.replica(replica_id):
+            pod = None if local else replica.name
             workers += (
-                [_rank(rank, member, local) for rank in reported[slot.index, slot.attempt]]
-                or known[pod or member.pid]
-                or [RankStatus(rank=slot.index * ranks_each, pod=pod, pid=member.pid)]
+                [_rank(rank, replica, local) for rank in reported[replica_id.index, replica_id.attempt]]
+                or known[pod or replica.pid]
+                or [RankStatus(rank=replica_id.index * ranks_each, pod=pod, pid=replica.pid)]
             )
-    tracker = roster.member(roster.tracker)
+    tracker = table.replica(table.tracker)
     return status.replace(
         workers=workers,
         tracker=tracker and TrackerStatus(pod=None if local else tracker.name, pid=tracker.pid),
     )
 
 
-def _rank(rank: RankReport, member: Member, local: bool) -> RankStatus:
-    pod, pid = (None, rank.pid) if local else (member.name, None)
+def _rank(rank: RankReport, replica: Replica, local: bool) -> RankStatus:
+    pod, pid = (None, rank.pid) if local else (replica.name, None)
     return RankStatus(rank=rank.rank, pod=pod, pid=pid, rows=rank.rows, device=rank.device)

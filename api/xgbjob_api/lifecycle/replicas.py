@@ -6,12 +6,12 @@ from functools import cached_property
 from typing import Any, Self
 
 from xgbjob_api.ledger import Ledger
-from xgbjob_api.lifecycle.observation import Member, Observation, Role, Slot, State
-from xgbjob_api.protocol.report import RankReport, Report, Seat
+from xgbjob_api.lifecycle.observation import Observation, Replica, ReplicaId, ReplicaState, Role
+from xgbjob_api.protocol.report import RankReport, Report, WorkerState
 
 
 @dataclass(frozen=True)
-class Roster:
+class ReplicaTable:
     """A ledger, read against what exists."""
 
     ledger: Ledger
@@ -26,7 +26,7 @@ class Roster:
         cls, ledger: Ledger, size: int, seen: Observation, outside: Mapping[int, str] | None = None
     ) -> Self:
         """Gives every wanted or existing worker a place in the ledger."""
-        length = max([size, *(m.slot.index + 1 for m in seen.members if m.slot.role is Role.WORKER)])
+        length = max([size, *(m.id.index + 1 for m in seen.replicas if m.id.role is Role.WORKER)])
         workers = ledger.workers + [0] * (length - len(ledger.workers))
         return cls(ledger.replace(workers=workers), size, seen, outside or {})
 
@@ -34,35 +34,35 @@ class Roster:
         return replace(self, ledger=self.ledger.replace(**changes))
 
     @property
-    def tracker(self) -> Slot:
+    def tracker(self) -> ReplicaId:
         """The member that serves the tracker's API."""
-        return Slot(Role.WORKER if self.seen.hosted else Role.TRACKER, 0, self.ledger.tracker)
+        return ReplicaId(Role.WORKER if self.seen.hosted else Role.TRACKER, 0, self.ledger.tracker)
 
     @property
     def _first_worker(self) -> int:
         return 0 if self.seen.hosted else 1
 
     @cached_property
-    def slots(self) -> list[Slot]:
+    def replica_ids(self) -> list[ReplicaId]:
         """The tracker, then every worker that there ever was."""
-        workers = [Slot(Role.WORKER, *place) for place in enumerate(self.ledger.workers)]
+        workers = [ReplicaId(Role.WORKER, *place) for place in enumerate(self.ledger.workers)]
         return workers if self.seen.hosted else [self.tracker, *workers]
 
     @property
-    def wanted(self) -> list[Slot]:
-        return [*self.slots[: self._first_worker], *self.workers]
+    def wanted(self) -> list[ReplicaId]:
+        return [*self.replica_ids[: self._first_worker], *self.workers]
 
     @property
-    def workers(self) -> list[Slot]:
-        return [slot for slot in self._seated if slot.index not in self.outside]
+    def workers(self) -> list[ReplicaId]:
+        return [replica_id for replica_id in self._seated if replica_id.index not in self.outside]
 
     @property
-    def _seated(self) -> list[Slot]:
-        return self.slots[self._first_worker :][: self.size]
+    def _seated(self) -> list[ReplicaId]:
+        return self.replica_ids[self._first_worker :][: self.size]
 
     @property
-    def surplus(self) -> list[Slot]:
-        return self.slots[self._first_worker + self.size :]
+    def surplus(self) -> list[ReplicaId]:
+        return self.replica_ids[self._first_worker + self.size :]
 
     @property
     def report(self) -> Report | None:
@@ -74,45 +74,47 @@ class Roster:
         return [rank for rank in self.report.ranks if rank.index not in self.outside] if self.report else []
 
     @cached_property
-    def _members(self) -> dict[Slot, Member]:
-        return {member.slot: member for member in self.seen.members}
+    def _replicas(self) -> dict[ReplicaId, Replica]:
+        return {replica.id: replica for replica in self.seen.replicas}
 
     @cached_property
     def _newest(self) -> dict[str, int]:
         """The highest attempt of each member that is known to have existed."""
         started = set(self.ledger.started)
         known = [
-            *self._members,
-            *(slot for slot in self.slots if slot.name in started),
-            *(Slot(Role.WORKER, rank.index, rank.attempt) for rank in self.ranks),
+            *self._replicas,
+            *(replica_id for replica_id in self.replica_ids if replica_id.name in started),
+            *(ReplicaId(Role.WORKER, rank.index, rank.attempt) for rank in self.ranks),
         ]
-        return {slot.name: slot.attempt for slot in sorted(known)}
+        return {replica_id.name: replica_id.attempt for replica_id in sorted(known)}
 
-    def member(self, slot: Slot) -> Member | None:
-        return self._members.get(slot)
+    def replica(self, replica_id: ReplicaId) -> Replica | None:
+        return self._replicas.get(replica_id)
 
-    def state(self, slot: Slot) -> State | None:
-        member = self.member(slot)
-        return member.state if member else None
+    def state(self, replica_id: ReplicaId) -> ReplicaState | None:
+        replica = self.replica(replica_id)
+        return replica.state if replica else None
 
-    def was_started(self, slot: Slot) -> bool:
-        return self._newest.get(slot.name, -1) >= slot.attempt
+    def was_started(self, replica_id: ReplicaId) -> bool:
+        return self._newest.get(replica_id.name, -1) >= replica_id.attempt
 
-    def was_succeeded(self, slot: Slot) -> bool:
+    def was_succeeded(self, replica_id: ReplicaId) -> bool:
         """Whether a supervisor started a later attempt, and died before it could store that."""
-        return self._newest.get(slot.name, -1) > slot.attempt
+        return self._newest.get(replica_id.name, -1) > replica_id.attempt
 
-    def is_former(self, member: Member) -> bool:
-        slot = member.slot
-        current = self.ledger.tracker if slot.role is Role.TRACKER else self.ledger.workers[slot.index]
-        return slot.attempt < current
+    def is_former(self, replica: Replica) -> bool:
+        replica_id = replica.id
+        current = (
+            self.ledger.tracker if replica_id.role is Role.TRACKER else self.ledger.workers[replica_id.index]
+        )
+        return replica_id.attempt < current
 
-    def advance(self, slots: Iterable[Slot]) -> Self:
-        """Makes the attempt after each of `slots` the current one."""
-        following = {slot.name: slot.attempt + 1 for slot in slots}
+    def advance(self, replica_ids: Iterable[ReplicaId]) -> Self:
+        """Makes the attempt after each of `replica_ids` the current one."""
+        following = {replica_id.name: replica_id.attempt + 1 for replica_id in replica_ids}
         if not following:
             return self
-        attempts = [following.get(slot.name, slot.attempt) for slot in self.slots]
+        attempts = [following.get(replica_id.name, replica_id.attempt) for replica_id in self.replica_ids]
         tracker, workers = attempts[0], attempts[self._first_worker :]
         started = [name for name in self.ledger.started if name not in following]
         ledger = self.ledger.replace(tracker=tracker, workers=workers, started=started)
@@ -122,28 +124,33 @@ class Roster:
     def catch_up(self) -> Self:
         """Takes on the replacements that were started and never stored, without counting them."""
         return self.advance(
-            replace(slot, attempt=self._newest[slot.name] - 1)
-            for slot in self.slots
-            if self.was_succeeded(slot)
+            replace(replica_id, attempt=self._newest[replica_id.name] - 1)
+            for replica_id in self.replica_ids
+            if self.was_succeeded(replica_id)
         )
 
-    def retire(self, slots: Iterable[Slot]) -> Self:
+    def retire(self, replica_ids: Iterable[ReplicaId]) -> Self:
         """Lets members go without calling it a loss."""
         return self.advance(
-            replace(slot, attempt=self._newest[slot.name]) for slot in slots if self.was_started(slot)
+            replace(replica_id, attempt=self._newest[replica_id.name])
+            for replica_id in replica_ids
+            if self.was_started(replica_id)
         )
 
     def close(self) -> Ledger:
         """The ledger to store."""
-        return self.ledger.replace(started=[slot.name for slot in self.slots if self.was_started(slot)])
+        return self.ledger.replace(
+            started=[replica_id.name for replica_id in self.replica_ids if self.was_started(replica_id)]
+        )
 
-    def seats(self) -> list[Seat]:
-        return [self._seat(slot) for slot in self._seated]
+    def worker_states(self) -> list[WorkerState]:
+        return [self._worker_state(replica_id) for replica_id in self._seated]
 
-    def _seat(self, slot: Slot) -> Seat:
-        member = self.member(slot)
-        if member and member.gone:
-            return Seat(attempt=slot.attempt, state="Exited")
-        return Seat(
-            attempt=slot.attempt, state="Running" if self.state(slot) is State.RUNNING else "Starting"
+    def _worker_state(self, replica_id: ReplicaId) -> WorkerState:
+        replica = self.replica(replica_id)
+        if replica and replica.gone:
+            return WorkerState(attempt=replica_id.attempt, state="Exited")
+        return WorkerState(
+            attempt=replica_id.attempt,
+            state="Running" if self.state(replica_id) is ReplicaState.RUNNING else "Starting",
         )

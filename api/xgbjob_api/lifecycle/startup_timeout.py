@@ -4,8 +4,8 @@ import hashlib
 from datetime import datetime
 
 from xgbjob_api.lifecycle.clock import after, stamp
-from xgbjob_api.lifecycle.observation import State
-from xgbjob_api.lifecycle.replicas import Roster
+from xgbjob_api.lifecycle.observation import ReplicaState
+from xgbjob_api.lifecycle.replicas import ReplicaTable
 
 LONGEST_DELAY = 300
 
@@ -16,22 +16,22 @@ def retry_seconds(uid: str, give_backs: int) -> int:
     return 2 + int.from_bytes(hashlib.sha256(f"{uid}/{give_backs}".encode()).digest()[:4]) % span
 
 
-def patience_ends(roster: Roster, timeout: int) -> datetime | None:
-    since = roster.ledger.incomplete_since
+def patience_ends(table: ReplicaTable, timeout: int) -> datetime | None:
+    since = table.ledger.incomplete_since
     return since and after(since, timeout)
 
 
-def give_back_if_stuck(roster: Roster, timeout: int, uid: str) -> Roster:
-    now = roster.seen.now
-    if all(roster.state(slot) is State.RUNNING for slot in roster.wanted):
-        return roster.note(incomplete_since=None, give_backs=0)
-    if not _is_incomplete(roster):
-        return roster.note(incomplete_since=None)
-    since = roster.ledger.incomplete_since or stamp(now)
+def give_back_if_stuck(table: ReplicaTable, timeout: int, uid: str) -> ReplicaTable:
+    now = table.seen.now
+    if all(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.wanted):
+        return table.note(incomplete_since=None, give_backs=0)
+    if not _is_incomplete(table):
+        return table.note(incomplete_since=None)
+    since = table.ledger.incomplete_since or stamp(now)
     if now < after(since, timeout):
-        return roster.note(incomplete_since=since)
-    give_backs = roster.ledger.give_backs + 1
-    return roster.retire(roster.workers).note(
+        return table.note(incomplete_since=since)
+    give_backs = table.ledger.give_backs + 1
+    return table.retire(table.workers).note(
         incomplete_since=None,
         give_backs=give_backs,
         not_before=after(now, retry_seconds(uid, give_backs)),
@@ -39,7 +39,10 @@ def give_back_if_stuck(roster: Roster, timeout: int, uid: str) -> Roster:
     )
 
 
-def _is_incomplete(roster: Roster) -> bool:
-    waiting = (State.UNPLACED, None) if roster.seen.obstacle else (State.UNPLACED,)
-    holds = any(roster.state(slot) in (State.STARTING, State.RUNNING) for slot in roster.workers)
-    return holds and any(roster.state(slot) in waiting for slot in roster.wanted)
+def _is_incomplete(table: ReplicaTable) -> bool:
+    waiting = (ReplicaState.UNPLACED, None) if table.seen.obstacle else (ReplicaState.UNPLACED,)
+    holds = any(
+        table.state(replica_id) in (ReplicaState.STARTING, ReplicaState.RUNNING)
+        for replica_id in table.workers
+    )
+    return holds and any(table.state(replica_id) in waiting for replica_id in table.wanted)

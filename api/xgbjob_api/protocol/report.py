@@ -32,7 +32,7 @@ def split_metric(key: str) -> tuple[str, str]:
     return "".join(dataset), metric
 
 
-class Seat(Record):
+class WorkerState(Record):
     """Who holds one worker index."""
 
     attempt: int
@@ -42,7 +42,7 @@ class Seat(Record):
 class Directive(Record):
     """The parts of the tracker's world that change while it runs."""
 
-    seats: list[Seat]
+    worker_states: list[WorkerState] = Field(alias="seats")
     """One for each worker, by index. Earlier attempts are shut out."""
     suspend: bool = False
     """Stop boosting, write a checkpoint, and report the stage `Suspended`."""
@@ -70,7 +70,7 @@ class Failure(Record):
     message: PrintableLines
 
 
-class Culprit(Record):
+class UnhealthyWorker(Record):
     """A worker that the tracker asks to have replaced."""
 
     index: int
@@ -98,7 +98,7 @@ class CheckpointReport(CheckpointStatus):
     """How long it took to write."""
 
 
-class Answer(Record):
+class CallResult(Record):
     """What a function returned or raised, and what it logged."""
 
     sha256: str = Field(pattern=SHA256)
@@ -113,7 +113,7 @@ class Report(Record):
     """Rises at each milestone: a new stage, round 1, a culprit, a warning, a checkpoint error."""
     stage: Stage = Stage.GATHERING
     failure: Failure | None = None
-    culprits: list[Culprit] = Field(default_factory=list)
+    unhealthy_workers: list[UnhealthyWorker] = Field(default_factory=list, alias="culprits")
     progress: Progress | None = None
     round_seconds: float | None = None
     """The mean duration of recent rounds."""
@@ -129,6 +129,6 @@ class Report(Record):
     checkpoint_error: Printable | None = None
     """Why the latest checkpoint could not be written."""
     model: ModelStatus | None = None
-    answer: Answer | None = None
+    answer: CallResult | None = None
     output: str | None = None
     warnings: list[Printable] = Field(default_factory=list)

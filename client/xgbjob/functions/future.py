@@ -10,7 +10,7 @@ from xgbjob.errors import ClusterError, JobFailed, RemoteTraceback, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.status import Phase
 from xgbjob_worker.calls import pickles
-from xgbjob_worker.calls.payloads import PYTHON, Parcel
+from xgbjob_worker.calls.payloads import PYTHON, Payload
 
 T = TypeVar("T")
 
@@ -150,18 +150,18 @@ def _load(call: Call) -> tuple[Any, BaseException | None]:
         )
     payload, traceback = call.answer()
     if job.status.phase is Phase.SUCCEEDED:
-        return _unpickle(name, Parcel(result.sha256, payload), function.storage), None
+        return _unpickle(name, Payload(result.sha256, payload), function.storage), None
     error: object = None
     with contextlib.suppress(Exception):  # Its class may be installed in the image only.
-        error = _unpickle(name, Parcel(result.sha256, payload), function.storage)
+        error = _unpickle(name, Payload(result.sha256, payload), function.storage)
     raised = error if isinstance(error, BaseException) else JobFailed(name, job.status)
     raised.__cause__ = RemoteTraceback(f"in the job {name}:\n{traceback}".rstrip())
     return None, raised
 
 
-def _unpickle(name: str, parcel: Parcel, storage: str | None) -> Any:
+def _unpickle(name: str, payload: Payload, storage: str | None) -> Any:
     try:
-        content = parcel.receive(storage)
+        content = payload.receive(storage)
     except (OSError, ValueError) as error:
         raise XgbjobError(f"the result of {name} was not loaded: {error}") from None
     return pickles.loads(content)

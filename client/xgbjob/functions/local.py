@@ -21,7 +21,7 @@ from xgbjob.naming import state_folder
 from xgbjob.runs.run import Run
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.locations import is_remote, split_claim
-from xgbjob_api.protocol.report import Answer
+from xgbjob_api.protocol.report import CallResult
 from xgbjob_api.run import Logbook
 from xgbjob_worker.storage import Folder
 
@@ -62,7 +62,7 @@ class LocalCall:
         return self._stopped
 
     def answer(self) -> tuple[str | None, str | None]:
-        answer = Answer.model_validate_json((self._folder / _ANSWER).read_bytes())
+        answer = CallResult.model_validate_json((self._folder / _ANSWER).read_bytes())
         return answer.payload, answer.traceback
 
     def logs(self) -> Iterator[str]:
@@ -93,11 +93,11 @@ class LocalCall:
         except (XgbjobError, ValueError) as error:
             warnings.warn(f"{self._folder.name} was not recorded in {self._run}: {error}", stacklevel=1)
 
-    def _log(self, member: str, line: str) -> None:
+    def _log(self, replica: str, line: str) -> None:
         with contextlib.suppress(FileNotFoundError), (self._folder / _LOG).open("a", encoding="utf-8") as log:
-            log.write(f"[{member}] {line}\n")
+            log.write(f"[{replica}] {line}\n")
 
-    def _store(self, name: str, record: XGBoostJob | Answer) -> None:
+    def _store(self, name: str, record: XGBoostJob | CallResult) -> None:
         Folder(str(self._folder)).write(name, record.model_dump_json(exclude_none=True).encode())
 
     def _await_other_process(self) -> bool:

@@ -21,7 +21,7 @@ from xgbjob_api.base import Record
 from xgbjob_api.job import GROUP, XGBoostJob
 from xgbjob_api.spec import Resources
 from xgbjob_worker.calls import pickles
-from xgbjob_worker.calls.payloads import PYTHON, Parcel, TooLargeError
+from xgbjob_worker.calls.payloads import PYTHON, Payload, TooLargeError
 
 FUNCTION_LABEL = f"{GROUP}/function"
 _SUBMITTED = f"{GROUP}/submitted"
@@ -91,7 +91,7 @@ def pack(
     try:
         with _own_modules_by_value():
             content = pickles.dumps(run) + pickles.dumps((function, args, kwargs))
-        parcel = Parcel.send(content, blank.spec.function.storage)
+        payload = Payload.send(content, blank.spec.function.storage)
     except TooLargeError as error:
         raise XgbjobError(f"the call of {name} is {error}") from None
     except OSError as error:
@@ -102,7 +102,7 @@ def pack(
         labels={FUNCTION_LABEL: stem},
         annotations={_SUBMITTED: datetime.now(UTC).isoformat(timespec="microseconds")},
     )
-    call = blank.spec.function.replace(name=name[:256], sha256=parcel.sha256, payload=parcel.payload)
+    call = blank.spec.function.replace(name=name[:256], sha256=payload.sha256, payload=payload.payload)
     return blank.replace(metadata=metadata, spec=blank.spec.replace(function=call))
 
 

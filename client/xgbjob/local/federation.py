@@ -9,7 +9,7 @@ from pathlib import Path
 from xgbjob.errors import XgbjobError
 from xgbjob.local.machine import HOST
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.federation import Invitation, keys_of, write_keys
 from xgbjob_api.protocol.launch import Launch
 
@@ -33,10 +33,10 @@ class Federation:
             raise XgbjobError(f"port {ports[0]} or the next one is in use: set spec.federated.expose.port")
         self._port = port
 
-    def secured(self, launch: Launch, slot: Slot) -> Launch:
-        if slot.role is Role.TRACKER:
+    def secured(self, launch: Launch, replica_id: ReplicaId) -> Launch:
+        if replica_id.role is Role.TRACKER:
             return launch.replace(keys=str(self._keys(None)), party_host=self._host, party_port=self._port)
-        keys = self._keys(self._federated.names[slot.index])
+        keys = self._keys(self._federated.names[replica_id.index])
         return launch.replace(
             keys=str(keys), token_file="", ranks=1, tracker_url=f"https://{HOST}:{self._port}"
         )

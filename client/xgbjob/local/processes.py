@@ -11,7 +11,7 @@ from typing import Any
 
 from xgbjob.local.machine import Machine
 from xgbjob.local.setting import Setting
-from xgbjob_api.lifecycle.observation import Member, Slot, State
+from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState
 from xgbjob_api.text import printable_lines
 
 Log = Callable[[str, str], None]
@@ -23,7 +23,7 @@ _LAST_LINES_SECONDS = 5
 
 @dataclass
 class _Process:
-    member: Member
+    replica: Replica
     reader: Thread | None = None
     last_line: str | None = None
 
@@ -36,33 +36,33 @@ class Processes:
         self._processes: dict[str, _Process] = {}
 
     @property
-    def members(self) -> list[Member]:
-        return [process.member for process in self._processes.values()]
+    def replicas(self) -> list[Replica]:
+        return [process.replica for process in self._processes.values()]
 
-    def start(self, slot: Slot) -> None:
-        name = f"{slot.name}.{slot.attempt}"
-        process = self._processes[name] = _Process(Member(slot, name, State.STARTING))
+    def start(self, replica_id: ReplicaId) -> None:
+        name = f"{replica_id.name}.{replica_id.attempt}"
+        process = self._processes[name] = _Process(Replica(replica_id, name, ReplicaState.STARTING))
         (scratch := self._machine.scratch / name).mkdir()
         ours, theirs = os.pipe()
         self._machine.start(
             name,
             theirs,
-            role=slot.role,
-            launch=self._setting.launch(slot, scratch).document(),
-            environment=self._setting.environment(slot),
+            role=replica_id.role,
+            launch=self._setting.launch(replica_id, scratch).document(),
+            environment=self._setting.environment(replica_id),
             folder=str(self._setting.folder),
         )
         os.close(theirs)
         process.reader = Thread(target=self._read, args=(process, ours), daemon=True)
         process.reader.start()
 
-    def stop(self, member: Member) -> None:
+    def stop(self, replica: Replica) -> None:
         """Nothing needs a gentler signal: a culprit may be frozen, and a suspended job has checkpointed."""
-        if member.gone:
-            del self._processes[member.name]
-            shutil.rmtree(self._machine.scratch / member.name, ignore_errors=True)
+        if replica.gone:
+            del self._processes[replica.name]
+            shutil.rmtree(self._machine.scratch / replica.name, ignore_errors=True)
         else:
-            self._machine.kill(member.name)
+            self._machine.kill(replica.name)
 
     def close(self) -> None:
         """Ends all members, and passes on the lines that they have written."""
@@ -77,17 +77,19 @@ class Processes:
         """Takes in one of the machine's events."""
         process = self._processes[event["name"]]
         if "pid" in event:
-            process.member = replace(process.member, state=State.RUNNING, pid=event["pid"])
+            process.replica = replace(process.replica, state=ReplicaState.RUNNING, pid=event["pid"])
             return
         words = None
         if process.reader and event["code"] != 128 + signal.SIGKILL:
             process.reader.join(timeout=1)
             words = process.last_line
-        process.member = replace(process.member, state=State.EXITED, exit_code=event["code"], message=words)
+        process.replica = replace(
+            process.replica, state=ReplicaState.EXITED, exit_code=event["code"], message=words
+        )
 
     def _read(self, process: _Process, pipe: int) -> None:
         with os.fdopen(pipe, encoding="utf-8", errors="replace") as lines:
             for line in map(str.rstrip, lines):
                 process.last_line = line or process.last_line
                 if self._log:
-                    self._log(process.member.slot.name, printable_lines(line))
+                    self._log(process.replica.id.name, printable_lines(line))

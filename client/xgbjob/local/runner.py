@@ -13,7 +13,7 @@ from xgbjob.local.machine import Machine
 from xgbjob.local.processes import Log, Processes
 from xgbjob.local.setting import Setting
 from xgbjob_api.lifecycle import decide
-from xgbjob_api.lifecycle.observation import Decision, Observation, Role, Slot, State
+from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Directive, Failure, Report
 from xgbjob_api.status import JobStatus, Phase
 
@@ -65,7 +65,7 @@ class Runner:
     def _observe(self) -> Observation:
         return Observation(
             now=datetime.now(UTC),
-            members=self._processes.members,
+            replicas=self._processes.replicas,
             report=self._report,
             silent_for=self._silent_for,
             refusal=self._refusal,
@@ -77,18 +77,18 @@ class Runner:
             self._direct(None)
             self._report, self._silent_for = None, 0
         self._job = self._job.replace(status=decision.status)
-        for member in decision.stop:
-            self._processes.stop(member)
-        for slot in decision.start:
-            self._processes.start(slot)
+        for replica in decision.stop:
+            self._processes.stop(replica)
+        for replica_id in decision.start:
+            self._processes.start(replica_id)
         self._direct(decision.directive if self._tracker_listens() else None)
 
     def _tracker_listens(self) -> bool:
         """All attempts share a socket, so an answer is the current one's only once the others are dead."""
-        current = Slot(Role.TRACKER, 0, self._job.status.ledger.tracker)
-        members = self._processes.members
-        alive = [(m.slot, m.state) for m in members if m.slot.role is Role.TRACKER and not m.gone]
-        return alive == [(current, State.RUNNING)]
+        current = ReplicaId(Role.TRACKER, 0, self._job.status.ledger.tracker)
+        replicas = self._processes.replicas
+        alive = [(m.id, m.state) for m in replicas if m.id.role is Role.TRACKER and not m.gone]
+        return alive == [(current, ReplicaState.RUNNING)]
 
     def _direct(self, directive: Directive | None) -> None:
         if self._link and self._link.directive != directive:

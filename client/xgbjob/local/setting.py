@@ -16,7 +16,7 @@ from xgbjob.local import code, probe
 from xgbjob.local.federation import Federation
 from xgbjob.local.machine import HOST, Machine
 from xgbjob.manifest import Manifest
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import is_remote, split_claim
 from xgbjob_api.protocol import script_env
 from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
@@ -89,31 +89,31 @@ class Setting:
                 self.notes += stack.enter_context(self._federation.inviting(Path.cwd() / DEFAULT_HOME / name))
             yield
 
-    def launch(self, slot: Slot, scratch: Path) -> Launch:
-        launch = self._launch(slot, scratch)
-        return self._federation.secured(launch, slot) if self._federation else launch
+    def launch(self, replica_id: ReplicaId, scratch: Path) -> Launch:
+        launch = self._launch(replica_id, scratch)
+        return self._federation.secured(launch, replica_id) if self._federation else launch
 
-    def _launch(self, slot: Slot, scratch: Path) -> Launch:
-        if slot.role is Role.TRACKER:
+    def _launch(self, replica_id: ReplicaId, scratch: Path) -> Launch:
+        if replica_id.role is Role.TRACKER:
             return TrackerLaunch(
                 token_file=str(self._token_file),
-                attempt=slot.attempt,
+                attempt=replica_id.attempt,
                 assignment_file=str(self._assignment_file),
                 host=HOST,
                 port=self._machine.port,
             )
         return WorkerLaunch(
             token_file=str(self._token_file),
-            attempt=slot.attempt,
+            attempt=replica_id.attempt,
             tracker_url=f"http://{HOST}:{self._machine.port}",
-            index=slot.index,
-            cpus=self._cpus(slot.index),
+            index=replica_id.index,
+            cpus=self._cpus(replica_id.index),
             ranks=self._options.ranks or self._spec.rank_resources.ranks,
-            gpus=self._spec.of_worker(slot.index).rank_resources.gpu,
+            gpus=self._spec.of_worker(replica_id.index).rank_resources.gpu,
             scratch=str(scratch),
         )
 
-    def environment(self, slot: Slot) -> dict[str, str]:
+    def environment(self, replica_id: ReplicaId) -> dict[str, str]:
         variables = self._variables | {"XGBJOB_CLAIM_MOUNTS": str(self._machine.scratch / "claims")}
         if self._spec.script and "PATH" not in variables:  # As in our image, `python` has XGBoost.
             variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
@@ -122,7 +122,7 @@ class Setting:
             named = (str(each.get("name")) for each in self._spec.env or [])
             variables |= {script_env.PREFIX + name: given[name] for name in named if name in given}
         if any(self._gpus.values()):
-            own = self._gpus[slot.index] if slot.role is Role.WORKER else []
+            own = self._gpus[replica_id.index] if replica_id.role is Role.WORKER else []
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(own)
         return variables
 

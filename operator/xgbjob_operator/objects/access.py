@@ -3,7 +3,7 @@
 import hmac
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.function_host import HOST_PORT
 from xgbjob_api.protocol.launch import TRACKER_PORT
 from xgbjob_operator.objects import Body, calls, federation, names
@@ -40,7 +40,7 @@ def secret(job: XGBoostJob, key: bytes) -> Body:
 
 def tracker_selector(job: XGBoostJob, attempt: int) -> dict[str, str]:
     """An earlier tracker may still be terminating, and must get no traffic."""
-    return names.selector(job) | names.slot_labels(Slot(Role.TRACKER, 0, attempt))
+    return names.selector(job) | names.replica_id_labels(ReplicaId(Role.TRACKER, 0, attempt))
 
 
 def service(job: XGBoostJob, attempt: int, cluster_ip: str | None = None) -> Body:

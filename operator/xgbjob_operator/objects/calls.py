@@ -4,10 +4,10 @@ import json
 import re
 
 from xgbjob_api.job import GROUP, XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.function_host import Order
 from xgbjob_api.protocol.launch import Assignment
-from xgbjob_api.protocol.report import Answer
+from xgbjob_api.protocol.report import CallResult
 from xgbjob_operator.objects import Body, claims, names
 
 POOL_LABEL = f"{GROUP}/pool"
@@ -38,17 +38,17 @@ def pool(job: XGBoostJob) -> str:
     return names.digest(json.dumps([identity(job), image, shape], sort_keys=True), 32)
 
 
-def order(job: XGBoostJob, slot: Slot, tracker_url: str, token: str) -> Order:
+def order(job: XGBoostJob, replica_id: ReplicaId, tracker_url: str, token: str) -> Order:
     meta, resources, in_pod = job.metadata, job.spec.resources, pod_variables(job)
     assignment = Assignment.of(job, "home")
     return Order(
         name=meta.name,
         uid=meta.uid or "",
-        index=slot.index,
-        attempt=slot.attempt,
+        index=replica_id.index,
+        attempt=replica_id.attempt,
         tracker_url=tracker_url,
         token=token,
-        assignment=assignment.encode() if slot.index == 0 else "",
+        assignment=assignment.encode() if replica_id.index == 0 else "",
         ranks=resources.ranks,
         gpus=resources.gpu,
         environment={
@@ -59,7 +59,7 @@ def order(job: XGBoostJob, slot: Slot, tracker_url: str, token: str) -> Order:
     )
 
 
-def result(job: XGBoostJob, answer: Answer) -> Body:
+def result(job: XGBoostJob, answer: CallResult) -> Body:
     """Named by its digest, in case a call that was made twice gave two answers."""
     return {
         "apiVersion": "v1",

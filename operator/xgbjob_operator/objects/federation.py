@@ -1,7 +1,7 @@
 """What is different about a federated job's objects: keys, two exposed ports, and pods that share nothing."""
 
 from xgbjob_api.job import PARTY_LABEL, XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol import certificates
 from xgbjob_api.protocol.federation import PARTY_PORT, items
 from xgbjob_operator.objects import Body, claims, names, partitions
@@ -47,23 +47,23 @@ def ingress(job: XGBoostJob) -> Body | None:
     return {"ports": ports} | ({} if job.spec.outside else {"from": own_pods})
 
 
-def tied(job: XGBoostJob, slot: Slot, one_node_claims: frozenset[str]) -> frozenset[str]:
+def tied(job: XGBoostJob, replica_id: ReplicaId, one_node_claims: frozenset[str]) -> frozenset[str]:
     """The claims that tie a pod to another's node. A party's own claim ties it to nobody."""
-    if job.spec.federated is None or slot.role is Role.TRACKER:
+    if job.spec.federated is None or replica_id.role is Role.TRACKER:
         return one_node_claims
-    own = {place.claim for place in partitions.places(job, slot)}
+    own = {place.claim for place in partitions.places(job, replica_id)}
     return frozenset(claim for claim in one_node_claims & own if claims.mounters(job, claim) > 1)
 
 
-def view(job: XGBoostJob, slot: Slot, service_ip: str) -> tuple[XGBoostJob, Body, Body]:
+def view(job: XGBoostJob, replica_id: ReplicaId, service_ip: str) -> tuple[XGBoostJob, Body, Body]:
     """The job to build a pod from, a template to lay over that pod, and the party's own template."""
     if (federated := job.spec.federated) is None:
         return job, {}, {}
-    if slot.role is Role.TRACKER:
+    if replica_id.role is Role.TRACKER:
         ports = [{"name": name, "containerPort": PARTY_PORT + offset} for name, offset in _PORTS.items()]
         container = {"name": "tracker", "ports": ports, "env": _variables(XGBJOB_PARTY_PORT=str(PARTY_PORT))}
-        return job, overlay(_private(job, slot, None), {"spec": {"containers": [container]}}), {}
-    party = federated.parties[slot.index]
+        return job, overlay(_private(job, replica_id, None), {"spec": {"containers": [container]}}), {}
+    party = federated.parties[replica_id.index]
     url = f"https://{TRACKER_HOST}:{federated.expose.port}"
     own = {
         "metadata": {"labels": {PARTY_LABEL: party.name}},
@@ -74,18 +74,18 @@ def view(job: XGBoostJob, slot: Slot, service_ip: str) -> tuple[XGBoostJob, Body
             "hostAliases": [{"ip": service_ip, "hostnames": [TRACKER_HOST]}],
         },
     }
-    spec = job.spec.of_worker(slot.index).replace(federated=federated)
-    return job.replace(spec=spec), overlay(_private(job, slot, party.name), own), party.template or {}
+    spec = job.spec.of_worker(replica_id.index).replace(federated=federated)
+    return job.replace(spec=spec), overlay(_private(job, replica_id, party.name), own), party.template or {}
 
 
-def _private(job: XGBoostJob, slot: Slot, party: str | None) -> Body:
+def _private(job: XGBoostJob, replica_id: ReplicaId, party: str | None) -> Body:
     """A pod's own key, and its own part of the claims."""
     files = [{"key": item, "path": file} for file, item in items(party).items()]
     mount = {"name": "xgbjob-keys", "mountPath": _KEYS, "readOnly": True}
-    container = {"name": slot.role.value, "env": _variables(XGBJOB_KEYS=_KEYS), "volumeMounts": [mount]}
+    container = {"name": replica_id.role.value, "env": _variables(XGBJOB_KEYS=_KEYS), "volumeMounts": [mount]}
     volume = {"name": "xgbjob-keys", "secret": {"secretName": names.stem(job), "items": files}}
     keyed = {"spec": {"containers": [container], "volumes": [volume]}}
-    return dict(overlay(keyed, partitions.mounts(job, slot)))
+    return dict(overlay(keyed, partitions.mounts(job, replica_id)))
 
 
 def _variables(**values: str) -> list[Body]:

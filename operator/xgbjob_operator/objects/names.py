@@ -7,7 +7,7 @@ same name. The checkpoint claim is the exception: it is meant to be found again.
 import hashlib
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, JOB_LABEL, KIND, ROLE_LABEL, UID_LABEL, XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.objects import Body
 
 _LONGEST_LABEL = 63
@@ -29,8 +29,8 @@ def stem(job: XGBoostJob) -> str:
     return f"{name[:38].rstrip('-')}-{digest(job.metadata.uid or '', 5)}"
 
 
-def pod_name(job: XGBoostJob, slot: Slot) -> str:
-    return f"{stem(job)}-{slot.name}-{slot.attempt}"
+def pod_name(job: XGBoostJob, replica_id: ReplicaId) -> str:
+    return f"{stem(job)}-{replica_id.name}-{replica_id.attempt}"
 
 
 def claim_name(job: XGBoostJob) -> str:
@@ -41,9 +41,9 @@ def selector(job: XGBoostJob) -> dict[str, str]:
     return {UID_LABEL: job.metadata.uid or ""}
 
 
-def slot_labels(slot: Slot) -> dict[str, str]:
-    index = {INDEX_LABEL: str(slot.index)} if slot.role is Role.WORKER else {}
-    return {ROLE_LABEL: slot.role.value, ATTEMPT_LABEL: str(slot.attempt), **index}
+def replica_id_labels(replica_id: ReplicaId) -> dict[str, str]:
+    index = {INDEX_LABEL: str(replica_id.index)} if replica_id.role is Role.WORKER else {}
+    return {ROLE_LABEL: replica_id.role.value, ATTEMPT_LABEL: str(replica_id.attempt), **index}
 
 
 def metadata(job: XGBoostJob, name: str, labels: dict[str, str] | None = None) -> Body:

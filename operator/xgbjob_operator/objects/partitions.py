@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import PurePosixPath
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, filled_in, split_claim
 from xgbjob_api.protocol.report import Failure
 from xgbjob_operator.objects import Body, claims
@@ -33,14 +33,14 @@ class Place:
         return f"{CLAIM_SCHEME}{self.claim / self.path}"
 
 
-def places(job: XGBoostJob, slot: Slot) -> list[Place]:
+def places(job: XGBoostJob, replica_id: ReplicaId) -> list[Place]:
     name, uid = job.metadata.name, job.metadata.uid or ""
-    if slot.role is Role.TRACKER:
+    if replica_id.role is Role.TRACKER:
         read, written = [], [f"{claims.home(job)}/{name}", filled_in(job.spec.output or "", name, uid)]
     else:
         read, written = (
-            job.spec.of_worker(slot.index).inputs,
-            [filled_in(claims.copy(job, slot.index), name, uid)],
+            job.spec.of_worker(replica_id.index).inputs,
+            [filled_in(claims.copy(job, replica_id.index), name, uid)],
         )
     return [
         Place(found[0], PurePosixPath(found[1].lstrip("/")), writes)
@@ -50,10 +50,10 @@ def places(job: XGBoostJob, slot: Slot) -> list[Place]:
     ]
 
 
-def mounts(job: XGBoostJob, slot: Slot) -> Body:
+def mounts(job: XGBoostJob, replica_id: ReplicaId) -> Body:
     """A pod template with the volumes and the mounts."""
     written: dict[tuple[str, str], bool] = {}
-    for place in places(job, slot):
+    for place in places(job, replica_id):
         part = "/".join(place.mounted.parts) if claims.mounters(job, place.claim) > 1 else ""
         written[place.claim, part] = place.writes or written.get((place.claim, part), False)
     numbered = {claim: f"claim-{number}" for number, claim in enumerate(sorted({c for c, _ in written}))}
@@ -67,16 +67,19 @@ def mounts(job: XGBoostJob, slot: Slot) -> Body:
         | ({"subPath": part} if part else {})
         for (claim, part), writes in sorted(written.items())
     ]
-    return {"spec": {"containers": [{"name": slot.role.value, "volumeMounts": mounted}], "volumes": volumes}}
+    return {
+        "spec": {"containers": [{"name": replica_id.role.value, "volumeMounts": mounted}], "volumes": volumes}
+    }
 
 
 def exposure(job: XGBoostJob) -> Failure | None:
     """Why one pod would see another party's data. Those that name one location mean to share it."""
     if (federated := job.spec.federated) is None:
         return None
-    pods = {f"party {federated.names[i]}": Slot(Role.WORKER, i, 0) for i in job.spec.inside}
+    pods = {f"party {federated.names[i]}": ReplicaId(Role.WORKER, i, 0) for i in job.spec.inside}
     used = {
-        who: places(job, slot) for who, slot in (pods | {"the tracker": Slot(Role.TRACKER, 0, 0)}).items()
+        who: places(job, replica_id)
+        for who, replica_id in (pods | {"the tracker": ReplicaId(Role.TRACKER, 0, 0)}).items()
     }
     for viewer, owner in itertools.permutations(used, 2):
         for own, theirs in itertools.product(used[viewer], used[owner]):

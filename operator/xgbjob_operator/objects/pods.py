@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from functools import reduce
 
 from xgbjob_api.job import GROUP, ROLE_LABEL, XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import CLAIM_MOUNTS
 from xgbjob_api.protocol.function_host import HostLaunch
 from xgbjob_api.protocol.launch import TRACKER_PORT, Assignment, Launch, TrackerLaunch, WorkerLaunch
@@ -62,24 +62,24 @@ def images(job: XGBoostJob, settings: Settings) -> Images:
     )
 
 
-def pod(job: XGBoostJob, slot: Slot, around: Surroundings, settings: Settings) -> Body:
-    placement = _placement(job, slot.role, federation.tied(job, slot, around.one_node_claims))
-    job, federated, partys = federation.view(job, slot, around.service_ip)
-    if slot.role is Role.TRACKER:
-        own, users = [_tracker(job, slot, settings)], job.spec.tracker_template
+def pod(job: XGBoostJob, replica_id: ReplicaId, around: Surroundings, settings: Settings) -> Body:
+    placement = _placement(job, replica_id.role, federation.tied(job, replica_id, around.one_node_claims))
+    job, federated, partys = federation.view(job, replica_id, around.service_ip)
+    if replica_id.role is Role.TRACKER:
+        own, users = [_tracker(job, replica_id, settings)], job.spec.tracker_template
     else:
-        own = [_worker(job, slot, around, settings), gangs.membership(job, settings), around.queueing]
+        own = [_worker(job, replica_id, around, settings), gangs.membership(job, settings), around.queueing]
         own += [_host(job)] if job.spec.function else []
         users = job.spec.template
     fixed = {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": names.metadata(job, names.pod_name(job, slot), names.slot_labels(slot)),
+        "metadata": names.metadata(job, names.pod_name(job, replica_id), names.replica_id_labels(replica_id)),
         "spec": {"restartPolicy": "Never"},
     }
-    ours = reduce(overlay, [_common(job, slot.role, settings), *own, federated, placement])
-    if job.spec.script and slot.role is Role.WORKER:
-        ours, users = scripts.pod(job.spec, slot, ours, images(job, settings).tracker), None
+    ours = reduce(overlay, [_common(job, replica_id.role, settings), *own, federated, placement])
+    if job.spec.script and replica_id.role is Role.WORKER:
+        ours, users = scripts.pod(job.spec, replica_id, ours, images(job, settings).tracker), None
     return reduce(overlay, [users or {}, partys, fixed], ours)
 
 
@@ -124,13 +124,13 @@ def _common(job: XGBoostJob, role: Role, settings: Settings) -> Body:
     return {"metadata": overlay(_NO_MESH, default_container), "spec": pod_spec}
 
 
-def _tracker(job: XGBoostJob, slot: Slot, settings: Settings) -> Body:
+def _tracker(job: XGBoostJob, replica_id: ReplicaId, settings: Settings) -> Body:
     assignment = Assignment.of(job, claims.home(job))
     launch = TrackerLaunch(
-        token_file=_TOKEN_FILE, attempt=slot.attempt, assignment_file=f"{_FILES}/assignment", host=""
+        token_file=_TOKEN_FILE, attempt=replica_id.attempt, assignment_file=f"{_FILES}/assignment", host=""
     )
     container = {
-        "name": slot.role.value,
+        "name": replica_id.role.value,
         "image": images(job, settings).tracker,
         "env": [
             *_environment(launch, XGBJOB_HOST={"fieldRef": {"fieldPath": "status.podIP"}}),
@@ -155,13 +155,13 @@ def _tracker(job: XGBoostJob, slot: Slot, settings: Settings) -> Body:
     }
 
 
-def _worker(job: XGBoostJob, slot: Slot, around: Surroundings, settings: Settings) -> Body:
+def _worker(job: XGBoostJob, replica_id: ReplicaId, around: Surroundings, settings: Settings) -> Body:
     each = job.spec.resources
     launch: Launch = WorkerLaunch(
         token_file=_TOKEN_FILE,
-        attempt=slot.attempt,
+        attempt=replica_id.attempt,
         tracker_url=access.tracker_url(around.service_ip),
-        index=slot.index,
+        index=replica_id.index,
         ranks=job.spec.rank_resources.ranks,
         gpus=job.spec.rank_resources.gpu,
         scratch=_SCRATCH,
@@ -171,7 +171,7 @@ def _worker(job: XGBoostJob, slot: Slot, around: Surroundings, settings: Setting
     limits = _quantities({"memory": each.memory, GPU: each.gpu})
     requests = limits | _quantities({"cpu": each.cpu, "ephemeral-storage": each.scratch})
     container = {
-        "name": slot.role.value,
+        "name": replica_id.role.value,
         "image": images(job, settings).worker,
         "env": _environment(launch, XGBJOB_CPUS={"resourceFieldRef": {"resource": "requests.cpu"}}),
         "resources": {"requests": requests, "limits": limits},

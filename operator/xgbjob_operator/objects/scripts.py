@@ -5,7 +5,7 @@ for any job. It gets the user's image, and runs nothing of ours but a shell prog
 The token, the claims and the worker's settings move to the container `agent`.
 """
 
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol import script_folders as folders
 from xgbjob_api.spec import JobSpec, Script
 from xgbjob_operator.objects import Body, script_env
@@ -24,11 +24,11 @@ _AGENT_RESOURCES = {"requests": {"cpu": "50m", "memory": "256Mi"}}
 _IDENTITY = ("runAsUser", "runAsGroup", "runAsNonRoot")
 
 
-def pod(spec: JobSpec, slot: Slot, plain: Body, agent_image: str) -> Body:
+def pod(spec: JobSpec, replica_id: ReplicaId, plain: Body, agent_image: str) -> Body:
     """Divides `plain`, the pod of a worker that would train by itself, and lays the user's template on it."""
     assert spec.script
     (worker,) = plain["spec"]["containers"]
-    master = spec.script.master if slot.index == 0 else None
+    master = spec.script.master if replica_id.index == 0 else None
     template = master.template if master and master.template is not None else spec.template
     containers = [_script(spec, worker), _agent(spec, worker, agent_image)]
     divided = plain | {"spec": plain["spec"] | {"containers": containers}}
@@ -89,7 +89,7 @@ def _fixed(script: Script, body: Body) -> Body:
         identity = {key: value for key, value in context.items() if key in _IDENTITY}
     except (KeyError, TypeError, AttributeError):
         return {}  # The API server names what is wrong with the template.
-    command = ["/bin/sh", "-c", _AWAIT_KEEPER, f"{folders.HOME}/{folders.KEEPER}"]
+    command = ["/bin/sh", "-c", _AWAIT_KEEPER, f"{folders.HOME}/{folders.LAUNCHER}"]
     pod_spec: Body = {
         "containers": [
             {"name": Role.WORKER.value, "command": command, "args": None},

@@ -14,9 +14,9 @@ from xgbjob.functions.future import RemoteFuture
 from xgbjob.functions.local import LocalCall
 from xgbjob.functions.packing import blueprint
 from xgbjob_api.status import JobStatus
-from xgbjob_worker.calls.payloads import Parcel
+from xgbjob_worker.calls.payloads import Payload
 
-RESULT = Parcel.send(pickle.dumps(42), None)
+RESULT = Payload.send(pickle.dumps(42), None)
 SUCCEEDED = {"phase": "Succeeded", "result": {"sha256": RESULT.sha256, "configMap": "result"}}
 
 

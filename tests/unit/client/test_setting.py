@@ -6,7 +6,7 @@ import pytest
 
 from xgbjob import ManifestError, manifest
 from xgbjob.local.setting import Options, Setting
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def fit(tmp_path, monkeypatch):
 
 
 def worker(index):
-    return Slot(Role.WORKER, index, 0)
+    return ReplicaId(Role.WORKER, index, 0)
 
 
 @pytest.mark.parametrize(
@@ -51,7 +51,7 @@ def worker(index):
     ],
 )
 def test_where_checkpoints_and_results_go(fit, tmp_path, spec, options, home, output):
-    launch = fit(spec, **options).launch(Slot(Role.TRACKER, 0, 0), tmp_path)
+    launch = fit(spec, **options).launch(ReplicaId(Role.TRACKER, 0, 0), tmp_path)
     assignment = json.loads(Path(launch.assignment_file).read_text())
     assert assignment["home"] == str(tmp_path / home)
     assert assignment["spec"].get("output") == (output and str(tmp_path / output))

@@ -4,7 +4,7 @@ import pytest
 from cryptography import x509
 
 from tests.unit.operator import makers
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.objects import access, gangs, partitions
 
 BANK = {
@@ -43,7 +43,7 @@ def secret_items(pod):
 
 
 def test_a_party_has_its_own_pod_and_nothing_of_the_others():
-    bank, shop = (makers.built(job(BANK, TELCO, SHOP), Slot(Role.WORKER, index, 0)) for index in (0, 2))
+    bank, shop = (makers.built(job(BANK, TELCO, SHOP), ReplicaId(Role.WORKER, index, 0)) for index in (0, 2))
     assert mounts(bank) == [("both", "bank", True), ("vault", None, False)]
     assert mounts(shop) == [("both", "shop.csv", True)]
     assert secret_items(shop) == ["ca.crt", "party-shop.crt", "party-shop.key"]
@@ -66,7 +66,9 @@ def test_results_on_a_shared_claim_open_no_way_to_a_partys_data():
     shared = job(BANK | {"output": "pvc://both/{name}/bank"}, SHOP)
     checkpoint = shared.spec.checkpoint.replace(claim_name="both")
     shared = shared.replace(spec=shared.spec.replace(output="pvc://both/runs/{uid}", checkpoint=checkpoint))
-    bank, tracker = (makers.built(shared, slot) for slot in (Slot(Role.WORKER, 0, 0), makers.TRACKER))
+    bank, tracker = (
+        makers.built(shared, replica_id) for replica_id in (ReplicaId(Role.WORKER, 0, 0), makers.TRACKER)
+    )
     assert mounts(bank) == [("both", "bank", True), ("both", "flights/bank", False), ("vault", None, True)]
     assert mounts(tracker) == [("both", "flights", False), ("both", "runs/uid-1", False)]
     assert partitions.exposure(shared) is None
@@ -89,7 +91,7 @@ def test_a_folder_that_holds_another_partys_data_is_refused(bank, exposed):
 
 def test_only_a_claim_that_parties_share_ties_them_to_one_node():
     def tied(claim):
-        pod = makers.built(job(BANK, SHOP), Slot(Role.WORKER, 0, 0), one_node_claims=frozenset([claim]))
+        pod = makers.built(job(BANK, SHOP), ReplicaId(Role.WORKER, 0, 0), one_node_claims=frozenset([claim]))
         return "affinity" in pod["spec"]
 
     assert (tied("both"), tied("vault")) == (True, False)

@@ -15,7 +15,7 @@ from xgbjob_worker.kinds.federated import task
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.kinds.federated.tracker import briefing
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.task import Workplace
+from xgbjob_worker.rank.task import RankContext
 
 TABLE = customers(200)
 
@@ -25,8 +25,8 @@ def load(spec, folder, memory=None):
     tasks = []
     for index in range(spec.size):
         told = Assignment(name="job", uid="uid", spec=briefing(spec, index), home="").encode()
-        workplace = Workplace(Device(), 1, folder / f"scratch-{index}")
-        tasks.append(task.create(Assignment.model_validate_json(told), index, workplace))
+        context = RankContext(Device(), 1, folder / f"scratch-{index}")
+        tasks.append(task.create(Assignment.model_validate_json(told), index, context))
     return on_ranks(spec.size, lambda peers: tasks[peers.rank].load(peers), memory)
 
 

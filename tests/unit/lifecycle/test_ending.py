@@ -1,7 +1,7 @@
 import pytest
 
 from tests.unit.lifecycle.world import START, World, working
-from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.report import Failure, Stage
 
 
@@ -15,20 +15,20 @@ def test_a_final_report_wins_over_a_loss_a_deadline_and_a_suspension():
 def test_a_mistake_is_never_retried():
     world = working().exit("worker-0", 1)
     world.report(Stage.FAILED, failure=Failure(reason="InvalidData", message="no column y")).settle()
-    assert (*world.standing, world.status.message) == ("Failed", "InvalidData", "no column y")
+    assert (*world.phase_reason, world.status.message) == ("Failed", "InvalidData", "no column y")
     assert len(world.births) == 3
 
 
 def test_a_refusal_fails_the_job_before_anything_starts():
     world = World().see(refusal=Failure(reason="InvalidTemplate", message="no such field"))
     world.settle()
-    assert (world.standing, world.births) == (("Failed", "InvalidTemplate"), [])
+    assert (world.phase_reason, world.births) == (("Failed", "InvalidTemplate"), [])
 
 
 def test_the_deadline_stops_the_workers_at_once():
     world = working(activeDeadlineSeconds=20)
     world.wait(world.settle().recheck_in).settle()
-    assert (world.standing, world.names) == (("Failed", "DeadlineExceeded"), [])
+    assert (world.phase_reason, world.names) == (("Failed", "DeadlineExceeded"), [])
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_no_clean_pod_policy_lets_a_worker_keep_running(policy, at_first, later)
 
 
 def test_the_tracker_goes_as_soon_as_the_workers_have():
-    world = working().report(Stage.SUCCEEDED, 100).exit("worker-0", 0).set("worker-1", State.LOST)
+    world = working().report(Stage.SUCCEEDED, 100).exit("worker-0", 0).set("worker-1", ReplicaState.LOST)
     world.settle()
     assert world.names == ["worker-0.0"]
 

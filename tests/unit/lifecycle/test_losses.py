@@ -1,20 +1,20 @@
 import pytest
 
 from tests.unit.lifecycle.world import working
-from xgbjob_api.lifecycle.observation import State
-from xgbjob_api.protocol.report import Culprit
+from xgbjob_api.lifecycle.observation import ReplicaState
+from xgbjob_api.protocol.report import UnhealthyWorker
 
 
 def accuse(reason, attempt=0):
-    culprit = Culprit(index=1, attempt=attempt, reason=reason, message="worker-1 is to blame")
-    return lambda world: world.report(round=10, culprits=[culprit])
+    unhealthy = UnhealthyWorker(index=1, attempt=attempt, reason=reason, message="worker-1 is to blame")
+    return lambda world: world.report(round=10, unhealthy_workers=[unhealthy])
 
 
 @pytest.mark.parametrize(
     ("fault", "reason", "words", "crashes"),
     [
         (
-            lambda w: w.set("worker-1", State.LOST, reason="Evicted", message="drained"),
+            lambda w: w.set("worker-1", ReplicaState.LOST, reason="Evicted", message="drained"),
             "Evicted",
             "drained",
             0,
@@ -33,7 +33,7 @@ def test_a_lost_worker_alone_is_replaced_at_once(fault, reason, words, crashes):
     world = working()
     fault(world).settle()
     assert world.names == ["tracker.0", "worker-0.0", "worker-1.1"]
-    assert world.standing == ("Recovering", reason)
+    assert world.phase_reason == ("Recovering", reason)
     assert world.status.message.startswith("worker-1 ")
     assert words in world.status.message
     assert (world.status.restarts, world.status.ledger.crashes) == (1, crashes)
@@ -51,25 +51,28 @@ def test_a_lost_tracker_alone_is_replaced(fault, reason):
     world = working()
     fault(world).settle()
     assert world.names == ["tracker.1", "worker-0.0", "worker-1.0"]
-    assert world.standing == ("Recovering", reason)
+    assert world.phase_reason == ("Recovering", reason)
 
 
 def test_a_tracker_is_given_the_whole_stall_timeout():
     world = working(stallTimeoutSeconds=20).see(silent_for=15)
     assert world.settle().recheck_in == 5
-    assert world.standing == ("Running", None)
+    assert world.phase_reason == ("Running", None)
 
 
 def test_a_tracker_that_was_never_reached_is_not_blamed():
     world = working().see(report=None, silent_for=600, tracker_reachable=False)
     world.settle()
     assert world.names == ["tracker.0", "worker-0.0", "worker-1.0"]
-    assert world.standing == ("Running", "TrackerUnreachable")
+    assert world.phase_reason == ("Running", "TrackerUnreachable")
 
 
 def test_a_dismissed_worker_is_only_reported_to_the_tracker():
     world = working().exit("worker-1", 0)
-    assert [seat.state for seat in world.settle().directive.seats] == ["Running", "Exited"]
+    assert [worker_state.state for worker_state in world.settle().directive.worker_states] == [
+        "Running",
+        "Exited",
+    ]
     assert (world.status.restarts, world.status.replicas) == (0, 1)
 
 
@@ -86,7 +89,7 @@ def test_an_accusation_of_an_earlier_attempt_is_spent():
 def test_going_over_a_memory_limit_fails_at_once(name, advice):
     world = working().exit("worker-1", 1).exit(name, 137, reason="OOMKilled", memory_limit="2Gi")
     assert world.step().start == []
-    assert world.standing == ("Failed", "OOMKilled")
+    assert world.phase_reason == ("Failed", "OOMKilled")
     assert "2Gi" in world.status.message
     assert advice in world.status.message
 
@@ -97,7 +100,7 @@ def test_going_over_a_memory_limit_fails_at_once(name, advice):
 def test_a_node_out_of_memory_names_the_field_that_reserves_some(name, advice):
     world = working().exit(name, 137, reason="OOMKilled")
     world.settle()
-    assert world.standing == ("Recovering", "OOMKilled")
+    assert world.phase_reason == ("Recovering", "OOMKilled")
     assert advice in world.status.message
 
 

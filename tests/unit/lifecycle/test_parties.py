@@ -1,5 +1,5 @@
 from tests.unit.lifecycle.world import World
-from xgbjob_api.protocol.report import Culprit, RankReport, Stage
+from xgbjob_api.protocol.report import RankReport, Stage, UnhealthyWorker
 from xgbjob_api.spec import JobSpec
 
 INSIDE = RankReport(rank=1, index=1, attempt=0, pid=1)
@@ -15,12 +15,15 @@ def federation():
     return world
 
 
-def test_an_outside_party_has_a_seat_and_no_member_and_is_awaited_for_as_long_as_it_takes():
+def test_an_outside_party_has_a_worker_state_and_no_replica_and_is_awaited_for_as_long_as_it_takes():
     world = federation()
     decision = world.report(Stage.GATHERING, ranks=[INSIDE]).wait(86_400).settle()
     assert world.names == ["tracker.0", "worker-1.0"]
-    assert [seat.state for seat in decision.directive.seats] == ["Starting", "Running"]
-    assert world.standing == ("Pending", "AwaitingParties")
+    assert [worker_state.state for worker_state in decision.directive.worker_states] == [
+        "Starting",
+        "Running",
+    ]
+    assert world.phase_reason == ("Pending", "AwaitingParties")
     assert [(party.name, party.state) for party in world.status.parties] == [
         ("far", "Awaited"),
         ("near", "Joined"),
@@ -29,17 +32,19 @@ def test_an_outside_party_has_a_seat_and_no_member_and_is_awaited_for_as_long_as
 
 def test_losing_an_outside_party_is_a_recovery_that_costs_no_retry():
     world = federation()
-    culprit = Culprit(index=0, attempt=7, reason="Silent", message="silent")
+    unhealthy = UnhealthyWorker(index=0, attempt=7, reason="Silent", message="silent")
     for restarts in (1, 2):
         world.report(round=5, ranks=[OUTSIDE, INSIDE]).settle()
-        assert world.standing == ("Running", None)
-        world.report(Stage.GATHERING, ranks=[INSIDE], culprits=[culprit]).settle()
-        assert (*world.standing, world.status.restarts) == ("Recovering", "AwaitingParties", restarts)
+        assert world.phase_reason == ("Running", None)
+        world.report(Stage.GATHERING, ranks=[INSIDE], unhealthy_workers=[unhealthy]).settle()
+        assert (*world.phase_reason, world.status.restarts) == ("Recovering", "AwaitingParties", restarts)
     assert len(world.births) == 2
 
 
-def test_an_outside_party_keeps_its_seat_through_a_suspension():
+def test_an_outside_party_keeps_its_worker_state_through_a_suspension():
     world = federation()
     world.suspend().report(Stage.SUSPENDED, ranks=[OUTSIDE, INSIDE]).settle()
-    assert world.standing == ("Suspended", "Suspended")
-    assert [seat.attempt for seat in world.suspend(False).settle().directive.seats] == [0, 1]
+    assert world.phase_reason == ("Suspended", "Suspended")
+    assert [
+        worker_state.attempt for worker_state in world.suspend(False).settle().directive.worker_states
+    ] == [0, 1]

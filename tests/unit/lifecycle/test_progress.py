@@ -46,7 +46,7 @@ def test_ranks_are_named_by_pod_or_by_process():
         (0, "worker-0.0", None),
         (1, "worker-1.0", None),
     ]
-    world.members = {slot: replace(member, pid=7) for slot, member in world.members.items()}
+    world.replicas = {replica_id: replace(replica, pid=7) for replica_id, replica in world.replicas.items()}
     world.see(local=True).settle()
     assert [(w.pod, w.pid) for w in world.status.workers] == [(None, 100), (None, 101)]
     assert world.status.tracker.pid == 7
@@ -76,7 +76,7 @@ def test_a_checkpoint_error_is_a_condition_and_no_failure():
 
 def test_scaling_down_and_up_never_reuses_an_attempt():
     world = working(workers=3).scale(1)
-    assert len(world.settle().directive.seats) == 1
+    assert len(world.settle().directive.worker_states) == 1
     assert (world.names, world.status.replicas) == (["tracker.0", "worker-0.0"], 1)
     world.scale(4).settle()
     assert world.names == ["tracker.0", "worker-0.0", "worker-1.1", "worker-2.1", "worker-3.0"]

@@ -1,14 +1,14 @@
 from tests.unit.lifecycle.world import working
-from xgbjob_api.lifecycle.observation import State
-from xgbjob_api.protocol.report import Culprit, Stage
+from xgbjob_api.lifecycle.observation import ReplicaState
+from xgbjob_api.protocol.report import Stage, UnhealthyWorker
 
 
 def test_the_failed_attempt_is_stopped_only_after_the_status_is_stored():
     world = working().exit("worker-1", 1)
     first = world.step()
-    assert ([slot.attempt for slot in first.start], first.stop, first.recheck_in) == ([1], [], 0)
-    assert [seat.attempt for seat in first.directive.seats] == [0, 1]
-    assert [member.name for member in world.step().stop] == ["worker-1.0"]
+    assert ([replica_id.attempt for replica_id in first.start], first.stop, first.recheck_in) == ([1], [], 0)
+    assert [worker_state.attempt for worker_state in first.directive.worker_states] == [0, 1]
+    assert [replica.name for replica in world.step().stop] == ["worker-1.0"]
 
 
 def test_recovering_lasts_until_every_current_attempt_works():
@@ -18,18 +18,18 @@ def test_recovering_lasts_until_every_current_attempt_works():
     world.report(Stage.LOADING, 10).settle()
     assert world.status.phase == "Recovering"
     world.report(Stage.WORKING, 10).settle()
-    assert world.standing == ("Running", None)
+    assert world.phase_reason == ("Running", None)
 
 
 def test_back_off_doubles_while_no_round_is_finished_and_ends_with_one():
     world, delays = working(), []
     for _ in range(9):
-        world.set("worker-1", State.LOST).see(now=world.seen.now.replace(microsecond=0))
+        world.set("worker-1", ReplicaState.LOST).see(now=world.seen.now.replace(microsecond=0))
         delays.append(world.settle().recheck_in or 0)
         assert ("worker-1" in world.names[-1]) == (delays[-1] == 0)
         world.work(10)
     assert delays == [0, 1, 2, 4, 8, 16, 32, 60, 60]
-    assert len(world.work(11).set("worker-1", State.LOST).step().start) == 1
+    assert len(world.work(11).set("worker-1", ReplicaState.LOST).step().start) == 1
     assert (world.status.restarts, world.status.ledger.crashes) == (10, 0)
 
 
@@ -38,14 +38,14 @@ def test_crashes_past_the_limit_fail_the_job_and_keep_the_evidence():
     for round in (11, 12):
         world.exit("worker-0", 1).work(round)
     world.exit("worker-0", 1, message="MemoryError").wait(60).settle()
-    assert world.standing == ("Failed", "BackoffLimitExceeded")
+    assert world.phase_reason == ("Failed", "BackoffLimitExceeded")
     assert "worker-0 exited with code 1: MemoryError" in world.status.message
     assert (world.names, world.status.restarts) == (["worker-0.2"], 2)
 
 
-def test_members_that_go_down_together_are_one_recovery_and_one_crash():
+def test_replicas_that_go_down_together_are_one_recovery_and_one_crash():
     world = working(workers=8, backoffLimit=1)
-    world.set("tracker", State.LOST).settle()
+    world.set("tracker", ReplicaState.LOST).settle()
     for index in range(8):
         assert len(world.exit(f"worker-{index}", 139).step().start) == 1
     assert (world.status.phase, world.status.restarts, world.status.ledger.crashes) == ("Recovering", 1, 1)
@@ -55,17 +55,17 @@ def test_a_hang_that_repeats_without_progress_ends_the_job():
     world = working(backoffLimit=1)
     for attempt in range(3):
         assert not world.status.phase.finished
-        culprit = Culprit(index=0, attempt=attempt, reason="Stalled", message="worker-0 is stuck")
-        world.report(round=10, culprits=[culprit]).settle()
+        unhealthy = UnhealthyWorker(index=0, attempt=attempt, reason="Stalled", message="worker-0 is stuck")
+        world.report(round=10, unhealthy_workers=[unhealthy]).settle()
         world.wait(60).settle()
-    assert world.standing == ("Failed", "BackoffLimitExceeded")
+    assert world.phase_reason == ("Failed", "BackoffLimitExceeded")
 
 
 def test_a_replacement_that_cannot_be_placed_says_so_beside_the_loss():
-    world = working().set("worker-1", State.LOST, reason="Preempted")
+    world = working().set("worker-1", ReplicaState.LOST, reason="Preempted")
     world.settle()
-    world.set("worker-1", State.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
-    assert world.standing == ("Recovering", "Unschedulable")
+    world.set("worker-1", ReplicaState.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
+    assert world.phase_reason == ("Recovering", "Unschedulable")
     assert world.status.message == "worker-1 was lost; worker-1: no GPU is free"
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.unit.lifecycle.world import World, working
-from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.lifecycle.startup_timeout import retry_seconds
 from xgbjob_api.protocol.report import Failure, Stage
 
@@ -11,30 +11,30 @@ QUOTA = Failure(reason="QuotaExceeded", message="the quota allows 1 GPU")
 def half_placed(**policy):
     world = World(startupTimeoutSeconds=30, **policy)
     world.settle()
-    world.set("worker-1", State.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
+    world.set("worker-1", ReplicaState.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
     return world
 
 
 def test_a_new_job_starts_everything_at_once_and_runs_from_loading_on():
     world = World()
-    assert [slot.name for slot in world.step().start] == ["tracker", "worker-0", "worker-1"]
-    assert world.standing == ("Pending", "Starting")
+    assert [replica_id.name for replica_id in world.step().start] == ["tracker", "worker-0", "worker-1"]
+    assert world.phase_reason == ("Pending", "Starting")
     world.report(Stage.LOADING).settle()
-    assert world.standing == ("Running", "Loading")
+    assert world.phase_reason == ("Running", "Loading")
 
 
 def test_a_job_says_what_it_waits_for():
     assert half_placed().status.message == "worker-1: no GPU is free"
     world = World().see(obstacle=QUOTA)
     assert len(world.settle().start) == 3
-    assert (*world.standing, world.status.restarts) == ("Pending", "QuotaExceeded", 0)
+    assert (*world.phase_reason, world.status.restarts) == ("Pending", "QuotaExceeded", 0)
 
 
 def test_half_placed_workers_are_given_back_and_tried_later():
     world = half_placed()
     assert world.wait(29).settle().recheck_in == pytest.approx(0.75)
     delay = world.wait(1).settle().recheck_in
-    assert (world.names, world.standing) == (["tracker.0"], ("Pending", "StartupTimeout"))
+    assert (world.names, world.phase_reason) == (["tracker.0"], ("Pending", "StartupTimeout"))
     world.wait(delay).settle()
     assert (world.names, world.status.restarts) == (["tracker.0", "worker-0.1", "worker-1.1"], 0)
 
@@ -46,7 +46,9 @@ def test_workers_are_given_back_when_a_quota_blocks_a_replacement():
     assert (world.names, world.status.progress.round) == (["tracker.0"], 10)
 
 
-@pytest.mark.parametrize("states", [(State.UNPLACED, State.UNPLACED), (State.RUNNING, State.STARTING)])
+@pytest.mark.parametrize(
+    "states", [(ReplicaState.UNPLACED, ReplicaState.UNPLACED), (ReplicaState.RUNNING, ReplicaState.STARTING)]
+)
 def test_a_job_that_holds_nothing_or_everything_waits_as_long_as_it_takes(states):
     world = half_placed().set("worker-0", states[0]).set("worker-1", states[1])
     world.settle()

@@ -1,12 +1,12 @@
 from tests.unit.lifecycle.world import World, working
-from xgbjob_api.lifecycle.observation import State
+from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.report import Stage
 
 
 def test_suspending_waits_for_the_checkpoint_and_resuming_is_no_restart():
     world = working().suspend()
     assert world.settle().directive.suspend
-    assert (len(world.names), world.standing) == (3, ("Running", "Suspending"))
+    assert (len(world.names), world.phase_reason) == (3, ("Running", "Suspending"))
     assert world.report(Stage.SUSPENDED, 12).settle().directive is None
     assert (world.names, world.status.phase, world.status.replicas) == ([], "Suspended", 0)
     world.suspend(False).settle()
@@ -45,6 +45,6 @@ def test_the_phase_waits_for_terminating_pods_but_not_for_ever():
     world = working().suspend().report(Stage.SUSPENDED, 10)
     world.step()
     for name in ("tracker", "worker-0", "worker-1"):
-        world.set(name, State.LOST)
+        world.set(name, ReplicaState.LOST)
     assert world.decide().status.reason == "Suspending"
     assert world.wait(91).decide().status.phase == "Suspended"

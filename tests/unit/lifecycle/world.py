@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import decide
-from xgbjob_api.lifecycle.observation import Member, Observation, Role, State
+from xgbjob_api.lifecycle.observation import Observation, Replica, ReplicaState, Role
 from xgbjob_api.protocol.report import RankReport, Report, Stage
 from xgbjob_api.status import JobStatus, Progress
 
@@ -18,49 +18,51 @@ class World:
         metadata = {"name": "job", "uid": uid, "generation": 1}
         self.job = XGBoostJob.model_validate({"metadata": metadata, "spec": spec | {"runPolicy": policy}})
         self.seen = Observation(START, [])
-        self.members = {}
+        self.replicas = {}
         self.births = []
-        self.born_as = State.RUNNING
+        self.born_as = ReplicaState.RUNNING
 
     @property
     def status(self):
         return self.job.status
 
     @property
-    def standing(self):
+    def phase_reason(self):
         return self.status.phase, self.status.reason
 
     @property
     def names(self):
-        return sorted(member.name for member in self.members.values())
+        return sorted(replica.name for replica in self.replicas.values())
 
     def decide(self):
-        return decide(self.job, replace(self.seen, members=list(self.members.values())))
+        return decide(self.job, replace(self.seen, replicas=list(self.replicas.values())))
 
     def step(self, store=True):
         decision = self.decide()
-        for slot in decision.start:
-            self.start(slot)
-        for member in decision.stop:
-            del self.members[member.slot]
+        for replica_id in decision.start:
+            self.start(replica_id)
+        for replica in decision.stop:
+            del self.replicas[replica.id]
         if store:
             if decision.status.ledger.tracker != self.status.ledger.tracker:
                 self.see(report=None, silent_for=0)
             self.job = self.job.replace(status=JobStatus.model_validate(decision.status.document()))
         return decision
 
-    def start(self, slot):
-        assert slot not in self.members
+    def start(self, replica_id):
+        assert replica_id not in self.replicas
         if not self.seen.obstacle:
-            self.births.append(slot)
-            self.members[slot] = Member(slot, f"{slot.name}.{slot.attempt}", self.born_as)
+            self.births.append(replica_id)
+            self.replicas[replica_id] = Replica(
+                replica_id, f"{replica_id.name}.{replica_id.attempt}", self.born_as
+            )
 
     def settle(self):
         """Steps until nothing changes, and returns the last decision."""
         for _ in range(10):
-            before = self.status, dict(self.members)
+            before = self.status, dict(self.replicas)
             decision = self.step()
-            if before == (self.status, self.members):
+            if before == (self.status, self.replicas):
                 assert decision.recheck_in != 0
                 return decision
         raise AssertionError("the rules do not come to rest")
@@ -73,18 +75,18 @@ class World:
         return self.see(now=self.seen.now + timedelta(seconds=seconds))
 
     def newest(self, name):
-        return max(slot for slot in self.members if slot.name == name)
+        return max(replica_id for replica_id in self.replicas if replica_id.name == name)
 
     def set(self, name, state, **details):
-        slot = self.newest(name)
-        self.members[slot] = replace(self.members[slot], state=state, **details)
+        replica_id = self.newest(name)
+        self.replicas[replica_id] = replace(self.replicas[replica_id], state=state, **details)
         return self
 
     def exit(self, name, code, **details):
-        return self.set(name, State.EXITED, exit_code=code, **details)
+        return self.set(name, ReplicaState.EXITED, exit_code=code, **details)
 
     def remove(self, name):
-        del self.members[self.newest(name)]
+        del self.replicas[self.newest(name)]
         return self
 
     def scale(self, workers):
@@ -98,9 +100,15 @@ class World:
 
     def report(self, stage=Stage.WORKING, round=None, **fields):
         ranks = [
-            RankReport(rank=slot.index, index=slot.index, attempt=slot.attempt, pid=100 + slot.index, rows=5)
-            for slot, member in sorted(self.members.items())
-            if slot.role is Role.WORKER and member.state is State.RUNNING
+            RankReport(
+                rank=replica_id.index,
+                index=replica_id.index,
+                attempt=replica_id.attempt,
+                pid=100 + replica_id.index,
+                rows=5,
+            )
+            for replica_id, replica in sorted(self.replicas.items())
+            if replica_id.role is Role.WORKER and replica.state is ReplicaState.RUNNING
         ]
         progress = None if round is None else Progress(round=round, rounds=100, eta_seconds=7)
         return self.see(report=Report(**{"stage": stage, "progress": progress, "ranks": ranks} | fields))

@@ -1,13 +1,13 @@
 """Jobs and pods for the operator's tables."""
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.objects import pods
 from xgbjob_operator.objects.overlay import overlay
 from xgbjob_operator.settings import Settings
 
 SETTINGS = Settings(key=b"0123456789abcdef", cpu_image="cpu:1", gpu_image="gpu:1")
-TRACKER, WORKER = Slot(Role.TRACKER, 0, 0), Slot(Role.WORKER, 1, 2)
+TRACKER, WORKER = ReplicaId(Role.TRACKER, 0, 0), ReplicaId(Role.WORKER, 1, 2)
 
 
 def manifest(name="flights", uid="uid-1", labels=None, status=None, **spec):
@@ -22,14 +22,14 @@ def job(*arguments, **fields):
     return XGBoostJob.model_validate(manifest(*arguments, **fields))
 
 
-def built(job, slot=WORKER, settings=SETTINGS, **around):
-    return pods.pod(job, slot, pods.Surroundings(**{"service_ip": "10.96.0.9"} | around), settings)
+def built(job, replica_id=WORKER, settings=SETTINGS, **around):
+    return pods.pod(job, replica_id, pods.Surroundings(**{"service_ip": "10.96.0.9"} | around), settings)
 
 
-def stored(*changes, slot=WORKER, **around):
+def stored(*changes, replica_id=WORKER, **around):
     """A pod as the API server has it, after `changes`."""
-    pod = built(job(resources={"memory": "2Gi", "gpu": 2}), slot, **around)
-    for change in ({"metadata": {"uid": f"pod-{slot}", "resourceVersion": "1"}}, *changes):
+    pod = built(job(resources={"memory": "2Gi", "gpu": 2}), replica_id, **around)
+    for change in ({"metadata": {"uid": f"pod-{replica_id}", "resourceVersion": "1"}}, *changes):
         pod = overlay(pod, change)
     return pod
 

@@ -48,7 +48,7 @@ def test_only_a_change_that_matters_queues_the_job():
     assert changed == ["uid-1", "uid-1"]
 
 
-def test_a_pod_that_is_disowned_or_relabelled_is_no_member():
+def test_a_pod_that_is_disowned_or_relabelled_is_no_replica():
     for change in {"ownerReferences": None}, {"labels": {"xgbjob.dev/role": "other"}}:
         pods, _ = listening()
         pods.put(version(1))

@@ -3,7 +3,7 @@
 import pytest
 
 from tests.unit.operator.makers import DELETED, RUNNING, SETTINGS, built, containers, ended, job
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.status import JobStatus
 from xgbjob_operator.cache import POOL, Cache
 from xgbjob_operator.children import Pod
@@ -12,7 +12,7 @@ from xgbjob_operator.objects.overlay import overlay
 from xgbjob_operator.pools import stays_warm
 from xgbjob_operator.records import logbook
 
-FIRST = Slot(Role.WORKER, 0, 0)
+FIRST = ReplicaId(Role.WORKER, 0, 0)
 FUNCTION = {"name": "f", "python": "3.12", "sha256": "0" * 64, "payload": "", "keepAliveSeconds": 30}
 ENDED = {"phase": "Succeeded", "ledger": {"workers": [0], "leaveBy": "2026-01-01T00:00:00Z"}}
 

@@ -3,12 +3,15 @@ from datetime import datetime
 import pytest
 
 from tests.unit.operator.makers import DELETED, RUNNING, conditions, containers, ended, job, stored
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.children import KUEUE_GROUP_LABEL, KUEUE_RETRIABLE_ANNOTATION, Pod
 from xgbjob_operator.kueue import QUEUE_LABEL, Groups
 
 QUEUED = job(labels={QUEUE_LABEL: "gpus"}, workers=2)
-FOUNDERS, REPLACEMENT = [Slot(Role.WORKER, 0, 0), Slot(Role.WORKER, 1, 0)], [Slot(Role.WORKER, 1, 1)]
+FOUNDERS, REPLACEMENT = (
+    [ReplicaId(Role.WORKER, 0, 0), ReplicaId(Role.WORKER, 1, 0)],
+    [ReplicaId(Role.WORKER, 1, 1)],
+)
 IN_GRACE, OVERDUE = (datetime.fromisoformat(f"2026-01-01T00:00:{second}Z") for second in (20, 50))
 FIRST = Groups.of([], 2, IN_GRACE).membership(QUEUED, FOUNDERS)
 
@@ -17,8 +20,8 @@ def group(*changes):
     """A healthy worker, and one that has gone through `changes`."""
     healthy, other = FOUNDERS
     return [
-        Pod.read(stored(*each, slot=slot, queueing=FIRST))
-        for slot, each in [(healthy, [RUNNING]), (other, changes)]
+        Pod.read(stored(*each, replica_id=replica_id, queueing=FIRST))
+        for replica_id, each in [(healthy, [RUNNING]), (other, changes)]
     ]
 
 
@@ -40,8 +43,8 @@ def test_what_becomes_of_a_group(changes, size, now, outcome):
     groups, lives_on = Groups.of(pods, size, now), outcome in ("joins", "waits")
     joined = groups.membership(QUEUED, REPLACEMENT)["metadata"]["labels"][KUEUE_GROUP_LABEL]
 
-    assert (joined == pods[0].seat.group) == lives_on
-    assert groups.member(pods[0]).reason == (None if lives_on else outcome)
+    assert (joined == pods[0].worker_state.group) == lives_on
+    assert groups.replica(pods[0]).reason == (None if lives_on else outcome)
     assert len(groups.to_close) == (not lives_on)
     assert bool(groups.obstacle(REPLACEMENT)) == (outcome == "waits")
 

@@ -3,7 +3,7 @@ import pytest
 from tests.unit.operator.makers import DELETED, PLACED, RUNNING, WORKER, conditions, containers, ended, stored
 from xgbjob_operator.children import Pod
 from xgbjob_operator.hindrances import outgrown_disk
-from xgbjob_operator.pod_status import member
+from xgbjob_operator.pod_status import replica
 
 NO = {"status": "False"}
 FULL = 'Usage of EmptyDir volume "scratch" exceeds the limit "1Mi". '
@@ -87,18 +87,18 @@ CASES = {
 
 @pytest.mark.parametrize(("changes", "state", "reason"), CASES.values(), ids=CASES)
 def test_what_a_pod_means(changes, state, reason):
-    found = member(stored(*changes))
-    assert (found.slot, found.state.name, found.reason) == (WORKER, state, reason)
+    found = replica(stored(*changes))
+    assert (found.id, found.state.name, found.reason) == (WORKER, state, reason)
 
 
 def test_an_exit_carries_its_code_its_last_words_and_the_limit():
-    found = member(stored(containers(worker=ended(137, reason="OOMKilled", message="loading\n"))))
+    found = replica(stored(containers(worker=ended(137, reason="OOMKilled", message="loading\n"))))
     assert (found.exit_code, found.message, found.memory_limit) == (137, "loading", "2Gi")
 
 
 def test_only_outgrowing_the_pods_own_disk_fails_the_job():
-    assert outgrown_disk([member(stored(evicted(PRESSURE)))]) is None
-    assert "spec.resources.scratch" in outgrown_disk([member(stored(evicted(FULL)))]).message
+    assert outgrown_disk([replica(stored(evicted(PRESSURE)))]) is None
+    assert "spec.resources.scratch" in outgrown_disk([replica(stored(evicted(FULL)))]).message
 
 
 @pytest.mark.parametrize(

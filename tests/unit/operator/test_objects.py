@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from tests.unit.operator.makers import SETTINGS, TRACKER, WORKER, built, job
 from xgbjob_api.job import Metadata
-from xgbjob_api.lifecycle.observation import Role, Slot
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_operator.objects import access, claims, gangs, names, pods
 from xgbjob_operator.objects.overlay import overlay
@@ -31,7 +31,7 @@ def mounted(pod):
 @example("a" * 37 + "-" + "b" * 13 + "." + "c" * 20)
 def test_any_job_name_gives_valid_names(name):
     named = job(name)
-    for dns_label in names.stem(named), names.pod_name(named, Slot(Role.WORKER, 1023, 99999)):
+    for dns_label in names.stem(named), names.pod_name(named, ReplicaId(Role.WORKER, 1023, 99999)):
         assert re.fullmatch(r"[a-z]([-a-z0-9]{0,61}[a-z0-9])?", dns_label)
     assert re.fullmatch(r"[a-z0-9]([-.a-z0-9]{0,61}[a-z0-9])?", names.job_label(named))
     assert Metadata(name=names.claim_name(named))
@@ -110,7 +110,10 @@ def test_the_tracker_has_no_gpu_and_gets_the_users_text_as_it_is():
 
 def test_stored_images_outlast_an_upgrade():
     running = job(status={"images": {"worker": "old:w", "tracker": "old:t"}})
-    assert [container(built(running, slot))["image"] for slot in (WORKER, TRACKER)] == ["old:w", "old:t"]
+    assert [container(built(running, replica_id))["image"] for replica_id in (WORKER, TRACKER)] == [
+        "old:w",
+        "old:t",
+    ]
 
 
 @pytest.mark.parametrize(
@@ -123,7 +126,7 @@ def test_stored_images_outlast_an_upgrade():
     ],
 )
 def test_each_role_mounts_only_what_it_needs(spec, tracker, worker):
-    assert [mounted(built(job(**spec), slot)) for slot in (TRACKER, WORKER)] == [tracker, worker]
+    assert [mounted(built(job(**spec), replica_id)) for replica_id in (TRACKER, WORKER)] == [tracker, worker]
 
 
 @pytest.mark.parametrize(
@@ -133,15 +136,17 @@ def test_each_role_mounts_only_what_it_needs(spec, tracker, worker):
 def test_pods_that_share_a_read_write_once_claim_share_a_node(one_node, output, together):
     asked = job(data=ON_CLAIMS, output=output, template={"spec": {"tolerations": [{"key": "spot"}]}})
     one_node = frozenset([*one_node, "flights-checkpoints"])
-    made = {slot: built(asked, slot, one_node_claims=one_node) for slot in (TRACKER, WORKER)}
+    made = {
+        replica_id: built(asked, replica_id, one_node_claims=one_node) for replica_id in (TRACKER, WORKER)
+    }
 
-    assert [slot for slot, pod in made.items() if "affinity" in pod["spec"]] == together
-    for slot in together:
-        [term] = made[slot]["spec"]["affinity"]["podAffinity"][
+    assert [replica_id for replica_id, pod in made.items() if "affinity" in pod["spec"]] == together
+    for replica_id in together:
+        [term] = made[replica_id]["spec"]["affinity"]["podAffinity"][
             "requiredDuringSchedulingIgnoredDuringExecution"
         ]
         assert term["labelSelector"]["matchLabels"].items() <= made[WORKER]["metadata"]["labels"].items()
-        assert made[slot]["spec"]["tolerations"] == [{"key": "spot"}]
+        assert made[replica_id]["spec"]["tolerations"] == [{"key": "spot"}]
 
 
 @pytest.mark.parametrize(
@@ -177,8 +182,10 @@ def test_a_read_write_once_pod_claim_serves_one_pod(workers, output, refused):
 
 def test_the_service_selects_one_attempt_of_the_tracker():
     selector = access.service(job(), 0)["spec"]["selector"].items()
-    slots = [TRACKER, replace(TRACKER, attempt=1), replace(WORKER, attempt=0)]
-    assert [selector <= built(job(), slot)["metadata"]["labels"].items() for slot in slots] == [
+    replica_ids = [TRACKER, replace(TRACKER, attempt=1), replace(WORKER, attempt=0)]
+    assert [
+        selector <= built(job(), replica_id)["metadata"]["labels"].items() for replica_id in replica_ids
+    ] == [
         True,
         False,
         False,

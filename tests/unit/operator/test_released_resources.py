@@ -10,7 +10,7 @@ from tests.unit.lifecycle.world import World
 from tests.unit.operator.makers import TRACKER, built
 from xgbjob.cluster.job import Job
 from xgbjob_api.base import Rule
-from xgbjob_api.lifecycle.observation import Member, Role, Slot, State
+from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Stage
 from xgbjob_api.spec import JobSpec, Train
 from xgbjob_operator.hindrances import read_job
@@ -23,11 +23,14 @@ def stored(name):
     return json.loads((FIXTURES / f"{name}.json").read_text())
 
 
-def world_of(name, *slots):
+def world_of(name, *replica_ids):
     world = World().see(now=datetime.now(UTC))
     world.job, refusal = read_job(stored(name))
     assert refusal is None
-    world.members = {slot: Member(slot, f"{slot.name}.{slot.attempt}", State.RUNNING) for slot in slots}
+    world.replicas = {
+        replica_id: Replica(replica_id, f"{replica_id.name}.{replica_id.attempt}", ReplicaState.RUNNING)
+        for replica_id in replica_ids
+    }
     return world
 
 
@@ -40,16 +43,16 @@ def test_the_operator_and_the_client_read_all_of_it(name):
 
 
 def test_a_running_job_goes_on_with_its_attempts_and_its_images():
-    world = world_of("running", TRACKER, Slot(Role.WORKER, 0, 0), Slot(Role.WORKER, 1, 1))
+    world = world_of("running", TRACKER, ReplicaId(Role.WORKER, 0, 0), ReplicaId(Role.WORKER, 1, 1))
     before = world.status
     world.settle()
-    assert (world.standing, world.births, world.status.ledger) == (("Running", None), [], before.ledger)
+    assert (world.phase_reason, world.births, world.status.ledger) == (("Running", None), [], before.ledger)
 
     world.work(100).remove("worker-1").work(101)
-    assert (world.births, world.status.restarts) == ([Slot(Role.WORKER, 1, 2)], 2)
+    assert (world.births, world.status.restarts) == ([ReplicaId(Role.WORKER, 1, 2)], 2)
     assert built(world.job)["spec"]["containers"][0]["image"] == before.images.worker
     world.report(Stage.SUCCEEDED, 102).settle()
-    assert world.standing == ("Succeeded", None)
+    assert world.phase_reason == ("Succeeded", None)
 
 
 @pytest.mark.parametrize("name", ["succeeded", "unaligned"])

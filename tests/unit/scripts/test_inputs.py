@@ -12,7 +12,7 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import code
 from xgbjob_worker.kinds.script.channels import relative_names
 from xgbjob_worker.kinds.script.transcript import Transcript
-from xgbjob_worker.rank.heartbeat import Vitals
+from xgbjob_worker.rank.heartbeat import RankProgress
 from xgbjob_worker.storage import File
 
 JOB = """
@@ -112,5 +112,5 @@ def test_source_that_is_missing_damaged_or_too_large_is_refused(tmp_path):
     ],
 )
 def test_xgboosts_usual_lines_are_read(line, rounds_done, metrics, capfd):
-    Transcript(Script(command=["run"]), vitals := Vitals(), labelled=False).hear(0, line)
-    assert (vitals.round, vitals.metrics, capfd.readouterr().out) == (rounds_done, metrics, line + "\n")
+    Transcript(Script(command=["run"]), progress := RankProgress(), labelled=False).hear(0, line)
+    assert (progress.round, progress.metrics, capfd.readouterr().out) == (rounds_done, metrics, line + "\n")

@@ -6,10 +6,10 @@ from types import SimpleNamespace
 import pytest
 
 from tests.unit.operator.makers import SETTINGS, TRACKER, built, containers, ended, job
-from xgbjob_api.lifecycle.observation import Role, Slot, State
+from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState, Role
 from xgbjob_operator.objects import pods
 from xgbjob_operator.objects.overlay import overlay
-from xgbjob_operator.pod_status import member
+from xgbjob_operator.pod_status import replica
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import environment
 
@@ -57,7 +57,7 @@ def test_the_master_has_its_own_template_and_the_agent_follows_the_scripts_user(
     }
     master = {"template": {"spec": {"containers": [root], "shareProcessNamespace": True}}}
     made = script_job({"master": master}, template={"spec": {"nodeSelector": {"spot": "yes"}}})
-    first, second = (built(made, Slot(Role.WORKER, index, 0)) for index in (0, 1))
+    first, second = (built(made, ReplicaId(Role.WORKER, index, 0)) for index in (0, 1))
     assert ("nodeSelector" in first["spec"], "nodeSelector" in second["spec"]) == (False, True)
     assert by_name(first)["agent"]["securityContext"]["runAsUser"] == 0
     assert by_name(first)["worker"]["command"] == by_name(second)["worker"]["command"]
@@ -74,17 +74,17 @@ def test_limits_for_the_agent_also_hold_for_the_container_that_names_the_hosts()
 @pytest.mark.parametrize(
     ("worker", "agent", "expected"),
     [
-        (RUNS, RUNS, (State.RUNNING, None, None)),
-        ({"waiting": {"reason": "ErrImagePull"}}, RUNS, (State.STARTING, "ErrImagePull", None)),
-        (RUNS, {"waiting": {"reason": "ErrImagePull"}}, (State.STARTING, "ErrImagePull", None)),
-        (ended(0), RUNS, (State.RUNNING, None, None)),
-        (ended(0), ended(139), (State.EXITED, None, 139)),
-        (ended(128, reason="StartError"), RUNS, (State.EXITED, "StartError", 128)),
-        (ended(0, reason="OOMKilled"), ended(137), (State.EXITED, "OOMKilled", 0)),
+        (RUNS, RUNS, (ReplicaState.RUNNING, None, None)),
+        ({"waiting": {"reason": "ErrImagePull"}}, RUNS, (ReplicaState.STARTING, "ErrImagePull", None)),
+        (RUNS, {"waiting": {"reason": "ErrImagePull"}}, (ReplicaState.STARTING, "ErrImagePull", None)),
+        (ended(0), RUNS, (ReplicaState.RUNNING, None, None)),
+        (ended(0), ended(139), (ReplicaState.EXITED, None, 139)),
+        (ended(128, reason="StartError"), RUNS, (ReplicaState.EXITED, "StartError", 128)),
+        (ended(0, reason="OOMKilled"), ended(137), (ReplicaState.EXITED, "OOMKilled", 0)),
     ],
 )
 def test_either_container_can_hold_up_or_end_the_worker(worker, agent, expected):
-    seen = member(overlay(built(script_job()), containers(worker=worker, agent=agent)))
+    seen = replica(overlay(built(script_job()), containers(worker=worker, agent=agent)))
     assert (seen.state, seen.reason, seen.exit_code) == expected
 
 
@@ -134,7 +134,7 @@ def test_a_template_counts_for_what_it_gives_the_script_and_not_for_where_it_run
     def seen(seed, index=0, **pod):
         worker = {"name": "worker", "env": [{"name": "SEED", "value": seed}]}
         master = {"template": {"spec": {"containers": [worker], **pod}}}
-        return given(built(script_job({"master": master}), Slot(Role.WORKER, index, 0)))
+        return given(built(script_job({"master": master}), ReplicaId(Role.WORKER, index, 0)))
 
     assert seen("1") == seen("1", index=1) == seen("1", nodeSelector={"spot": "yes"})
     assert seen("1")["XGBJOB_TEMPLATE"] != seen("2")["XGBJOB_TEMPLATE"]

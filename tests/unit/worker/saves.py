@@ -15,8 +15,8 @@ from xgbjob_api.protocol.report import RankReport, Report
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.export import export
 from xgbjob_worker.output.commit import digest
-from xgbjob_worker.output.writer import Output
-from xgbjob_worker.protocol import Outcome
+from xgbjob_worker.output.writer import OutputWriter
+from xgbjob_worker.protocol import TaskResult
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
 from xgbjob_worker.tracker import completion
@@ -50,8 +50,8 @@ class Job:
 
     def start(self, former=None):
         """What each of its trackers does before round 1."""
-        self.found = Output(self.folder, self.assignment, None).claim(self.found)
-        self.output = Output(self.folder, self.assignment, self.work, former=former)
+        self.found = OutputWriter(self.folder, self.assignment, None).claim(self.found)
+        self.output = OutputWriter(self.folder, self.assignment, self.work, former=former)
         self.output.claim(self.found)
         return self
 
@@ -63,7 +63,7 @@ class Job:
     def conclude(self, **details):
         spec = self.assignment.spec
         history = {"history": {"validation-rmse": self.losses}} if spec.train else {}
-        outcome = Outcome(
+        outcome = TaskResult(
             metrics={"validation-rmse": self.losses[-1]},
             parts=list(self.files) if spec.predict else [],
             written={name: digest(content) for name, content in self.files.items() if spec.script},

@@ -5,7 +5,7 @@ import pytest
 
 from xgbjob_worker.checkpoint.files import Checkpoints
 from xgbjob_worker.checkpoint.journal import Journal, Segment, unpack
-from xgbjob_worker.checkpoint.writer import Saver
+from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import Folder
 
@@ -86,9 +86,12 @@ def test_the_journal_takes_only_what_continues_or_replaces_it():
 
 
 def test_all_ranks_share_one_archive_of_the_newest_rounds(tmp_path):
-    saver, segments = Saver(store(tmp_path), threading.RLock(), lambda: None), [segment(0, 2), segment(2, 3)]
-    assert unpack(saver.archive())[0] == []
+    writer, segments = (
+        CheckpointWriter(store(tmp_path), threading.RLock(), lambda: None),
+        [segment(0, 2), segment(2, 3)],
+    )
+    assert unpack(writer.archive())[0] == []
     for count, new in enumerate(segments, 1):
-        saver.add(new)
-        assert unpack(saver.archive())[0] == segments[:count]
-        assert saver.archive() is saver.archive()
+        writer.add(new)
+        assert unpack(writer.archive())[0] == segments[:count]
+        assert writer.archive() is writer.archive()

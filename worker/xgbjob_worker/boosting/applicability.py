@@ -8,7 +8,7 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import BY_QUERY, metric_family
 
 if TYPE_CHECKING:
-    from xgbjob_worker.data import Schema, Share
+    from xgbjob_worker.data import Schema, Shard
 
 _TRAINING_ONLY = ("train", "validation", "split")
 _READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
@@ -41,7 +41,7 @@ def check_prediction(spec: JobSpec, schema: "Schema") -> None:
         raise _ignored("positive", "a model's positive class is fixed when it is trained")
 
 
-def check_queries(share: "Share", objective: str | None, metrics: Sequence[str]) -> None:
+def check_queries(share: "Shard", objective: str | None, metrics: Sequence[str]) -> None:
     """XGBoost gives weights to whole queries, and whatever goes by rows then reads past their end.
 
     `objective` is the one to train with, if any.

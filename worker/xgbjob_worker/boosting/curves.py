@@ -98,6 +98,6 @@ def _areas(negatives: Array, positives: Array) -> tuple[float, float, float]:
     rising = new_true > 0
     new_false, new_true, false, true = (values[rising] for values in (new_false, new_true, false, true))
     ratio, before = new_false / new_true, false + true
-    growth = np.divide(new_false + new_true, before, out=np.zeros_like(before), where=before > 0)
-    gained = (new_true - (false - ratio * true) / (1 + ratio) * np.log1p(growth)) / (1 + ratio)
+    booster_state = np.divide(new_false + new_true, before, out=np.zeros_like(before), where=before > 0)
+    gained = (new_true - (false - ratio * true) / (1 + ratio) * np.log1p(booster_state)) / (1 + ratio)
     return min(roc, 1), float(gained.sum()) / all_true, all_true

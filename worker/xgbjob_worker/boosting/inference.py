@@ -8,7 +8,7 @@ from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.rank.device import device_of
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import Task
 from xgbjob_worker.storage import File
 
@@ -18,7 +18,7 @@ class Applying(Task):
 
     def _open_model(self, location: str, peers: Peers) -> TrainedModel:
         self._model = model = read_model(location, f"{self.spec.task}.model", peers).at_best_round()
-        model.booster.set_param({"device": self.workplace.device.name, "nthread": self.workplace.threads})
+        model.booster.set_param({"device": self.context.device.name, "nthread": self.context.threads})
         return model
 
     def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
@@ -31,8 +31,8 @@ class Applying(Task):
         }
         return Fingerprint.of(parts, digest_of(parts))
 
-    def _start_scoring(self, crew: Crew) -> None:
-        crew.vitals.activity, crew.vitals.device = Activity.SCORING, device_of(self._model.booster)
+    def _start_scoring(self, group: ProcessGroup) -> None:
+        group.progress.activity, group.progress.device = Activity.SCORING, device_of(self._model.booster)
 
     def _details(self, files: Sequence[File]) -> dict[str, Any]:
         return {"inputModel": self._model.describe(), "files": [file.document() for file in files]}

@@ -11,15 +11,15 @@ from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.export import feature_types
 from xgbjob_worker.boosting.targets import Targets, row_fields
-from xgbjob_worker.data import Batch, Share
-from xgbjob_worker.rank.task import Workplace
+from xgbjob_worker.data import Batch, Shard
+from xgbjob_worker.rank.task import RankContext
 
 
 class Builder:
     def __init__(
         self,
-        share: Share,
-        workplace: Workplace,
+        share: Shard,
+        context: RankContext,
         params: Mapping[str, Any],
         *,
         external: bool,
@@ -27,7 +27,7 @@ class Builder:
         check: Callable[[], None],
     ) -> None:
         self._share = share
-        self._workplace = workplace
+        self._context = context
         self._params = params
         self._external = external
         self._initial = initial
@@ -45,7 +45,7 @@ class Builder:
 
     def _matrix(self, dataset: str, train: xgboost.DMatrix | None) -> xgboost.DMatrix:
         options: dict[str, Any] = {"nthread": self._params["nthread"], "enable_categorical": True}
-        cache = str(self._workplace.scratch / f"{dataset}-pages") if self._external else None
+        cache = str(self._context.scratch / f"{dataset}-pages") if self._external else None
         queries = Targets()
         feed = _Feed(lambda: self._inputs(dataset, queries), cache)
         matrix: xgboost.DMatrix
@@ -60,7 +60,7 @@ class Builder:
 
     def _inputs(self, dataset: str, queries: Targets) -> Iterator[dict[str, Any]]:
         """One pass over the rows, as arguments for XGBoost. It also notes their queries."""
-        device, seen = self._workplace.device, Targets()
+        device, seen = self._context.device, Targets()
         for batch in self._batches(dataset):
             self._check()
             if batch.qid is not None:

@@ -21,7 +21,7 @@ from xgbjob_worker.boosting.scoring import HeldRows, Scorer
 from xgbjob_worker.boosting.targets import Targets
 from xgbjob_worker.boosting.trees import concatenate
 from xgbjob_worker.checkpoint.journal import History, Segment
-from xgbjob_worker.data import Share
+from xgbjob_worker.data import Shard
 from xgbjob_worker.metrics import SOLITARY, metric_family, ranks_all_rows
 from xgbjob_worker.rank.device import Device
 
@@ -33,7 +33,7 @@ _SCHEMA_FIELDS: Any = {
 _MANY = "\0features\0"
 
 
-def former_inputs(data: Data, share: Share) -> dict[str, Any]:
+def former_inputs(data: Data, share: Shard) -> dict[str, Any]:
     """What stood for the rows in that release's fingerprint."""
     schema = share.schema.model_dump(mode="json", exclude_none=True, include=_SCHEMA_FIELDS) | {"version": 1}
     return {
@@ -70,7 +70,7 @@ class StaleCheckpointsError(Exception):
 class Migration:
     """Its calls are collective."""
 
-    share: Share
+    share: Shard
     device: Device
     params: Mapping[str, Any]
     initial: xgboost.Booster | None

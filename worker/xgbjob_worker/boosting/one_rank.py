@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from xgbjob_worker.boosting.parameters import RELEASE
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Loaded
+from xgbjob_worker.protocol import LoadResult
 
 SUMMED_QUANTILES_SINCE = (3, 5)
 
@@ -19,10 +19,10 @@ def cause(objective: str) -> str | None:
     return None
 
 
-def load(peers: Peers, objective: str, read: Callable[[Peers], Loaded]) -> Loaded:
+def load(peers: Peers, objective: str, read: Callable[[Peers], LoadResult]) -> LoadResult:
     """Rank 0 reads all rows, and the others take its word for them."""
     mine = read(_Lead(peers)).encode() if peers.rank == 0 else b""
-    loaded = Loaded.model_validate_json(peers.gather("one-rank", mine)[0])
+    loaded = LoadResult.model_validate_json(peers.gather("one-rank", mine)[0])
     note = f"One rank trains and {peers.world - 1} sit out, since {cause(objective)}: one worker is enough."
     return loaded.replace(own_rows=0 if peers.rank else loaded.own_rows, warnings=[*loaded.warnings, note])
 

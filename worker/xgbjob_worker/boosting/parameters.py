@@ -70,7 +70,7 @@ Without `seed_per_iteration` the sampler's state runs on from round to round, an
 
 
 @dataclass(frozen=True)
-class Recipe:
+class TrainingParams:
     params: dict[str, Any]
     """What the user chose, under XGBoost's main names. `eval_metric` is a list, as printed."""
     threads: int
@@ -96,7 +96,7 @@ def check(spec: JobSpec) -> list[str]:
     return prepare(spec.of_worker(spec.inside[0])).warnings if spec.train and spec.inside else []
 
 
-def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> Recipe:
+def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> TrainingParams:
     """`inherited` holds the initial model's parameters, over which the spec's own are laid."""
     assert spec.train
     applicability.check_task(spec)
@@ -131,7 +131,7 @@ def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> Recipe
     if not re.fullmatch(r"-?\d+", threads):
         raise invalid(f"params.nthread is {threads}: give a number, or remove it to follow resources.cpu")
     key = f"{dataset}-{watched or metrics[-1]}" if metrics else None
-    return Recipe(params, max(int(threads), 0), key, notes)
+    return TrainingParams(params, max(int(threads), 0), key, notes)
 
 
 def required_metrics(spec: JobSpec) -> list[str]:

@@ -16,14 +16,14 @@ from xgbjob_worker.checkpoint.journal import History, Segment, diverged
 from xgbjob_worker.early_stopping import Stopper
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.rank.collective import anyone, unanimous
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
 
 LOG_SECONDS = 1
 
 
-class Growth:
+class BoosterState:
     """A booster with its finished rounds. An interrupted round may have left a tree beyond them."""
 
     booster: xgboost.Booster
@@ -86,15 +86,15 @@ class Growth:
 
 
 def boost(
-    growth: Growth,
+    booster_state: BoosterState,
     matrices: Mapping[str, xgboost.DMatrix],
-    crew: Crew,
+    group: ProcessGroup,
     stopper: Stopper,
     rounds: int,
     policy: Checkpoint,
 ) -> None:
     """Goes on until `rounds` are done or `stopper` says so. It has seen the rounds so far."""
-    saved, vitals = len(growth.history), crew.vitals
+    saved, progress = len(booster_state.history), group.progress
     saved_at = logged_at = time.monotonic()
     ends: deque[float] = deque(maxlen=21)
     overdue = False
@@ -105,26 +105,26 @@ def boost(
         overdue = anyone(time.monotonic() - saved_at >= policy.every_seconds)
 
     while stopper.seen < rounds and not stopper.stopped:
-        crew.check()
-        metrics = growth.boost(matrices, compare_clocks)
+        group.check()
+        metrics = booster_state.boost(matrices, compare_clocks)
         stopper.record(metrics)
         done, now = stopper.seen, time.monotonic()
         ends.append(now)
-        vitals.round, vitals.metrics, vitals.activity = done, metrics, Activity.BOOSTING
+        progress.round, progress.metrics, progress.activity = done, metrics, Activity.BOOSTING
         if len(ends) > 1:
-            vitals.round_seconds = (now - ends[0]) / (len(ends) - 1)
+            progress.round_seconds = (now - ends[0]) / (len(ends) - 1)
         last = done == rounds or stopper.stopped
         counted = policy.every_rounds is not None and done % policy.every_rounds == 0
         if last or counted or overdue:
-            checkpoint(growth.since(saved), crew)
+            checkpoint(booster_state.since(saved), group)
             saved, saved_at = done, now
-        if crew.narrates and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
+        if group.narrates and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
             log.info("Round %d of %d: %s", done, rounds, " ".join(f"{k}={v:.6g}" for k, v in metrics.items()))
             logged_at = now
 
 
-def checkpoint(segment: Segment, crew: Crew) -> None:
+def checkpoint(segment: Segment, group: ProcessGroup) -> None:
     if not unanimous(segment.digest):
         raise diverged(segment.end)
-    if crew.rank == 0:
-        crew.checkpoint(segment)
+    if group.rank == 0:
+        group.checkpoint(segment)

@@ -25,7 +25,7 @@ class TooLargeError(Exception):
 
 
 @dataclass(frozen=True)
-class Parcel:
+class Payload:
     sha256: str
     payload: str | None
     """In base64. None if it is in storage."""

@@ -15,7 +15,7 @@ log = logging.getLogger(__name__)
 RETRY_SECONDS = 2
 
 
-class Saver:
+class CheckpointWriter:
     """Keeps the files up with the journal. A slow disk gets fewer, larger checkpoints."""
 
     def __init__(

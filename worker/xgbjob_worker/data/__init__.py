@@ -3,6 +3,6 @@
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.loading import load
 from xgbjob_worker.data.schema import Feature, Label, Schema
-from xgbjob_worker.data.shard import Share
+from xgbjob_worker.data.shard import Shard
 
-__all__ = ["Batch", "Feature", "Label", "Schema", "Share", "load"]
+__all__ = ["Batch", "Feature", "Label", "Schema", "Shard", "load"]

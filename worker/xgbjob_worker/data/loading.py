@@ -33,7 +33,7 @@ from xgbjob_worker.data.inventory import DATASETS, Piece
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.scan import Scan, Spooled
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.shard import Pile, Share, batch_size, pile_up
+from xgbjob_worker.data.shard import Pile, Shard, batch_size, pile_up
 from xgbjob_worker.data.splits import Splitter
 from xgbjob_worker.data.spool import Spool
 from xgbjob_worker.errors import JobError
@@ -60,7 +60,7 @@ def load(
     threads: int = 1,
     num_class: int | None = None,
     scratch_limit: int | None = None,
-) -> Share:
+) -> Shard:
     """Called on every rank, outside any communicator. `schema` is that of a model to continue or to score."""
     plan = Plan.make(spec, peers, objective, schema, num_class)
     loader = Loader(plan, scratch, scratch_limit, threads)
@@ -81,7 +81,7 @@ class Loader:
         self._types = ColumnTypes()
         self._scans = 0
 
-    def shared_out(self, peers: Peers) -> Share | None:
+    def shared_out(self, peers: Peers) -> Shard | None:
         """Each rank reads its own pieces. None if that leaves a rank with nothing to train on."""
         scan, spool = self.scan(peers, "first")
         share, census = self.settle(scan, spool, peers, "first")
@@ -93,7 +93,7 @@ class Loader:
         share.close()
         return None
 
-    def row_by_row(self, peers: Peers) -> Share:
+    def row_by_row(self, peers: Peers) -> Shard:
         """Each rank reads everything, and keeps every so-manyth row or query of each data set."""
         whole, _ = self.settle(*self.scan(Alone(), "alone"), Alone(), "alone")
         if peers.world == 1:
@@ -146,7 +146,7 @@ class Loader:
             ]
         return hands
 
-    def settle(self, scan: Scan, spool: Spool, peers: Peers, key: str) -> tuple[Share, Census]:
+    def settle(self, scan: Scan, spool: Spool, peers: Peers, key: str) -> tuple[Shard, Census]:
         plan, split = self._plan, self._plan.spec.split
         with spool.closed_on_error():
             agreement = Agreement(plan, scan)
@@ -177,7 +177,7 @@ class Loader:
             rows = _job_rows(census)
         digest = {dataset: int(sum(counts[dataset][3] for counts in census)) % MODULUS for dataset in rows}
         files, warnings = plan.inventory.files, agreement.warnings
-        return Share(
+        return Shard(
             agreement.schema, files, rows, digest, peers.world, warnings, piles, spool, self._threads
         ), census
 
@@ -190,7 +190,7 @@ class Loader:
         )
 
 
-def _in_turns(whole: Share, rank: int, ranks: int) -> Iterator[tuple[str, Batch]]:
+def _in_turns(whole: Shard, rank: int, ranks: int) -> Iterator[tuple[str, Batch]]:
     for dataset, pile in whole.piles.items():
         dealt = 0
         for batch in map(whole.spool.pop, pile.paths):

@@ -38,7 +38,7 @@ class Pile:
 
 
 @dataclass(frozen=True)
-class Share:
+class Shard:
     schema: Schema
     files: list[InputFile]
     rows: dict[str, int]

@@ -45,7 +45,7 @@ def named_folder(assignment: Assignment) -> Folder | None:
     return Folder(filled_in(output, assignment.name, assignment.uid))
 
 
-class Output:
+class OutputWriter:
     """Every method raises JobError if the folder cannot be used."""
 
     def __init__(
@@ -133,7 +133,9 @@ class Output:
             rules = consistently(self.folder, self._rules, self._settled)
         output = self
         if rules.succeeded or rules.has_model:
-            output = Output(self.folder / REJECTED / self._job.uid, self._job, self.owner["fingerprint"])
+            output = OutputWriter(
+                self.folder / REJECTED / self._job.uid, self._job, self.owner["fingerprint"]
+            )
         output._save(report, {}, (), {})
         return output.folder
 

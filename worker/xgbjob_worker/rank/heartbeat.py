@@ -12,14 +12,14 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
-from xgbjob_worker.protocol import Activity, Orders, Pulse
-from xgbjob_worker.rank.tracker_client import Link
+from xgbjob_worker.protocol import Activity, HeartbeatRequest, HeartbeatResponse
+from xgbjob_worker.rank.tracker_client import TrackerClient
 
 PROBE_SECONDS = 1.0
 
 
 @dataclass
-class Vitals:
+class RankProgress:
     """Written by the rank as it works, and read by the heartbeat."""
 
     activity: Activity = Activity.WAITING
@@ -32,26 +32,26 @@ class Vitals:
 
 
 class Heartbeat:
-    def __init__(self, link: Link, vitals: Vitals) -> None:
+    def __init__(self, link: TrackerClient, progress: RankProgress) -> None:
         self._link = link
-        self._vitals = vitals
+        self._progress = progress
         self._target: socket.socket | None = None
         self._unreachable: list[int] | None = None
 
     def beat(self, watching_seconds: float) -> None:
         """Sends one pulse, and waits a little for new orders. The CPU time of mere watching is not work."""
         orders = self._link.orders
-        pulse = Pulse(
+        heartbeat = HeartbeatRequest(
             orders=orders,
             cpu_seconds=time.process_time() - time.thread_time() - watching_seconds,
             memory_bytes=peak_memory(),
             address=self._probe_target(),
             unreachable=self._unreachable if orders.probe else None,
-            **vars(self._vitals),
+            **vars(self._progress),
         )
-        if (answer := self._link.send("pulse", pulse.encode())) is None:
+        if (answer := self._link.send("heartbeat", heartbeat.encode())) is None:
             return
-        self._link.orders = Orders.model_validate_json(answer)
+        self._link.orders = HeartbeatResponse.model_validate_json(answer)
         if self._link.orders.probe != orders.probe:
             self._unreachable = _unreachable(self._link.orders.probe)
 

@@ -8,24 +8,24 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from xgbjob_worker.checkpoint.journal import Segment, unpack
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.rank.collective import Communicator
-from xgbjob_worker.rank.heartbeat import Vitals
-from xgbjob_worker.rank.tracker_client import Interrupted, Link, route
+from xgbjob_worker.rank.heartbeat import RankProgress
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, route
 
 STORE_SECONDS = 120
 """How long the tracker may take to store a file before it is sent again."""
 
 
-class Crew:
+class ProcessGroup:
     """Its calls, and XGBoost's collective ones, raise Interrupted once the generation is over."""
 
     def __init__(
-        self, link: Link, vitals: Vitals, generation: Generation, wanted: Callable[[], bool]
+        self, link: TrackerClient, progress: RankProgress, generation: Generation, wanted: Callable[[], bool]
     ) -> None:
         self.rank = link.identity.rank
         self.size = generation.ranks
         self.narrates = self.rank == 0 or not link.meets_peers
         """Whether it logs the rounds. A party cannot read another's log."""
-        self.vitals = vitals
+        self.progress = progress
         self.wanted = wanted
         self.communicator: Communicator | None = None
         self.link = link
@@ -42,12 +42,12 @@ class Crew:
             yield
             return
         self.communicator = Communicator(self.generation.rabit, self.rank, self.link.address.port)
-        self.vitals.generation = self.generation.number
+        self.progress.generation = self.generation.number
         try:
             with self.communicator.open():
                 yield
         finally:
-            self.communicator = self.vitals.generation = None
+            self.communicator = self.progress.generation = None
 
     def check(self) -> None:
         if not self.wanted():
@@ -68,7 +68,7 @@ class Crew:
 
     def write(self, name: str, data: bytes) -> None:
         """Adds a file to the job's results, which appear in its output once it has succeeded."""
-        self.link.ask(route("output", name=name), data, wanted=self.wanted, patience=STORE_SECONDS)
+        self.link.ask(route("output", name=name), data, wanted=self.wanted, timeout=STORE_SECONDS)
         self.written[name] = hashlib.sha256(data).hexdigest()
 
     def submit_model(self, model: bytes) -> None:

@@ -22,12 +22,12 @@ from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, Assignme
 from xgbjob_api.protocol.report import Failure
 from xgbjob_worker.boosting import applicability
 from xgbjob_worker.errors import JobError, gist
-from xgbjob_worker.protocol import Activity, Generation, Handover, Identity, Loaded, Outcome
+from xgbjob_worker.protocol import Activity, Generation, Handover, LoadResult, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.heartbeat import Heartbeat, Vitals, peak_memory
-from xgbjob_worker.rank.process_group import Crew
-from xgbjob_worker.rank.task import Task, Workplace, kind_of
-from xgbjob_worker.rank.tracker_client import Dismissed, Exchange, Interrupted, Link, route
+from xgbjob_worker.rank.heartbeat import Heartbeat, RankProgress, peak_memory
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.task import RankContext, Task, kind_of
+from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, TrackerClient, TrackerPeers, route
 
 log = logging.getLogger(__name__)
 
@@ -51,7 +51,7 @@ class Rank:
         self._launch = launch
         self._local_rank = local_rank
         self._rank = launch.index * launch.ranks + local_rank
-        identity = Identity(
+        identity = RankId(
             index=launch.index,
             attempt=launch.attempt,
             ranks_per_worker=launch.ranks,
@@ -59,15 +59,17 @@ class Rank:
             pid=os.getpid(),
         )
         self._link = self._open_link(identity)
-        self._vitals = Vitals()
+        self._progress = RankProgress()
         self._task: Task | None = None
-        self._crew: Crew | None = None
+        self._group: ProcessGroup | None = None
         self._terminated = False
         self._watching_seconds = 0.0
         self._news = threading.Event()
 
-    def _open_link(self, identity: Identity) -> Link:
-        return Link(self._launch.tracker_url, Path(self._launch.token_file).read_text().strip(), identity)
+    def _open_link(self, identity: RankId) -> TrackerClient:
+        return TrackerClient(
+            self._launch.tracker_url, Path(self._launch.token_file).read_text().strip(), identity
+        )
 
     def run(self) -> NoReturn:
         for duty in (self._beat, self._watch, self._await_sigterm()):
@@ -113,18 +115,18 @@ class Rank:
         job = Assignment.model_validate_json(self._link.ask("assignment", wanted=lambda: True))
         applicability.check_task(job.spec)
         device = kind_of(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
-        self._vitals.device = device.name
+        self._progress.device = device.name
         scratch = Path(launch.scratch, f"rank-{self._local_rank}")
         scratch.mkdir(parents=True, exist_ok=True)
-        return self._create(job, Workplace(device, max(1, launch.cpus // launch.ranks), scratch, job.name))
+        return self._create(job, RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name))
 
-    def _create(self, assignment: Assignment, workplace: Workplace) -> Task:
-        return kind_of(assignment.spec)(assignment.spec, workplace)
+    def _create(self, assignment: Assignment, context: RankContext) -> Task:
+        return kind_of(assignment.spec)(assignment.spec, context)
 
     def _serve(self, task: Task) -> None:
         loaded_for, loaded, error = 0, None, None
         while True:
-            self._vitals.activity = Activity.WAITING
+            self._progress.activity = Activity.WAITING
             self._news.clear()
             orders = self._link.orders
             try:
@@ -151,12 +153,12 @@ class Rank:
         while segment := task.rounds_since(int(self._link.ask("handover", handover, wanted=wanted))):
             self._link.ask("segment", segment.encode(), wanted=wanted)
 
-    def _load(self, task: Task, world: int) -> Loaded:
+    def _load(self, task: Task, world: int) -> LoadResult:
         def wanted() -> bool:
             return self._link.orders.world in (0, world) and not self._leaving
 
-        self._vitals.activity = Activity.LOADING
-        loaded = task.load(Exchange(self._link, world, wanted))
+        self._progress.activity = Activity.LOADING
+        loaded = task.load(TrackerPeers(self._link, world, wanted))
         self._link.tell("loaded", loaded.encode(), wanted=wanted)
         if loaded.own_rows is not None:
             log.info("Rank %d of %d holds %d rows", self._rank, world, loaded.own_rows)
@@ -170,29 +172,29 @@ class Rank:
         def running() -> bool:
             return invited() and self._link.orders.ended < generation.number
 
-        self._vitals.activity = Activity.WAITING
+        self._progress.activity = Activity.WAITING
         generation = self._join(world, invited)
-        self._crew = crew = Crew(self._link, self._vitals, generation, running)
+        self._group = group = ProcessGroup(self._link, self._progress, generation, running)
         self._news.set()
         try:
-            outcome = task.run(crew) if self._rank < generation.ranks else Outcome()
+            outcome = task.run(group) if self._rank < generation.ranks else TaskResult()
             outcome = outcome.replace(
                 xgboost=xgboost.__version__,
-                device=self._vitals.device,
+                device=self._progress.device,
                 memory_bytes=peak_memory(),
-                written=crew.written,
+                written=group.written,
             )
             # The answer is the dismissal, once all ranks have finished and the output is safe.
             self._link.ask("finish", outcome.encode(), wanted=running)
         finally:
-            self._crew = None
-            crew.disband()
+            self._group = None
+            group.disband()
 
     def _join(self, world: int, invited: Callable[[], bool]) -> Generation:
         return Generation.model_validate_json(self._link.ask(route("join", world=world), wanted=invited))
 
     def _beat(self) -> NoReturn:
-        heartbeat = Heartbeat(self._link, self._vitals)
+        heartbeat = Heartbeat(self._link, self._progress)
         while True:
             orders = self._link.orders
             heartbeat.beat(self._watching_seconds)
@@ -200,7 +202,7 @@ class Rank:
                 self._news.set()
 
     @property
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         return NCCL_SECONDS if self._launch.gpus else math.inf
 
     def _watch(self) -> int:
@@ -209,15 +211,15 @@ class Rank:
         worked, idle_looks = 0.0, 0
         while True:
             time.sleep(0.1)
-            now, crew = time.monotonic(), self._crew
+            now, group = time.monotonic(), self._group
             self._watching_seconds = time.thread_time()
             used = time.process_time() - self._watching_seconds
             if stuck_since is None or used - worked > BUSY_SECONDS:
                 worked, idle_looks = used, 0
-            if crew and (communicator := crew.communicator) and not crew.wanted():
+            if group and (communicator := group.communicator) and not group.wanted():
                 communicator.sever()
                 stuck_since, idle_looks = stuck_since or now, idle_looks + 1
-                late = now - stuck_since > self._patience + 3 * (crew.vitals.round_seconds or 0)
+                late = now - stuck_since > self._timeout + 3 * (group.progress.round_seconds or 0)
                 if late or idle_looks > IDLE_LOOKS:
                     log.warning("Rank %d is stuck in a collective call, and starts afresh", self._rank)
                     return EXIT_RESTART
@@ -225,8 +227,8 @@ class Rank:
                 stuck_since = None
             if self._leaving:
                 leaving_since = leaving_since or now
-                stopping = self._task.stop_seconds if self._task and crew else 0
-                if now - leaving_since >= stopping + LEAVE_SECONDS * bool(stopping or self._vitals.round):
+                stopping = self._task.stop_seconds if self._task and group else 0
+                if now - leaving_since >= stopping + LEAVE_SECONDS * bool(stopping or self._progress.round):
                     return EXIT_DISMISSED
 
     def _await_sigterm(self) -> Callable[[], int]:

@@ -9,13 +9,13 @@ from xgbjob_api.quantity import amount
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.device import Device, claim_gpu
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 @dataclass(frozen=True)
-class Workplace:
+class RankContext:
     """What one rank has to itself."""
 
     device: Device
@@ -27,9 +27,9 @@ class Workplace:
 class Task(ABC):
     """Lives as long as its rank's process. Any method raises JobError for a user's mistake."""
 
-    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
+    def __init__(self, spec: JobSpec, context: RankContext) -> None:
         self.spec = spec
-        self.workplace = workplace
+        self.context = context
 
     @staticmethod
     def claim_gpu(ordinal: int) -> Device:
@@ -37,11 +37,11 @@ class Task(ABC):
         return claim_gpu(ordinal)
 
     @abstractmethod
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         """Reads this rank's share. Called again when the number of ranks changes."""
 
     @abstractmethod
-    def run(self, crew: Crew) -> Outcome:
+    def run(self, group: ProcessGroup) -> TaskResult:
         """Does the work. Called again, in a new generation, whenever it has been interrupted."""
 
     @property

@@ -10,7 +10,7 @@ from http import HTTPStatus
 from urllib.parse import urlencode, urlsplit
 
 from xgbjob_api.protocol.report import TOKEN_HEADER
-from xgbjob_worker.protocol import LONG_POLL_SECONDS, RANK_HEADER, TRACKER_HEADER, Identity, Orders
+from xgbjob_worker.protocol import LONG_POLL_SECONDS, RANK_HEADER, TRACKER_HEADER, HeartbeatResponse, RankId
 
 ANSWER_SECONDS = LONG_POLL_SECONDS + 4
 RETRY_SECONDS = 0.05
@@ -24,15 +24,15 @@ class Dismissed(Exception):
     """The job has ended, or this worker has been replaced."""
 
 
-class Link:
+class TrackerClient:
     """Safe for several threads: each has a connection of its own."""
 
     meets_peers = True
     """Whether ranks connect to each other, and not only to the tracker."""
 
-    def __init__(self, url: str, token: str, identity: Identity) -> None:
+    def __init__(self, url: str, token: str, identity: RankId) -> None:
         self.identity = identity
-        self.orders = Orders()
+        self.orders = HeartbeatResponse()
         """The tracker's latest, kept current by the heartbeat."""
         self.address = urlsplit(url)
         self.own_host: str | None = None
@@ -42,12 +42,12 @@ class Link:
         self._briefed = ""
 
     def send(
-        self, path: str, body: bytes, tracker: str = "", patience: float = ANSWER_SECONDS
+        self, path: str, body: bytes, tracker: str = "", timeout: float = ANSWER_SECONDS
     ) -> bytes | None:
         """One try. None if there is no answer yet."""
         try:
             connection = self._connect()
-            connection.sock.settimeout(patience)
+            connection.sock.settimeout(timeout)
             connection.request("POST", f"/v1/{path}", body, self._headers | {TRACKER_HEADER: tracker})
             response = connection.getresponse()
             answer = response.read()
@@ -68,10 +68,10 @@ class Link:
         raise RuntimeError(f"The tracker refused {path}: {response.status} {response.reason}")
 
     def ask(
-        self, path: str, body: bytes = b"", *, wanted: Callable[[], bool], patience: float = ANSWER_SECONDS
+        self, path: str, body: bytes = b"", *, wanted: Callable[[], bool], timeout: float = ANSWER_SECONDS
     ) -> bytes:
         """Tries until there is an answer, for as long as it is still `wanted`."""
-        allowed = patience
+        allowed = timeout
         while True:
             tracker, began = self.orders.tracker, time.monotonic()
             if not wanted():
@@ -83,7 +83,7 @@ class Link:
             elif time.monotonic() - began >= allowed:
                 # A slow tracker gets more time, so that a large request cannot fail forever. One that said
                 # "not yet" gets none, since its node may vanish and leave the next try unanswered.
-                allowed = min(allowed + patience, 60 * patience)
+                allowed = min(allowed + timeout, 60 * timeout)
         raise Interrupted
 
     def tell(self, path: str, body: bytes, *, wanted: Callable[[], bool]) -> None:
@@ -116,10 +116,10 @@ def route(path: str, **query: object) -> str:
 
 
 @dataclass(frozen=True)
-class Exchange:
+class TrackerPeers:
     """`Peers`, through the tracker."""
 
-    link: Link
+    link: TrackerClient
     world: int
     wanted: Callable[[], bool]
 

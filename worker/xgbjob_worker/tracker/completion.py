@@ -9,8 +9,8 @@ from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report, Stage
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.output.writer import Output, named_folder
-from xgbjob_worker.protocol import Outcome
+from xgbjob_worker.output.writer import OutputWriter, named_folder
+from xgbjob_worker.protocol import TaskResult
 from xgbjob_worker.tracker import quality_gate
 from xgbjob_worker.tracker.reporting import finite
 from xgbjob_worker.tracker.timeline import Timeline
@@ -20,10 +20,10 @@ REPORT_VERSION = 1
 
 def conclude(
     assignment: Assignment,
-    output: Output,
+    output: OutputWriter,
     report: Report,
     timeline: Timeline,
-    outcomes: Sequence[Outcome],
+    outcomes: Sequence[TaskResult],
     model: bytes | None,
 ) -> Report:
     outcome = outcomes[0]
@@ -75,7 +75,7 @@ def recall(assignment: Assignment) -> Callable[[], Report] | None:
     """
     if (folder := named_folder(assignment)) is None:
         return None
-    output, document = Output(folder, assignment, None), None
+    output, document = OutputWriter(folder, assignment, None), None
     with suppress(JobError):
         document = output.published()
     if not (document and document["workers"]):  # A party's copy tells of no workers.

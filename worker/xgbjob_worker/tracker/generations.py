@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.tracker import watchdog
-from xgbjob_worker.tracker.membership import Presence, Roster
+from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rabit import Rendezvous
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ CPU_TIMEOUT_SECONDS = 7 * 24 * 3600
 @dataclass
 class Running:
     generation: Generation
-    members: list[Presence]
+    members: list[RankState]
     rabit: Rendezvous | None
     round: int
     round_at: float
@@ -34,24 +34,26 @@ class Running:
 
 
 class Generations:
-    def __init__(self, roster: Roster, meet: Callable[[int], Rendezvous], on_end: Callable[[], None]) -> None:
+    def __init__(
+        self, membership: Membership, meet: Callable[[int], Rendezvous], on_end: Callable[[], None]
+    ) -> None:
         self.current: Running | None = None
         self.ended = 0
-        self._roster = roster
+        self._membership = membership
         self._meet = meet
         self._on_end = on_end
-        self._last_start: tuple[list[Presence], int] | None = None
+        self._last_start: tuple[list[RankState], int] | None = None
         self._fruitless = 0
         self._last_cause = ""
 
-    def includes(self, presence: Presence) -> bool:
-        return self.current is not None and presence in self.current.members
+    def includes(self, rank_state: RankState) -> bool:
+        return self.current is not None and rank_state in self.current.members
 
     def start_if_ready(self, round_: int, now: float) -> bool:
-        world = self._roster.world
+        world = self._membership.world
         if self.current or not world:
             return False
-        members = self._roster.seated
+        members = self._membership.seated
         if len(members) < world or any(member.waiting_in != world for member in members):
             return False
         self._count_fruitless(members, round_)
@@ -81,9 +83,11 @@ class Generations:
     def end_if_incomplete(self, now: float) -> None:
         if (running := self.current) is None:
             return
-        if len(running.members) != self._roster.world:
+        if len(running.members) != self._membership.world:
             self.end("the number of workers has changed", now)
-        elif gone := [member for member in running.members if not self._roster.holds_seat(member)]:
+        elif gone := [
+            member for member in running.members if not self._membership.holds_worker_state(member)
+        ]:
             self.end(f"{gone[0].name} is being replaced", now)
 
     def investigate_stall(self, now: float, timeout: float) -> bool:
@@ -91,25 +95,27 @@ class Generations:
         if (running := self.current) is None:
             return False
         members = running.members[: running.generation.ranks]
-        if members[0].pulse.round != running.round:
-            running.round, running.round_at = members[0].pulse.round, now
+        if members[0].heartbeat.round != running.round:
+            running.round, running.round_at = members[0].heartbeat.round, now
         running.probing = watchdog.stalled(members, running.round_at, now, timeout) or running.probing
-        probers = [member.pulse for member in members if member.pulse.address]
-        if running.probing and all(pulse.unreachable is not None for pulse in probers):
-            if culprit := watchdog.cut_off(members):
-                self._roster.blame(culprit)
+        probers = [member.heartbeat for member in members if member.heartbeat.address]
+        if running.probing and all(heartbeat.unreachable is not None for heartbeat in probers):
+            if unhealthy := watchdog.cut_off(members):
+                self._membership.blame(unhealthy)
             self.end(
-                culprit.message if culprit else f"the ranks waited for each other for {timeout:g} s", now
+                unhealthy.message if unhealthy else f"the ranks waited for each other for {timeout:g} s", now
             )
         return running.probing
 
-    def probes(self, presence: Presence) -> dict[int, tuple[str, int]]:
+    def probes(self, rank_state: RankState) -> dict[int, tuple[str, int]]:
         if not (self.current and self.current.probing):
             return {}
         peers = self.current.members[: self.current.generation.ranks]
-        return {p.identity.rank: p.pulse.address for p in peers if p is not presence and p.pulse.address}
+        return {
+            p.identity.rank: p.heartbeat.address for p in peers if p is not rank_state and p.heartbeat.address
+        }
 
-    def _count_fruitless(self, members: list[Presence], round_: int) -> None:
+    def _count_fruitless(self, members: list[RankState], round_: int) -> None:
         self._fruitless = self._fruitless + 1 if self._last_start == (members, round_) else 0
         self._last_start = (members, round_)
         if self._fruitless >= FRUITLESS_LIMIT:

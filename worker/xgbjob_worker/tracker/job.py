@@ -12,23 +12,23 @@ import time
 from collections.abc import Callable
 
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
-from xgbjob_api.protocol.report import Directive, Failure, Report, Seat, Stage
+from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
 from xgbjob_worker.checkpoint.files import Checkpoints, reading
 from xgbjob_worker.checkpoint.journal import pack
 from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
-from xgbjob_worker.checkpoint.writer import Saver
+from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.script.tracker import ScriptState
-from xgbjob_worker.output.writer import Output, named_folder
-from xgbjob_worker.protocol import Activity, Orders
+from xgbjob_worker.output.writer import OutputWriter, named_folder
+from xgbjob_worker.protocol import Activity, HeartbeatResponse
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import completion, reporting, watchdog
 from xgbjob_worker.tracker.exchange import Offers
 from xgbjob_worker.tracker.generations import Generations
-from xgbjob_worker.tracker.membership import Presence, Roster
+from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rabit import Rendezvous
-from xgbjob_worker.tracker.stored_state import Memory
+from xgbjob_worker.tracker.stored_state import StoredState
 
 log = logging.getLogger(__name__)
 
@@ -50,14 +50,18 @@ class Job:
         """Seconds, of which a freeze of the tracker itself counts next to none."""
         spec = assignment.spec
         # A later tracker cannot know which workers have been replaced, and admits none until it is told.
-        first_seats = [Seat(attempt=0, state="Starting")] * (0 if launch.attempt else spec.size)
-        self.roster = Roster(first_seats)
-        self.generations = Generations(self.roster, meet, lambda: self.memory.timeline.interrupt(self.round))
+        first_worker_states = [WorkerState(attempt=0, state="Starting")] * (
+            0 if launch.attempt else spec.size
+        )
+        self.membership = Membership(first_worker_states)
+        self.generations = Generations(
+            self.membership, meet, lambda: self.memory.timeline.interrupt(self.round)
+        )
         self.offers = Offers()
         self._home = Folder(assignment.home) / assignment.name
-        self.memory = Memory(self._home / ".jobs", assignment.uid)
-        self.saver: Saver | None = None
-        self.output: Output | None = None
+        self.memory = StoredState(self._home / ".jobs", assignment.uid)
+        self.writer: CheckpointWriter | None = None
+        self.output: OutputWriter | None = None
         self.script = ScriptState(spec) if spec.script else None
         self.former_checkpoints: Folder | None = None
         """Those that release 0.1.0 stored for this job."""
@@ -65,7 +69,9 @@ class Job:
         self.model: bytes | None = None
         self.final = self.memory.recall() if launch.attempt else None
         self.revision = 0
-        self._directive = Directive(seats=first_seats, stall_timeout_seconds=spec.run_policy.stall_timeout)
+        self._directive = Directive(
+            worker_states=first_worker_states, stall_timeout_seconds=spec.run_policy.stall_timeout
+        )
         self._opening = threading.Lock()
         self._draining = self._ending = False
         self._seen: object = None
@@ -79,14 +85,14 @@ class Job:
         """Finds a bad `spec.output` now, rather than after a long load."""
         if not (self.final or self._ending) and (folder := named_folder(self.assignment)):
             with self._opening:
-                self.memory.found = Output(folder, self.assignment, None).claim(self.memory.found)
+                self.memory.found = OutputWriter(folder, self.assignment, None).claim(self.memory.found)
 
     def open(self, fingerprint: Fingerprint) -> None:
         """Takes up the checkpoints and the output of the work that has this fingerprint."""
         with self._opening:
             if self.output is None:
                 folder = folder_of(self._home, fingerprint.value)
-                output = Output(
+                output = OutputWriter(
                     named_folder(self.assignment) or folder / "output",
                     self.assignment,
                     fingerprint.value,
@@ -97,7 +103,7 @@ class Job:
                     folder / "checkpoints", fingerprint.value, self.assignment.spec.checkpoint.keep
                 )
                 with reading():
-                    self.saver = Saver(checkpoints, self.lock, self._saved)
+                    self.writer = CheckpointWriter(checkpoints, self.lock, self._saved)
                     self._meet_predecessors(fingerprint, checkpoints.folder)
                 if self.script and self.script.fresh_start:
                     output.disown_former()
@@ -143,7 +149,7 @@ class Job:
 
     @property
     def round(self) -> int:
-        return self.saver.journal.round if self.saver else 0
+        return self.writer.journal.round if self.writer else 0
 
     @property
     def stall_timeout(self) -> int:
@@ -155,28 +161,28 @@ class Job:
 
     def direct(self, directive: Directive) -> None:
         self._directive = directive
-        self.roster.direct(directive.seats, self.now)
+        self.membership.direct(directive.worker_states, self.now)
         self.advance()
 
-    def orders(self, presence: Presence) -> Orders:
-        return Orders(
+    def orders(self, rank_state: RankState) -> HeartbeatResponse:
+        return HeartbeatResponse(
             tracker=self.identity,
-            world=self.roster.world,
+            world=self.membership.world,
             ended=self.generations.ended,
-            leave=self.roster.superseded(presence.identity.index, presence.identity.attempt),
-            probe=self.generations.probes(presence),
+            leave=self.membership.superseded(rank_state.identity.index, rank_state.identity.attempt),
+            probe=self.generations.probes(rank_state),
         )
 
     def report(self) -> Report:
         if self.final:
             return self.final.replace(revision=self.revision)
         suspended = self._directive.suspend and self._settled()
-        stage = Stage.SUSPENDED if suspended else reporting.stage(self.roster, self._activity())
-        report = reporting.describe(self.assignment.spec, self.roster, self.saver, stage)
+        stage = Stage.SUSPENDED if suspended else reporting.stage(self.membership, self._activity())
+        report = reporting.describe(self.assignment.spec, self.membership, self.writer, stage)
         if reason := self.memory.frozen.get(FRESH_START):
             report = report.replace(warnings=[reason.decode(), *report.warnings])
         if self.script:
-            report = self.script.describe(report, self.roster.seated)
+            report = self.script.describe(report, self.membership.seated)
         return report.replace(revision=self.revision, output=self.output and self.output.folder.uri)
 
     def advance(self) -> None:
@@ -201,11 +207,13 @@ class Job:
         if self.final or self._ending:
             return
         self.memory.timeline.spend(elapsed, self._activity())
-        culprits = list(watchdog.absentees(self.roster, self.generations.ended, self.now, self.stall_timeout))
-        for culprit in culprits:
-            log.warning("%s", culprit.message)
-            self.roster.blame(culprit)
-        if self.generations.investigate_stall(self.now, self.stall_timeout) or culprits:
+        unhealthy_workers = list(
+            watchdog.absentees(self.membership, self.generations.ended, self.now, self.stall_timeout)
+        )
+        for unhealthy in unhealthy_workers:
+            log.warning("%s", unhealthy.message)
+            self.membership.blame(unhealthy)
+        if self.generations.investigate_stall(self.now, self.stall_timeout) or unhealthy_workers:
             self.advance()
 
     def fail(self, failure: Failure) -> None:
@@ -240,18 +248,21 @@ class Job:
 
     def _activity(self) -> Activity:
         """Rank 0's, but never what it did in a generation that is over."""
-        lead = self.roster.ranks.get(0)
-        if lead is None or (lead.pulse.activity != Activity.LOADING and not self._in_step(lead)):
+        lead = self.membership.ranks.get(0)
+        if lead is None or (lead.heartbeat.activity != Activity.LOADING and not self._in_step(lead)):
             return Activity.WAITING
-        return lead.pulse.activity
+        return lead.heartbeat.activity
 
-    def _in_step(self, presence: Presence) -> bool:
-        return self.generations.includes(presence) and presence.pulse.orders.ended == self.generations.ended
+    def _in_step(self, rank_state: RankState) -> bool:
+        return (
+            self.generations.includes(rank_state)
+            and rank_state.heartbeat.orders.ended == self.generations.ended
+        )
 
     def _settled(self) -> bool:
         working = self.generations.current or self._ending
-        ahead = any(presence.ahead for presence in self.roster.seated)
-        return not working and not ahead and (self.saver is None or self.saver.caught_up)
+        ahead = any(rank_state.ahead for rank_state in self.membership.seated)
+        return not working and not ahead and (self.writer is None or self.writer.caught_up)
 
     def _saved(self) -> None:
         self.remember()
@@ -265,12 +276,12 @@ class Job:
         with self.lock:
             return self.report().replace(stage=Stage.FAILED, failure=failure)
 
-    def _is_done(self, members: list[Presence]) -> bool:
+    def _is_done(self, members: list[RankState]) -> bool:
         return all(member.outcome for member in members)
 
-    def _conclude(self, members: list[Presence]) -> Report:
+    def _conclude(self, members: list[RankState]) -> Report:
         with self.lock:
-            self.changed.wait_for(lambda: self.saver and self.saver.caught_up, self.stall_timeout)
+            self.changed.wait_for(lambda: self.writer and self.writer.caught_up, self.stall_timeout)
             report, outcomes = self.report(), [member.outcome for member in members if member.outcome]
         assert self.output
         try:

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from xgbjob_api.protocol.report import Culprit, Seat
-from xgbjob_worker.protocol import Identity, Loaded, Orders, Outcome, Pulse
+from xgbjob_api.protocol.report import UnhealthyWorker, WorkerState
+from xgbjob_worker.protocol import HeartbeatRequest, HeartbeatResponse, LoadResult, RankId, TaskResult
 from xgbjob_worker.rank.tracker_client import Dismissed
 
 BUSY_CPU_SECONDS = 0.02
@@ -11,19 +11,19 @@ BUSY_CPU_SECONDS = 0.02
 
 
 @dataclass(eq=False)
-class Presence:
+class RankState:
     """One rank's process, as the tracker knows it. Times are on the tracker's own clock."""
 
-    identity: Identity
+    identity: RankId
     heard: float
     worked: float
-    pulse: Pulse = field(default_factory=lambda: Pulse(orders=Orders()))
-    loaded: Loaded | None = None
+    heartbeat: HeartbeatRequest = field(default_factory=lambda: HeartbeatRequest(orders=HeartbeatResponse()))
+    loaded: LoadResult | None = None
     waiting_in: int = 0
     """The size of the world in which it waits for a generation; 0 if it does not wait."""
     ahead: bool = False
     """Whether it may hold rounds that the tracker lacks."""
-    outcome: Outcome | None = None
+    outcome: TaskResult | None = None
     party: str | None = None
     _cpu_seconds: float = 0
 
@@ -33,72 +33,77 @@ class Presence:
 
     @property
     def on_gpu(self) -> bool:
-        return self.pulse.device not in (None, "cpu")
+        return self.heartbeat.device not in (None, "cpu")
 
-    def take(self, pulse: Pulse, now: float) -> None:
-        if pulse.round != self.pulse.round or pulse.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS:
-            self.worked, self._cpu_seconds = now, pulse.cpu_seconds
-        self.pulse = pulse
+    def take(self, heartbeat: HeartbeatRequest, now: float) -> None:
+        if (
+            heartbeat.round != self.heartbeat.round
+            or heartbeat.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS
+        ):
+            self.worked, self._cpu_seconds = now, heartbeat.cpu_seconds
+        self.heartbeat = heartbeat
 
 
-class Roster:
-    def __init__(self, seats: list[Seat]) -> None:
-        self.seats = seats
-        self.ranks: dict[int, Presence] = {}
+class Membership:
+    def __init__(self, worker_states: list[WorkerState]) -> None:
+        self.worker_states = worker_states
+        self.ranks: dict[int, RankState] = {}
         self.running_since: dict[tuple[int, int], float] = {}
         """When the supervisor first said that a worker runs, by index and attempt."""
         self._ranks_per_worker = 1
-        self._culprits: dict[int, Culprit] = {}
+        self._unhealthy_workers: dict[int, UnhealthyWorker] = {}
         self._attempts: dict[int, int] = {}
 
     @property
     def world(self) -> int:
-        return len(self.seats) * self._ranks_per_worker
+        return len(self.worker_states) * self._ranks_per_worker
 
     @property
-    def seated(self) -> list[Presence]:
+    def seated(self) -> list[RankState]:
         """The ranks that belong in the next generation, in order."""
-        return [presence for _, presence in sorted(self.ranks.items()) if self.holds_seat(presence)]
-
-    @property
-    def culprits(self) -> list[Culprit]:
         return [
-            culprit
-            for index, culprit in sorted(self._culprits.items())
-            if index < len(self.seats) and culprit.attempt == self._attempts[index]
+            rank_state for _, rank_state in sorted(self.ranks.items()) if self.holds_worker_state(rank_state)
         ]
 
-    def direct(self, seats: list[Seat], now: float) -> None:
-        self.seats = seats
-        for index, seat in enumerate(seats):
-            self._raise_attempt(index, seat.attempt)
-            if seat.state == "Running":
-                self.running_since.setdefault((index, seat.attempt), now)
+    @property
+    def unhealthy_workers(self) -> list[UnhealthyWorker]:
+        return [
+            unhealthy
+            for index, unhealthy in sorted(self._unhealthy_workers.items())
+            if index < len(self.worker_states) and unhealthy.attempt == self._attempts[index]
+        ]
 
-    def hear(self, identity: Identity, now: float) -> Presence:
+    def direct(self, worker_states: list[WorkerState], now: float) -> None:
+        self.worker_states = worker_states
+        for index, worker_state in enumerate(worker_states):
+            self._raise_attempt(index, worker_state.attempt)
+            if worker_state.state == "Running":
+                self.running_since.setdefault((index, worker_state.attempt), now)
+
+    def hear(self, identity: RankId, now: float) -> RankState:
         """Finds or admits the sender of a request.
 
         A worker that is being replaced may still hand over its rounds, until its successor appears or it
         is blamed. After that it is shut out, like any earlier attempt.
         """
-        presence = self.ranks.get(identity.rank)
-        known = presence is not None and presence.identity == identity
+        rank_state = self.ranks.get(identity.rank)
+        known = rank_state is not None and rank_state.identity == identity
         if self._blamed(identity) or (not known and self.superseded(identity.index, identity.attempt)):
             raise Dismissed(f"worker-{identity.index} has been replaced")
-        if presence is None or not known:
-            presence = self.ranks[identity.rank] = Presence(identity, now, now)
+        if rank_state is None or not known:
+            rank_state = self.ranks[identity.rank] = RankState(identity, now, now)
             self._ranks_per_worker = identity.ranks_per_worker
             self._raise_attempt(identity.index, identity.attempt)
-        presence.heard = now
-        return presence
+        rank_state.heard = now
+        return rank_state
 
-    def blame(self, culprit: Culprit) -> None:
-        self._raise_attempt(culprit.index, culprit.attempt)
-        self._culprits[culprit.index] = culprit
+    def blame(self, unhealthy: UnhealthyWorker) -> None:
+        self._raise_attempt(unhealthy.index, unhealthy.attempt)
+        self._unhealthy_workers[unhealthy.index] = unhealthy
 
     def pardon(self, index: int) -> None:
         """Lets a worker back in that nobody can replace."""
-        self._culprits.pop(index, None)
+        self._unhealthy_workers.pop(index, None)
 
     def next_attempt(self, index: int) -> int:
         return self._attempts.get(index, 0) + 1
@@ -106,16 +111,16 @@ class Roster:
     def superseded(self, index: int, attempt: int) -> bool:
         return attempt < self._attempts.get(index, 0)
 
-    def holds_seat(self, presence: Presence) -> bool:
-        identity = presence.identity
-        current = self.ranks[identity.rank] is presence and identity.index < len(self.seats)
+    def holds_worker_state(self, rank_state: RankState) -> bool:
+        identity = rank_state.identity
+        current = self.ranks[identity.rank] is rank_state and identity.index < len(self.worker_states)
         return (
             current and not self.superseded(identity.index, identity.attempt) and not self._blamed(identity)
         )
 
-    def _blamed(self, identity: Identity) -> bool:
-        culprit = self._culprits.get(identity.index)
-        return culprit is not None and identity.attempt <= culprit.attempt
+    def _blamed(self, identity: RankId) -> bool:
+        unhealthy = self._unhealthy_workers.get(identity.index)
+        return unhealthy is not None and identity.attempt <= unhealthy.attempt
 
     def _raise_attempt(self, index: int, attempt: int) -> None:
         self._attempts[index] = max(attempt, self._attempts.get(index, 0))

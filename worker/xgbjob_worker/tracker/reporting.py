@@ -6,25 +6,29 @@ from collections.abc import Mapping
 from xgbjob_api.protocol.report import RankReport, Report, Stage
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Progress
-from xgbjob_worker.checkpoint.writer import Saver
+from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.tracker.membership import Presence, Roster
+from xgbjob_worker.tracker.membership import Membership, RankState
 
 
 def finite(metrics: Mapping[str, float]) -> dict[str, float]:
     return {key: value for key, value in metrics.items() if math.isfinite(value)}
 
 
-def stage(roster: Roster, activity: Activity) -> Stage:
+def stage(membership: Membership, activity: Activity) -> Stage:
     if activity in (Activity.BOOSTING, Activity.SCORING):
         return Stage.WORKING
-    return Stage.LOADING if 0 < roster.world == len(roster.seated) else Stage.GATHERING
+    return Stage.LOADING if 0 < membership.world == len(membership.seated) else Stage.GATHERING
 
 
-def describe(spec: JobSpec, roster: Roster, saver: Saver | None, stage: Stage) -> Report:
-    seated = roster.seated
-    report = Report(stage=stage, culprits=roster.culprits, ranks=[_rank(presence) for presence in seated])
-    loaded = next((presence.loaded for presence in seated if presence.loaded), None)
+def describe(spec: JobSpec, membership: Membership, writer: CheckpointWriter | None, stage: Stage) -> Report:
+    seated = membership.seated
+    report = Report(
+        stage=stage,
+        unhealthy_workers=membership.unhealthy_workers,
+        ranks=[_rank(rank_state) for rank_state in seated],
+    )
+    loaded = next((rank_state.loaded for rank_state in seated if rank_state.loaded), None)
     if loaded:
         warnings = dict.fromkeys(text for each in seated if each.loaded for text in each.loaded.warnings)
         report = report.replace(
@@ -33,19 +37,21 @@ def describe(spec: JobSpec, roster: Roster, saver: Saver | None, stage: Stage) -
             positive_class=loaded.positive_class,
             warnings=list(warnings),
         )
-    if saver is None:
+    if writer is None:
         return report
-    if saver.damaged:
-        warning = f"The checkpoint {saver.damaged[0]} is damaged, and was passed over."
+    if writer.damaged:
+        warning = f"The checkpoint {writer.damaged[0]} is damaged, and was passed over."
         report = report.replace(warnings=[*report.warnings, warning])
-    report = report.replace(checkpoint=saver.newest, checkpoint_error=saver.error)
-    return _with_progress(report, spec.train.rounds, seated, saver) if spec.train else report
+    report = report.replace(checkpoint=writer.newest, checkpoint_error=writer.error)
+    return _with_progress(report, spec.train.rounds, seated, writer) if spec.train else report
 
 
-def _with_progress(report: Report, rounds: int, seated: list[Presence], saver: Saver) -> Report:
-    round_, seconds, eta = saver.journal.round, None, None
-    metrics = saver.journal.segments[-1].history[-1] if round_ else {}
-    lead = max((presence.pulse for presence in seated), key=lambda pulse: pulse.round, default=None)
+def _with_progress(report: Report, rounds: int, seated: list[RankState], writer: CheckpointWriter) -> Report:
+    round_, seconds, eta = writer.journal.round, None, None
+    metrics = writer.journal.segments[-1].history[-1] if round_ else {}
+    lead = max(
+        (rank_state.heartbeat for rank_state in seated), key=lambda heartbeat: heartbeat.round, default=None
+    )
     if lead and lead.round > round_:
         round_, metrics = lead.round, lead.metrics
     round_ = min(round_, rounds)
@@ -55,14 +61,14 @@ def _with_progress(report: Report, rounds: int, seated: list[Presence], saver: S
     return report.replace(progress=progress, round_seconds=seconds, metrics=finite(metrics))
 
 
-def _rank(presence: Presence) -> RankReport:
-    identity, latest = presence.identity, presence.outcome or presence.pulse
+def _rank(rank_state: RankState) -> RankReport:
+    identity, latest = rank_state.identity, rank_state.outcome or rank_state.heartbeat
     return RankReport(
         rank=identity.rank,
         index=identity.index,
         attempt=identity.attempt,
         pid=identity.pid,
-        rows=presence.loaded.own_rows if presence.loaded else None,
+        rows=rank_state.loaded.own_rows if rank_state.loaded else None,
         device=latest.device,
         memory_bytes=latest.memory_bytes or None,
     )
@@ -72,4 +78,4 @@ def milestones(report: Report) -> object:
     """The parts of a report whose change a supervisor should hear of at once."""
     started = bool(report.progress and report.progress.round)
     ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
-    return report.stage, report.culprits, report.warnings, report.checkpoint_error, started, ranks
+    return report.stage, report.unhealthy_workers, report.warnings, report.checkpoint_error, started, ranks

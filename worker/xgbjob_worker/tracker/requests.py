@@ -5,7 +5,14 @@ from typing import TypeVar
 
 from xgbjob_api.protocol.report import Failure
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.protocol import LONG_POLL_SECONDS, Handover, Identity, Loaded, Outcome, Pulse
+from xgbjob_worker.protocol import (
+    LONG_POLL_SECONDS,
+    Handover,
+    HeartbeatRequest,
+    LoadResult,
+    RankId,
+    TaskResult,
+)
 from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 
@@ -21,19 +28,19 @@ class OutOfDate(Exception):
 
 class RankRequest:
     ROUTES = frozenset({
-        "pulse", "assignment", "frozen", "freeze", "offer", "gather", "loaded",
+        "heartbeat", "assignment", "frozen", "freeze", "offer", "gather", "loaded",
         "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
     })  # fmt: skip
     SLOW = frozenset({"loaded", "journal", "decline", "output"})
     """These take the lock themselves, and let go of it for their slow part."""
 
-    def __init__(self, job: Job, identity: Identity, body: bytes) -> None:
+    def __init__(self, job: Job, identity: RankId, body: bytes) -> None:
         self._job = job
         self._body = body
         with job.lock:
             self._dismiss_if_final()
-            known = job.roster.ranks.get(identity.rank)
-            self._sender = job.roster.hear(identity, job.now)
+            known = job.membership.ranks.get(identity.rank)
+            self._sender = job.membership.hear(identity, job.now)
             if self._sender is not known:
                 job.advance()
 
@@ -44,16 +51,16 @@ class RankRequest:
         with self._job.lock:
             return handler(**query)
 
-    def pulse(self) -> bytes:
-        job, sender, pulse = self._job, self._sender, Pulse.model_validate_json(self._body)
-        news = sender.identity.rank == 0 and pulse.activity != sender.pulse.activity
-        sender.take(pulse, job.now)
+    def heartbeat(self) -> bytes:
+        job, sender, heartbeat = self._job, self._sender, HeartbeatRequest.model_validate_json(self._body)
+        news = sender.identity.rank == 0 and heartbeat.activity != sender.heartbeat.activity
+        sender.take(heartbeat, job.now)
         if news:
             job.advance()
         seconds = min(
             PROGRESS_SECONDS if sender.identity.rank == 0 else LONG_POLL_SECONDS, job.stall_timeout / 5
         )
-        self._wait(lambda: job.orders(sender) != pulse.orders, seconds)
+        self._wait(lambda: job.orders(sender) != heartbeat.orders, seconds)
         return job.orders(sender).encode()
 
     def assignment(self) -> bytes:
@@ -81,7 +88,7 @@ class RankRequest:
         return self._wait(lambda: self._job.offers.gathered(int(world), key))
 
     def loaded(self) -> bytes:
-        loaded = Loaded.model_validate_json(self._body)
+        loaded = LoadResult.model_validate_json(self._body)
         self._job.open(loaded.fingerprint)
         with self._job.lock:
             self._sender.loaded = loaded
@@ -106,8 +113,8 @@ class RankRequest:
     def journal(self) -> bytes:
         with self._job.lock:
             self._require_membership()
-        assert self._job.saver
-        return self._job.former_journal() or self._job.saver.archive()
+        assert self._job.writer
+        return self._job.former_journal() or self._job.writer.archive()
 
     def decline(self) -> bytes:
         with self._job.lock:
@@ -119,8 +126,8 @@ class RankRequest:
         # A running generation has taken the journal as it is, and only its own members may add to it.
         if self._job.generations.current:
             self._require_membership()
-        assert self._job.saver
-        self._job.saver.add(Segment.decode(self._body))
+        assert self._job.writer
+        self._job.writer.add(Segment.decode(self._body))
         return b""
 
     def output(self, name: str) -> bytes:
@@ -138,7 +145,7 @@ class RankRequest:
     def finish(self) -> None:
         self._require_membership()
         if self._sender.outcome is None:
-            self._sender.outcome = Outcome.model_validate_json(self._body)
+            self._sender.outcome = TaskResult.model_validate_json(self._body)
             self._job.advance()
         self._wait(lambda: not self._job.generations.includes(self._sender))
 

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, TOKEN_HEADER, Directive
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script.requests import ScriptRequest
-from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Identity
+from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, RankId
 from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.requests import OutOfDate, RankRequest
@@ -96,9 +96,9 @@ class Handler(BaseHTTPRequestHandler):
 
     def _serve_rank(self, route: str, query: dict[str, str], body: bytes) -> bytes | None:
         job = self.server.job
-        if route not in ("pulse", "assignment") and self.headers.get(TRACKER_HEADER) != job.identity:
+        if route not in ("heartbeat", "assignment") and self.headers.get(TRACKER_HEADER) != job.identity:
             raise OutOfDate
-        identity = Identity.model_validate_json(self.headers.get(RANK_HEADER, ""))
+        identity = RankId.model_validate_json(self.headers.get(RANK_HEADER, ""))
         try:
             return self._request(identity, body).answer(route, query)
         except JobError as error:
@@ -107,7 +107,7 @@ class Handler(BaseHTTPRequestHandler):
         except OSError as error:
             raise RuntimeError(f"The tracker's storage is out of service: {error}") from error
 
-    def _request(self, identity: Identity, body: bytes) -> RankRequest:
+    def _request(self, identity: RankId, body: bytes) -> RankRequest:
         return self.server.requests(self.server.job, identity, body)
 
     def _reply(self, status: HTTPStatus, body: bytes = b"") -> None:

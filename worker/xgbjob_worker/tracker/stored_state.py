@@ -25,7 +25,7 @@ class _Stored(Record):
     final: Report | None = None
 
 
-class Memory:
+class StoredState:
     def __init__(self, folder: Folder, uid: str) -> None:
         self._folder, self._name = folder, f"{uid}.json"
         self._writer = ThreadPoolExecutor(1, "memory")

@@ -11,15 +11,15 @@ from xgbjob_worker.boosting.inference import Applying
 from xgbjob_worker.boosting.scoring import Scorer
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Loaded, Outcome
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.protocol import LoadResult, TaskResult
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 class Evaluate(Applying):
-    _share: data.Share
+    _share: data.Shard
     _metrics: list[str]
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         assert self.spec.evaluate
         if hasattr(self, "_share"):
             self._share.close()
@@ -29,34 +29,34 @@ class Evaluate(Applying):
         self._share = share = data.load(
             self.spec.data,
             peers,
-            self.workplace.scratch,
+            self.context.scratch,
             objective=model.objective,
             schema=model.schema,
-            threads=self.workplace.threads,
+            threads=self.context.threads,
             num_class=model.num_class,
             scratch_limit=self.scratch_limit,
         )
         applicability.check_queries(share, None, self._metrics)
-        return Loaded(
+        return LoadResult(
             fingerprint=self._fingerprint(share.files),
             ranks=share.ranks,
             rows=share.rows,
             own_rows=share.own_rows["test"],
             watched=f"test-{self._metrics[-1]}",
             positive_class=share.schema.positive_class(model.objective),
-            warnings=share.warnings + self.workplace.device.warnings,
+            warnings=share.warnings + self.context.device.warnings,
         )
 
-    def run(self, crew: Crew) -> Outcome:
-        self._start_scoring(crew)
-        with crew.together():
-            scorer = Scorer(self._model.booster, self.workplace.device)
-            metrics = scorer.score("test", self._batches(crew), self._metrics)
-        return Outcome(metrics=metrics, details=self._details(self._share.files))
+    def run(self, group: ProcessGroup) -> TaskResult:
+        self._start_scoring(group)
+        with group.together():
+            scorer = Scorer(self._model.booster, self.context.device)
+            metrics = scorer.score("test", self._batches(group), self._metrics)
+        return TaskResult(metrics=metrics, details=self._details(self._share.files))
 
-    def _batches(self, crew: Crew) -> Iterator[data.Batch]:
+    def _batches(self, group: ProcessGroup) -> Iterator[data.Batch]:
         for batch in self._share.batches("test"):
-            crew.check()
+            group.check()
             yield batch
 
     def _checked_metrics(self, asked: list[str] | None) -> list[str]:
@@ -69,7 +69,7 @@ class Evaluate(Applying):
         ones = np.ones(2, np.float32)
         rows = data.Batch(np.zeros((2, self._model.schema.num_features), np.float32), ones, ones)
         try:
-            scores = Scorer(self._model.booster, self.workplace.device).score("trial", [rows], metrics)
+            scores = Scorer(self._model.booster, self.context.device).score("trial", [rows], metrics)
         except XGBoostError as error:
             raise JobError("InvalidParameter", f"XGBoost refuses evaluate.metrics: {gist(error)}") from None
         return [key.removeprefix("trial-") for key in scores]

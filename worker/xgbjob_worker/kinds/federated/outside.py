@@ -20,10 +20,10 @@ from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
 from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Place
 from xgbjob_worker.kinds.federated.party import Party
-from xgbjob_worker.kinds.federated.tls import SecureLink
+from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.main import launch_ranks
-from xgbjob_worker.protocol import Identity, Loaded
-from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.protocol import LoadResult, RankId
+from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Dismissed
 
 log = logging.getLogger(__name__)
@@ -38,13 +38,15 @@ class Choices:
     overwrite: bool
     cpus: int
     gpus: int
-    patience: int
+    timeout: int
 
 
 def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
     """Takes part until the job ends. Returns 0 if it succeeded, and raises Dismissed if turned away."""
-    link = SecureLink(url, keys, Identity(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid()))
-    link.patience = choices.patience
+    link = TlsTrackerClient(
+        url, keys, RankId(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid())
+    )
+    link.timeout = choices.timeout
     place = Place.model_validate_json(link.ask("seat", wanted=lambda: True))
     if place.version != __version__:
         raise Dismissed(f"The job runs xgbjob {place.version}, and this is {__version__}: install the same.")
@@ -74,13 +76,13 @@ class _OutsideParty(Party):
     def __init__(self, choices: Choices, launch: WorkerLaunch, local_rank: int) -> None:
         super().__init__(launch, local_rank)
         self._choices = choices
-        self._link.patience = choices.patience
+        self._link.timeout = choices.timeout
 
     def run(self) -> NoReturn:
         threading.Thread(target=self._until_exit, args=[_await_launcher], daemon=True).start()
         super().run()
 
-    def _create(self, assignment: Assignment, workplace: Workplace) -> Task:
+    def _create(self, assignment: Assignment, context: RankContext) -> Task:
         spec, choices = assignment.spec, self._choices
         assert spec.federated
         parties = list(spec.federated.parties)
@@ -92,9 +94,9 @@ class _OutsideParty(Party):
             resources=Resources(gpu=choices.gpus),
             overwrite=choices.overwrite,
         )
-        return super()._create(assignment.replace(spec=spec), workplace)
+        return super()._create(assignment.replace(spec=spec), context)
 
-    def _load(self, task: Task, world: int) -> Loaded:
+    def _load(self, task: Task, world: int) -> LoadResult:
         log.info("Reading %s, then waiting for the other parties", self._choices.train.partition("?")[0])
         return super()._load(task, world)
 

@@ -8,10 +8,10 @@ from pathlib import Path
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_worker.kinds.federated import release, task
-from xgbjob_worker.kinds.federated.tls import SecureLink
-from xgbjob_worker.protocol import Generation, Identity
+from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
+from xgbjob_worker.protocol import Generation, RankId
 from xgbjob_worker.rank.rank import Rank
-from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Interrupted
 
 KNOCK_SECONDS = 5
@@ -20,7 +20,7 @@ STUCK_SECONDS = 3
 
 
 class Party(Rank):
-    _link: SecureLink
+    _link: TlsTrackerClient
     _order: list[int]
 
     def __init__(self, launch: WorkerLaunch, local_rank: int) -> None:
@@ -30,14 +30,14 @@ class Party(Rank):
         # So that XGBoost's gRPC takes the same way to the tracker as our own calls.
         os.environ.update(GRPC_DNS_RESOLVER="native", no_grpc_proxy=self._link.address.hostname or "")
 
-    def _open_link(self, identity: Identity) -> SecureLink:
-        return SecureLink(self._launch.tracker_url, self._keys, identity)
+    def _open_link(self, identity: RankId) -> TlsTrackerClient:
+        return TlsTrackerClient(self._launch.tracker_url, self._keys, identity)
 
-    def _create(self, assignment: Assignment, workplace: Workplace) -> Task:
+    def _create(self, assignment: Assignment, context: RankContext) -> Task:
         release.require()
         assert assignment.spec.federated
         self._order = assignment.spec.federated.order
-        return task.create(assignment, self._rank, workplace)
+        return task.create(assignment, self._rank, context)
 
     def _join(self, world: int, invited: Callable[[], bool]) -> Generation:
         generation = super()._join(world, invited)
@@ -68,5 +68,5 @@ class Party(Rank):
                 time.sleep(0.1)
 
     @property
-    def _patience(self) -> float:
+    def _timeout(self) -> float:
         return STUCK_SECONDS

@@ -13,7 +13,7 @@ import numpy as np
 
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
-from xgbjob_worker.data import Feature, Schema, Share, classes, spelling, vocabulary
+from xgbjob_worker.data import Feature, Schema, Shard, classes, spelling, vocabulary
 from xgbjob_worker.data.agreement import count_rows
 from xgbjob_worker.data.cells import cells_of
 from xgbjob_worker.data.columns import Finding, too_many_categories
@@ -58,7 +58,7 @@ def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
     return replace(plan, roles=replace(plan.roles, features=first, keep=[]))
 
 
-def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Share:
+def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
     scan, spool = loader.scan(Alone(), "own")
     own = scan.summaries[0]
     with spool.closed_on_error():
@@ -123,7 +123,7 @@ def _discreet(summary: Summary, plan: Plan, party: str) -> Summary:
     return summary.replace(tallies=[], features=features, label=label, filters=[])
 
 
-def vertical(loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool) -> Share:
+def vertical(loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool) -> Shard:
     """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
     if plan.layout.sparse or plan.spec.external_memory:
         raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
@@ -212,7 +212,7 @@ def joined_schema(schemas: list[Schema], names: list[str], holder: int) -> Schem
     return schemas[holder].replace(features=features, named=named, missing=list(missing.values()))
 
 
-def content_digest(share: Share) -> str:
+def content_digest(share: Shard) -> str:
     """Stands for the files in the fingerprint, so their locations need not be told, and may change."""
 
     def parts() -> Iterable[Any]:

@@ -15,12 +15,12 @@ from xgbjob_api.protocol.report import Report
 from xgbjob_api.spec import PartyData
 from xgbjob_worker.boosting import export, one_rank, parameters
 from xgbjob_worker.boosting.provenance import Provenance
-from xgbjob_worker.boosting.rounds import Growth
+from xgbjob_worker.boosting.rounds import BoosterState
 from xgbjob_worker.boosting.scoring import parse_metrics
 from xgbjob_worker.boosting.targets import Targets
 from xgbjob_worker.boosting.trees import ModelText
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.data import Schema, Share
+from xgbjob_worker.data import Schema, Shard
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
@@ -28,12 +28,12 @@ from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.kinds.train.task import Train
 from xgbjob_worker.metrics import CURVES, SOLITARY, metric_family, ranks_all_rows
-from xgbjob_worker.output.writer import Output, named_folder
+from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Loaded, Outcome
+from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.collective import anyone
-from xgbjob_worker.rank.process_group import Crew
-from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.tracker import completion
 from xgbjob_worker.tracker.timeline import Timeline
 
@@ -43,29 +43,29 @@ _BY_COLUMNS: dict[str, Any] = {"data_split_mode": 1}
 _SPLITS = re.compile(rb'("left_children":\[([^\]]*)\].*?"split_indices":\[)([^\]]*)')
 
 
-def create(assignment: Assignment, index: int, workplace: Workplace) -> Task:
+def create(assignment: Assignment, index: int, context: RankContext) -> Task:
     assert assignment.spec.federated
-    return (Vertical if assignment.spec.federated.vertical else Horizontal)(assignment, index, workplace)
+    return (Vertical if assignment.spec.federated.vertical else Horizontal)(assignment, index, context)
 
 
 class PartyTraining(Train):
     _contents: list[str]
-    _loaded: Loaded
+    _loaded: LoadResult
 
-    def __init__(self, assignment: Assignment, index: int, workplace: Workplace) -> None:
+    def __init__(self, assignment: Assignment, index: int, context: RankContext) -> None:
         assert assignment.spec.federated
         self._federated, self._index = assignment.spec.federated, index
         self._assignment = assignment.replace(spec=assignment.spec.of_worker(index))
         self._data: PartyData = self._federated.data_of(index, assignment.spec.data)
         self._notes: list[str] = []
         self._found: list[str] | None = None
-        super().__init__(self._assignment.spec, workplace)
+        super().__init__(self._assignment.spec, context)
 
     @abstractmethod
-    def _agree(self, plan: Plan, parties: Comparison) -> Share:
+    def _agree(self, plan: Plan, parties: Comparison) -> Shard:
         """Reads this party's rows, and checks them against the others'."""
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         self._copy(None)
         self._loaded = loaded = super().load(peers)
         self._copy(loaded.fingerprint)
@@ -75,14 +75,14 @@ class PartyTraining(Train):
         told = [] if party.external else [f"party {party.name}: {note}" for note in self._notes]
         return loaded.replace(warnings=loaded.warnings + told)
 
-    def _read(self, peers: Peers, schema: Schema | None, classes: int) -> Share:
+    def _read(self, peers: Peers, schema: Schema | None, classes: int) -> Shard:
         federated = self._federated
         labelled = not federated.vertical or self._index == federated.order[0]
-        plan = shards.make_plan(self._data, self._recipe.objective, classes, labelled=labelled)
+        plan = shards.make_plan(self._data, self._training_params.objective, classes, labelled=labelled)
         parties = Comparison(peers, federated.names, federated.order[0])
         parties.require_same(
             "device",
-            "a GPU" if self.workplace.device.is_gpu else "CPUs",
+            "a GPU" if self.context.device.is_gpu else "CPUs",
             lambda its, usual, other: f"trains on {its}, and {other} on {usual}: XGBoost cannot mix the two",
         )
         parties.require_same(
@@ -98,7 +98,7 @@ class PartyTraining(Train):
         return replace(share, ranks=peers.world, files=[], warnings=[])
 
     def _loader(self, plan: Plan) -> Loader:
-        return Loader(plan, self.workplace.scratch, self.scratch_limit, self._threads)
+        return Loader(plan, self.context.scratch, self.scratch_limit, self._threads)
 
     def _rows(self) -> Any:
         return self._former_inputs()
@@ -106,22 +106,22 @@ class PartyTraining(Train):
     def _former_inputs(self) -> dict[str, Any]:
         return {"split": self._federated.split, "parties": self._contents}
 
-    def _copy(self, fingerprint: Fingerprint | None) -> Output | None:
+    def _copy(self, fingerprint: Fingerprint | None) -> OutputWriter | None:
         """Where this party's own results go, once it is known that they can."""
         if (folder := named_folder(self._assignment)) is None:
             return None
         value, former = (fingerprint.value, fingerprint.former) if fingerprint else (None, None)
-        output = Output(folder, self._assignment, value, former=former)
+        output = OutputWriter(folder, self._assignment, value, former=former)
         self._found = output.claim(self._found)
         return output
 
-    def _take_over(self, crew: Crew, segments: list[Segment]) -> list[Segment]:
+    def _take_over(self, group: ProcessGroup, segments: list[Segment]) -> list[Segment]:
         """A copy that came of rounds which are declined is another job's."""
-        if not (taken := super()._take_over(crew, segments)):
+        if not (taken := super()._take_over(group, segments)):
             self._copy(self._loaded.fingerprint.replace(former=None))
         return taken
 
-    def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
+    def _hand_in(self, group: ProcessGroup, model: bytes, outcome: TaskResult) -> TaskResult:
         """The copy is written first, so that a job that has succeeded has all of them."""
         if output := self._copy(self._loaded.fingerprint):
             loaded, own = self._loaded, outcome.replace(xgboost=xgboost.__version__)
@@ -132,14 +132,14 @@ class PartyTraining(Train):
                 warnings=loaded.warnings + self._notes,
             )
             completion.conclude(self._assignment, output, report, Timeline(), [own], model)
-        return super()._hand_in(crew, model, outcome)
+        return super()._hand_in(group, model, outcome)
 
 
 class Horizontal(PartyTraining):
     _private = True
 
-    def load(self, peers: Peers) -> Loaded:
-        if cause := one_rank.cause(self._recipe.objective):
+    def load(self, peers: Peers) -> LoadResult:
+        if cause := one_rank.cause(self._training_params.objective):
             raise parameters.invalid(f"Parties that keep their rows cannot train this objective: {cause}")
         loaded = super().load(peers)
         # All parties save the same file, so it says how rows are written only where all write them alike.
@@ -150,8 +150,8 @@ class Horizontal(PartyTraining):
                 self._provenance = self._provenance.replace(**{field: getattr(Provenance(), field)})
         return loaded
 
-    def _agree(self, plan: Plan, parties: Comparison) -> Share:
-        for metric in self._recipe.params["eval_metric"]:
+    def _agree(self, plan: Plan, parties: Comparison) -> Shard:
+        for metric in self._training_params.params["eval_metric"]:
             if metric not in CURVES and ranks_all_rows(metric, grouped=plan.grouped):
                 raise parameters.invalid(
                     f"{metric} ranks all parties' rows against each other, which would mean pooling their "
@@ -169,8 +169,8 @@ class Vertical(PartyTraining):
     _listed: list[int]
     """For each column as XGBoost numbers it, its position in the finished model."""
 
-    def _agree(self, plan: Plan, parties: Comparison) -> Share:
-        if unfit := SOLITARY.intersection(map(metric_family, self._recipe.params["eval_metric"])):
+    def _agree(self, plan: Plan, parties: Comparison) -> Shard:
+        if unfit := SOLITARY.intersection(map(metric_family, self._training_params.params["eval_metric"])):
             raise parameters.invalid(
                 f"XGBoost cannot compute {min(unfit)} in a vertical job: set params.eval_metric"
             )
@@ -182,7 +182,7 @@ class Vertical(PartyTraining):
         self._listed = [column for index in order for column in range(bounds[index], bounds[index + 1])]
         return replace(share, schema=shards.joined_schema(schemas, self._federated.names, order[0]))
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         loaded, params = super().load(peers), self._params
         if signs := params.get("monotone_constraints"):
             signs = signs.strip("()").split(",")
@@ -192,7 +192,7 @@ class Vertical(PartyTraining):
             params["interaction_constraints"] = json.dumps(groups)
         return loaded
 
-    def _build_matrices(self, crew: Crew) -> None:
+    def _build_matrices(self, group: ProcessGroup) -> None:
         if anyone(not self._matrices):
             self._matrices = {}
             self._matrices = {name: self._matrix(name) for name in self._share.rows if name != "test"}
@@ -208,7 +208,7 @@ class Vertical(PartyTraining):
             **_BY_COLUMNS | fields,
         )
 
-    def _trees(self, growth: Growth, rounds: int) -> ModelText:
+    def _trees(self, booster_state: BoosterState, rounds: int) -> ModelText:
         def renumbered(tree: re.Match[bytes]) -> bytes:
             nodes = zip(tree[2].split(b","), tree[3].split(b","), strict=True)
             columns = (
@@ -216,11 +216,11 @@ class Vertical(PartyTraining):
             )
             return tree[1] + b",".join(columns)
 
-        text = super()._trees(growth, rounds)
+        text = super()._trees(booster_state, rounds)
         return replace(text, trees=_SPLITS.sub(renumbered, text.trees))
 
-    def _score(self, model: xgboost.Booster, growth: Growth, best: int) -> dict[str, float]:
+    def _score(self, model: xgboost.Booster, booster_state: BoosterState, best: int) -> dict[str, float]:
         """The parties walk the trees together, and the label's holder scores all rows exactly."""
         matrices = self._matrices | ({"test": self._matrix("test")} if "test" in self._share.rows else {})
-        saved = xgboost.Booster(dict(self._params), list(matrices.values()), growth.first(best))
+        saved = xgboost.Booster(dict(self._params), list(matrices.values()), booster_state.first(best))
         return parse_metrics(saved.eval_set([(matrix, name) for name, matrix in matrices.items()]))

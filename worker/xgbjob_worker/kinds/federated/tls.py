@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
-from xgbjob_worker.protocol import Identity
-from xgbjob_worker.rank.tracker_client import Dismissed, Link
+from xgbjob_worker.protocol import RankId
+from xgbjob_worker.rank.tracker_client import Dismissed, TrackerClient
 
 log = logging.getLogger(__name__)
 
@@ -54,14 +54,14 @@ def accept(connection: socket.socket, secured: ssl.SSLContext) -> tuple[ssl.SSLS
     return wrapped, str(subject[0][0][1])
 
 
-class SecureLink(Link):
+class TlsTrackerClient(TrackerClient):
     """A party's line to the tracker. Raises Dismissed if either side refuses the other's certificate."""
 
     meets_peers = False
-    patience = math.inf
+    timeout = math.inf
     """For how many seconds the tracker may be out of reach before the job is taken to be gone."""
 
-    def __init__(self, url: str, keys: Path, identity: Identity) -> None:
+    def __init__(self, url: str, keys: Path, identity: RankId) -> None:
         super().__init__(url, "", identity)
         self._context = context(keys, server=False)
         self._warn_at = time.monotonic() + HANDSHAKE_SECONDS
@@ -88,9 +88,9 @@ class SecureLink(Link):
         if refusal := _refusal(cause):
             raise Dismissed(f"Refused at {self.address.netloc}: {refusal}.")
         self._silent_since = since = min(self._silent_since, time.monotonic())
-        if time.monotonic() - since > self.patience:
+        if time.monotonic() - since > self.timeout:
             raise Dismissed(
-                f"No answer from the tracker at {self.address.netloc} for {self.patience:g} s ({cause}). "
+                f"No answer from the tracker at {self.address.netloc} for {self.timeout:g} s ({cause}). "
                 "The job may have ended, been deleted or been suspended: ask its owner, and join again."
             )
         if time.monotonic() > self._warn_at:

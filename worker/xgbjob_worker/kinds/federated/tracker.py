@@ -19,7 +19,7 @@ from xgbjob_api.protocol.report import SYNC_PATH, Failure
 from xgbjob_api.spec import Checkpoint, Federated, JobSpec, Party, PartyData
 from xgbjob_worker.kinds.federated import release, tls
 from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Place
-from xgbjob_worker.protocol import Identity
+from xgbjob_worker.protocol import RankId
 from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.rabit import Rabit
@@ -117,7 +117,7 @@ class _PartyHandler(Handler):
             with job.lock:
                 if job.final:
                     return HTTPStatus.GONE, b"The job has already ended"
-                attempt = job.roster.next_attempt(self._index)
+                attempt = job.membership.next_attempt(self._index)
             return HTTPStatus.OK, Place(index=self._index, attempt=attempt, version=__version__).encode()
         try:
             return super()._route(path, query, body)
@@ -127,13 +127,13 @@ class _PartyHandler(Handler):
             # What a party sends must not end the tracker.
             return HTTPStatus.BAD_REQUEST, type(error).__name__.encode()
 
-    def _request(self, identity: Identity, body: bytes) -> RankRequest:
+    def _request(self, identity: RankId, body: bytes) -> RankRequest:
         job = self.server.job
         if (identity.index, identity.rank, identity.ranks_per_worker) != (self._index, self._index, 1):
             raise _Impostor
         with job.lock:
-            if self._party.external and not job.roster.superseded(identity.index, identity.attempt):
-                job.roster.pardon(identity.index)
+            if self._party.external and not job.membership.superseded(identity.index, identity.attempt):
+                job.membership.pardon(identity.index)
             return _PartyRequest(job, identity, body, self._party.name)
 
 
@@ -142,7 +142,7 @@ class _Impostor(Exception):
 
 
 class _PartyRequest(RankRequest):
-    def __init__(self, job: Job, identity: Identity, body: bytes, party: str) -> None:
+    def __init__(self, job: Job, identity: RankId, body: bytes, party: str) -> None:
         super().__init__(job, identity, body)
         self._party = self._sender.party = party
 

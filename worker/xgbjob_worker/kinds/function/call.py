@@ -14,47 +14,49 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from xgbjob_api.protocol.report import Answer, Failure
+from xgbjob_api.protocol.report import CallResult, Failure
 from xgbjob_worker.calls import current, pickles
-from xgbjob_worker.calls.payloads import Parcel, TooLargeError
-from xgbjob_worker.protocol import Outcome
+from xgbjob_worker.calls.payloads import Payload, TooLargeError
+from xgbjob_worker.protocol import TaskResult
 from xgbjob_worker.rank.collective import lost_peer
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.tracker_client import Interrupted
 
 LONGEST_TRACEBACK = 32_000
 
 
-def make_call(content: bytes, storage: str | None, crew: Crew, threads: int, rank: Connection) -> None:
+def make_call(
+    content: bytes, storage: str | None, group: ProcessGroup, threads: int, rank: Connection
+) -> None:
     """Sends `rank` an Outcome, or the words of an interruption."""
     _start_afresh(threads)
     current.call = call = current.Call()
 
-    def tell(news: Outcome | str) -> None:
+    def tell(news: TaskResult | str) -> None:
         for stream in (sys.stdout, sys.stderr):
             with contextlib.suppress(OSError, ValueError):
                 stream.flush()
         rank.send(news)
 
     try:
-        with crew.together():
+        with group.together():
             try:
                 parts = io.BytesIO(content)
                 call.run = pickle.load(parts)  # First, since the function may refer to the run.
                 function, args, kwargs = pickle.load(parts)
                 value = function(*args, **kwargs)
-                pickled = pickles.dumps(value) if crew.rank == 0 else None
+                pickled = pickles.dumps(value) if group.rank == 0 else None
             except BaseException as error:
-                if crew.size > 1 and lost_peer(error):
+                if group.size > 1 and lost_peer(error):
                     raise
                 traceback.print_exc()
-                tell(_raised(error, call, crew, storage))
+                tell(_raised(error, call, group, storage))
                 while True:  # If it left the communicator, its peers' errors would race with this one.
                     signal.pause()
     except Interrupted as interruption:
         tell(str(interruption))
     else:
-        tell(Outcome() if pickled is None else _returned(pickled, call, storage))
+        tell(TaskResult() if pickled is None else _returned(pickled, call, storage))
 
 
 def _start_afresh(threads: int) -> None:
@@ -67,46 +69,46 @@ def _start_afresh(threads: int) -> None:
         sys.path.append(packages)
 
 
-def _returned(pickled: bytes, call: current.Call, storage: str | None) -> Outcome:
+def _returned(pickled: bytes, call: current.Call, storage: str | None) -> TaskResult:
     try:
-        parcel = Parcel.send(pickled, storage)
+        payload = Payload.send(pickled, storage)
     except TooLargeError as error:
-        return Outcome(failure=Failure(reason="ResultTooLarge", message=f"The result is {error}."))
+        return TaskResult(failure=Failure(reason="ResultTooLarge", message=f"The result is {error}."))
     except OSError as error:
-        return Outcome(failure=Failure(reason="ResultUnwritable", message=f"The result is lost: {error}."))
-    return Outcome(answer=Answer(sha256=parcel.sha256, payload=parcel.payload, logbook=call.logbook))
+        return TaskResult(failure=Failure(reason="ResultUnwritable", message=f"The result is lost: {error}."))
+    return TaskResult(answer=CallResult(sha256=payload.sha256, payload=payload.payload, logbook=call.logbook))
 
 
-def _raised(error: BaseException, call: current.Call, crew: Crew, storage: str | None) -> Outcome:
+def _raised(error: BaseException, call: current.Call, group: ProcessGroup, storage: str | None) -> TaskResult:
     frames = error.__traceback__ and error.__traceback__.tb_next
     text = _printable("".join(traceback.format_exception(type(error), error, frames)))
-    where = f"On rank {crew.rank}: " if crew.size > 1 else ""
+    where = f"On rank {group.rank}: " if group.size > 1 else ""
     summary = _printable("".join(traceback.format_exception_only(error)).strip())
-    parcel = _send_exception(error, storage)
-    answer = Answer(
-        sha256=parcel.sha256,
-        payload=parcel.payload,
+    payload = _send_exception(error, storage)
+    answer = CallResult(
+        sha256=payload.sha256,
+        payload=payload.payload,
         traceback=text[-LONGEST_TRACEBACK:],
         logbook=call.logbook,
     )
     message = f"{where}{summary[:LONGEST_TRACEBACK]}"
-    return Outcome(answer=answer, failure=Failure(reason="Exception", message=message))
+    return TaskResult(answer=answer, failure=Failure(reason="Exception", message=message))
 
 
 def _printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def _send_exception(error: BaseException, storage: str | None) -> Parcel:
+def _send_exception(error: BaseException, storage: str | None) -> Payload:
     """As much of it as arrives whole. Many exceptions hold a socket, or cannot be made from their `args`."""
     with contextlib.suppress(Exception):
         pickled = pickles.dumps(error)
         if str(pickle.loads(pickled)) == str(error):
-            return Parcel.send(pickled, storage)
+            return Payload.send(pickled, storage)
     for attributes in (vars(error), {}):
         with contextlib.suppress(Exception):
-            return Parcel.send(pickles.dumps(_Likeness(error, attributes)), storage)
-    return Parcel.send(pickle.dumps(None), storage)
+            return Payload.send(pickles.dumps(_Likeness(error, attributes)), storage)
+    return Payload.send(pickle.dumps(None), storage)
 
 
 class _Likeness:

@@ -11,14 +11,14 @@ import signal
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
-from xgbjob_worker.calls.payloads import PYTHON, Parcel
+from xgbjob_worker.calls.payloads import PYTHON, Payload
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.function.call import make_call
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Activity, Loaded, Outcome
+from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import Task
 from xgbjob_worker.rank.tracker_client import Interrupted
 
@@ -38,7 +38,7 @@ class Function(Task):
         os.environ["CUDA_VISIBLE_DEVICES"] = listed.split(",")[ordinal] if listed else str(ordinal)
         return Device(f"cuda:{ordinal}")
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         function = self.spec.function
         assert function
         if function.python != PYTHON:
@@ -48,26 +48,26 @@ class Function(Task):
                 f"Call from Python {PYTHON}, or pass an image with Python {function.python}.",
             )
         try:
-            self._content = Parcel(function.sha256, function.payload).receive(function.storage)
+            self._content = Payload(function.sha256, function.payload).receive(function.storage)
         except ValueError as error:
             raise JobError("PayloadChanged", f"The call was not loaded: {error}.") from None
         except ConnectionError:
             raise  # An outage: the worker is replaced, and its successor tries again.
         except OSError as error:
             raise JobError("PayloadUnreadable", f"The call cannot be fetched: {error}.") from None
-        return Loaded(fingerprint=Fingerprint.of({"function": function.sha256}), ranks=peers.world)
+        return LoadResult(fingerprint=Fingerprint.of({"function": function.sha256}), ranks=peers.world)
 
-    def run(self, crew: Crew) -> Outcome:
+    def run(self, group: ProcessGroup) -> TaskResult:
         assert self.spec.function
         self._stop()
-        crew.vitals.activity = Activity.SCORING
+        group.progress.activity = Activity.SCORING
         ours, theirs = multiprocessing.Pipe(duplex=False)
-        arguments = (self._content, self.spec.function.storage, crew, self.workplace.threads, theirs)
+        arguments = (self._content, self.spec.function.storage, group, self.context.threads, theirs)
         self._process = multiprocessing.get_context("fork").Process(target=make_call, args=arguments)
         with ours, theirs:
             self._process.start()
             try:
-                return _await_outcome(self._process, ours, crew)
+                return _await_outcome(self._process, ours, group)
             except Interrupted:
                 self._stop()
                 raise
@@ -78,14 +78,14 @@ class Function(Task):
             self._process.join()
 
 
-def _await_outcome(process: BaseProcess, news: Connection, crew: Crew) -> Outcome:
+def _await_outcome(process: BaseProcess, news: Connection, group: ProcessGroup) -> TaskResult:
     while not news.poll(_LOOK_SECONDS):
-        crew.check()
+        group.check()
         if (code := process.exitcode) is not None and not news.poll():
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             log.error("The function's process %s before it returned", how)
             raise SystemExit(128 - code if code < 0 else 1)
     outcome = news.recv()
-    if not isinstance(outcome, Outcome):
+    if not isinstance(outcome, TaskResult):
         raise Interrupted(outcome)
     return outcome

@@ -3,7 +3,7 @@
 from xgbjob_api.protocol.report import Report, Stage
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.tracker.job import Job
-from xgbjob_worker.tracker.membership import Presence
+from xgbjob_worker.tracker.membership import RankState
 
 
 class Call(Job):
@@ -15,10 +15,10 @@ class Call(Job):
         report = super().report()
         return report.replace(stage=Stage.GATHERING) if report.stage is Stage.LOADING else report
 
-    def _is_done(self, members: list[Presence]) -> bool:
+    def _is_done(self, members: list[RankState]) -> bool:
         return super()._is_done(members) or any(m.outcome and m.outcome.failure for m in members)
 
-    def _conclude(self, members: list[Presence]) -> Report:
+    def _conclude(self, members: list[RankState]) -> Report:
         with self.lock:
             report, outcomes = self.report(), [member.outcome for member in members if member.outcome]
         outcome = next((outcome for outcome in outcomes if outcome.failure), outcomes[0])

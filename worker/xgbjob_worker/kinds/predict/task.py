@@ -15,15 +15,15 @@ from xgbjob_worker.data.cells import Array, arrow_numbers, arrow_words
 from xgbjob_worker.data.parts import Parts
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Loaded, Outcome
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.protocol import LoadResult, TaskResult
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 class Predict(Applying):
     _parts: Parts
     _written: set[int]
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         assert self.spec.predict
         if hasattr(self, "_parts"):
             self._parts.close()
@@ -33,10 +33,10 @@ class Predict(Applying):
         self._parts = parts = Parts(
             self.spec.data,
             peers,
-            self.workplace.scratch,
+            self.context.scratch,
             schema=model.schema,
             keep=self.spec.predict.keep or [],
-            threads=self.workplace.threads,
+            threads=self.context.threads,
             scratch_limit=self.scratch_limit,
         )
         predicted = self._predict(np.zeros((1, model.schema.num_features), np.float32))
@@ -44,29 +44,31 @@ class Predict(Applying):
             raise JobError(
                 "InvalidData", f"predict.keep lists {min(taken)!r}, which the predictions use: remove it"
             )
-        return Loaded(
+        return LoadResult(
             fingerprint=self._fingerprint(parts.files, keep=parts.kept),
             ranks=peers.world,
             rows={"test": parts.rows},
             own_rows=parts.own_rows,
             positive_class=model.schema.positive_class(model.objective),
-            warnings=parts.warnings + self.workplace.device.warnings,
+            warnings=parts.warnings + self.context.device.warnings,
         )
 
-    def run(self, crew: Crew) -> Outcome:
-        self._start_scoring(crew)
+    def run(self, group: ProcessGroup) -> TaskResult:
+        self._start_scoring(group)
         for number in sorted(set(self._parts.numbers) - self._written):
-            crew.check()
+            group.check()
             batch, sink = self._parts.read(number), pa.BufferOutputStream()
             columns = batch.kept | self._predict(batch.features)
             pq.write_table(pa.Table.from_arrays(list(columns.values()), list(columns)), sink)
-            crew.write(_name(number), sink.getvalue().to_pybytes())
+            group.write(_name(number), sink.getvalue().to_pybytes())
             self._written.add(number)
-        return Outcome(parts=list(map(_name, self._parts.numbers)), details=self._details(self._parts.files))
+        return TaskResult(
+            parts=list(map(_name, self._parts.numbers)), details=self._details(self._parts.files)
+        )
 
     def _predict(self, features: Any) -> dict[str, pa.Array]:
         model = self._model
-        scores = self.workplace.device.predict(model.booster, features).reshape(features.shape[0], -1)
+        scores = self.context.device.predict(model.booster, features).reshape(features.shape[0], -1)
         classes = model.schema.classes or list(range(model.num_class or 2))
         return _columns(model.objective, scores, classes)
 

@@ -40,8 +40,8 @@ class Exits:
         if not failures or self._master_succeeded is not None:
             return None
         moment, first = min(failures, key=lambda failure: failure[1].bystander)
-        patience = BYSTANDER_SECONDS if first.bystander else SETTLE_SECONDS
-        return first if len(self.by_rank) == self.size or heard > moment + patience else None
+        timeout = BYSTANDER_SECONDS if first.bystander else SETTLE_SECONDS
+        return first if len(self.by_rank) == self.size or heard > moment + timeout else None
 
     @property
     def _failures(self) -> list[tuple[float, Exit]]:

@@ -16,7 +16,7 @@ log = logging.getLogger(__name__)
 LOOK_SECONDS = 0.05
 
 
-class Desk:
+class FileRpcServer:
     def __init__(self, folder: Path, services: Mapping[str, Callable[..., Any]]) -> None:
         """A service takes the question's path, then its arguments."""
         self._folder = folder

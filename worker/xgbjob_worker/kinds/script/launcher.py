@@ -1,4 +1,4 @@
-"""The agent's line to `keeper.sh`, the parent of the script's processes.
+"""The agent's line to `launcher.sh`, the parent of the script's processes.
 
 In a pod the keeper is the program of the user's container, and lasts as long as the pod. Anywhere else
 the agent starts one for each start of the script. Either way, the script cannot outlive the agent.
@@ -48,7 +48,7 @@ class Process:
             self.code = 128 + signal.SIGKILL
 
 
-class Keeper:
+class Launcher:
     def __init__(self, folder: Path, *, beside: bool) -> None:
         """`beside` says that another container waits to run the program that appears in `folder`."""
         self._folder = folder

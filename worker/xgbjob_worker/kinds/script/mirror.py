@@ -16,7 +16,7 @@ from typing import IO
 from xgbjob_worker.kinds.script.folders import files_in
 from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES
 from xgbjob_worker.rank.process_group import STORE_SECONDS
-from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, Link, route
+from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, TrackerClient, route
 
 LOOK_SECONDS = 0.5
 REST_SECONDS = 0.05
@@ -28,7 +28,7 @@ Stamp = tuple[int, int, int]
 
 
 class Mirror:
-    def __init__(self, link: Link, folder: Path, longest_pause: float) -> None:
+    def __init__(self, link: TrackerClient, folder: Path, longest_pause: float) -> None:
         self._link = link
         self._folder = folder
         self._longest_pause = longest_pause
@@ -120,7 +120,7 @@ class Mirror:
     def _ask(
         self, path: str, wanted: Callable[[], bool] = lambda: True, body: bytes = b"", **query: str
     ) -> bytes:
-        return self._link.ask(route(path, **query), body, wanted=wanted, patience=STORE_SECONDS)
+        return self._link.ask(route(path, **query), body, wanted=wanted, timeout=STORE_SECONDS)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -4,12 +4,12 @@ import contextlib
 import json
 from collections.abc import Iterator
 
-from xgbjob_api.protocol.report import Culprit, Failure
+from xgbjob_api.protocol.report import Failure, UnhealthyWorker
 from xgbjob_worker.checkpoint.files import reading
 from xgbjob_worker.kinds.script.exits import Exits
 from xgbjob_worker.kinds.script.messages import Exit, Verdict
 from xgbjob_worker.kinds.script.tracker import ScriptState
-from xgbjob_worker.tracker.membership import Presence
+from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.requests import RankRequest
 
 _STORAGE = {"checkpoint_names", "checkpoint_read", "checkpoint_write", "checkpoint_delete"}
@@ -92,7 +92,7 @@ class ScriptRequest(RankRequest):
         assert running
         return self._script.exits(running.generation.number, len(running.members))
 
-    def _still_running(self, exits: Exits) -> list[Presence]:
+    def _still_running(self, exits: Exits) -> list[RankState]:
         running, each = self._job.generations.current, self._script.processes
         assert running
         unfinished = {rank // each for rank in range(exits.size) if rank not in exits.by_rank}
@@ -105,11 +105,17 @@ class ScriptRequest(RankRequest):
 
     def _blame_if_stalled(self, exits: Exits) -> None:
         job, quiet = self._job, self._script.quiet
-        if job.watches_script and len(quiet) == job.roster.world and min(quiet.values()) > job.stall_timeout:
+        if (
+            job.watches_script
+            and len(quiet) == job.membership.world
+            and min(quiet.values()) > job.stall_timeout
+        ):
             for member in self._still_running(exits)[:1]:
                 index, attempt = member.identity.index, member.identity.attempt
                 message = f"{member.name} is stuck: the script has printed nothing for {job.stall_timeout} s"
-                job.roster.blame(Culprit(index=index, attempt=attempt, reason="Stalled", message=message))
+                job.membership.blame(
+                    UnhealthyWorker(index=index, attempt=attempt, reason="Stalled", message=message)
+                )
                 job.advance()
 
     @contextlib.contextmanager

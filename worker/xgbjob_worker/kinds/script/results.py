@@ -11,7 +11,7 @@ from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES, ResultFile
 from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORTS
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.published import page_of
-from xgbjob_worker.rank.process_group import Crew
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 TAKEN = (MARKER, *REPORTS, *map(page_of, REPORTS))
 """The job's own files. A script's of these names go into `script/`."""
@@ -93,9 +93,9 @@ def clashes(names: dict[ResultFile, str]) -> list[str]:
     return [f"The script wrote different files of one name. All are kept: see {named}{more}."]
 
 
-def deliver(crew: Crew, files: Iterable[tuple[str, Path]]) -> None:
+def deliver(group: ProcessGroup, files: Iterable[tuple[str, Path]]) -> None:
     for name, path in files:
         if name == MODEL:
-            crew.submit_model(path.read_bytes())
+            group.submit_model(path.read_bytes())
         else:
-            crew.write(name, path.read_bytes())
+            group.write(name, path.read_bytes())

@@ -18,14 +18,14 @@ from typing import Any
 
 from xgbjob_worker.kinds.script import conventions, sagemaker
 from xgbjob_worker.kinds.script.conventions import Place
-from xgbjob_worker.kinds.script.file_rpc import Desk
-from xgbjob_worker.kinds.script.launcher import Keeper, Process
+from xgbjob_worker.kinds.script.file_rpc import FileRpcServer
+from xgbjob_worker.kinds.script.launcher import Launcher, Process
 from xgbjob_worker.kinds.script.messages import Exit, Host, Result, Verdict
 from xgbjob_worker.kinds.script.mirror import Mirror
 from xgbjob_worker.kinds.script.transcript import Transcript
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.rank.process_group import Crew
-from xgbjob_worker.rank.tracker_client import Exchange, Interrupted, route
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
 from xgbjob_worker.tracker.rabit import Rabit
 
 LOOK_SECONDS = 0.05
@@ -46,11 +46,13 @@ class Killed(Exception):
 
 
 class Run:
-    def __init__(self, place: Place, keeper: Keeper, crew: Crew, checkpoint_seconds: int) -> None:
-        self.transcript = Transcript(place.script, crew.vitals, labelled=place.processes > 1)
-        self._place, self._keeper, self._crew = place, keeper, crew
-        self._tracker = crew.link.orders.tracker
-        self._mirror = Mirror(crew.link, place.folders.checkpoints, checkpoint_seconds)
+    def __init__(
+        self, place: Place, launcher: Launcher, group: ProcessGroup, checkpoint_seconds: int
+    ) -> None:
+        self.transcript = Transcript(place.script, group.progress, labelled=place.processes > 1)
+        self._place, self._launcher, self._group = place, launcher, group
+        self._tracker = group.link.orders.tracker
+        self._mirror = Mirror(group.link, place.folders.checkpoints, checkpoint_seconds)
         self._services = contextlib.ExitStack()
         self._opened: Counter[int] = Counter()
         """How many communicators each rank has asked for."""
@@ -68,34 +70,34 @@ class Run:
             verdict = self._watch(self._start([Host.model_validate_json(host) for host in hosts]))
         finally:
             self._over = True
-            self._keeper.stop(self._place.script.grace_period_seconds, None if verdict else self._abandon)
+            self._launcher.stop(self._place.script.grace_period_seconds, None if verdict else self._abandon)
             self._mirror.finish()
             self._services.close()
             self.transcript.close(patiently=verdict is not None)
         return verdict
 
     def pool(self, mine: Result) -> list[Result]:
-        answers = Exchange(self._crew.link, self._crew.size, self._crew.wanted).gather(
+        answers = TrackerPeers(self._group.link, self._group.size, self._group.wanted).gather(
             self._key("results"), mine.encode()
         )
         return [Result.model_validate_json(answer) for answer in answers]
 
     def _wanted(self) -> bool:
-        return self._crew.wanted() and not self._over
+        return self._group.wanted() and not self._over
 
     def _key(self, name: object) -> str:
-        return f"{self._tracker}/{self._crew.generation.number}/{name}"
+        return f"{self._tracker}/{self._group.generation.number}/{name}"
 
     def _gather(self, mine: bytes) -> list[bytes]:
-        exchange = Exchange(self._crew.link, self._crew.size, self._wanted)
+        exchange = TrackerPeers(self._group.link, self._group.size, self._wanted)
         return exchange.gather(self._key(next(self._gatherings)), mine)
 
     def _host(self) -> Host:
-        place, address = self._place, self._crew.link.own_host
+        place, address = self._place, self._group.link.own_host
         assert address
         host = Host(address=address, port=place.script.port)
         if place.index == 0 and place.script.convention == "xgboost":
-            return host.replace(rabit=self._start_rabit(self._crew.size * place.processes, self._services))
+            return host.replace(rabit=self._start_rabit(self._group.size * place.processes, self._services))
         if place.index == 0 and place.script.convention == "kubeflow":
             return host.replace(port=_free_port(address, host.port))
         return host
@@ -111,7 +113,7 @@ class Run:
         ours, theirs = os.pipe()
         reader = threading.Thread(target=pass_on, daemon=True)
         reader.start()
-        rabit = Rabit(str(self._crew.link.own_host), ranks, theirs)
+        rabit = Rabit(str(self._group.link.own_host), ranks, theirs)
         os.close(theirs)
         ending.callback(reader.join)
         ending.callback(rabit.stop)
@@ -121,15 +123,15 @@ class Run:
         place, processes = self._place, {}
         services: dict[str, Callable[..., Any]]
         services = {"tracker": self._next_tracker, "communicator": self._communicator, "matrix": _matrix}
-        self._services.callback(Desk(place.folders.desk, services).close)
+        self._services.callback(FileRpcServer(place.folders.desk, services).close)
         for process in range(place.processes):
             variables = conventions.everyones(place, process)
             variables |= CONVENTIONS[place.script.convention](place, hosts, process)
             rank = place.index * place.processes + process
             command = conventions.command(place.script, variables)
-            processes[rank] = self._keeper.start(command, variables, partial(self.transcript.hear, rank))
+            processes[rank] = self._launcher.start(command, variables, partial(self.transcript.hear, rank))
         self.transcript.heard = time.monotonic()
-        self._crew.vitals.activity = Activity.BOOSTING
+        self._group.progress.activity = Activity.BOOSTING
         self._mirror.follow()
         return processes
 
@@ -141,7 +143,7 @@ class Run:
             if number >= 2:  # All ranks have joined the last one, and so have left the one before.
                 self._communicators[number - 2][1].close()
             ending = self._services.enter_context(contextlib.ExitStack())
-            ranks = self._crew.size * self._place.processes
+            ranks = self._group.size * self._place.processes
             mine = self._start_rabit(ranks, ending) if self._place.index == 0 else {}
             self._communicators.append((json.loads(self._gather(json.dumps(mine).encode())[0]), ending))
         return self._communicators[number][0]
@@ -166,12 +168,12 @@ class Run:
         verdict = courier.submit(self._await_verdict)
         courier.shutdown(wait=False)
         while not verdict.done():
-            self._crew.check()
+            self._group.check()
             for rank, process in list(running.items()):
                 if process.code is not None:
                     del running[rank]
                     ended = self._describe(rank, process.code)
-                    if self._crew.link.ask("exited", ended.encode(), wanted=self._wanted):
+                    if self._group.link.ask("exited", ended.encode(), wanted=self._wanted):
                         raise Killed(ended)
             time.sleep(LOOK_SECONDS)
         if killed := verdict.result().killed:
@@ -181,7 +183,7 @@ class Run:
     def _await_verdict(self) -> Verdict:
         while True:
             path = route("verdict", quiet=time.monotonic() - self.transcript.heard)
-            if answer := self._crew.link.ask(path, wanted=self._wanted):
+            if answer := self._group.link.ask(path, wanted=self._wanted):
                 return Verdict.model_validate_json(answer)
 
     def _describe(self, rank: int, code: int) -> Exit:
@@ -198,7 +200,7 @@ class Run:
 
     def _abandon(self) -> None:
         """Ends the generation now, so that no peer's script is thought to have failed by itself."""
-        link, number = self._crew.link, self._crew.generation.number
+        link, number = self._group.link, self._group.generation.number
         with contextlib.suppress(Interrupted):
             link.ask(
                 "abandon", wanted=lambda: link.orders.tracker == self._tracker and link.orders.ended < number

@@ -16,13 +16,13 @@ from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.kinds.script import channels, code, environment, results
 from xgbjob_worker.kinds.script.conventions import Place
 from xgbjob_worker.kinds.script.folders import Folders, empty
-from xgbjob_worker.kinds.script.launcher import Keeper
+from xgbjob_worker.kinds.script.launcher import Launcher
 from xgbjob_worker.kinds.script.messages import MOST_JOB_METRICS, Exit, Result
 from xgbjob_worker.kinds.script.run import Killed, Run
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Activity, Loaded, Outcome
-from xgbjob_worker.rank.process_group import Crew
-from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.tracker import quality_gate
 from xgbjob_worker.tracker.reporting import finite
 
@@ -30,12 +30,12 @@ log = logging.getLogger(__name__)
 
 
 class Script(Task):
-    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
-        super().__init__(spec, workplace)
+    def __init__(self, spec: JobSpec, context: RankContext) -> None:
+        super().__init__(spec, context)
         assert spec.script
         self._script = spec.script
-        self._folders = Folders(spec.script, workplace.scratch)
-        self._keeper = Keeper(self._folders.agent, beside=self._folders.in_pod)
+        self._folders = Folders(spec.script, context.scratch)
+        self._launcher = Launcher(self._folders.agent, beside=self._folders.in_pod)
         self._processes = spec.script.processes(spec.resources.gpu)
         self._code = b""
         self._channels: dict[str, channels.Staged] = {}
@@ -45,22 +45,22 @@ class Script(Task):
         return self._script.grace_period_seconds + 1
 
     def close(self) -> None:
-        self._keeper.stop(self._script.grace_period_seconds)
+        self._launcher.stop(self._script.grace_period_seconds)
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         script, folders = self._script, self._folders
         self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
-        output = self.spec.output and filled_in(self.spec.output, self.workplace.job_name, "{uid}")
+        output = self.spec.output and filled_in(self.spec.output, self.context.job_name, "{uid}")
         self._channels = {
             name: channels.Staged(name, channel, peers, folders.data / name, self._processes, output)
             for name, channel in sorted(script.channels.items())
         }
-        declared = own = environment.declared(self.workplace.job_name)
+        declared = own = environment.declared(self.context.job_name)
         if not folders.in_pod:
-            own = declared | environment.local(script, self._code, self.workplace.job_name)
+            own = declared | environment.local(script, self._code, self.context.job_name)
         agreed = environment.agree(peers, own)
-        self._keeper.connect()
-        return Loaded(
+        self._launcher.connect()
+        return LoadResult(
             fingerprint=self._fingerprint(agreed),
             warnings=[environment.CHANGED] * (agreed.get(environment.ENV) != declared.get(environment.ENV)),
             ranks=peers.world,
@@ -84,20 +84,20 @@ class Script(Task):
         former = digest_of(both | {"commands": commands, "channels": self._files()})
         return Fingerprint.of(both | parts | given, former)
 
-    def run(self, crew: Crew) -> Outcome:
-        crew.vitals.device = None  # The script chooses its own.
+    def run(self, group: ProcessGroup) -> TaskResult:
+        group.progress.device = None  # The script chooses its own.
         self._lay_out()
-        run = Run(self._place(crew), self._keeper, crew, self.spec.checkpoint.every_seconds)
+        run = Run(self._place(group), self._launcher, group, self.spec.checkpoint.every_seconds)
         try:
             earlier = run.to_success()
         except Killed as death:
             _crash(death.ended)
-        crew.vitals.activity = Activity.SCORING
-        files = results.collect(self._folders, crew.rank, self._processes)
+        group.progress.activity = Activity.SCORING
+        files = results.collect(self._folders, group.rank, self._processes)
         everyones = run.pool(
             Result(
-                round=crew.vitals.round,
-                metrics=crew.vitals.metrics,
+                round=group.progress.round,
+                metrics=group.progress.metrics,
                 warnings=list(run.transcript.warnings),
                 files=list(files),
             )
@@ -108,9 +108,9 @@ class Script(Task):
         metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
         names = results.arrange([file for each in everyones for file in each.files])
         if quality_gate.judge(self.spec.require or [], finite(metrics)) is None:
-            results.deliver(crew, ((names[file], path) for file, path in files.items() if file in names))
+            results.deliver(group, ((names[file], path) for file, path in files.items() if file in names))
         warnings = [warning for each in everyones for warning in each.warnings]
-        return Outcome(
+        return TaskResult(
             metrics=metrics,
             round=max(each.round for each in everyones) or earlier.round,
             warnings=[*dict.fromkeys(warnings), *results.clashes(names)],
@@ -133,15 +133,15 @@ class Script(Task):
     def _files(self) -> dict[str, list[dict[str, Any]]]:
         return {name: [file.document() for file in each.files] for name, each in self._channels.items()}
 
-    def _place(self, crew: Crew) -> Place:
+    def _place(self, group: ProcessGroup) -> Place:
         limited = self.spec.resources.cpu or not self._folders.in_pod
         return Place(
-            job_name=self.workplace.job_name,
-            script=self._script.on_worker(crew.rank),
+            job_name=self.context.job_name,
+            script=self._script.on_worker(group.rank),
             folders=self._folders,
-            index=crew.rank,
+            index=group.rank,
             gpus=self.spec.resources.gpu,
-            threads=self.workplace.threads if limited else None,
+            threads=self.context.threads if limited else None,
         )
 
 

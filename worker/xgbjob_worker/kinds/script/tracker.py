@@ -18,7 +18,7 @@ from xgbjob_worker.kinds.script.environment import CONFIG_MAPS, ENV, TEMPLATE
 from xgbjob_worker.kinds.script.exits import Exits
 from xgbjob_worker.kinds.script.messages import MOST_JOB_METRICS, Result
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker.membership import Presence
+from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.reporting import finite
 
 log = logging.getLogger(__name__)
@@ -99,16 +99,16 @@ class ScriptState:
             log.warning("%s", trouble)
         self._troubles[kind] = trouble
 
-    def describe(self, report: Report, seated: Sequence[Presence]) -> Report:
+    def describe(self, report: Report, seated: Sequence[RankState]) -> Report:
         """Any worker may be the one that prints. Where several do, the first has the say."""
         metrics = dict(self.seen.metrics)
-        for presence in reversed(seated):
-            metrics |= (presence.outcome or presence.pulse).metrics
+        for rank_state in reversed(seated):
+            metrics |= (rank_state.outcome or rank_state.heartbeat).metrics
         metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
-        rounds_done = max(((each.outcome or each.pulse).round for each in seated), default=0)
+        rounds_done = max(((each.outcome or each.heartbeat).round for each in seated), default=0)
         self.seen = seen = Result(round=rounds_done or self.seen.round, metrics=metrics)
-        self._rounds = max((each.pulse.rounds for each in seated), default=0) or self._rounds
-        paces = (each.pulse.round_seconds for each in seated if report.stage is Stage.WORKING)
+        self._rounds = max((each.heartbeat.rounds for each in seated), default=0) or self._rounds
+        paces = (each.heartbeat.round_seconds for each in seated if report.stage is Stage.WORKING)
         pace, left = next(filter(None, paces), None), self._rounds - seen.round
         eta = math.ceil(left * pace) if pace and left > 0 else None
         progress = Progress(round=seen.round, rounds=self._rounds, eta_seconds=eta)

@@ -10,7 +10,7 @@ from collections import defaultdict, deque
 
 from xgbjob_api.spec import Script
 from xgbjob_worker.kinds.script.patterns import Patterns
-from xgbjob_worker.rank.heartbeat import Vitals
+from xgbjob_worker.rank.heartbeat import RankProgress
 
 log = logging.getLogger(__name__)
 
@@ -34,11 +34,11 @@ _LOST_PEER = re.compile(
 class Transcript:
     """Each source of lines may call from a thread of its own."""
 
-    def __init__(self, script: Script, vitals: Vitals, *, labelled: bool) -> None:
+    def __init__(self, script: Script, progress: RankProgress, *, labelled: bool) -> None:
         self.warnings: dict[str, None] = {}
         self.heard = time.monotonic()
         self._lock = threading.Lock()
-        self._vitals = vitals
+        self._progress = progress
         self._labelled = labelled
         self._tails: dict[int | None, deque[str]] = defaultdict(lambda: deque(maxlen=3 * LAST_LINES))
         self._recent: deque[tuple[int, float]] = deque(maxlen=50)
@@ -46,8 +46,8 @@ class Transcript:
         self._patterns = Patterns(patterns, self._found, self._warn) if patterns else None
         self._named = {metric.name for metric in script.metrics}
         counts = (str(script.hyperparameters.get(name)) for name in ROUND_COUNTS)
-        vitals.rounds = next((int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count)), 0)
-        vitals.round, vitals.round_seconds, vitals.metrics = 0, None, {}
+        progress.rounds = next((int(count) for count in counts if re.fullmatch("[0-9]{1,9}", count)), 0)
+        progress.round, progress.round_seconds, progress.metrics = 0, None, {}
 
     def hear(self, rank: int | None, line: str) -> None:
         """`rank` is None for the communicator's tracker, through which XGBoost prints."""
@@ -60,7 +60,7 @@ class Transcript:
         if self._patterns:
             self._patterns.offer(line)
         if plan := _PLAN.match(line):
-            self._vitals.rounds = int(plan[2])
+            self._progress.rounds = int(plan[2])
             self._reach(int(plan[1]))
         elif number := _ROUND.search(line):
             self._read_scores(int(number[1]), line[number.end() :])
@@ -85,16 +85,16 @@ class Transcript:
             self._reach(number + 1)
 
     def _reach(self, number: int) -> None:
-        self._vitals.round = number
+        self._progress.round = number
         self._recent.append((number, self.heard))
         first, since = self._recent[0]
-        self._vitals.round_seconds = (self.heard - since) / (number - first) if number > first else None
+        self._progress.round_seconds = (self.heard - since) / (number - first) if number > first else None
 
     def _found(self, name: str, value: float) -> None:
         with self._lock:
-            known = self._vitals.metrics
+            known = self._progress.metrics
             if name in known or name in self._named or len(known) < MOST_METRICS:
-                self._vitals.metrics = known | {name: value}  # The heartbeat may be reading the old one.
+                self._progress.metrics = known | {name: value}  # The heartbeat may be reading the old one.
 
     def _warn(self, warning: str) -> None:
         if warning not in self.warnings:

@@ -18,7 +18,7 @@ from xgbjob_worker.boosting.migration import (
     former_inputs,
 )
 from xgbjob_worker.boosting.provenance import ATTRIBUTE, Provenance
-from xgbjob_worker.boosting.rounds import Growth, boost, checkpoint
+from xgbjob_worker.boosting.rounds import BoosterState, boost, checkpoint
 from xgbjob_worker.boosting.scoring import RoundScorer, Scorer
 from xgbjob_worker.boosting.trees import ModelText, concatenate
 from xgbjob_worker.checkpoint.journal import Segment
@@ -26,17 +26,17 @@ from xgbjob_worker.early_stopping import Stopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.protocol import Activity, Loaded, Outcome
+from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.collective import anyone
 from xgbjob_worker.rank.device import device_of
-from xgbjob_worker.rank.process_group import Crew
-from xgbjob_worker.rank.task import Task, Workplace
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.task import RankContext, Task
 
 log = logging.getLogger(__name__)
 
 
 class Train(Task):
-    _share: data.Share
+    _share: data.Shard
     _params: dict[str, Any]
     _provenance: Provenance
     _by_columns = False
@@ -44,64 +44,64 @@ class Train(Task):
     _private = False
     """Whether a rank's rows and labels must not reach another."""
 
-    def __init__(self, spec: JobSpec, workplace: Workplace) -> None:
-        super().__init__(spec, workplace)
+    def __init__(self, spec: JobSpec, context: RankContext) -> None:
+        super().__init__(spec, context)
         assert spec.train
         self._train = spec.train
-        self._recipe = parameters.prepare(spec)
-        self._threads = self._recipe.threads or workplace.threads
+        self._training_params = parameters.prepare(spec)
+        self._threads = self._training_params.threads or context.threads
         self._initial: xgboost.Booster | None = None
         self._matrices: dict[str, xgboost.DMatrix] = {}
-        self._growth: Growth | None = None
+        self._booster_state: BoosterState | None = None
 
     @property
     def round(self) -> int:
-        return len(self._growth.history) if self._growth else 0
+        return len(self._booster_state.history) if self._booster_state else 0
 
     def rounds_since(self, start: int) -> Segment | None:
-        return self._growth.since(start) if self._growth and self.round > start else None
+        return self._booster_state.since(start) if self._booster_state and self.round > start else None
 
-    def load(self, peers: Peers) -> Loaded:
+    def load(self, peers: Peers) -> LoadResult:
         self._matrices = {}
         if hasattr(self, "_share"):
             self._share.close()
-        if peers.world > 1 and not self._by_columns and one_rank.cause(self._recipe.objective):
-            return one_rank.load(peers, self._recipe.objective, self._load)
+        if peers.world > 1 and not self._by_columns and one_rank.cause(self._training_params.objective):
+            return one_rank.load(peers, self._training_params.objective, self._load)
         return self._load(peers)
 
-    def _load(self, peers: Peers) -> Loaded:
+    def _load(self, peers: Peers) -> LoadResult:
         location = self._train.initial_model
-        initial = read_initial(location, self._recipe, peers) if location else None
+        initial = read_initial(location, self._training_params, peers) if location else None
         if initial:
-            self._recipe = parameters.prepare(self.spec, initial.params)
-        recipe = self._recipe
-        classes = initial.num_class if initial else int(recipe.params.get("num_class", 0))
+            self._training_params = parameters.prepare(self.spec, initial.params)
+        training_params = self._training_params
+        classes = initial.num_class if initial else int(training_params.params.get("num_class", 0))
         self._share = share = self._read(peers, initial.schema if initial else None, classes)
-        applicability.check_queries(share, recipe.objective, recipe.params["eval_metric"])
-        params = constraints.by_position(recipe.params, share.schema)
-        if recipe.objective.startswith("multi:"):
+        applicability.check_queries(share, training_params.objective, training_params.params["eval_metric"])
+        params = constraints.by_position(training_params.params, share.schema)
+        if training_params.objective.startswith("multi:"):
             params.setdefault("num_class", classes or len(share.schema.classes or ()))
         self._provenance = Provenance.of(share.schema, params)
         self._params = params | parameters.RUNTIME | self._place
         if initial:
             self._initial = initial.booster
             self._initial.set_param(self._place)
-        return Loaded(
+        return LoadResult(
             fingerprint=self._fingerprint(params, initial.sha256 if initial else None),
             ranks=share.ranks,
             rows=share.rows,
             own_rows=share.own_rows.get("train", 0),
-            watched=recipe.watched,
-            positive_class=share.schema.positive_class(recipe.objective),
-            warnings=recipe.warnings
+            watched=training_params.watched,
+            positive_class=share.schema.positive_class(training_params.objective),
+            warnings=training_params.warnings
             + share.warnings
             + export.caveats(share.schema)
-            + self.workplace.device.warnings,
+            + self.context.device.warnings,
         )
 
     @property
     def _place(self) -> dict[str, Any]:
-        return {"device": self.workplace.device.name, "nthread": self._threads}
+        return {"device": self.context.device.name, "nthread": self._threads}
 
     def _fingerprint(self, params: dict[str, Any], initial: str | None) -> Fingerprint:
         """It leaves out workers, resources, rounds, policy and `parameters.RUNTIME`."""
@@ -114,12 +114,12 @@ class Train(Task):
         }
         return Fingerprint.of(parts, former_fingerprint(self._former_inputs(), initial, params, schema.width))
 
-    def _read(self, peers: Peers, schema: data.Schema | None, classes: int) -> data.Share:
+    def _read(self, peers: Peers, schema: data.Schema | None, classes: int) -> data.Shard:
         return data.load(
             self.spec.data,
             peers,
-            self.workplace.scratch,
-            objective=self._recipe.objective,
+            self.context.scratch,
+            objective=self._training_params.objective,
             threads=self._threads,
             schema=schema,
             num_class=classes,
@@ -133,43 +133,43 @@ class Train(Task):
     def _former_inputs(self) -> dict[str, Any]:
         return former_inputs(self.spec.data, self._share)
 
-    def run(self, crew: Crew) -> Outcome:
-        crew.vitals.activity = Activity.BUILDING
-        stopper = Stopper(self._train.early_stopping, self._recipe.watched)
-        with crew.together():
-            growth = self._resume(crew, stopper)
-            self._build_matrices(crew)
-            if growth.rebinned:
-                self._realign(growth)
+    def run(self, group: ProcessGroup) -> TaskResult:
+        group.progress.activity = Activity.BUILDING
+        stopper = Stopper(self._train.early_stopping, self._training_params.watched)
+        with group.together():
+            booster_state = self._resume(group, stopper)
+            self._build_matrices(group)
+            if booster_state.rebinned:
+                self._realign(booster_state)
             scorer = RoundScorer(
                 self._params, self._matrices, by_columns=self._by_columns, private=self._private
             )
-            growth.start(self._params, self._matrices, scorer)
-            crew.vitals.device = device_of(growth.booster)
-            boost(growth, self._matrices, crew, stopper, self._train.rounds, self.spec.checkpoint)
+            booster_state.start(self._params, self._matrices, scorer)
+            group.progress.device = device_of(booster_state.booster)
+            boost(booster_state, self._matrices, group, stopper, self._train.rounds, self.spec.checkpoint)
             stopper.require_a_best()
-            crew.vitals.activity = Activity.SCORING
-            saved = self._export(growth, stopper)
+            group.progress.activity = Activity.SCORING
+            saved = self._export(booster_state, stopper)
             model = xgboost.Booster(self._place, model_file=bytearray(saved))
-            metrics = self._score(model, growth, stopper.best)
-        return self._hand_in(crew, saved, self._outcome(model, stopper, metrics))
+            metrics = self._score(model, booster_state, stopper.best)
+        return self._hand_in(group, saved, self._outcome(model, stopper, metrics))
 
-    def _hand_in(self, crew: Crew, model: bytes, outcome: Outcome) -> Outcome:
-        if crew.rank:
-            return Outcome()
-        crew.submit_model(model)
+    def _hand_in(self, group: ProcessGroup, model: bytes, outcome: TaskResult) -> TaskResult:
+        if group.rank:
+            return TaskResult()
+        group.submit_model(model)
         return outcome
 
-    def _outcome(self, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]) -> Outcome:
-        assert self._growth
-        history = self._growth.history[: stopper.seen]
-        return Outcome(
+    def _outcome(self, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]) -> TaskResult:
+        assert self._booster_state
+        history = self._booster_state.history[: stopper.seen]
+        return TaskResult(
             metrics=metrics,
             round=stopper.seen,
             best_iteration=model.best_iteration if stopper.rule else None,
             data_schema=self._share.schema.document(),
             details={
-                "params": self._recipe.params | parameters.RUNTIME,
+                "params": self._training_params.params | parameters.RUNTIME,
                 "bestRound": stopper.best if stopper.rule else None,
                 "history": {key: [metrics[key] for metrics in history] for key in history[0]},
                 "featureImportance": export.importance(model),
@@ -177,50 +177,55 @@ class Train(Task):
             },
         )
 
-    def _resume(self, crew: Crew, stopper: Stopper) -> Growth:
+    def _resume(self, group: ProcessGroup, stopper: Stopper) -> BoosterState:
         """Survivors too start from the journal: one path for all ranks is the one that cannot diverge."""
-        segments, former = crew.journal()
+        segments, former = group.journal()
         if former:
-            segments = self._take_over(crew, segments)
-        self._growth = growth = Growth(segments, appends=not self._recipe.drops_trees, ranks=crew.size)
-        for metrics in growth.history[: self._train.rounds]:
+            segments = self._take_over(group, segments)
+        self._booster_state = booster_state = BoosterState(
+            segments, appends=not self._training_params.drops_trees, ranks=group.size
+        )
+        for metrics in booster_state.history[: self._train.rounds]:
             if not stopper.stopped:
                 stopper.record(metrics)
-        if self._recipe.drops_trees and stopper.seen < self.round:
+        if self._training_params.drops_trees and stopper.seen < self.round:
             raise JobError(
                 "InvalidParameter",
                 f"This job would end at round {stopper.seen}, but its checkpoints hold {self.round} rounds. "
                 "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
             )
-        if crew.narrates and self.round:
+        if group.narrates and self.round:
             log.info("Resuming after round %d", self.round)
-        crew.vitals.round, crew.vitals.metrics = self.round, growth.history[-1] if self.round else {}
-        return growth
+        group.progress.round, group.progress.metrics = (
+            self.round,
+            booster_state.history[-1] if self.round else {},
+        )
+        return booster_state
 
-    def _take_over(self, crew: Crew, segments: list[Segment]) -> list[Segment]:
+    def _take_over(self, group: ProcessGroup, segments: list[Segment]) -> list[Segment]:
         """Puts the rounds of release 0.1.0 into the journal, unless they are not this job's."""
-        recipe = self._recipe
+        training_params = self._training_params
         try:
             if not self._by_columns:
                 segments = Migration(
                     self._share,
-                    self.workplace.device,
+                    self.context.device,
                     self._params,
                     self._initial,
                     self._private,
-                    recipe.drops_trees,
+                    training_params.drops_trees,
                 ).migrate(segments)
         except StaleCheckpointsError as cause:
-            crew.start_afresh(str(cause))
+            group.start_afresh(str(cause))
             return []
         for segment in segments:
-            checkpoint(segment, crew)
+            checkpoint(segment, group)
         return segments
 
-    def _realign(self, growth: Growth) -> None:
+    def _realign(self, booster_state: BoosterState) -> None:
         """On other bins, earlier trees would send some rows the wrong way, and later ones would fit that."""
-        grown, device = growth.since(0).model, self.workplace.device
+        grown, device = booster_state.since(0).model, self.context.device
         earlier = [self._initial.save_raw("json")] if self._initial else []
         trees = xgboost.Booster(self._place, model_file=bytearray(grown))
         model = xgboost.Booster(self._place, model_file=concatenate([*earlier, grown]).encode())
@@ -228,40 +233,40 @@ class Train(Task):
             if margins := [device.margins(model, batch.features) for batch in self._share.batches(dataset)]:
                 realign(matrix, trees, np.concatenate(margins))
 
-    def _build_matrices(self, crew: Crew) -> None:
+    def _build_matrices(self, group: ProcessGroup) -> None:
         """The bins come from a sketch of all ranks' rows, so if one rank must build, all do."""
         if anyone(not self._matrices):
             self._matrices = {}
             external = self.spec.data.external_memory
             builder = Builder(
                 self._share,
-                self.workplace,
+                self.context,
                 self._params,
                 external=external,
                 initial=self._initial,
-                check=crew.check,
+                check=group.check,
             )
             self._matrices = builder.build()
 
-    def _trees(self, growth: Growth, rounds: int) -> ModelText:
+    def _trees(self, booster_state: BoosterState, rounds: int) -> ModelText:
         earlier = [self._initial.save_raw("json")] if self._initial else []
-        return concatenate([*earlier, growth.first(rounds)])
+        return concatenate([*earlier, booster_state.first(rounds)])
 
-    def _export(self, growth: Growth, stopper: Stopper) -> bytes:
-        text = self._trees(growth, stopper.best)
+    def _export(self, booster_state: BoosterState, stopper: Stopper) -> bytes:
+        text = self._trees(booster_state, stopper.best)
         attributes = {ATTRIBUTE: self._provenance.encode()}
         if stopper.rule and stopper.key:
             rounds = len(text.forest["iteration_indptr"]) - 1
-            score = growth.history[stopper.best - 1][stopper.key]
+            score = booster_state.history[stopper.best - 1][stopper.key]
             attributes |= {"best_iteration": str(rounds - 1), "best_score": str(score)}
         return export.finished(text, self._share.schema, attributes)
 
-    def _score(self, model: xgboost.Booster, growth: Growth, best: int) -> dict[str, float]:
+    def _score(self, model: xgboost.Booster, booster_state: BoosterState, best: int) -> dict[str, float]:
         """Held-out rows are scored raw, since their values may lie beyond the training rows' bins."""
-        names, known = self._params["eval_metric"], growth.history[best - 1]
-        scorer = Scorer(model, self.workplace.device, self._params, private=self._private)
+        names, known = self._params["eval_metric"], booster_state.history[best - 1]
+        scorer = Scorer(model, self.context.device, self._params, private=self._private)
         metrics = {key: value for key, value in known.items() if key.startswith("train-")}
-        if self._recipe.drops_trees and names:  # Later rounds have reweighed the trees since.
+        if self._training_params.drops_trees and names:  # Later rounds have reweighed the trees since.
             metrics |= scorer.score("train", self._share.batches("train"), names)
         for dataset in ("validation", "test"):
             if dataset in self._share.rows:
