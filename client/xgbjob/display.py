@@ -8,6 +8,7 @@ from importlib import import_module
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.text import printable, printable_lines
 
@@ -57,7 +58,7 @@ class Display:
         standing = (status.phase, status.reason, status.message)
         if (
             standing != self._standing
-            and status.reason not in (None, "Starting")
+            and status.reason not in (None, Reason.STARTING)
             and not status.phase.finished
         ):
             self.say(f"{self._prefix}{status.phase} ({status.reason}): {status.message}")

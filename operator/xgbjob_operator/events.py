@@ -3,11 +3,12 @@
 from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.text import printable
 from xgbjob_operator.objects import Body, names
 
-_ORDINARY = (None, "Starting", "Loading", "Queued", "Suspending", "Suspended")
+_ORDINARY = (None, Reason.STARTING, Reason.LOADING, Reason.QUEUED, Reason.SUSPENDING, Reason.SUSPENDED)
 
 
 def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
@@ -19,14 +20,14 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
     trouble = after.reason not in _ORDINARY
     if after.phase is not before.phase or after.restarts > before.restarts:
         news.append((after.phase.value, summary, trouble))
-    elif after.reason and after.reason not in (before.reason, "Starting"):
+    elif after.reason and after.reason not in (before.reason, Reason.STARTING):
         news.append((after.reason, after.message or after.reason, trouble))
     news += [("Warning", warning, True) for warning in after.warnings if warning not in before.warnings]
     known = {(condition.type, condition.reason) for condition in before.conditions}
     news += [
         (condition.reason, condition.message, True)
         for condition in after.conditions
-        if condition.reason == "CheckpointFailed" and (condition.type, condition.reason) not in known
+        if condition.reason == Reason.CHECKPOINT_FAILED and (condition.type, condition.reason) not in known
     ]
     return [_event(job, now, *item) for item in news]
 

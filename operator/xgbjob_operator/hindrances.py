@@ -7,6 +7,7 @@ from pydantic import ValidationError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import Replica, Role
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import RunPolicy
 from xgbjob_operator.kube import ApiError
 from xgbjob_operator.objects import Body
@@ -34,19 +35,19 @@ def explain(error: ApiError, body: Body) -> Exception:
     message = error.message
     by_admission = "webhook" in message or "ValidatingAdmissionPolicy" in message
     if error.code == 403 and " quota" in message and not by_admission:
-        return Obstacle(Failure(reason="QuotaExceeded", message=message))
+        return Obstacle(Failure(reason=Reason.QUOTA_EXCEEDED, message=message))
     if error.code == 403 or by_admission:
-        return Obstacle(Failure(reason="AdmissionRefused", message=message))
+        return Obstacle(Failure(reason=Reason.ADMISSION_REFUSED, message=message))
     if error.code == 404 and body["kind"] == "PodGroup":
         message = f"the cluster has no PodGroups of {body['apiVersion']}: install that scheduler"
-        return Obstacle(Failure(reason="GangSchedulerMissing", message=message))
+        return Obstacle(Failure(reason=Reason.GANG_SCHEDULER_MISSING, message=message))
     if error.code not in (400, 413, 422):
         return error
     if body["kind"] != "Pod":
-        return Refusal(Failure(reason="InvalidSpec", message=message))
+        return Refusal(Failure(reason=Reason.INVALID_SPEC, message=message))
     if ".image: Required value" in message:
         message += "; to change our container, call it worker in template and tracker in trackerTemplate"
-    return Refusal(Failure(reason="InvalidTemplate", message=message))
+    return Refusal(Failure(reason=Reason.INVALID_TEMPLATE, message=message))
 
 
 def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
@@ -67,7 +68,7 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
     with contextlib.suppress(ValidationError):
         policy = RunPolicy.model_validate((body["spec"] or {}).get("runPolicy", {}), extra="ignore")
         job = job.replace(spec=job.spec.replace(run_policy=policy.replace(suspend=False)))
-    return job, Failure(reason="InvalidSpec", message="; ".join(mistakes).replace("Value error, ", ""))
+    return job, Failure(reason=Reason.INVALID_SPEC, message="; ".join(mistakes).replace("Value error, ", ""))
 
 
 def outgrown_disk(replicas: list[Replica]) -> Failure | None:

@@ -12,6 +12,7 @@ from typing import Self
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_operator.children import KUEUE_GROUP_LABEL, KUEUE_SIZE_ANNOTATION, Pod
 from xgbjob_operator.objects import Body, names
 
@@ -40,7 +41,9 @@ class Groups:
         if pod.seat is None or pod.seat.group == self.current or pod.replica.gone:
             return pod.replica
         preempted = any(other.seat and other.seat.preempted for other in self.pods[pod.seat.group])
-        reason, what = ("Preempted", "was preempted") if preempted else ("Requeued", "has to be made anew")
+        reason, what = (
+            (Reason.PREEMPTED, "was preempted") if preempted else (Reason.REQUEUED, "has to be made anew")
+        )
         return replace(
             pod.replica, state=ReplicaState.LOST, reason=reason, message=f"its Kueue pod group {what}"
         )
@@ -56,11 +59,11 @@ class Groups:
         for pod in self.pods.get(self.current or "", ()):
             if pod.seat and pod.seat.taken and pod.replica.id.name in wanted:
                 message = f"Kueue admits a replacement once {pod.replica.name} has stopped"
-                return Failure(reason="Queued", message=message)
+                return Failure(reason=Reason.QUEUED, message=message)
         return None
 
     def membership(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> Body:
-        """The pod template that puts the workers among `replica_ids` in the current group, or in a new one."""
+        """The pod template that puts the workers among `replica_ids` in the current group, or a new one."""
         labels = job.metadata.labels or {}
         if QUEUE_LABEL not in labels:
             return {}

@@ -8,10 +8,11 @@ from datetime import datetime, timedelta
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
+from xgbjob_api.reasons import Reason
 from xgbjob_operator.objects import Body
 from xgbjob_operator.objects.scripts import AGENT, has_agent
 
-SCRATCH_EXCEEDED = "ScratchExceeded"
+SCRATCH_EXCEEDED = Reason.SCRATCH_EXCEEDED
 KUEUE_STOP = "TerminationTarget"
 
 _STOPPED_BY_KUBELET = (137, 143)
@@ -20,9 +21,9 @@ _VANISHED = ("Unknown", "ContainerStatusUnknown")
 _ON_ITS_WAY = (None, "ContainerCreating", "PodInitializing")
 _OVER_DISK_LIMIT = re.compile(r"Usage of EmptyDir volume|ephemeral (local )?storage (usage exceeds|limit)")
 _DISRUPTIONS = {
-    "PreemptionByScheduler": "Preempted",
-    "DeletionByTaintManager": "NodeLost",
-    "DeletionByPodGC": "NodeLost",
+    "PreemptionByScheduler": Reason.PREEMPTED,
+    "DeletionByTaintManager": Reason.NODE_LOST,
+    "DeletionByPodGC": Reason.NODE_LOST,
 }
 
 
@@ -48,12 +49,16 @@ def replica(pod: Body) -> Replica:
             replica_id,
             name,
             ReplicaState.LOST,
-            "NodeLost",
+            Reason.NODE_LOST,
             f"the node {pod['spec'].get('nodeName')} restarted",
         )
     if vanished or status.get("phase") == "Failed":
         return Replica(
-            replica_id, name, ReplicaState.LOST, "Rejected", status.get("message") or status.get("reason")
+            replica_id,
+            name,
+            ReplicaState.LOST,
+            Reason.REJECTED,
+            status.get("message") or status.get("reason"),
         )
     if "running" in state:
         return Replica(replica_id, name, ReplicaState.RUNNING)
@@ -107,15 +112,15 @@ def _loss(pod: Body) -> tuple[str, str | None] | None:
     status = pod.get("status", {})
     if status.get("reason") == "Evicted":
         message = status.get("message", "").strip()
-        return SCRATCH_EXCEEDED if _OVER_DISK_LIMIT.search(message) else "Evicted", message
+        return SCRATCH_EXCEEDED if _OVER_DISK_LIMIT.search(message) else Reason.EVICTED, message
     if stop := condition(pod, KUEUE_STOP):
-        return "Preempted", stop.get("message")
+        return Reason.PREEMPTED, stop.get("message")
     if disruption := condition(pod, "DisruptionTarget"):
-        return _DISRUPTIONS.get(disruption.get("reason", ""), "Evicted"), disruption.get("message")
+        return _DISRUPTIONS.get(disruption.get("reason", ""), Reason.EVICTED), disruption.get("message")
     if "deletionTimestamp" in pod["metadata"]:
-        return "Deleted", "its pod was deleted"
+        return Reason.DELETED, "its pod was deleted"
     if status.get("phase") == "Unknown" or status.get("reason") == "NodeLost" or _node_is_silent(pod):
-        return "NodeLost", f"the node {pod['spec'].get('nodeName')} does not answer"
+        return Reason.NODE_LOST, f"the node {pod['spec'].get('nodeName')} does not answer"
     return None
 
 
@@ -150,7 +155,7 @@ def _holdup(status: Body, own_state: Body) -> tuple[str | None, str | None]:
 
 def _why_unplaced(pod: Body) -> tuple[str | None, str | None]:
     if gates := pod["spec"].get("schedulingGates"):
-        return "Queued", f"waits for {', '.join(gate['name'] for gate in gates)}"
+        return Reason.QUEUED, f"waits for {', '.join(gate['name'] for gate in gates)}"
     refusal = condition(pod, "PodScheduled", "False")
     if refusal is None:
         return None, None
@@ -158,5 +163,8 @@ def _why_unplaced(pod: Body) -> tuple[str | None, str | None]:
     if "unbound immediate PersistentVolumeClaims" in message or "persistent volumes to bind" in message:
         volumes = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
         claims = " or ".join(volume["claimName"] for volume in volumes if volume)
-        return "ClaimUnbound", f"no volume is bound to the claim {claims}: check its storage class and size"
-    return "Unschedulable", message
+        return (
+            Reason.CLAIM_UNBOUND,
+            f"no volume is bound to the claim {claims}: check its storage class and size",
+        )
+    return Reason.UNSCHEDULABLE, message

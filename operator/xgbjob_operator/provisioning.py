@@ -11,6 +11,7 @@ from collections.abc import Awaitable, Iterable
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
 from xgbjob_operator.cache import Cache
 from xgbjob_operator.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
@@ -89,13 +90,13 @@ class Provisioner:
 
     async def _claim(self, job: XGBoostJob, name: str) -> Body:
         if name in ("", ".", "..") or "%" in name:  # The API server takes these for a bad path.
-            raise Refusal(Failure(reason="InvalidSpec", message=f"{name!r} is not the name of a claim"))
+            raise Refusal(Failure(reason=Reason.INVALID_SPEC, message=f"{name!r} is not the name of a claim"))
         if claim := await self._api.get(kube.CLAIMS, job.metadata.namespace, name):
             return claim
         if name == claims.made_name(job):
             return await self._create_or_get(claims.checkpoint_claim(job))
         message = f"there is no PersistentVolumeClaim {name} in the namespace {job.metadata.namespace}"
-        raise Obstacle(Failure(reason="ClaimNotFound", message=message))
+        raise Obstacle(Failure(reason=Reason.CLAIM_NOT_FOUND, message=message))
 
     async def _guard(self, job: XGBoostJob) -> None:
         guards = [access.secret(job, self._settings.key)]
@@ -106,7 +107,7 @@ class Provisioner:
                 await self._create(guard)
             except Obstacle as obstacle:
                 # A full quota refuses even an object that exists.
-                if obstacle.failure.reason != "QuotaExceeded" or not self._was_guarded(job):
+                if obstacle.failure.reason != Reason.QUOTA_EXCEEDED or not self._was_guarded(job):
                     raise
 
     def _was_guarded(self, job: XGBoostJob) -> bool:

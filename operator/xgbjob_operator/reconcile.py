@@ -11,6 +11,7 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import decide
 from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import Phase
 from xgbjob_operator import kube
 from xgbjob_operator.cache import POOL, Cache
@@ -142,7 +143,7 @@ class Reconciler:
         if not replica_ids and not self._needs_mending(job, decision):
             self._blocked.pop(uid, None)
             return
-        if blocked and blocked.obstacle.reason != "Queued" and time.monotonic() < blocked.until:
+        if blocked and blocked.obstacle.reason != Reason.QUEUED and time.monotonic() < blocked.until:
             return
         try:
             if obstacle := groups.obstacle(replica_ids):

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.protocol.report import Report
+from xgbjob_api.reasons import Reason
 from xgbjob_api.run import LONGEST_PARAMETER, RUN_LABEL, Logbook, RunStatus, Summary
 from xgbjob_api.status import JobStatus, Phase, ResultStatus
 from xgbjob_api.text import printable
@@ -28,7 +29,7 @@ def logbook(job: XGBoostJob, status: JobStatus, report: Report | None) -> Logboo
     parameters = script.hyperparameters if script else {}
     if train:
         parameters = train.params | {"rounds": train.rounds}
-    final = status.phase is Phase.SUCCEEDED or status.reason == "QualityGate"
+    final = status.phase is Phase.SUCCEEDED or status.reason == Reason.QUALITY_GATE
     return Logbook(
         parameters={k: v for k, v in parameters.items() if len(json.dumps(v)) <= LONGEST_PARAMETER},
         metrics={name: Summary.of(value) for name, value in status.metrics.items() if final},

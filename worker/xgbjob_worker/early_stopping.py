@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import HIGHER_IS_BETTER, metric_family
@@ -38,7 +39,7 @@ class Stopper:
         """XGBoost's callback would call the first round the best, and keep a model of that round alone."""
         if self.rule and self.key and math.isnan(self._best_value):
             raise JobError(
-                "InvalidParameter",
+                Reason.INVALID_PARAMETER,
                 f"train.earlyStopping watches {self.key}, which was NaN in every round, as when the "
                 "validation rows hold one class. Watch another metric, or hold out other rows.",
             )

@@ -3,13 +3,14 @@
 import re
 
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_api.text import printable
 
 
 class JobError(Exception):
     """Fails the job at once. `reason` and the message become `status.reason` and `status.message`."""
 
-    def __init__(self, reason: str, message: str) -> None:
+    def __init__(self, reason: Reason, message: str) -> None:
         super().__init__(printable(message))
         self.reason = reason
 

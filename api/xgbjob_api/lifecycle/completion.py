@@ -7,12 +7,13 @@ from xgbjob_api.lifecycle.observation import Replica, ReplicaState, Role
 from xgbjob_api.lifecycle.phase import PhaseReason
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Failure, Report, Stage
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import RunPolicy
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.text import printable
 
 LEAVING_SECONDS = 10
-_QUOTING = ("ScriptFailed", "Exception")
+_QUOTING = (Reason.SCRIPT_FAILED, Reason.EXCEPTION)
 """The reasons whose message quotes a program's lines. In any other, a line break is part of a name."""
 
 
@@ -26,7 +27,7 @@ def verdict(report: Report | None) -> PhaseReason | None:
         quoting = failure.reason in _QUOTING
         return failed(failure if quoting else failure.replace(message=printable(failure.message)))
     if report and report.stage is Stage.FAILED:
-        return PhaseReason(Phase.FAILED, "Error", "the tracker gave no cause: see its log")
+        return PhaseReason(Phase.FAILED, Reason.ERROR, "the tracker gave no cause: see its log")
     if report and report.stage is Stage.SUCCEEDED:
         return PhaseReason(Phase.SUCCEEDED)
     return None
@@ -43,7 +44,7 @@ def overdue(status: JobStatus, policy: RunPolicy, now: datetime) -> Failure | No
     if end is None or now < end:
         return None
     message = f"the job ran past runPolicy.activeDeadlineSeconds, which is {policy.active_deadline_seconds}"
-    return Failure(reason="DeadlineExceeded", message=message)
+    return Failure(reason=Reason.DEADLINE_EXCEEDED, message=message)
 
 
 def expiry(status: JobStatus, policy: RunPolicy) -> datetime | None:

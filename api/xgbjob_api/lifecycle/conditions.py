@@ -5,6 +5,7 @@ from datetime import datetime
 from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.protocol.report import Report
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import Condition, JobStatus, Phase
 
 CHECKPOINT_HEALTHY = "CheckpointHealthy"
@@ -36,9 +37,9 @@ def derive(status: JobStatus, report: Report | None, now: datetime) -> list[Cond
     ]
     if report and report.checkpoint_error:
         error = shorten(report.checkpoint_error)
-        conditions.append(condition(CHECKPOINT_HEALTHY, False, "CheckpointFailed", error))
+        conditions.append(condition(CHECKPOINT_HEALTHY, False, Reason.CHECKPOINT_FAILED, error))
     elif report and report.checkpoint:
-        conditions.append(condition(CHECKPOINT_HEALTHY, True, "CheckpointWritten"))
+        conditions.append(condition(CHECKPOINT_HEALTHY, True, Reason.CHECKPOINT_WRITTEN))
     elif CHECKPOINT_HEALTHY in before:
         conditions.append(before[CHECKPOINT_HEALTHY])
     return conditions

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED
+from xgbjob_api.reasons import Reason
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
 _MORE_MEMORY = {
@@ -43,12 +44,14 @@ def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> 
     if replica is None:
         if table.was_started(replica_id):
             return ReplicaFailure(
-                replica_id, Blame.INFRASTRUCTURE, "Deleted", f"{replica_id.name} was deleted"
+                replica_id, Blame.INFRASTRUCTURE, Reason.DELETED, f"{replica_id.name} was deleted"
             )
         return None
     loss = _death(replica) or _accusation(table, replica_id) or _silence(table, replica_id, stall_timeout)
     if loss is None and table.was_succeeded(replica_id):
-        return ReplicaFailure(replica_id, Blame.INFRASTRUCTURE, "Replaced", f"{replica_id.name} was replaced")
+        return ReplicaFailure(
+            replica_id, Blame.INFRASTRUCTURE, Reason.REPLACED, f"{replica_id.name} was replaced"
+        )
     return loss
 
 
@@ -57,24 +60,30 @@ def _death(replica: Replica) -> ReplicaFailure | None:
     words = f": {replica.message}" if replica.message else ""
     if replica.state is ReplicaState.LOST:
         return ReplicaFailure(
-            replica_id, Blame.INFRASTRUCTURE, replica.reason or "Lost", f"{replica_id.name} was lost{words}"
+            replica_id,
+            Blame.INFRASTRUCTURE,
+            replica.reason or Reason.LOST,
+            f"{replica_id.name} was lost{words}",
         )
     if replica.state is not ReplicaState.EXITED:
         return None
-    if replica.reason == "OOMKilled":
+    if replica.reason == Reason.OOM_KILLED:
         return _out_of_memory(replica)
     if code == EXIT_TERMINATED:
         return ReplicaFailure(
-            replica_id, Blame.INFRASTRUCTURE, "Terminated", f"{replica_id.name} was told to stop (SIGTERM)"
+            replica_id,
+            Blame.INFRASTRUCTURE,
+            Reason.TERMINATED,
+            f"{replica_id.name} was told to stop (SIGTERM)",
         )
     if code == EXIT_DISMISSED:
         # The tracker names a dismissed worker as a culprit if it still needs it.
         early = ReplicaFailure(
-            replica_id, Blame.UNKNOWN, "Exited", "the tracker exited before the job had ended"
+            replica_id, Blame.UNKNOWN, Reason.EXITED, "the tracker exited before the job had ended"
         )
         return early if replica_id.role is Role.TRACKER else None
     how = f"was killed by {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"
-    return ReplicaFailure(replica_id, Blame.CRASH, "Crashed", f"{replica_id.name} {how}{words}")
+    return ReplicaFailure(replica_id, Blame.CRASH, Reason.CRASHED, f"{replica_id.name} {how}{words}")
 
 
 def _out_of_memory(replica: Replica) -> ReplicaFailure:
@@ -83,9 +92,10 @@ def _out_of_memory(replica: Replica) -> ReplicaFailure:
         message = (
             f"{replica_id.name} was killed when its node ran out of memory: {_OWN_MEMORY[replica_id.role]}"
         )
-        return ReplicaFailure(replica_id, Blame.CRASH, "OOMKilled", message)
-    message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}: {_MORE_MEMORY[replica_id.role]}"
-    return ReplicaFailure(replica_id, Blame.MANIFEST, "OOMKilled", message)
+        return ReplicaFailure(replica_id, Blame.CRASH, Reason.OOM_KILLED, message)
+    advice = _MORE_MEMORY[replica_id.role]
+    message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}: {advice}"
+    return ReplicaFailure(replica_id, Blame.MANIFEST, Reason.OOM_KILLED, message)
 
 
 def _accusation(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFailure | None:
@@ -101,6 +111,6 @@ def _silence(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> 
     seen = table.seen
     if replica_id == table.tracker and seen.tracker_reachable and seen.silent_for >= stall_timeout:
         return ReplicaFailure(
-            replica_id, Blame.UNKNOWN, "Silent", f"the tracker has not answered for {stall_timeout} s"
+            replica_id, Blame.UNKNOWN, Reason.SILENT, f"the tracker has not answered for {stall_timeout} s"
         )
     return None

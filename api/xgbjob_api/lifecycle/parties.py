@@ -6,6 +6,7 @@ No supervisor can replace an outside party. The job waits for it, and that costs
 from xgbjob_api.ledger import Recovery
 from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.replicas import ReplicaTable
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Federated
 from xgbjob_api.status import PartyStatus, Phase
 
@@ -26,7 +27,7 @@ def awaited(table: ReplicaTable) -> tuple[str, str] | None:
         return None
     joined = {rank.index for rank in table.report.ranks}
     names = ", ".join(name for index, name in table.outside.items() if index not in joined)
-    return ("AwaitingParties", f"waiting for {names} to run `xgbjob party join`") if names else None
+    return (Reason.AWAITING_PARTIES, f"waiting for {names} to run `xgbjob party join`") if names else None
 
 
 def attendance(federated: Federated | None, table: ReplicaTable, phase: Phase) -> list[PartyStatus] | None:

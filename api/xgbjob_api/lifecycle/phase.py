@@ -6,6 +6,7 @@ from xgbjob_api.lifecycle import parties
 from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Stage
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import Phase
 from xgbjob_api.text import printable_lines
 
@@ -40,17 +41,19 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
         return PhaseReason(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
     if retry and ledger.give_backs:
         message = "not every pod was scheduled within runPolicy.startupTimeoutSeconds"
-        return PhaseReason(Phase.PENDING, "StartupTimeout", f"{message}; gave the workers back, {retry}")
+        return PhaseReason(
+            Phase.PENDING, Reason.STARTUP_TIMEOUT, f"{message}; gave the workers back, {retry}"
+        )
     under_way = before in (Phase.RUNNING, Phase.RECOVERING)
     if hindrance:
         return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, *hindrance)
     if stage is Stage.LOADING:
-        return PhaseReason(Phase.RUNNING, "Loading", "the workers are loading the data")
+        return PhaseReason(Phase.RUNNING, Reason.LOADING, "the workers are loading the data")
     if stage is Stage.WORKING or (under_way and table.report is None):
         return PhaseReason(Phase.RUNNING)
     running = sum(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.workers)
     message = f"{running} of {len(table.workers)} workers have started"
-    return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, "Starting", message)
+    return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, Reason.STARTING, message)
 
 
 def _hindrance(table: ReplicaTable) -> tuple[str, str] | None:
@@ -63,7 +66,7 @@ def _hindrance(table: ReplicaTable) -> tuple[str, str] | None:
             return replica.reason, f"{replica_id.name}: {replica.message or replica.reason}"
     if not seen.tracker_reachable and seen.silent_for >= UNREACHABLE_SECONDS:
         return (
-            "TrackerUnreachable",
+            Reason.TRACKER_UNREACHABLE,
             "the tracker runs, but the operator cannot reach it: check the network policies between them",
         )
     return parties.awaited(table)

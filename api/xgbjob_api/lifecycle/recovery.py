@@ -6,6 +6,7 @@ from xgbjob_api.lifecycle.failures import Blame, ReplicaFailure, diagnose
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Failure, Stage
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import RunPolicy
 
 LONGEST_BACKOFF = 60
@@ -33,7 +34,7 @@ def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[R
             table = _account(table, recovery, loss)
             if table.ledger.crashes > max(crashes, policy.backoff_limit):
                 limit = f"runPolicy.backoffLimit is {policy.backoff_limit}, and this is crash {crashes + 1}"
-                return Failure(reason="BackoffLimitExceeded", message=f"{limit}: {loss.message}")
+                return Failure(reason=Reason.BACKOFF_LIMIT_EXCEEDED, message=f"{limit}: {loss.message}")
         table = table.advance(loss.id for loss in losses)
     return (table.note(recovery=None) if is_whole(table) else table), begun
 

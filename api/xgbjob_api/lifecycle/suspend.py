@@ -7,6 +7,7 @@ from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.lifecycle.phase import PhaseReason
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Stage
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import RunPolicy
 from xgbjob_api.status import Phase
 
@@ -27,13 +28,15 @@ def suspend(table: ReplicaTable, phase: Phase) -> tuple[ReplicaTable, PhaseReaso
     since = table.ledger.suspending_since or stamp(now)
     table = table.catch_up()
     if _is_checkpointing(table) and now < after(since, CHECKPOINT_SECONDS):
-        return table.note(suspending_since=since), PhaseReason(phase, "Suspending", "writing a checkpoint")
+        return table.note(suspending_since=since), PhaseReason(
+            phase, Reason.SUSPENDING, "writing a checkpoint"
+        )
     table = table.retire(table.replica_ids).note(recovery=None, not_before=None, incomplete_since=None)
     patient = phase is not Phase.SUSPENDED and now < after(since, DEPARTURE_SECONDS)
     if any(patient or not replica.gone for replica in replicas):
-        leaving = PhaseReason(phase, "Suspending", "stopping the tracker and the workers")
+        leaving = PhaseReason(phase, Reason.SUSPENDING, "stopping the tracker and the workers")
         return table.note(suspending_since=since), leaving
-    done = PhaseReason(Phase.SUSPENDED, "Suspended", "set spec.runPolicy.suspend to false to go on")
+    done = PhaseReason(Phase.SUSPENDED, Reason.SUSPENDED, "set spec.runPolicy.suspend to false to go on")
     return table.note(suspending_since=None, give_backs=0), done
 
 

@@ -15,6 +15,7 @@ from typing import Literal
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
 from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress
@@ -75,7 +76,7 @@ class UnhealthyWorker(Record):
 
     index: int
     attempt: int
-    reason: Literal["Silent", "Stalled", "Exited"]
+    reason: Literal[Reason.SILENT, Reason.STALLED, Reason.EXITED]
     """Not heard from; heard from, but holding up the others; or gone while the job still needs it."""
     message: Printable
 

@@ -12,6 +12,7 @@ from xgbjob.cluster import reader
 from xgbjob.cluster.connection import Connection
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import Phase
 from xgbjob_worker.export import REPLACED
 from xgbjob_worker.output import commit, published
@@ -39,7 +40,7 @@ def require_output(job: XGBoostJob) -> str:
         raise XgbjobError(f"job {name} is a function's call, and has no files: {advice(job)}")
     if not status.phase.finished:
         raise XgbjobError(f"job {name} is still {status.phase}: wait for it with `xgbjob watch {name}`")
-    if status.output is None or (status.phase is Phase.FAILED and status.reason != "QualityGate"):
+    if status.output is None or (status.phase is Phase.FAILED and status.reason != Reason.QUALITY_GATE):
         raise JobFailed(name, status)
     return status.output
 

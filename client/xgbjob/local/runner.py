@@ -15,6 +15,7 @@ from xgbjob.local.setting import Setting
 from xgbjob_api.lifecycle import decide
 from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Directive, Failure, Report
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import JobStatus, Phase
 
 _LONGEST_STEP = 1.0
@@ -126,7 +127,7 @@ class Runner:
 
     def _give_up(self) -> None:
         message = "the process that starts the tracker and the workers has ended: run again to resume"
-        self._refusal = Failure(reason="RunnerBroken", message=message)
+        self._refusal = Failure(reason=Reason.RUNNER_BROKEN, message=message)
 
     def _suspend(self) -> None:
         spec = self._job.spec

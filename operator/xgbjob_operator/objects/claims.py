@@ -6,6 +6,7 @@ from xgbjob_api.job import JOB_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.locations import CLAIM_SCHEME, split_claim
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_operator.objects import Body, names
 
 DEFAULT_SIZE = "1Gi"
@@ -75,10 +76,10 @@ def unavailable(job: XGBoostJob, claim: Body) -> Failure | None:
     metadata = claim["metadata"]
     name, made = metadata["name"], metadata["name"] == made_name(job)
     if "deletionTimestamp" in metadata or (made and names.owner_uid(claim) not in (None, job.metadata.uid)):
-        return Failure(reason="ClaimUnavailable", message=f"the claim {name} is being deleted")
+        return Failure(reason=Reason.CLAIM_UNAVAILABLE, message=f"the claim {name} is being deleted")
     if made and metadata.get("labels", {}).get(JOB_LABEL) != names.job_label(job):
         message = f"the claim {name} was not made for this job: to use it, set spec.checkpoint.claimName"
-        return Failure(reason="ClaimUnavailable", message=message)
+        return Failure(reason=Reason.CLAIM_UNAVAILABLE, message=message)
     return None
 
 
@@ -87,7 +88,7 @@ def unshareable(job: XGBoostJob, claim: Body) -> Failure | None:
     pods = mounters(job, name)
     if pods > 1 and "ReadWriteOncePod" in claim["spec"]["accessModes"]:
         message = f"{pods} pods need the claim {name}, which is ReadWriteOncePod: use another access mode"
-        return Failure(reason="ClaimNotShareable", message=message)
+        return Failure(reason=Reason.CLAIM_NOT_SHAREABLE, message=message)
     return None
 
 

@@ -10,6 +10,7 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, filled_in, split_claim
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_operator.objects import Body, claims
 
 _PATTERN = re.compile(r"[*?\[{]")
@@ -86,7 +87,7 @@ def exposure(job: XGBoostJob) -> Failure | None:
             within = own.claim == theirs.claim and theirs.mounted.is_relative_to(own.mounted)
             if within and not theirs.writes and theirs not in used[viewer]:
                 return Failure(
-                    reason="InvalidSpec",
+                    reason=Reason.INVALID_SPEC,
                     message=f"to reach {own}, {viewer} would mount a folder that holds {theirs}, "
                     f"the data of {owner}: give each a folder of its own",
                 )

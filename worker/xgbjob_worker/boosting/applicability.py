@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import BY_QUERY, metric_family
@@ -32,7 +33,7 @@ def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> No
         _check_bounds(objective, metrics)
     if data.positive and objective.startswith("survival:"):
         raise JobError(
-            "InvalidParameter", f"{objective} takes times, and data.positive would make them 0 or 1."
+            Reason.INVALID_PARAMETER, f"{objective} takes times, and data.positive would make them 0 or 1."
         )
 
 
@@ -51,7 +52,7 @@ def check_queries(share: "Shard", objective: str | None, metrics: Sequence[str])
         by_rows += [metric for metric in metrics if metric_family(metric) not in BY_QUERY]
         if by_rows:
             raise JobError(
-                "InvalidParameter",
+                Reason.INVALID_PARAMETER,
                 f"With queries, XGBoost weighs whole ones, but {by_rows[0]} goes by rows: remove it, or the "
                 "weights. To keep a group's rows together in a split, use data.split.by, not data.group.",
             )
@@ -63,10 +64,10 @@ def _check_bounds(objective: str, metrics: Sequence[str]) -> None:
         raise _ignored("labelUpper", f"{objective} takes one label, and only survival objectives take two")
     if misled := sorted((_READ_BOUNDS if objective == "survival:cox" else _READ_SIGNS).intersection(metrics)):
         raise JobError(
-            "InvalidParameter",
+            Reason.INVALID_PARAMETER,
             f"With {objective}, {misled[0]} cannot tell which rows are censored: remove it.",
         )
 
 
 def _ignored(field: str, cause: str) -> JobError:
-    return JobError("InvalidParameter", f"data.{field} has no effect: {cause}. Remove it.")
+    return JobError(Reason.INVALID_PARAMETER, f"data.{field} has no effect: {cause}. Remove it.")

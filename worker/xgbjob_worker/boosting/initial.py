@@ -1,5 +1,6 @@
 """`train.initialModel`: whether a model can be continued with this job's parameters."""
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.models import TrainedModel, read_model
 from xgbjob_worker.boosting.parameters import TrainingParams
 from xgbjob_worker.errors import JobError
@@ -9,7 +10,9 @@ from xgbjob_worker.peers import Peers
 def read_initial(location: str, training_params: TrainingParams, peers: Peers) -> TrainedModel:
     model = read_model(location, "train.initialModel", peers)
     if cause := _obstacle(model, training_params):
-        raise JobError("InvalidModel", f"train.initialModel: {model.location} cannot be continued: {cause}")
+        raise JobError(
+            Reason.INVALID_MODEL, f"train.initialModel: {model.location} cannot be continued: {cause}"
+        )
     return model
 
 

@@ -12,6 +12,7 @@ import xgboost
 from pydantic import ValidationError
 from xgboost.core import XGBoostError
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting import provenance
 from xgbjob_worker.boosting.parameters import RELEASE
 from xgbjob_worker.boosting.trees import ModelText
@@ -72,7 +73,7 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     where = f"{field}: {public(location)}"
     digest = hashlib.sha256(content + (stored or b"")).hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
-        raise JobError("DataChanged", f"{where} was changed after the job started")
+        raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
     booster = _booster(content, where)
     text = ModelText.parse(booster.save_raw("json"))
     schema, origin = _own_schema(booster, text, where), _provenance(booster, where)
@@ -121,7 +122,7 @@ def _booster(content: bytes, where: str) -> xgboost.Booster:
                 return booster
             cause = "it is linear, and only trees are supported"
     raise JobError(
-        "InvalidModel", f"{where} is not a tree model saved by save_model as .ubj or .json: {cause}"
+        Reason.INVALID_MODEL, f"{where} is not a tree model saved by save_model as .ubj or .json: {cause}"
     )
 
 
@@ -129,7 +130,7 @@ def _check_release(content: bytes, where: str) -> None:
     if (release := saved_by(content)) and release > RELEASE:
         major, minor = release
         raise JobError(
-            "InvalidModel",
+            Reason.INVALID_MODEL,
             f"{where} was saved by XGBoost {major}.{minor}, and {xgboost.__version__} cannot read it: "
             "set image to one with that release or a later one",
         )
@@ -139,7 +140,9 @@ def _provenance(booster: xgboost.Booster, where: str) -> provenance.Provenance |
     try:
         return provenance.Provenance.read(booster)
     except ValidationError:
-        raise JobError("InvalidModel", f"{where} has a damaged attribute {provenance.ATTRIBUTE!r}") from None
+        raise JobError(
+            Reason.INVALID_MODEL, f"{where} has a damaged attribute {provenance.ATTRIBUTE!r}"
+        ) from None
 
 
 def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
@@ -147,9 +150,11 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
     try:
         schema = Schema.model_validate_json(stored)
     except ValidationError:
-        raise JobError("InvalidModel", f"{where} has a schema.json that is damaged") from None
+        raise JobError(Reason.INVALID_MODEL, f"{where} has a schema.json that is damaged") from None
     if schema.version > SCHEMA_VERSION:
-        raise JobError("InvalidModel", f"{where} was written by a newer xgbjob: use that release's image")
+        raise JobError(
+            Reason.INVALID_MODEL, f"{where} was written by a newer xgbjob: use that release's image"
+        )
     pairs = list(zip(schema.features, own.features, strict=False))
     if (
         schema.num_features != own.num_features
@@ -157,7 +162,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
         or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
         or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
     ):
-        raise JobError("InvalidModel", f"{where} has a schema.json that belongs to another model")
+        raise JobError(Reason.INVALID_MODEL, f"{where} has a schema.json that belongs to another model")
     return schema
 
 
@@ -193,4 +198,6 @@ def _categories(stored: dict[str, Any], where: str) -> list[Any] | None:
     try:
         return [text[start:end].decode() for start, end in pairwise(offsets)] or None
     except UnicodeDecodeError:
-        raise JobError("InvalidModel", f"{where}: XGBoost has stored its categories' names damaged") from None
+        raise JobError(
+            Reason.INVALID_MODEL, f"{where}: XGBoost has stored its categories' names damaged"
+        ) from None

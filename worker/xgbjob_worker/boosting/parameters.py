@@ -13,6 +13,7 @@ from typing import Any
 import xgboost
 from xgboost.core import XGBoostError
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting import applicability, trial
 from xgbjob_worker.boosting.scoring import parse_metrics
@@ -154,7 +155,7 @@ def required_metrics(spec: JobSpec) -> list[str]:
 
 
 def invalid(message: str) -> JobError:
-    return JobError("InvalidParameter", message.rstrip(".") + ".")
+    return JobError(Reason.INVALID_PARAMETER, message.rstrip(".") + ".")
 
 
 def _main_names(given: Mapping[str, Any]) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.journal import Segment, pack, unpack
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import Folder
@@ -105,4 +106,4 @@ def reading() -> Iterator[None]:
     except ConnectionError:
         raise  # An outage: the tracker is replaced, and its successor tries again.
     except OSError as error:
-        raise JobError("CheckpointsUnreadable", f"The checkpoints cannot be used: {error}.") from error
+        raise JobError(Reason.CHECKPOINTS_UNREADABLE, f"The checkpoints cannot be used: {error}.") from error

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 
 History = list[dict[str, float]]
@@ -48,7 +49,7 @@ class Segment:
 
 def diverged(round_: int) -> JobError:
     return JobError(
-        "Diverged",
+        Reason.DIVERGED,
         f"The ranks hold different models after round {round_}, so none was saved. "
         "Check that all workers run the same image on the same kind of device.",
     )

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.data import classes, missing, vocabulary
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.codebook import Codebook
@@ -32,7 +33,9 @@ def count_rows(plan: Plan, scan: Scan) -> tuple[Counter[str], list[str]]:
             which = (
                 " with a label" if unlabelled[dataset] else " that passes data.filter" if spec.filter else ""
             )
-            raise JobError("NoRows", f"data.{dataset}: {public(getattr(spec, dataset))} has no row{which}")
+            raise JobError(
+                Reason.NO_ROWS, f"data.{dataset}: {public(getattr(spec, dataset))} has no row{which}"
+            )
         if unlabelled[dataset]:
             warnings.append(f"data.{dataset}: rows with no label are left out: {unlabelled[dataset]:,}")
     return rows, warnings

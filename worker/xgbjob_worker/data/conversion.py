@@ -10,6 +10,7 @@ import pyarrow as pa
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.data import kept, keys, missing
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.cells import (
@@ -145,7 +146,7 @@ class Converter:
             optional |= {weight}.difference(replace(roles, singles=others).columns)
         if absent := [column for column in wanted if column not in present and column not in optional]:
             raise JobError(
-                "UnknownColumn", f"it lacks {listed(absent)}, which {self._plan.layout.location} has"
+                Reason.UNKNOWN_COLUMN, f"it lacks {listed(absent)}, which {self._plan.layout.location} has"
             )
         if len(present) < len(table.columns) and (twice := [c for c in wanted if table.columns.count(c) > 1]):
             raise invalid(f"it has several columns called {shown(twice[0])}")

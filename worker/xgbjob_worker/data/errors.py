@@ -3,16 +3,17 @@
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import FileChangedError
 
 
 def invalid(message: str) -> JobError:
-    return JobError("InvalidData", message)
+    return JobError(Reason.INVALID_DATA, message)
 
 
 def too_large(message: str) -> JobError:
-    return JobError("DataLimitExceeded", message)
+    return JobError(Reason.DATA_LIMIT_EXCEEDED, message)
 
 
 def shown(value: object) -> str:
@@ -34,13 +35,15 @@ def fetching(field: str) -> Iterator[None]:
     except ConnectionError:
         raise
     except FileChangedError as error:
-        raise JobError("DataChanged", f"{error}: run the job again once the files are at rest") from None
+        raise JobError(
+            Reason.DATA_CHANGED, f"{error}: run the job again once the files are at rest"
+        ) from None
     except FileNotFoundError as error:
-        raise JobError("DataNotFound", f"{field}: {error}") from None
+        raise JobError(Reason.DATA_NOT_FOUND, f"{field}: {error}") from None
     except PermissionError as error:
-        raise JobError("AccessDenied", f"{field}: {error}") from None
+        raise JobError(Reason.ACCESS_DENIED, f"{field}: {error}") from None
     except OSError as error:
-        raise JobError("DataUnreadable", f"{field}: {error}") from None
+        raise JobError(Reason.DATA_UNREADABLE, f"{field}: {error}") from None
 
 
 @contextmanager

@@ -7,6 +7,7 @@ from typing import Self
 from urllib.parse import unquote
 
 from xgbjob_api.base import Record
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Data, Filter
 from xgbjob_worker.data.errors import fetching, invalid, reading
 from xgbjob_worker.data.filters import admits
@@ -120,11 +121,11 @@ def _survey_dataset(
         ]
     admitted = list(compress(files, admits(filters, spec, list(map(partition_of, files)))))
     if files and not admitted:
-        raise JobError("NoRows", f"data.filter leaves no partition of {location}")
+        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}")
     with ThreadPoolExecutor(SURVEYORS) as pool:
         found = [(source, columns) for source, columns in pool.map(survey, admitted) if columns.columns]
     if not found:
-        raise JobError("NoRows", f"data.{dataset}: {location} is empty")
+        raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} is empty")
     return found
 
 

@@ -21,6 +21,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data.agreement import Agreement
 from xgbjob_worker.data.ahead import ahead
@@ -225,7 +226,7 @@ def _job_rows(census: Census) -> dict[str, int]:
     for dataset, count in rows.items():
         if not count:
             raise JobError(
-                "NoRows",
+                Reason.NO_ROWS,
                 f"data.split leaves none of the {sum(rows.values()):,} rows for {dataset}: "
                 "change its shares, or split by a column with more distinct values",
             )

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.layout import Layout
@@ -101,5 +102,5 @@ class Lookup:
             " (if those are not the names, see data.skipRows, data.delimiter and data.columns)"
         )
         return JobError(
-            "UnknownColumn", f"{where}: {self.layout.location} has no column {shown(column)}; {hint}"
+            Reason.UNKNOWN_COLUMN, f"{where}: {self.layout.location} has no column {shown(column)}; {hint}"
         )

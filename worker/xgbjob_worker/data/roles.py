@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Data, Filter
 from xgbjob_worker.data import selection
 from xgbjob_worker.data.errors import invalid, listed, shown
@@ -174,7 +175,7 @@ def _gaps(roles: Roles, lookup: Lookup, key: list[str]) -> list[str]:
             needed += roles.features
         if absent := [name for name in needed if name in lacking]:
             raise JobError(
-                "UnknownColumn",
+                Reason.UNKNOWN_COLUMN,
                 f"{gap.location}: it lacks {listed(absent)}, which other files have: "
                 f"mend it, or leave it out of data.{gap.dataset}",
             )

@@ -14,6 +14,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 
 ADVICE = "raise resources.scratch or the number of workers"
@@ -40,7 +41,7 @@ class Spool:
             self._used += self._sizes[path]
         if self._limit is not None and self._used > self._limit:
             raise JobError(
-                "ScratchFull", f"the parsed rows outgrew {self._limit:,} bytes of scratch: {ADVICE}"
+                Reason.SCRATCH_FULL, f"the parsed rows outgrew {self._limit:,} bytes of scratch: {ADVICE}"
             )
         return path
 
@@ -76,4 +77,4 @@ class Spool:
             message = (
                 f"the scratch disk at {self._scratch} is full after {self._used:,} bytes of rows: {ADVICE}"
             )
-            raise JobError("ScratchFull", message) from None
+            raise JobError(Reason.SCRATCH_FULL, message) from None

@@ -11,6 +11,7 @@ from posixpath import basename, dirname
 
 from xgbjob_api.locations import is_remote
 from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Train
 from xgbjob_worker.early_stopping import Stopper
 from xgbjob_worker.errors import JobError
@@ -102,7 +103,7 @@ class Overwrite:
             needed |= {MODEL, *[SCHEMA] * (self._task == "train")}
         if obstacle := next(self._obstacles(needed, going), None):
             raise JobError(
-                "OutputExists",
+                Reason.OUTPUT_EXISTS,
                 f"{(self._folder / obstacle).uri} is in the way, and is not what a job wrote there, so not "
                 "even overwrite replaces it. Move it away, or choose another output.",
             )
@@ -119,7 +120,7 @@ class Overwrite:
         for location in self._sure_inputs(at_stake) if inputs is None else inputs:
             if canonical(location) in at_stake:
                 raise JobError(
-                    "OutputExists",
+                    Reason.OUTPUT_EXISTS,
                     f"This job reads {location}, which its results would replace. Choose another output.",
                 )
 
@@ -204,7 +205,7 @@ class Overwrite:
                             yield from (file.location for file in match.files)
 
     def _refusal(self, what: str) -> JobError:
-        return JobError("OutputExists", f"{self._folder.uri} holds {what}")
+        return JobError(Reason.OUTPUT_EXISTS, f"{self._folder.uri} holds {what}")
 
 
 def rounds_kept(train: Train, history: dict[str, list[float | None]]) -> int | None:

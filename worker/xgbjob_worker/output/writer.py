@@ -13,6 +13,7 @@ from pydantic_core import to_json
 
 from xgbjob_api.locations import filled_in
 from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import ModelStatus
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.output import html_report
@@ -100,7 +101,7 @@ class OutputWriter:
         """Stages a file, which `publish` may then name."""
         if name.startswith(HIDDEN):
             raise JobError(
-                "OutputUnwritable", f"A result cannot be named {name}: {HIDDEN}* is the job's own."
+                Reason.OUTPUT_UNWRITABLE, f"A result cannot be named {name}: {HIDDEN}* is the job's own."
             )
         with self._explained():
             try:
@@ -219,7 +220,7 @@ class OutputWriter:
                 self._stage(name, contents[name])
             elif staged_name(name, content) not in staged:
                 raise JobError(
-                    "OutputExists",
+                    Reason.OUTPUT_EXISTS,
                     f"Another job in {self.folder.uri} removed {name} before this one could save it.",
                 )
         self.folder.probe({dirname(name) for name in (*moves, *going)})
@@ -267,7 +268,7 @@ class OutputWriter:
         ):
             self._settled(self.folder)
             raise JobError(
-                "OutputExists",
+                Reason.OUTPUT_EXISTS,
                 f"An earlier job of this name had already continued the model in {self.folder.uri} when it "
                 "was stopped. Its results are now complete. Make this job again only to add further rounds.",
             )
@@ -280,7 +281,7 @@ class OutputWriter:
         try:
             return settled(folder)
         except FileExistsError as error:
-            raise JobError("OutputExists", f"{error}.") from error
+            raise JobError(Reason.OUTPUT_EXISTS, f"{error}.") from error
 
     def _free_space(self) -> None:
         """So that the files of jobs that died cannot keep every later one from saving."""
@@ -300,7 +301,7 @@ class OutputWriter:
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):
                 self._free_space()
-            raise JobError("OutputUnwritable", f"The output folder cannot be used: {error}.") from error
+            raise JobError(Reason.OUTPUT_UNWRITABLE, f"The output folder cannot be used: {error}.") from error
 
 
 def _json(document: Any) -> bytes:

@@ -11,6 +11,7 @@ import xgboost
 from numpy.typing import NDArray
 from xgboost.core import XGBoostError
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting import trial
 from xgbjob_worker.errors import JobError, gist
 
@@ -61,7 +62,7 @@ def claim_gpu(ordinal: int) -> Device:
         used, cause = None, str(error)
     if used != name:
         raise JobError(
-            "NoUsableGPU",
+            Reason.NO_USABLE_GPU,
             f"resources.gpu asks for a GPU, but XGBoost {xgboost.__version__} cannot use {name}. "
             "Check the node's driver, the runtime class, and that the image is the GPU one. "
             f"XGBoost says: {gist(cause)}",

@@ -20,6 +20,7 @@ from xgboost.core import XGBoostError
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting import applicability
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.protocol import Activity, Generation, Handover, LoadResult, RankId, TaskResult
@@ -255,10 +256,12 @@ def _explain(error: Exception, rank: int) -> Failure:
         error
     ).__module__.startswith("cupy"):
         advice = "Use more workers or GPUs, lower max_bin or max_depth, or set data.externalMemory."
-        return Failure(reason="OutOfGPUMemory", message=f"Rank {rank} ran out of GPU memory. {advice} {text}")
+        return Failure(
+            reason=Reason.OUT_OF_GPU_MEMORY, message=f"Rank {rank} ran out of GPU memory. {advice} {text}"
+        )
     if "No space left on device" in text:
         advice = "Raise resources.scratch, or use more workers."
-        return Failure(reason="ScratchFull", message=f"Rank {rank} ran out of scratch disk. {advice}")
+        return Failure(reason=Reason.SCRATCH_FULL, message=f"Rank {rank} ran out of scratch disk. {advice}")
     if isinstance(error, MemoryError) or "cudaError" in text or "bad_alloc" in text:
         raise error
-    return Failure(reason="XGBoostError", message=f"XGBoost failed on rank {rank}: {text}")
+    return Failure(reason=Reason.XGBOOST_ERROR, message=f"XGBoost failed on rank {rank}: {text}")

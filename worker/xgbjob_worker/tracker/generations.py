@@ -8,6 +8,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.tracker import watchdog
@@ -120,7 +121,7 @@ class Generations:
         self._last_start = (members, round_)
         if self._fruitless >= FRUITLESS_LIMIT:
             raise JobError(
-                "CommunicationFailed",
+                Reason.COMMUNICATION_FAILED,
                 f"The ranks lost each other {FRUITLESS_LIMIT} times in a row at round {round_}. Workers must "
                 f"reach each other and the tracker on every TCP port. The last time, {self._last_cause}",
             )

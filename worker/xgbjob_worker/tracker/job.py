@@ -13,6 +13,7 @@ from collections.abc import Callable
 
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.files import Checkpoints, reading
 from xgbjob_worker.checkpoint.journal import pack
 from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
@@ -110,7 +111,7 @@ class Job:
                 self.output, self._former = output, fingerprint.former
             elif fingerprint.value != self.output.owner["fingerprint"]:
                 raise JobError(
-                    "InputChanged", "The workers see different data: it changed while the job ran."
+                    Reason.INPUT_CHANGED, "The workers see different data: it changed while the job ran."
                 )
 
     def _meet_predecessors(self, fingerprint: Fingerprint, folder: Folder) -> None:
@@ -269,7 +270,7 @@ class Job:
         self.advance()
 
     def _failed(self, failure: Failure) -> Report:
-        if failure.reason == "DataChanged" and (complete := completion.recall(self.assignment)):
+        if failure.reason == Reason.DATA_CHANGED and (complete := completion.recall(self.assignment)):
             return complete()  # A tracker that was given up for lost has replaced the job's initial model.
         if self.output:
             self.output.abandon()

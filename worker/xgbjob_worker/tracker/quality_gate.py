@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Requirement
 
 
@@ -17,4 +18,4 @@ def judge(requirements: Sequence[Requirement], metrics: Mapping[str, float]) -> 
             misses.append(f"{bound.metric} is {value:.6g}, below the required {bound.min:g}")
         elif bound.max is not None and value > bound.max:
             misses.append(f"{bound.metric} is {value:.6g}, above the allowed {bound.max:g}")
-    return Failure(reason="QualityGate", message="; ".join(misses) + ".") if misses else None
+    return Failure(reason=Reason.QUALITY_GATE, message="; ".join(misses) + ".") if misses else None

@@ -9,6 +9,7 @@ from collections.abc import Iterator, Sequence
 from typing import Literal
 
 from xgbjob_api.protocol.report import UnhealthyWorker
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.tracker.membership import Membership, RankState
 
@@ -30,16 +31,24 @@ def absentees(membership: Membership, ended: int, now: float, timeout: float) ->
             continue
         if worker_state.state == "Exited":
             message = f"worker-{index} exited while the job still needed it"
-            yield UnhealthyWorker(index=index, attempt=worker_state.attempt, reason="Exited", message=message)
+            yield UnhealthyWorker(
+                index=index, attempt=worker_state.attempt, reason=Reason.EXITED, message=message
+            )
         elif missing and now - since > max(timeout, START_SECONDS):
             message = f"worker-{index} runs, but has not reached the tracker"
-            yield UnhealthyWorker(index=index, attempt=worker_state.attempt, reason="Silent", message=message)
+            yield UnhealthyWorker(
+                index=index, attempt=worker_state.attempt, reason=Reason.SILENT, message=message
+            )
     for rank_state in seated:
         inside = rank_state.heartbeat.generation
         if now - rank_state.heard > timeout:
-            yield _blame(rank_state, "Silent", f"has been silent for {timeout:g} s: frozen, cut off or gone")
+            yield _blame(
+                rank_state, Reason.SILENT, f"has been silent for {timeout:g} s: frozen, cut off or gone"
+            )
         elif inside is not None and inside <= ended and now - rank_state.worked > timeout:
-            yield _blame(rank_state, "Stalled", f"has been stuck for {timeout:g} s while the others wait")
+            yield _blame(
+                rank_state, Reason.STALLED, f"has been stuck for {timeout:g} s while the others wait"
+            )
 
 
 def stalled(members: Sequence[RankState], last_round_at: float, now: float, timeout: float) -> bool:
@@ -64,10 +73,12 @@ def cut_off(members: Sequence[RankState]) -> UnhealthyWorker | None:
     if not broken:
         return None
     rank = max(broken, key=lambda rank: (broken[rank], rank))
-    return _blame(members[rank], "Stalled", "is cut off from other workers by the network")
+    return _blame(members[rank], Reason.STALLED, "is cut off from other workers by the network")
 
 
-def _blame(rank_state: RankState, reason: Literal["Silent", "Stalled"], predicate: str) -> UnhealthyWorker:
+def _blame(
+    rank_state: RankState, reason: Literal[Reason.SILENT, Reason.STALLED], predicate: str
+) -> UnhealthyWorker:
     identity = rank_state.identity
     message = f"{rank_state.name} {predicate}"
     return UnhealthyWorker(index=identity.index, attempt=identity.attempt, reason=reason, message=message)

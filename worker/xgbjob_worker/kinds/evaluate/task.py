@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from xgboost.core import XGBoostError
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker import data
 from xgbjob_worker.boosting import applicability, parameters
 from xgbjob_worker.boosting.inference import Applying
@@ -71,5 +72,7 @@ class Evaluate(Applying):
         try:
             scores = Scorer(self._model.booster, self.context.device).score("trial", [rows], metrics)
         except XGBoostError as error:
-            raise JobError("InvalidParameter", f"XGBoost refuses evaluate.metrics: {gist(error)}") from None
+            raise JobError(
+                Reason.INVALID_PARAMETER, f"XGBoost refuses evaluate.metrics: {gist(error)}"
+            ) from None
         return [key.removeprefix("trial-") for key in scores]

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.federated.messages import MISMATCH
 from xgbjob_worker.peers import Peers
@@ -30,7 +31,7 @@ class Comparison:
         answers = self._peers.gather(key, text)
         if answers[self.index] != text:
             raise JobError(
-                "DataChanged",
+                Reason.DATA_CHANGED,
                 "its data is not what it first joined this job with: restore that, or create the job anew",
             )
         return list(map(json.loads, answers))

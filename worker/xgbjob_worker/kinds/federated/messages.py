@@ -1,9 +1,10 @@
 """What only parties and their tracker tell each other, beyond `protocol`."""
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.protocol import Message
 
-MISMATCH = "PartyMismatch"
-COMMON_REASONS = frozenset({MISMATCH, "CommunicationFailed", "Diverged", "InvalidParameter"})
+MISMATCH = Reason.PARTY_MISMATCH
+COMMON_REASONS = frozenset({MISMATCH, Reason.COMMUNICATION_FAILED, Reason.DIVERGED, Reason.INVALID_PARAMETER})
 """Failures that concern all parties. Any other may quote one party's locations or values."""
 DONE = "The job is done"
 

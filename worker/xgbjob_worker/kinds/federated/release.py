@@ -1,5 +1,6 @@
 """The one release of XGBoost that trains both kinds of federated job."""
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 
 RELEASE = "3.2.0"
@@ -11,7 +12,7 @@ def require() -> None:
     if xgboost.__version__ != RELEASE or not xgboost.build_info().get("USE_FEDERATED"):
         lacking = " without it" if xgboost.__version__ == RELEASE else ""
         raise JobError(
-            "UnsupportedXGBoost",
+            Reason.UNSUPPORTED_XGBOOST,
             f"Federated training needs XGBoost {RELEASE}, and this is {xgboost.__version__}{lacking}. "
             f"Run `pip install xgboost=={RELEASE}` on Linux (xgboost-cpu lacks it), "
             "or on a cluster use the federated image.",

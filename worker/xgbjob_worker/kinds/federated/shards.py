@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
 from xgbjob_worker.data import Feature, Schema, Shard, classes, spelling, vocabulary
@@ -74,9 +75,9 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
     try:
         share, _ = loader.settle(scan, spool, Alone(), "own")
     except JobError as error:
-        if error.reason == "NoRows":
+        if error.reason == Reason.NO_ROWS:
             raise mismatch(f"party {parties.name}: {error}") from None
-        raise (mismatch(str(error)) if error.reason == "InvalidData" else error) from None
+        raise (mismatch(str(error)) if error.reason == Reason.INVALID_DATA else error) from None
     parties.require_same(
         "codes",
         digest([share.schema.model_dump_json(include={"features", "classes"}).encode()]),

@@ -15,6 +15,7 @@ import numpy as np
 import xgboost
 
 from xgbjob_api.protocol.report import CallResult, Failure
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.calls import current, pickles
 from xgbjob_worker.calls.payloads import Payload, TooLargeError
 from xgbjob_worker.protocol import TaskResult
@@ -73,9 +74,11 @@ def _returned(pickled: bytes, call: current.Call, storage: str | None) -> TaskRe
     try:
         payload = Payload.send(pickled, storage)
     except TooLargeError as error:
-        return TaskResult(failure=Failure(reason="ResultTooLarge", message=f"The result is {error}."))
+        return TaskResult(failure=Failure(reason=Reason.RESULT_TOO_LARGE, message=f"The result is {error}."))
     except OSError as error:
-        return TaskResult(failure=Failure(reason="ResultUnwritable", message=f"The result is lost: {error}."))
+        return TaskResult(
+            failure=Failure(reason=Reason.RESULT_UNWRITABLE, message=f"The result is lost: {error}.")
+        )
     return TaskResult(answer=CallResult(sha256=payload.sha256, payload=payload.payload, logbook=call.logbook))
 
 
@@ -92,7 +95,7 @@ def _raised(error: BaseException, call: current.Call, group: ProcessGroup, stora
         logbook=call.logbook,
     )
     message = f"{where}{summary[:LONGEST_TRACEBACK]}"
-    return TaskResult(answer=answer, failure=Failure(reason="Exception", message=message))
+    return TaskResult(answer=answer, failure=Failure(reason=Reason.EXCEPTION, message=message))
 
 
 def _printable(text: str) -> str:

@@ -11,6 +11,7 @@ import signal
 from multiprocessing.connection import Connection
 from multiprocessing.process import BaseProcess
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.calls.payloads import PYTHON, Payload
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
@@ -43,18 +44,18 @@ class Function(Task):
         assert function
         if function.python != PYTHON:
             raise JobError(
-                "PythonMismatch",
+                Reason.PYTHON_MISMATCH,
                 f"The call was pickled by Python {function.python}, and the image has Python {PYTHON}. "
                 f"Call from Python {PYTHON}, or pass an image with Python {function.python}.",
             )
         try:
             self._content = Payload(function.sha256, function.payload).receive(function.storage)
         except ValueError as error:
-            raise JobError("PayloadChanged", f"The call was not loaded: {error}.") from None
+            raise JobError(Reason.PAYLOAD_CHANGED, f"The call was not loaded: {error}.") from None
         except ConnectionError:
             raise  # An outage: the worker is replaced, and its successor tries again.
         except OSError as error:
-            raise JobError("PayloadUnreadable", f"The call cannot be fetched: {error}.") from None
+            raise JobError(Reason.PAYLOAD_UNREADABLE, f"The call cannot be fetched: {error}.") from None
         return LoadResult(fingerprint=Fingerprint.of({"function": function.sha256}), ranks=peers.world)
 
     def run(self, group: ProcessGroup) -> TaskResult:

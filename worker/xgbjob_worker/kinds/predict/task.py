@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting import applicability
 from xgbjob_worker.boosting.inference import Applying
 from xgbjob_worker.data.cells import Array, arrow_numbers, arrow_words
@@ -42,7 +43,8 @@ class Predict(Applying):
         predicted = self._predict(np.zeros((1, model.schema.num_features), np.float32))
         if taken := predicted.keys() & parts.kept:
             raise JobError(
-                "InvalidData", f"predict.keep lists {min(taken)!r}, which the predictions use: remove it"
+                Reason.INVALID_DATA,
+                f"predict.keep lists {min(taken)!r}, which the predictions use: remove it",
             )
         return LoadResult(
             fingerprint=self._fingerprint(parts.files, keep=parts.kept),

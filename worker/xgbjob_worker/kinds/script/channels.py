@@ -10,6 +10,7 @@ from pathlib import Path, PurePosixPath
 
 from pydantic import TypeAdapter
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.script import Channel
 from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.errors import JobError
@@ -57,7 +58,7 @@ class Staged:
     def refresh(self) -> None:
         """Copies the channel again if a script has changed it, as by unpacking a file in place."""
         if self._look() != self._filled and self._fill() != self._digests:
-            raise JobError("InputChanged", f"{self._field}: a file was changed after the job started")
+            raise JobError(Reason.INPUT_CHANGED, f"{self._field}: a file was changed after the job started")
 
     def _fill(self) -> dict[str, str]:
         """Returns each copied file's SHA-256, by its location."""
@@ -113,6 +114,8 @@ def _copy(source: Input, file: File, path: Path) -> str:
     except OSError as error:
         if error.errno == errno.ENOSPC:
             advice = "raise resources.scratch, or shard the channel over more workers"
-            raise JobError("ScratchFull", f"{file.location} does not fit on the disk: {advice}") from None
+            raise JobError(
+                Reason.SCRATCH_FULL, f"{file.location} does not fit on the disk: {advice}"
+            ) from None
         raise
     return digest.hexdigest()

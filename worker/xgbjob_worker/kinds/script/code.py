@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from xgbjob_api.protocol import script_folders
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Script
 from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.errors import JobError
@@ -55,7 +56,7 @@ def _read(location: str) -> Files:
         return _untar(content) if name.endswith(TAR_SUFFIXES) else [(name, content)]
     except (tarfile.TarError, zipfile.BadZipFile, EOFError, KeyError) as error:
         cause = str(error).partition("\n")[0]
-        raise JobError("InvalidData", f"script.source: {file.location} is damaged: {cause}") from None
+        raise JobError(Reason.INVALID_DATA, f"script.source: {file.location} is damaged: {cause}") from None
 
 
 def _walk(location: str, prefix: str) -> Iterator[tuple[str, File]]:
@@ -87,6 +88,6 @@ def _untar(content: bytes) -> Files:
 def _check_size(sizes: Iterable[int]) -> None:
     if sum(sizes) > MOST_BYTES:
         raise JobError(
-            "DataLimitExceeded",
+            Reason.DATA_LIMIT_EXCEEDED,
             f"script.source holds over {MOST_BYTES >> 20} MiB: put data in a channel, libraries in the image",
         )

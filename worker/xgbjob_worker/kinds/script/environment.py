@@ -16,6 +16,7 @@ from xgbjob_api.protocol.script_env import (
     PREFIX,
     TEMPLATE_VARIABLE,
 )
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Script
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import digest_of
@@ -44,7 +45,7 @@ def agree(peers: Peers, own: Mapping[str, str]) -> dict[str, str]:
     )
     if frozen.get(CONFIG_MAPS) != own.get(CONFIG_MAPS):
         raise JobError(
-            "InputChanged",
+            Reason.INPUT_CHANGED,
             "A ConfigMap of the job's env was changed after the job started, so its pods would not agree. "
             "Make the job again: it resumes with the old values, and starts afresh with the new.",
         )

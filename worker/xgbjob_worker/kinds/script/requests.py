@@ -5,6 +5,7 @@ import json
 from collections.abc import Iterator
 
 from xgbjob_api.protocol.report import Failure, UnhealthyWorker
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.files import reading
 from xgbjob_worker.kinds.script.exits import Exits
 from xgbjob_worker.kinds.script.messages import Exit, Verdict
@@ -70,7 +71,7 @@ class ScriptRequest(RankRequest):
         elif cause.by_signal:
             self._wait(lambda: not job.generations.includes(self._sender))
         else:
-            job.fail(Failure(reason="ScriptFailed", message=cause.sentence))
+            job.fail(Failure(reason=Reason.SCRIPT_FAILED, message=cause.sentence))
             self._wait(lambda: False)
         return b""
 
@@ -114,7 +115,7 @@ class ScriptRequest(RankRequest):
                 index, attempt = member.identity.index, member.identity.attempt
                 message = f"{member.name} is stuck: the script has printed nothing for {job.stall_timeout} s"
                 job.membership.blame(
-                    UnhealthyWorker(index=index, attempt=attempt, reason="Stalled", message=message)
+                    UnhealthyWorker(index=index, attempt=attempt, reason=Reason.STALLED, message=message)
                 )
                 job.advance()
 

@@ -5,6 +5,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from pathlib import Path, PurePosixPath
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script.folders import Folders, files_in
 from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES, ResultFile
@@ -39,13 +40,13 @@ def _digest(path: Path) -> str:
     try:
         if path.stat().st_size > MOST_FILE_BYTES:
             raise JobError(
-                "OutputUnwritable", f"{path} is over {MOST_FILE_BYTES >> 30} GiB: write it in parts."
+                Reason.OUTPUT_UNWRITABLE, f"{path} is over {MOST_FILE_BYTES >> 30} GiB: write it in parts."
             )
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except PermissionError:
         advice = "Name the script's user in the template's runAsUser, or let the group read the file."
-        raise JobError("OutputUnwritable", f"{path} cannot be read by the agent. {advice}") from None
+        raise JobError(Reason.OUTPUT_UNWRITABLE, f"{path} cannot be read by the agent. {advice}") from None
 
 
 def arrange(files: Sequence[ResultFile]) -> dict[ResultFile, str]:

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting import applicability, constraints, export, one_rank, parameters
@@ -190,7 +191,7 @@ class Train(Task):
                 stopper.record(metrics)
         if self._training_params.drops_trees and stopper.seen < self.round:
             raise JobError(
-                "InvalidParameter",
+                Reason.INVALID_PARAMETER,
                 f"This job would end at round {stopper.seen}, but its checkpoints hold {self.round} rounds. "
                 "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
