@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from xgbjob.functions.packing import blueprint, pack
+from xgbjob.functions.packing import job_template, pack
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal, HostLaunch
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, WorkerState
@@ -47,7 +47,7 @@ class Pod:
                 connection.close()
 
     def order(self, uid, function, **options):
-        job = pack(blueprint(options), function, (), {}, None)
+        job = pack(job_template(options), function, (), {}, None)
         job = job.replace(metadata=job.metadata.replace(uid=uid))
         return calls.order(
             job, ReplicaId(Role.WORKER, 0, 0), f"http://{self.address}:{self.tracker_port}", uid

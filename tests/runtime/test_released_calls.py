@@ -12,7 +12,7 @@ import xgboost
 from tests.released.record_calls import STORAGE, TARGET
 from xgbjob import Run, get_future, list_futures
 from xgbjob.functions.future import reattach
-from xgbjob.functions.local import LocalCall
+from xgbjob.functions.local import LocalFunctionJob
 from xgbjob_api.job import XGBoostJob
 
 NAMES = {path.name.partition("-")[0]: path.name for path in (TARGET / "xgbjob/calls").iterdir()}
@@ -49,7 +49,7 @@ def test_stored_calls_run_on_this_release_and_add_to_their_run(tmp_path):
     def again(name):
         stored = json.loads((tmp_path / "xgbjob/calls" / NAMES[name] / "job.json").read_text())
         job = XGBoostJob.model_validate({"metadata": {"name": name}, "spec": stored["spec"]})
-        call = LocalCall(job, run)
+        call = LocalFunctionJob(job, run)
         call.start()
         return reattach(call).result()
 

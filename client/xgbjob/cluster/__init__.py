@@ -1,1 +1,1 @@
-"""Jobs on a cluster. `connection.py` alone knows the Kubernetes library."""
+"""Jobs on a cluster: submitting and watching them, and fetching their logs and results."""

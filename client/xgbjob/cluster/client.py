@@ -7,10 +7,10 @@ from http import HTTPStatus
 from typing import Any
 
 from xgbjob import manifest
-from xgbjob.cluster import paths
-from xgbjob.cluster.connection import Connection
 from xgbjob.cluster.job import Job
 from xgbjob.errors import ClusterError, ManifestError
+from xgbjob.kube import paths
+from xgbjob.kube.connection import Connection
 from xgbjob.runs.run import open_run
 
 _SUBMITTED = ("name", "generateName", "labels", "annotations", "finalizers", "ownerReferences")

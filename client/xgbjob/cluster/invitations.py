@@ -3,9 +3,9 @@
 import base64
 import time
 
-from xgbjob.cluster import paths
-from xgbjob.cluster.connection import Connection
 from xgbjob.errors import ClusterError, XgbjobError
+from xgbjob.kube import paths
+from xgbjob.kube.connection import Connection
 from xgbjob_api.job import UID_LABEL, XGBoostJob
 from xgbjob_api.protocol.federation import Invitation, keys_of
 

@@ -10,10 +10,11 @@ from pathlib import Path
 from threading import Timer
 from typing import TYPE_CHECKING, Any, Self
 
-from xgbjob.cluster import invitations, logs, paths, results
-from xgbjob.cluster.connection import Connection, Object
+from xgbjob.cluster import invitations, logs, results
 from xgbjob.display import Display
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
+from xgbjob.kube import paths
+from xgbjob.kube.connection import Connection, Object
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.protocol.federation import Invitation
 from xgbjob_api.status import JobStatus, Phase

@@ -9,9 +9,9 @@ from http import HTTPStatus
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
-from xgbjob.cluster import paths
-from xgbjob.cluster.connection import Connection, Object
 from xgbjob.errors import ClusterError
+from xgbjob.kube import paths
+from xgbjob.kube.connection import Connection, Object
 from xgbjob_api.job import INDEX_LABEL, ROLE_LABEL, UID_LABEL, XGBoostJob
 from xgbjob_api.protocol.function_host import LOG_HEADING
 from xgbjob_api.text import printable_lines
@@ -26,12 +26,12 @@ _NO_LOG = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 class Line:
     time: str
     """In RFC 3339, to the nanosecond."""
-    member: str
+    replica: str
     """`tracker` or `worker-N`."""
     text: str
 
     def __str__(self) -> str:
-        return printable_lines(f"[{self.member}] {self.text}")
+        return printable_lines(f"[{self.replica}] {self.text}")
 
 
 class _Log:
@@ -42,7 +42,7 @@ class _Log:
         self._connection = connection
         self._path = f"{paths.pods(metadata['namespace'], metadata['name'])}/log"
         self._container = metadata.get("annotations", {}).get(_DEFAULT_CONTAINER, labels[ROLE_LABEL])
-        self._member = "-".join(labels[label] for label in (ROLE_LABEL, INDEX_LABEL) if label in labels)
+        self._replica = "-".join(labels[label] for label in (ROLE_LABEL, INDEX_LABEL) if label in labels)
         self._tail = tail
         self._last = ""
 
@@ -56,7 +56,7 @@ class _Log:
                 stamp, _, text = raw.decode(errors="replace").partition(" ")
                 if stamp > seen and stamp[:4].isdigit():  # The kubelet's own complaints have no time.
                     self._last = stamp
-                    yield Line(stamp, self._member, text)
+                    yield Line(stamp, self._replica, text)
         except ClusterError as error:
             if error.code not in _NO_LOG:
                 raise
@@ -70,7 +70,7 @@ class _CallLog(_Log):
         self._job, self._own_tail, self._inside = job.metadata.name, tail, True
         ranks = [rank.rank for rank in job.status.workers if rank.pod == pod["metadata"]["name"]]
         if ranks:
-            self._member = f"worker-{ranks[0] // job.spec.resources.ranks}"
+            self._replica = f"worker-{ranks[0] // job.spec.resources.ranks}"
 
     def lines(self, *, follow: bool) -> Iterator[Line]:
         if not self._last:

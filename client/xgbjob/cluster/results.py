@@ -8,9 +8,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from xgbjob.cluster import reader
-from xgbjob.cluster.connection import Connection
+from xgbjob.cluster import download_pod
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
+from xgbjob.kube.connection import Connection
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.reasons import Reason
 from xgbjob_api.status import Phase
@@ -49,7 +49,7 @@ def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
     """The job's own report: report.json or, beside a model, the one named after its task."""
     output, task = require_output(job), job.spec.task
     causes: list[XgbjobError] = []
-    with reader.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
+    with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
         for name in [REPORT, *[published.report_beside(task)] * (task in SCORING)]:
             try:
                 _fetch(connection, pod, output, Path(folder), name)
@@ -65,7 +65,7 @@ def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
 
 def model(connection: Connection, job: XGBoostJob) -> bytes:
     output = require_output(job)
-    with reader.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
+    with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
         _fetch(connection, pod, output, Path(folder), MODEL)
         content = Path(folder, MODEL).read_bytes()
     _verify_model(job, commit.digest(content))
@@ -78,7 +78,7 @@ def _fetch(connection: Connection, pod: str, output: str, folder: Path, *names: 
     for tries_left in reversed(range(_TRIES)):
         with tempfile.TemporaryFile(dir=folder) as copy:
             try:
-                connection.execute(pod, reader.CONTAINER, command, copy)
+                connection.execute(pod, download_pod.CONTAINER, command, copy)
             except ClusterError as error:
                 if tries_left and REPLACED in str(error):
                     continue
@@ -147,7 +147,7 @@ def download(connection: Connection, job: XGBoostJob, folder: Path, *, overwrite
         folder.mkdir(parents=True, exist_ok=True)
         target = Folder(str(folder.absolute()))
         with tempfile.TemporaryDirectory(dir=target.uri, prefix=".download-") as copy:
-            with reader.running(connection, job) as pod:
+            with download_pod.running(connection, job) as pod:
                 _fetch(connection, pod, output, Path(copy))
             digests = _verify(job, Folder(copy))
             _put_in_place(Path(copy), digests, target, overwrite)

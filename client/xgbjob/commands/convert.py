@@ -33,7 +33,7 @@ def convert(file: IO[bytes], entrypoint: list[str]) -> None:
     The file's other documents are printed as they are. What cannot be carried over is listed on
     standard error, and in comments. FILE may be - for standard input.
     """
-    from xgbjob import documents, kubeflow
+    from xgbjob.manifest import documents, kubeflow
 
     printed, notes = [], []
     try:

@@ -81,27 +81,27 @@ def run(
     Ctrl-C writes a checkpoint and stops, and the same command resumes from it.
     FILE may be - for standard input. Exit 0: succeeded; 1: failed; 2: bad manifest.
     """
-    from xgbjob.local.machine import Machine
+    from xgbjob.local.node import LocalNode
 
-    with Machine() as machine:  # First, so that it loads XGBoost during the imports below.
+    with LocalNode() as node:  # First, so that it loads XGBoost during the imports below.
         from xgbjob import manifest
         from xgbjob.display import Display, summary
         from xgbjob.errors import JobFailed
+        from xgbjob.local.config import JobConfig, RunOptions
         from xgbjob.local.runner import Runner
-        from xgbjob.local.setting import Options, Setting
         from xgbjob_api.status import Phase
 
-        setting = Setting(manifest.load(file), Options(output, checkpoint_dir, claims, ranks), machine)
-        name = setting.job.metadata.name
+        config = JobConfig(manifest.load(file), RunOptions(output, checkpoint_dir, claims, ranks), node)
+        name = config.job.metadata.name
         display = Display(name)
 
-        def log(member: str, line: str) -> None:
-            if verbose or (setting.job.spec.script and member != "tracker"):
-                display.say(f"[{member}] {line}")
+        def log(replica: str, line: str) -> None:
+            if verbose or (config.job.spec.script and replica != "tracker"):
+                display.say(f"[{replica}] {line}")
 
-        runner = Runner(machine, setting, _SECONDS_BETWEEN_UPDATES if as_json or display.live else 1, log)
-        with setting.exclusive(), display, _on_interrupt(runner.suspend) as signals:
-            for note in setting.notes:
+        runner = Runner(node, config, _SECONDS_BETWEEN_UPDATES if as_json or display.live else 1, log)
+        with config.exclusive(), display, _on_interrupt(runner.suspend) as signals:
+            for note in config.notes:
                 display.say(f"note: {note}")
             for status in runner.statuses():
                 if as_json:

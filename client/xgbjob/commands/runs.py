@@ -29,10 +29,10 @@ def runs(
 
     The table has every metric, and the parameters in which the runs differ.
     """
-    from xgbjob.runs.shelves import shelf
+    from xgbjob.runs.store import open_store
     from xgbjob.runs.table import figure, table
 
-    every = shelf(**connection_choices(), local=local).all()
+    every = open_store(**connection_choices(), local=local).all()
     found = [run for run in every if experiment in (None, run.spec.experiment)]
     if not found and experiment is not None:
         known = ", ".join(sorted({run.spec.experiment for run in every})) or "none"

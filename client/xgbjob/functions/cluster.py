@@ -6,21 +6,21 @@ from collections.abc import Iterator
 from http import HTTPStatus
 from pathlib import Path
 
-from xgbjob.cluster import paths
 from xgbjob.cluster.client import Client
 from xgbjob.cluster.job import Job
 from xgbjob.errors import ClusterError, JobFailed, ManifestError, XgbjobError
 from xgbjob.functions.packing import FUNCTION_LABEL, submitted
-from xgbjob.functions.patience import Patience
+from xgbjob.kube import paths
+from xgbjob.kube.outage import OutageRetry
 from xgbjob.runs.run import Run
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.locations import CLAIM_MOUNTS, is_remote, split_claim
 
 
-class ClusterCall:
-    def __init__(self, client: Client, patience: Patience, job: XGBoostJob | Job) -> None:
+class ClusterFunctionJob:
+    def __init__(self, client: Client, retry: OutageRetry, job: XGBoostJob | Job) -> None:
         self._client = client
-        self._patience = patience
+        self._retry = retry
         self._job = job
 
     @property
@@ -33,7 +33,7 @@ class ClusterCall:
         return self._job
 
     def start(self) -> None:
-        self._job = self._patience.ask(self._create)
+        self._job = self._retry.ask(self._create)
 
     def follow(self) -> bool:
         try:
@@ -59,7 +59,7 @@ class ClusterCall:
         assert result
         path = paths.config_maps(self._client.namespace, result.config_map or "")
         try:
-            kept = self._patience.ask(lambda: self._client.connection.request("GET", path))
+            kept = self._retry.ask(lambda: self._client.connection.request("GET", path))
         except ClusterError as error:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise
@@ -85,35 +85,35 @@ class ClusterCall:
             raise
 
 
-class Cluster:
+class ClusterBackend:
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | None) -> None:
         self._client = Client(namespace, context, kubeconfig)
-        self._patience = Patience()
+        self._retry = OutageRetry()
 
-    def admit(self, blank: XGBoostJob) -> XGBoostJob:
+    def admit(self, template: XGBoostJob) -> XGBoostJob:
         """Refuses a storage location that this process and the pods would not both see."""
-        storage = blank.spec.function and blank.spec.function.storage
+        storage = template.spec.function and template.spec.function.storage
         if not storage or is_remote(storage):
-            return blank
+            return template
         if claim := split_claim(storage):
             mount = Path(os.environ.get("XGBJOB_CLAIM_MOUNTS", CLAIM_MOUNTS), claim[0])
             if not mount.is_dir():
                 raise ManifestError(f"storage: mount the claim here at {mount}, or use s3://, gs:// or az://")
-        elif not (blank.spec.template and Path(storage).is_absolute()):
+        elif not (template.spec.template and Path(storage).is_absolute()):
             raise ManifestError(f"storage: the pods cannot see {storage}: use s3://, gs://, az:// or pvc://")
-        return blank
+        return template
 
-    def prepare(self, job: XGBoostJob, run: Run | None) -> ClusterCall:
+    def prepare(self, job: XGBoostJob, run: Run | None) -> ClusterFunctionJob:
         if run:
             label = run.label(self._client.connection.server, self._client.namespace)
             job = job.replace(metadata=job.metadata.replace(labels=(job.metadata.labels or {}) | label))
         return self._call(job)
 
-    def get(self, name: str) -> ClusterCall:
-        return self._call(self._patience.ask(lambda: self._client.get(name)))
+    def get(self, name: str) -> ClusterFunctionJob:
+        return self._call(self._retry.ask(lambda: self._client.get(name)))
 
-    def all(self) -> list[ClusterCall]:
-        return list(map(self._call, self._patience.ask(lambda: self._client.list(FUNCTION_LABEL))))
+    def all(self) -> list[ClusterFunctionJob]:
+        return list(map(self._call, self._retry.ask(lambda: self._client.list(FUNCTION_LABEL))))
 
-    def _call(self, job: XGBoostJob | Job) -> ClusterCall:
-        return ClusterCall(self._client, self._patience, job)
+    def _call(self, job: XGBoostJob | Job) -> ClusterFunctionJob:
+        return ClusterFunctionJob(self._client, self._retry, job)

@@ -10,14 +10,14 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from xgbjob.errors import XgbjobError
 from xgbjob.functions.future import RemoteFuture, reattach
-from xgbjob.functions.packing import Options, blueprint, pack, submitted
+from xgbjob.functions.packing import Options, job_template, pack, submitted
 from xgbjob.naming import state_folder
 from xgbjob.runs.run import open_run
 from xgbjob_worker.calls import current
 
 if TYPE_CHECKING:
-    from xgbjob.functions.cluster import Cluster
-    from xgbjob.functions.local import Local
+    from xgbjob.functions.cluster import ClusterBackend
+    from xgbjob.functions.local import LocalBackend
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -29,11 +29,11 @@ class Executor(concurrent.futures.Executor):
     def __init__(self, max_parallel_jobs: int = 4, **options: Unpack[Options]) -> None:
         if max_parallel_jobs < 1:
             raise ValueError("max_parallel_jobs must be at least 1")
-        blank, self._local = blueprint(options), options.get("local", False)
-        self._place = _place(
+        template, self._local = job_template(options), options.get("local", False)
+        self._backend = _backend(
             options.get("namespace"), options.get("context"), options.get("kubeconfig"), self._local
         )
-        self._blank = self._place.admit(blank)
+        self._template = self._backend.admit(template)
         self._free = max_parallel_jobs
         self._changed = threading.Condition()
         self._queue: deque[RemoteFuture[Any]] = deque()
@@ -44,8 +44,8 @@ class Executor(concurrent.futures.Executor):
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> RemoteFuture[T]:
         """Pickles the call now. If a job may start, it exists by the time that this returns."""
         run = open_run()
-        job = pack(self._blank, fn, args, kwargs, (run.experiment, run.name) if run else None)
-        future: RemoteFuture[T] = RemoteFuture(self._place.prepare(job, run), started=False)
+        job = pack(self._template, fn, args, kwargs, (run.experiment, run.name) if run else None)
+        future: RemoteFuture[T] = RemoteFuture(self._backend.prepare(job, run), started=False)
         future.add_done_callback(self._leave_queue)
         with self._changed:
             if self._closed:
@@ -180,7 +180,7 @@ def get_future(
 ) -> RemoteFuture[Any]:
     """The future of a call that any process has made, for as long as its job exists."""
     local = local or (job_name.replace("-", "").isalnum() and (state_folder("calls") / job_name).is_dir())
-    call = _place(namespace, context, kubeconfig, local).get(job_name)
+    call = _backend(namespace, context, kubeconfig, local).get(job_name)
     if call.resource.spec.function is None:
         raise XgbjobError(f"the job {job_name} is no function call: Client().get gives such a job")
     return reattach(call)
@@ -196,20 +196,20 @@ def list_futures(
 ) -> Iterator[RemoteFuture[Any]]:
     """The calls whose function's or job's name starts with `prefix`, newest first."""
     found = []
-    for call in _place(namespace, context, kubeconfig, local).all():
+    for call in _backend(namespace, context, kubeconfig, local).all():
         metadata, function = call.resource.metadata, call.resource.spec.function
         if function and (metadata.name.startswith(prefix) or function.name.startswith(prefix)):
             found.append(call)
     return map(reattach, sorted(found, key=lambda call: submitted(call.resource), reverse=True))
 
 
-def _place(
+def _backend(
     namespace: str | None, context: str | None, kubeconfig: str | None, local: bool
-) -> "Cluster | Local":
+) -> "ClusterBackend | LocalBackend":
     if local:
-        from xgbjob.functions.local import Local
+        from xgbjob.functions.local import LocalBackend
 
-        return Local()
-    from xgbjob.functions.cluster import Cluster
+        return LocalBackend()
+    from xgbjob.functions.cluster import ClusterBackend
 
-    return Cluster(namespace, context, kubeconfig)
+    return ClusterBackend(namespace, context, kubeconfig)

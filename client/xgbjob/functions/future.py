@@ -15,7 +15,7 @@ from xgbjob_worker.calls.payloads import PYTHON, Payload
 T = TypeVar("T")
 
 
-class Call(Protocol):
+class FunctionJob(Protocol):
     """A function's job, on a cluster or on this machine."""
 
     @property
@@ -43,7 +43,7 @@ class RemoteFuture(Future[T]):
     unpickled until somebody asks for the result.
     """
 
-    def __init__(self, call: Call, *, started: bool) -> None:
+    def __init__(self, call: FunctionJob, *, started: bool) -> None:
         super().__init__()
         self.job_name = call.resource.metadata.name
         self._call, self._started = call, started
@@ -139,7 +139,7 @@ class RemoteFuture(Future[T]):
         return self._opened
 
 
-def _load(call: Call) -> tuple[Any, BaseException | None]:
+def _load(call: FunctionJob) -> tuple[Any, BaseException | None]:
     job = call.resource
     name, function, result = job.metadata.name, job.spec.function, job.status.result
     if function is None or result is None:
@@ -167,7 +167,7 @@ def _unpickle(name: str, payload: Payload, storage: str | None) -> Any:
     return pickles.loads(content)
 
 
-def reattach(call: Call) -> RemoteFuture[Any]:
+def reattach(call: FunctionJob) -> RemoteFuture[Any]:
     future: RemoteFuture[Any] = RemoteFuture(call, started=True)
     if call.resource.status.phase.finished:
         future._finish()

@@ -13,9 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from xgbjob.errors import ManifestError, XgbjobError
-from xgbjob.local.machine import Machine
+from xgbjob.local.config import JobConfig, RunOptions
+from xgbjob.local.node import LocalNode
 from xgbjob.local.runner import Runner
-from xgbjob.local.setting import Options, Setting
 from xgbjob.manifest import Manifest
 from xgbjob.naming import state_folder
 from xgbjob.runs.run import Run
@@ -28,7 +28,7 @@ from xgbjob_worker.storage import Folder
 _JOB, _ANSWER, _LOG = "job.json", "answer.json", "log"
 
 
-class LocalCall:
+class LocalFunctionJob:
     def __init__(self, job: XGBoostJob, run: Run | None = None) -> None:
         self.resource = job
         self._run = run
@@ -70,10 +70,10 @@ class LocalCall:
             yield from (self._folder / _LOG).read_text(encoding="utf-8").splitlines()
 
     def _work(self) -> None:
-        with Machine(lean=False) as machine:
+        with LocalNode(lean=False) as node:
             manifest = Manifest(self.resource, self._working_folder)
-            setting = Setting(manifest, Options(checkpoint_dir=str(machine.scratch / "home")), machine)
-            self._runner = runner = Runner(machine, setting, log=self._log)
+            config = JobConfig(manifest, RunOptions(checkpoint_dir=str(node.scratch / "home")), node)
+            self._runner = runner = Runner(node, config, log=self._log)
             if self._stopped:
                 return
             for status in runner.statuses():
@@ -115,31 +115,31 @@ class LocalCall:
         return True
 
 
-class Local:
-    def admit(self, blank: XGBoostJob) -> XGBoostJob:
+class LocalBackend:
+    def admit(self, template: XGBoostJob) -> XGBoostJob:
         """Anchors a relative storage folder, which another process would look for elsewhere."""
-        function = blank.spec.function
+        function = template.spec.function
         if function is None or function.storage is None or is_remote(function.storage):
-            return blank
+            return template
         if split_claim(function.storage):
             raise ManifestError("storage: a local call has no claims: name a folder")
         function = function.replace(storage=str(Path(function.storage).expanduser().absolute()))
-        return blank.replace(spec=blank.spec.replace(function=function))
+        return template.replace(spec=template.spec.replace(function=function))
 
-    def prepare(self, job: XGBoostJob, run: Run | None) -> LocalCall:
-        return LocalCall(job, run)
+    def prepare(self, job: XGBoostJob, run: Run | None) -> LocalFunctionJob:
+        return LocalFunctionJob(job, run)
 
-    def get(self, name: str) -> LocalCall:
+    def get(self, name: str) -> LocalFunctionJob:
         try:
-            return LocalCall(_read(state_folder("calls") / name / _JOB))
+            return LocalFunctionJob(_read(state_folder("calls") / name / _JOB))
         except FileNotFoundError:
             raise XgbjobError(f"there is no local call {name} in {state_folder('calls')}") from None
 
-    def all(self) -> list[LocalCall]:
+    def all(self) -> list[LocalFunctionJob]:
         calls = []
         for file in state_folder("calls").glob(f"*/{_JOB}"):
             with contextlib.suppress(FileNotFoundError):  # It has just been cancelled.
-                calls.append(LocalCall(_read(file)))
+                calls.append(LocalFunctionJob(_read(file)))
         return calls
 
 

@@ -50,7 +50,7 @@ class Options(TypedDict, total=False):
     keep_alive_seconds: int | None
 
 
-def blueprint(options: Options) -> XGBoostJob:
+def job_template(options: Options) -> XGBoostJob:
     """The job of a call that is yet to be filled in. Raises for options that no call could be made with."""
     from xgbjob import manifest
 
@@ -76,13 +76,13 @@ def blueprint(options: Options) -> XGBoostJob:
 
 
 def pack(
-    blank: XGBoostJob,
+    template: XGBoostJob,
     function: Callable[..., Any],
     args: Sequence[Any],
     kwargs: Mapping[str, Any],
     run: tuple[str, str] | None,
 ) -> XGBoostJob:
-    assert blank.spec.function
+    assert template.spec.function
     if not callable(function):
         raise TypeError(
             f"submit takes a function and then its arguments, and got a {type(function).__name__}"
@@ -91,19 +91,19 @@ def pack(
     try:
         with _own_modules_by_value():
             content = pickles.dumps(run) + pickles.dumps((function, args, kwargs))
-        payload = Payload.send(content, blank.spec.function.storage)
+        payload = Payload.send(content, template.spec.function.storage)
     except TooLargeError as error:
         raise XgbjobError(f"the call of {name} is {error}") from None
     except OSError as error:
         raise XgbjobError(f"the call of {name} cannot be stored: {error}") from None
     stem = slug(name, "function")
-    metadata = blank.metadata.replace(
+    metadata = template.metadata.replace(
         name=f"{stem}-{secrets.token_hex(4)}",
         labels={FUNCTION_LABEL: stem},
         annotations={_SUBMITTED: datetime.now(UTC).isoformat(timespec="microseconds")},
     )
-    call = blank.spec.function.replace(name=name[:256], sha256=payload.sha256, payload=payload.payload)
-    return blank.replace(metadata=metadata, spec=blank.spec.replace(function=call))
+    call = template.spec.function.replace(name=name[:256], sha256=payload.sha256, payload=payload.payload)
+    return template.replace(metadata=metadata, spec=template.spec.replace(function=call))
 
 
 def submitted(job: XGBoostJob) -> str:

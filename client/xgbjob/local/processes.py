@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 from threading import Thread
 from typing import Any
 
-from xgbjob.local.machine import Machine
-from xgbjob.local.setting import Setting
+from xgbjob.local.config import JobConfig
+from xgbjob.local.node import LocalNode
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState
 from xgbjob_api.text import printable_lines
 
@@ -29,9 +29,9 @@ class _Process:
 
 
 class Processes:
-    def __init__(self, machine: Machine, setting: Setting, log: Log | None) -> None:
-        self._machine = machine
-        self._setting = setting
+    def __init__(self, node: LocalNode, config: JobConfig, log: Log | None) -> None:
+        self._node = node
+        self._config = config
         self._log = log
         self._processes: dict[str, _Process] = {}
 
@@ -42,15 +42,15 @@ class Processes:
     def start(self, replica_id: ReplicaId) -> None:
         name = f"{replica_id.name}.{replica_id.attempt}"
         process = self._processes[name] = _Process(Replica(replica_id, name, ReplicaState.STARTING))
-        (scratch := self._machine.scratch / name).mkdir()
+        (scratch := self._node.scratch / name).mkdir()
         ours, theirs = os.pipe()
-        self._machine.start(
+        self._node.start(
             name,
             theirs,
             role=replica_id.role,
-            launch=self._setting.launch(replica_id, scratch).document(),
-            environment=self._setting.environment(replica_id),
-            folder=str(self._setting.folder),
+            launch=self._config.launch(replica_id, scratch).document(),
+            environment=self._config.environment(replica_id),
+            folder=str(self._config.folder),
         )
         os.close(theirs)
         process.reader = Thread(target=self._read, args=(process, ours), daemon=True)
@@ -60,14 +60,14 @@ class Processes:
         """Nothing needs a gentler signal: a culprit may be frozen, and a suspended job has checkpointed."""
         if replica.gone:
             del self._processes[replica.name]
-            shutil.rmtree(self._machine.scratch / replica.name, ignore_errors=True)
+            shutil.rmtree(self._node.scratch / replica.name, ignore_errors=True)
         else:
-            self._machine.kill(replica.name)
+            self._node.kill(replica.name)
 
     def close(self) -> None:
         """Ends all members, and passes on the lines that they have written."""
         for name in self._processes:
-            self._machine.kill(name)
+            self._node.kill(name)
         deadline = time.monotonic() + _LAST_LINES_SECONDS
         for process in self._processes.values():
             if process.reader:

@@ -8,10 +8,10 @@ from functools import partial
 from queue import Empty, SimpleQueue
 from threading import Thread
 
-from xgbjob.local.link import Link
-from xgbjob.local.machine import Machine
+from xgbjob.local.config import JobConfig
+from xgbjob.local.node import LocalNode
 from xgbjob.local.processes import Log, Processes
-from xgbjob.local.setting import Setting
+from xgbjob.local.tracker_poll import TrackerPoll
 from xgbjob_api.lifecycle import decide
 from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Directive, Failure, Report
@@ -24,15 +24,15 @@ _LONGEST_STEP = 1.0
 class Runner:
     """Other threads only queue callbacks. All state belongs to the thread that iterates `statuses`."""
 
-    def __init__(self, machine: Machine, setting: Setting, pace: float = 1, log: Log | None = None) -> None:
+    def __init__(self, node: LocalNode, config: JobConfig, pace: float = 1, log: Log | None = None) -> None:
         """`pace` is the time between two looks at the round. Milestones arrive at once."""
-        self._machine = machine
-        self._token = setting.token
-        self._job = setting.job
+        self._node = node
+        self._token = config.token
+        self._job = config.job
         self._pace = pace
-        self._processes = Processes(machine, setting, log)
+        self._processes = Processes(node, config, log)
         self._news: SimpleQueue[Callable[[], None]] = SimpleQueue()
-        self._link: Link | None = None
+        self._poll: TrackerPoll | None = None
         self._report: Report | None = None
         self._silent_for = 0.0
         self._refusal: Failure | None = None
@@ -48,7 +48,7 @@ class Runner:
 
     def statuses(self) -> Iterator[JobStatus]:
         """Runs the job, and yields each new status. The last one is final, or `Suspended`."""
-        Thread(target=self._watch_machine, daemon=True).start()
+        Thread(target=self._watch_node, daemon=True).start()
         try:
             while True:
                 before = self._job.status
@@ -92,12 +92,12 @@ class Runner:
         return alive == [(current, ReplicaState.RUNNING)]
 
     def _direct(self, directive: Directive | None) -> None:
-        if self._link and self._link.directive != directive:
-            self._link.close()
-            self._link = None
-        if directive and not self._link:
-            self._link = Link(self._machine.port, self._token, directive, self._pace, self._queue_report)
-            self._link.start()
+        if self._poll and self._poll.directive != directive:
+            self._poll.close()
+            self._poll = None
+        if directive and not self._poll:
+            self._poll = TrackerPoll(self._node.port, self._token, directive, self._pace, self._queue_report)
+            self._poll.start()
 
     def _await_news(self, seconds: float | None) -> None:
         began = time.monotonic()
@@ -108,20 +108,20 @@ class Runner:
             )
             while True:
                 news.append(self._news.get_nowait())
-        if self._link:  # The cap leaves out time for which this process was stopped, as by Ctrl-Z.
+        if self._poll:  # The cap leaves out time for which this process was stopped, as by Ctrl-Z.
             self._silent_for += min(time.monotonic() - began, _LONGEST_STEP)
         for take_in in news:
             take_in()
 
-    def _queue_report(self, link: Link, report: Report) -> None:
-        self._news.put(partial(self._hear, link, report))
+    def _queue_report(self, poll: TrackerPoll, report: Report) -> None:
+        self._news.put(partial(self._hear, poll, report))
 
-    def _hear(self, link: Link, report: Report) -> None:
-        if link is self._link:
+    def _hear(self, poll: TrackerPoll, report: Report) -> None:
+        if poll is self._poll:
             self._report, self._silent_for = report, 0
 
-    def _watch_machine(self) -> None:
-        for event in self._machine.events():
+    def _watch_node(self) -> None:
+        for event in self._node.events():
             self._news.put(partial(self._processes.note, event))
         self._news.put(self._give_up)
 

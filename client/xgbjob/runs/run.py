@@ -8,7 +8,7 @@ from typing import Any, Self
 from xgbjob.errors import XgbjobError
 from xgbjob.naming import slug
 from xgbjob.runs.recording import Recorder, in_call, within_limits
-from xgbjob.runs.shelves import shelf
+from xgbjob.runs.store import open_store
 from xgbjob_api.job import Metadata
 from xgbjob_api.run import RUN_LABEL, Logbook, RunSpec, Summary, XGBoostRun
 from xgbjob_worker.calls import current
@@ -38,8 +38,8 @@ class Run(Recorder):
         self.experiment, self.name = experiment, name
         digest = hashlib.sha256(json.dumps([experiment, name]).encode()).hexdigest()
         self.resource_name = f"{slug(f'{experiment}-{name}', 'run')}-{digest[:10]}"
-        self._shelf = shelf(namespace, context, kubeconfig, local)
-        self._shelf.create(XGBoostRun(metadata=Metadata(name=self.resource_name), spec=spec))
+        self._store = open_store(namespace, context, kubeconfig, local)
+        self._store.create(XGBoostRun(metadata=Metadata(name=self.resource_name), spec=spec))
 
     def __enter__(self) -> Self:
         _open.append((threading.current_thread(), self))
@@ -52,27 +52,27 @@ class Run(Recorder):
 
     def summary(self) -> dict[str, Summary]:
         """Each metric's count, min, max, avg, stddev and last, over all that has been recorded."""
-        return self._shelf.read(self.resource_name).status.metrics
+        return self._store.read(self.resource_name).status.metrics
 
     def parameters(self) -> dict[str, Any]:
-        return self._shelf.read(self.resource_name).status.parameters
+        return self._store.read(self.resource_name).status.parameters
 
     def delete(self) -> None:
         """Deletes the run, and none of its jobs."""
-        self._shelf.delete(self.resource_name)
+        self._store.delete(self.resource_name)
 
     def record(self, logged: Logbook, *, jobs: int = 0) -> None:
-        self._shelf.change(
+        self._store.change(
             self.resource_name,
             lambda run: within_limits(run.status.add(logged).replace(jobs=run.status.jobs + jobs)),
         )
 
     def label(self, server: str, namespace: str) -> dict[str, str]:
         """What puts a job in this run. The operator adds to no run outside the job's own namespace."""
-        if (self._shelf.server, self._shelf.namespace) != (server, namespace):
-            place = f"in the namespace {self._shelf.namespace} of {self._shelf.server}"
+        if (self._store.server, self._store.namespace) != (server, namespace):
+            place = f"in the namespace {self._store.namespace} of {self._store.server}"
             raise XgbjobError(
-                f"the open run {self.experiment}/{self.name} is {place if self._shelf.server else 'local'}, "
+                f"the open run {self.experiment}/{self.name} is {place if self._store.server else 'local'}, "
                 f"and the job would be in {namespace} of {server}: give both the same namespace and context"
             )
         return {RUN_LABEL: self.resource_name}

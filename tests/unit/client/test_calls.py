@@ -9,10 +9,10 @@ from click.testing import CliRunner
 
 from xgbjob import Client, ClusterError, Executor, JobFailed, ManifestError, XgbjobError, get_future, manifest
 from xgbjob.cli import main
-from xgbjob.functions import patience
 from xgbjob.functions.future import RemoteFuture
-from xgbjob.functions.local import LocalCall
-from xgbjob.functions.packing import blueprint
+from xgbjob.functions.local import LocalFunctionJob
+from xgbjob.functions.packing import job_template
+from xgbjob.kube import outage
 from xgbjob_api.status import JobStatus
 from xgbjob_worker.calls.payloads import Payload
 
@@ -49,7 +49,7 @@ class Server:
 def server(monkeypatch):
     server = Server()
     monkeypatch.setattr("xgbjob.cluster.client.Connection", lambda *_: server)
-    monkeypatch.setattr(patience, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(outage, "_PAUSE_SECONDS", 0)
     return server
 
 
@@ -96,7 +96,7 @@ def test_a_call_has_a_value_and_no_files(server, tmp_path):
 
 
 def test_callbacks_may_cancel_each_others_futures():
-    futures = [RemoteFuture(LocalCall(blueprint({})), started=False) for _ in range(2)]
+    futures = [RemoteFuture(LocalFunctionJob(job_template({})), started=False) for _ in range(2)]
     both = threading.Barrier(2)
 
     def cancel_all(_):
@@ -126,7 +126,7 @@ def test_a_failure_can_leave_a_process_pool():
     ],
 )
 def test_what_a_function_would_ignore_is_refused(field, value):
-    stored = blueprint({}).document()
+    stored = job_template({}).document()
     manifest.load(stored)
     with pytest.raises(ManifestError, match=f"remove {field}"):
         manifest.load(stored | {"spec": stored["spec"] | {field: value}})

@@ -12,7 +12,7 @@ import pytest
 
 from tests.released.record_exports import recording
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
-from xgbjob.cluster import reader, results
+from xgbjob.cluster import download_pod, results
 from xgbjob.errors import ClusterError, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_worker.export import export
@@ -39,7 +39,7 @@ class ReleasedPod:
 
 @pytest.fixture(autouse=True)
 def _no_cluster(monkeypatch):
-    monkeypatch.setattr(reader, "running", lambda *_: contextlib.nullcontext("pod"))
+    monkeypatch.setattr(download_pod, "running", lambda *_: contextlib.nullcontext("pod"))
 
 
 def resource(job, uid=None, model=None):

@@ -2,7 +2,8 @@
 
 import pytest
 
-from xgbjob import ManifestError, documents, manifest
+from xgbjob import ManifestError, manifest
+from xgbjob.manifest import documents
 
 TENFOLD = "a: &a [1, 1, 1, 1, 1, 1, 1, 1, 1, 1]\n" + "".join(
     f"{name}: &{name} [{', '.join([f'*{before}'] * 10)}]\n"

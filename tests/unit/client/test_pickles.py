@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from xgbjob.functions.packing import blueprint, pack
+from xgbjob.functions.packing import job_template, pack
 from xgbjob_worker.calls import pickles
 
 FILES = {
@@ -48,7 +48,7 @@ def shop(tmp_path, monkeypatch):
 
 
 def packed(function):
-    parts = io.BytesIO(base64.b64decode(pack(blueprint({}), function, (), {}, None).spec.function.payload))
+    parts = io.BytesIO(base64.b64decode(pack(job_template({}), function, (), {}, None).spec.function.payload))
     pickle.load(parts)
     return parts.read()
 

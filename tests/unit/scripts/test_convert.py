@@ -4,8 +4,9 @@ import pytest
 import yaml
 from click.testing import CliRunner
 
-from xgbjob import documents, manifest
+from xgbjob import manifest
 from xgbjob.cli import main
+from xgbjob.manifest import documents
 
 SOURCE = """
 apiVersion: v1

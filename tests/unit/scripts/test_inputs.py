@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from xgbjob import ManifestError, manifest
-from xgbjob.local.code import at_hand
+from xgbjob.local.kinds.script.config_map import with_local_source
 from xgbjob_api.spec import Script
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import code
@@ -48,7 +48,7 @@ def test_a_channel_keeps_the_folders_below_its_location(uri, locations, names):
 
 def load(tmp_path, text):
     (tmp_path / "job.yaml").write_text(text, encoding="utf-8")
-    return at_hand(manifest.load(tmp_path / "job.yaml"), tmp_path / "code")
+    return with_local_source(manifest.load(tmp_path / "job.yaml"), tmp_path / "code")
 
 
 def test_a_config_map_in_the_manifests_file_becomes_runnable_code(tmp_path):

@@ -8,8 +8,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from xgbjob import mistakes
 from xgbjob.errors import ManifestError
+from xgbjob.manifest import validation
 from xgbjob_api.job import GROUP, KIND, VERSION, XGBoostJob
 
 Document = dict[str, Any]
@@ -60,7 +60,7 @@ class Conversion:
             metadata = {"name": "generated"} | self.job["metadata"]
             XGBoostJob.model_validate(self.job | {"metadata": metadata}, by_name=False)
         except ValidationError as error:
-            raise ManifestError(mistakes.describe(error)) from None
+            raise ManifestError(validation.describe(error)) from None
         except KeyError as missing:
             raise ManifestError(f"{missing.args[0]}: Kubeflow requires this field") from None
         except (AttributeError, IndexError, TypeError, ValueError):

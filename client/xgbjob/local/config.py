@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from xgbjob.errors import ManifestError, XgbjobError
-from xgbjob.local import code, probe
-from xgbjob.local.federation import Federation
-from xgbjob.local.machine import HOST, Machine
+from xgbjob.local import probe
+from xgbjob.local.kinds.federated.network import Federation
+from xgbjob.local.kinds.script import config_map
+from xgbjob.local.node import HOST, LocalNode
 from xgbjob.manifest import Manifest
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import is_remote, split_claim
@@ -27,7 +28,7 @@ DEFAULT_HOME = "xgbjob-runs"
 
 
 @dataclass(frozen=True)
-class Options:
+class RunOptions:
     output: str | None = None
     checkpoint_dir: str | None = None
     claims: Mapping[str, Path] = field(default_factory=dict)
@@ -36,13 +37,13 @@ class Options:
     """Ranks in each worker, to try several on CPUs. Default: one for each GPU."""
 
 
-class Setting:
-    def __init__(self, manifest: Manifest, options: Options, machine: Machine) -> None:
+class JobConfig:
+    def __init__(self, manifest: Manifest, options: RunOptions, node: LocalNode) -> None:
         self.folder = manifest.folder
         self.notes: list[str] = []
         """What is done differently from a cluster."""
         self._options = options
-        self._machine = machine
+        self._node = node
         self._spec = spec = manifest.job.spec
         self._gpus = self._visible_gpus()
         self._variables = self._literal_variables()
@@ -55,18 +56,18 @@ class Setting:
                 output=self._output(),
                 federated=self._parties_here(),
                 run_policy=spec.run_policy.replace(suspend=False),
-                script=code.at_hand(manifest, machine.scratch / "code"),
+                script=config_map.with_local_source(manifest, node.scratch / "code"),
             ),
         )
         self.token = secrets.token_hex(32)
-        self._token_file = machine.scratch / "token"
+        self._token_file = node.scratch / "token"
         self._token_file.write_text(self.token)
-        self._assignment_file = machine.scratch / "assignment.json"
+        self._assignment_file = node.scratch / "assignment.json"
         metadata = self.job.metadata
         self._home = self._choose_home()
         assignment = Assignment(name=metadata.name, uid=metadata.uid, spec=self.job.spec, home=self._home)
         self._assignment_file.write_text(assignment.encode(), encoding="utf-8")
-        self._federation = Federation(self.job, machine.scratch) if spec.federated else None
+        self._federation = Federation(self.job, node.scratch) if spec.federated else None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -100,12 +101,12 @@ class Setting:
                 attempt=replica_id.attempt,
                 assignment_file=str(self._assignment_file),
                 host=HOST,
-                port=self._machine.port,
+                port=self._node.port,
             )
         return WorkerLaunch(
             token_file=str(self._token_file),
             attempt=replica_id.attempt,
-            tracker_url=f"http://{HOST}:{self._machine.port}",
+            tracker_url=f"http://{HOST}:{self._node.port}",
             index=replica_id.index,
             cpus=self._cpus(replica_id.index),
             ranks=self._options.ranks or self._spec.rank_resources.ranks,
@@ -114,7 +115,7 @@ class Setting:
         )
 
     def environment(self, replica_id: ReplicaId) -> dict[str, str]:
-        variables = self._variables | {"XGBJOB_CLAIM_MOUNTS": str(self._machine.scratch / "claims")}
+        variables = self._variables | {"XGBJOB_CLAIM_MOUNTS": str(self._node.scratch / "claims")}
         if self._spec.script and "PATH" not in variables:  # As in our image, `python` has XGBoost.
             variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
         if self._spec.script:
@@ -165,7 +166,7 @@ class Setting:
                     f"{location} is on a cluster's volume: pass --claim {claim[0]}=DIR, "
                     "where DIR is a folder with the same files"
                 )
-        (mounts := self._machine.scratch / "claims").mkdir()
+        (mounts := self._node.scratch / "claims").mkdir()
         for name, folder in self._options.claims.items():
             (mounts / name).symlink_to(folder.absolute())
 

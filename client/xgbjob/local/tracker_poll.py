@@ -7,17 +7,22 @@ from http import HTTPStatus
 from http.client import HTTPConnection, HTTPException
 from threading import Event, Thread
 
-from xgbjob.local.machine import HOST
+from xgbjob.local.node import HOST
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
 
 _RETRY_SECONDS = 0.05
 
 
-class Link(Thread):
+class TrackerPoll(Thread):
     """Repeats one directive until it is closed. A new directive or a new tracker gets a new link."""
 
     def __init__(
-        self, port: int, token: str, directive: Directive, pace: float, hear: Callable[["Link", Report], None]
+        self,
+        port: int,
+        token: str,
+        directive: Directive,
+        pace: float,
+        hear: Callable[["TrackerPoll", Report], None],
     ) -> None:
         super().__init__(daemon=True)
         self.directive = directive

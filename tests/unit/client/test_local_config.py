@@ -5,7 +5,7 @@ from types import SimpleNamespace
 import pytest
 
 from xgbjob import ManifestError, manifest
-from xgbjob.local.setting import Options, Setting
+from xgbjob.local.config import JobConfig, RunOptions
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 
 
@@ -20,8 +20,8 @@ def fit(tmp_path, monkeypatch):
     def fit(spec, **options):
         spec = {"data": {"train": "t.csv", "label": "y"}, "train": {"rounds": 1}} | spec
         job = manifest.load({"metadata": {"name": "job"}, "spec": spec}).job
-        machine = SimpleNamespace(scratch=tmp_path / "scratch", port=1)
-        return Setting(manifest.Manifest(job, tmp_path / "project"), Options(**options), machine)
+        node = SimpleNamespace(scratch=tmp_path / "scratch", port=1)
+        return JobConfig(manifest.Manifest(job, tmp_path / "project"), RunOptions(**options), node)
 
     return fit
 
@@ -68,8 +68,8 @@ def test_data_on_a_claim_needs_a_folder(fit):
 def test_each_worker_gets_gpus_of_its_own(fit, monkeypatch, visible, expected):
     if visible:
         monkeypatch.setenv("CUDA_VISIBLE_DEVICES", visible)
-    setting = fit({"workers": 2, "resources": {"gpu": 2}})
-    assert [setting.environment(worker(index))["CUDA_VISIBLE_DEVICES"] for index in (0, 1)] == expected
+    config = fit({"workers": 2, "resources": {"gpu": 2}})
+    assert [config.environment(worker(index))["CUDA_VISIBLE_DEVICES"] for index in (0, 1)] == expected
 
 
 def test_too_few_gpus_are_refused(fit, monkeypatch):
@@ -87,7 +87,7 @@ def test_cpus(fit, tmp_path, monkeypatch, workers, cpu, expected):
 
 
 def test_literal_variables_are_set_and_the_others_are_mentioned(fit):
-    setting = fit({"env": [{"name": "A", "value": "1"}, {"name": "FROM_A_SECRET", "valueFrom": {}}]})
-    assert setting.environment(worker(0))["A"] == "1"
-    assert "FROM_A_SECRET" not in setting.environment(worker(0))
-    assert "FROM_A_SECRET" in setting.notes[0]
+    config = fit({"env": [{"name": "A", "value": "1"}, {"name": "FROM_A_SECRET", "valueFrom": {}}]})
+    assert config.environment(worker(0))["A"] == "1"
+    assert "FROM_A_SECRET" not in config.environment(worker(0))
+    assert "FROM_A_SECRET" in config.notes[0]

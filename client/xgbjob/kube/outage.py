@@ -14,7 +14,7 @@ T = TypeVar("T")
 _PAUSE_SECONDS = 1.0
 
 
-class Patience:
+class OutageRetry:
     """An executor's calls share it, so they give up together. A cluster that has never answered gets none."""
 
     def __init__(self) -> None:

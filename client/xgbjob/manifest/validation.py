@@ -27,12 +27,12 @@ _ADVICE = {
 }
 
 
-def describe(error: ValidationError) -> str:
+def describe(invalid: ValidationError) -> str:
     lines: dict[str, str] = {}
-    for mistake in error.errors():
-        place = [part for part in mistake["loc"] if not _is_branch(part, mistake)]
+    for error in invalid.errors():
+        place = [part for part in error["loc"] if not _is_branch(part, error)]
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        lines.setdefault(path, _advice(mistake, [part for part in place if isinstance(part, str)]))
+        lines.setdefault(path, _advice(error, [part for part in place if isinstance(part, str)]))
     return "\n".join(printable(f"{path}: {advice}") for path, advice in list(lines.items())[:_MOST_LINES])
 
 
@@ -57,12 +57,12 @@ def _switches_as_numbers(written: Any, read: Any, path: str) -> Iterator[str]:
         yield f"{path}: must be a number, not {str(written).lower()}"
 
 
-def _is_branch(part: int | str, mistake: ErrorDetails) -> bool:
-    return part in _UNION_BRANCHES and mistake["type"] != "extra_forbidden"
+def _is_branch(part: int | str, error: ErrorDetails) -> bool:
+    return part in _UNION_BRANCHES and error["type"] != "extra_forbidden"
 
 
-def _advice(mistake: ErrorDetails, names: list[str]) -> str:
-    kind, given = mistake["type"], mistake["input"]
+def _advice(error: ErrorDetails, names: list[str]) -> str:
+    kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
         return f"unknown field{_suggestion(names)}"
     if names == ["metadata", "name"] and kind == "string_pattern_mismatch":
@@ -73,7 +73,7 @@ def _advice(mistake: ErrorDetails, names: list[str]) -> str:
         return f'must be text: write "{given}" in quotes'
     if kind in _ADVICE:
         return _ADVICE[kind]
-    message = mistake["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "must", 1)
     return f"{message}, not {given!r:.60}" if isinstance(given, str | int | float) else message
 
 

@@ -23,7 +23,7 @@ _ALLOCATOR = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 """Arrow's own allocator keeps memory that XGBoost could use once the rows are loaded."""
 
 
-class Machine:
+class LocalNode:
     def __init__(self, *, lean: bool = True) -> None:
         """A lean machine has just what our own tasks import, which is not enough for a user's function."""
         self.scratch = Path(tempfile.mkdtemp(prefix="xgbjob-"))

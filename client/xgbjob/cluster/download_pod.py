@@ -4,9 +4,9 @@ import contextlib
 import time
 from collections.abc import Iterator
 
-from xgbjob.cluster import paths
-from xgbjob.cluster.connection import Connection, Object
 from xgbjob.errors import ClusterError
+from xgbjob.kube import paths
+from xgbjob.kube.connection import Connection, Object
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
 

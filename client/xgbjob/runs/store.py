@@ -18,10 +18,10 @@ Change = Callable[[XGBoostRun], Record]
 """From a run to its next status."""
 
 
-class ClusterShelf:
+class ClusterRunStore:
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | None) -> None:
-        from xgbjob.cluster import paths
-        from xgbjob.cluster.connection import Connection
+        from xgbjob.kube import paths
+        from xgbjob.kube.connection import Connection
 
         self._connection = Connection(namespace, context, kubeconfig)
         self.namespace: str | None = self._connection.namespace
@@ -55,7 +55,7 @@ class ClusterShelf:
             self._connection.request("DELETE", f"{self._path}/{name}")
 
 
-class LocalShelf:
+class LocalRunStore:
     namespace = server = None
 
     def __init__(self) -> None:
@@ -101,13 +101,13 @@ class LocalShelf:
             os.close(descriptor)
 
 
-def shelf(
+def open_store(
     namespace: str | None = None,
     context: str | None = None,
     kubeconfig: str | None = None,
     local: bool = False,
-) -> ClusterShelf | LocalShelf:
-    return LocalShelf() if local else ClusterShelf(namespace, context, kubeconfig)
+) -> ClusterRunStore | LocalRunStore:
+    return LocalRunStore() if local else ClusterRunStore(namespace, context, kubeconfig)
 
 
 @contextlib.contextmanager

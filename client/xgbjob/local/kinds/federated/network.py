@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from xgbjob.errors import XgbjobError
-from xgbjob.local.machine import HOST
+from xgbjob.local.node import HOST
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.federation import Invitation, keys_of, write_keys

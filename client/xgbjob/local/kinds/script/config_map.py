@@ -9,7 +9,7 @@ from xgbjob.manifest import Manifest
 from xgbjob_api.spec import Script
 
 
-def at_hand(manifest: Manifest, folder: Path) -> Script | None:
+def with_local_source(manifest: Manifest, folder: Path) -> Script | None:
     """The job's script, with its ConfigMap written to `folder` and named as its source."""
     script = manifest.job.spec.script
     if script is None or script.config_map is None:

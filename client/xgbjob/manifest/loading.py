@@ -10,8 +10,8 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from xgbjob import documents, mistakes
 from xgbjob.errors import ManifestError
+from xgbjob.manifest import documents, validation
 from xgbjob_api.job import GROUP, KIND, VERSION, XGBoostJob
 
 Source = str | PathLike[str] | Mapping[str, Any] | XGBoostJob
@@ -79,8 +79,8 @@ def _check(document: dict[str, Any]) -> XGBoostJob:
     try:
         job = XGBoostJob.model_validate(document, by_name=False)
     except ValidationError as error:
-        raise ManifestError(mistakes.describe(error)) from None
-    if overlooked := list(islice(mistakes.overlooked(document, job), _MOST_NAMED)):
+        raise ManifestError(validation.describe(error)) from None
+    if overlooked := list(islice(validation.overlooked(document, job), _MOST_NAMED)):
         raise ManifestError("\n".join(overlooked))
     return job
 

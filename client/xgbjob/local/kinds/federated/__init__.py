@@ -1,0 +1,1 @@
+"""Federated jobs under `xgbjob run`."""

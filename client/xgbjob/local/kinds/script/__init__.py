@@ -1,0 +1,1 @@
+"""Script jobs under `xgbjob run`."""
