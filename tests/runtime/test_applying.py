@@ -13,10 +13,10 @@ import xgboost
 
 from tests.runtime.jobs import LocalJob, eventually, manifest, run
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting.initial import read_initial
-from xgbjob_worker.boosting.models import read_model
-from xgbjob_worker.boosting.parameters import prepare
+from xgbjob_worker.boosting.model.reading import read_model
+from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.peers import Alone
 
 FEATURES = ["distance", "carrier", "gate", "cost[usd]"]
@@ -180,6 +180,6 @@ def test_a_model_of_a_newer_release_is_named(trained, tmp_path, kind, version):
     ],
 )
 def test_a_model_that_cannot_be_continued_is_refused(trained, params, words):
-    training_params = prepare(JobSpec.model_validate(training("rows.csv", params=params)["spec"]))
+    training_params = prepare_params(JobSpec.model_validate(training("rows.csv", params=params)["spec"]))
     with pytest.raises(JobError, match=words):
-        read_initial(str(trained.output), training_params, Alone())
+        read_initial_model(str(trained.output), training_params, Alone())

@@ -10,10 +10,10 @@ import xgboost
 
 from tests.runtime import shops
 from xgbjob_api.spec import EarlyStopping
-from xgbjob_worker.boosting.parameters import RUNTIME
-from xgbjob_worker.boosting.rounds import BoosterState
-from xgbjob_worker.boosting.trees import concatenate
-from xgbjob_worker.early_stopping import Stopper
+from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.params.train_params import RUNTIME
+from xgbjob_worker.boosting.training.replay import ReplayedBooster
+from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.rank import collective
 from xgbjob_worker.tracker.rabit import Rabit
@@ -48,7 +48,7 @@ def test_sampling_resumes_exactly(objective, method):
 
     def grow(segments, rounds):
         booster_state, matrices = (
-            BoosterState(segments, appends=True),
+            ReplayedBooster(segments, appends=True),
             {"train": shops.matrix(shops.table(), "amount")},
         )
         booster_state.start(params | {"device": "cpu", "nthread": 1}, matrices)
@@ -64,7 +64,7 @@ def test_early_stopping_decides_as_xgboosts_callback(metric):
     seeded, booster = random.Random(metric), xgboost.Booster()
     for _ in range(50):
         rule = EarlyStopping(rounds=seeded.randint(1, 4), min_delta=seeded.choice([0, 0.125]))
-        ours = Stopper(rule, f"validation-{metric}")
+        ours = EarlyStopper(rule, f"validation-{metric}")
         theirs = xgboost.callback.EarlyStopping(rounds=rule.rounds, min_delta=rule.min_delta)
         values = []
         while not ours.stopped:
@@ -97,7 +97,7 @@ def test_our_collective_calls_span_all_ranks(monkeypatch):
 
 
 def test_early_stopping_refuses_a_metric_that_never_has_a_value():
-    stopper = Stopper(EarlyStopping(rounds=2), "validation-auc")
+    stopper = EarlyStopper(EarlyStopping(rounds=2), "validation-auc")
     stopper.record({"validation-auc": np.nan})
     with pytest.raises(JobError, match="validation-auc, which was NaN in every round"):
         stopper.require_a_best()

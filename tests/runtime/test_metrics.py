@@ -7,9 +7,9 @@ import xgboost
 from tests.runtime import shops
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import run
-from xgbjob_worker.boosting import curves
-from xgbjob_worker.boosting.rounds import BoosterState
-from xgbjob_worker.boosting.scoring import RoundScorer, parse_metrics
+from xgbjob_worker.boosting.scoring import auc
+from xgbjob_worker.boosting.scoring.scorer import RoundScorer, parse_metrics
+from xgbjob_worker.boosting.training.replay import ReplayedBooster
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -48,7 +48,7 @@ def boost_on_three(kind, *, private=False):
 
     def rank(number):
         cuts = slice(*[0, 300, 1900, None][number:][:2]), slice(*[0, 100, 700, None][number:][:2])
-        booster_state, own = BoosterState([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
+        booster_state, own = ReplayedBooster([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
         booster_state.start(params, own, RoundScorer(params, own, private=private))
         return [booster_state.boost(own) for _ in range(ROUNDS)], booster_state.first(ROUNDS)
 
@@ -68,7 +68,7 @@ def test_few_rows_score_exactly_as_in_one_process(kind):
 
 @pytest.mark.parametrize("kind", [kind for kind in CASES if kind != "no queries"])
 def test_histograms_give_the_pooled_areas_and_move_no_rows(kind, monkeypatch):
-    monkeypatch.delattr(curves.Concatenation, "of")
+    monkeypatch.delattr(auc.Concatenation, "of")
     history, expected = boost_on_three(kind, private=True)
     assert history == [pytest.approx(metrics, abs=2e-4) for metrics in expected]
 
@@ -81,7 +81,9 @@ def test_many_rows_come_within_a_millionth():
 
     def rank(number):
         own = halves[number]
-        return curves.Curves("binary:logitraw", label[own], None, private=False).areas(margins[own, None])
+        return auc.DistributedAuc("binary:logitraw", label[own], None, private=False).areas(
+            margins[own, None]
+        )
 
     rows = xgboost.DMatrix(margins[:, None], label, base_margin=margins)
     exact = xgboost.train({"objective": "binary:logitraw", "eta": 0, "eval_metric": BOTH}, rows, 1).eval(

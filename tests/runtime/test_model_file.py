@@ -11,8 +11,8 @@ import xgboost
 
 from tests.runtime import shops
 from tests.runtime.jobs import run
-from xgbjob_worker.boosting import export, ubjson
-from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.boosting.model import export, ubjson
+from xgbjob_worker.boosting.model.model_json import ModelJson
 from xgbjob_worker.data import Feature, Schema
 
 VENVS = Path(__file__).parents[2] / ".venv"
@@ -73,8 +73,8 @@ def models(tmp_path_factory):
         booster = xgboost.train(params | {"max_depth": 3, "nthread": 1}, matrix, 4)
         expected[name] = booster.predict(matrix, output_margin="crossing" in name)
         schema = Schema(features=[Feature(name=c, column=c, categories=CATEGORIES.get(c)) for c in columns])
-        text = ModelText.parse(booster.save_raw("json"))
-        (folder / f"{name}.ubj").write_bytes(export.finished(text, schema, {}))
+        text = ModelJson.parse(booster.save_raw("json"))
+        (folder / f"{name}.ubj").write_bytes(export.export_model(text, schema, {}))
 
     done = run(shops.job(folder, label="grade", rounds=3, params={"objective": "multi:softprob"}), folder)
     (folder / "a job.ubj").write_bytes(done.succeeded().model_path.read_bytes())

@@ -3,8 +3,8 @@
 import pytest
 
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting.constraints import by_position
-from xgbjob_worker.boosting.parameters import prepare
+from xgbjob_worker.boosting.params.constraints import by_position
+from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.errors import JobError
 
@@ -14,7 +14,7 @@ SCHEMA = Schema(features=[Feature(name=name, column=name) for name in ("age", "c
 def training_params(params, train=None, **spec):
     data = {"train": "t.csv", "validation": "v.csv", "label": "y"}
     train = {"rounds": 1, "params": params} | (train or {})
-    return prepare(JobSpec.model_validate({"data": data, "train": train} | spec))
+    return prepare_params(JobSpec.model_validate({"data": data, "train": train} | spec))
 
 
 @pytest.mark.parametrize(

@@ -12,8 +12,8 @@ from tests.released.record_checkpoints import FIXTURES, JOBS, MODIFIED, ROUNDS, 
 from tests.runtime.jobs import manifest, round_of, run
 from tests.unit.worker.saves import on_disk
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting import parameters
-from xgbjob_worker.boosting.trees import concatenate
+from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.checkpoint.journal import unpack
 from xgbjob_worker.kinds.federated.release import RELEASE
 from xgbjob_worker.kinds.train.task import Train
@@ -160,6 +160,6 @@ def test_what_we_add_to_the_parameters_is_no_part_of_the_fingerprint(tmp_path, m
 
     monkeypatch.setenv("XGBJOB_CLAIM_MOUNTS", str(FIXTURES))
     before = fingerprint()
-    monkeypatch.setattr(parameters, "RUNTIME", {"validate_parameters": True})
+    monkeypatch.setattr(train_params, "RUNTIME", {"validate_parameters": True})
     assert fingerprint() == before
     assert before.value.startswith("e8bb9ed75a63"), "checkpoints are stored under it"

@@ -13,8 +13,9 @@ from tests.runtime import shops
 from tests.runtime.jobs import manifest, run
 from tests.unit.worker.test_published import RELEASED
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting import parameters, trial
-from xgbjob_worker.boosting.models import read_model
+from xgbjob_worker.boosting import dry_run
+from xgbjob_worker.boosting.model.reading import read_model
+from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.data.labels import signed_times
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
@@ -118,15 +119,15 @@ def test_a_field_that_training_would_ignore_is_refused(change, words, tmp_path):
 )
 def test_a_field_that_the_task_would_ignore_is_refused(spec, field):
     with pytest.raises(JobError, match=f"data.{field} has no effect"):
-        parameters.check(JobSpec.model_validate(spec))
+        train_params.check_spec(JobSpec.model_validate(spec))
 
 
 def test_parameters_are_judged_without_growing_their_forest(monkeypatch):
-    fit, trees = trial.fit, []
-    monkeypatch.setattr(trial, "fit", lambda params: trees.append(len((b := fit(params)).get_dump())) or b)
+    fit, trees = dry_run.fit, []
+    monkeypatch.setattr(dry_run, "fit", lambda params: trees.append(len((b := fit(params)).get_dump())) or b)
     params = {"objective": "multi:softprob", "num_class": 9000, "num_parallel_tree": "1000000"}
     assert (
-        parameters.check(
+        train_params.check_spec(
             JobSpec.model_validate({"data": {"train": "t"}, "train": {"rounds": 1, "params": params}})
         )
         == []

@@ -10,7 +10,7 @@ from xgbjob_worker.metrics import HIGHER_IS_BETTER, metric_family
 
 
 @dataclass
-class Stopper:
+class EarlyStopper:
     """Decides as `xgboost.callback.EarlyStopping` does."""
 
     rule: EarlyStopping | None

@@ -1,10 +1,10 @@
 """What kind of metric each of XGBoost's is."""
 
 HIGHER_IS_BETTER = {"ams", "auc", "aucpr", "interval-regression-accuracy", "map", "ndcg", "pre"}
-CURVES = {"auc", "aucpr"}
-BY_QUERY = CURVES | {"map", "ndcg", "pre"}
+AUC_METRICS = {"auc", "aucpr"}
+BY_QUERY = AUC_METRICS | {"map", "ndcg", "pre"}
 """These rank the rows of each query, and all rows if there are no queries."""
-SOLITARY = {"ams", "cox-nloglik"}
+SINGLE_PROCESS_ONLY = {"ams", "cox-nloglik"}
 """These always rank all rows. XGBoost refuses to compute them inside a communicator."""
 
 
@@ -14,4 +14,4 @@ def metric_family(metric: str) -> str:
 
 
 def ranks_all_rows(metric: str, *, grouped: bool) -> bool:
-    return metric_family(metric) in (SOLITARY if grouped else SOLITARY | BY_QUERY)
+    return metric_family(metric) in (SINGLE_PROCESS_ONLY if grouped else SINGLE_PROCESS_ONLY | BY_QUERY)

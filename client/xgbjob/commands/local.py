@@ -130,10 +130,10 @@ def validate(file: str) -> None:
     from xgbjob_worker.errors import JobError
 
     job = manifest.load(file).job
-    from xgbjob_worker.boosting.parameters import check
+    from xgbjob_worker.boosting.params.train_params import check_spec
 
     try:
-        warnings = check(job.spec)
+        warnings = check_spec(job.spec)
     except JobError as error:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     for warning in warnings:

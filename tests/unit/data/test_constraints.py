@@ -3,7 +3,7 @@
 import pytest
 
 from tests.unit.data.ranks import load_one
-from xgbjob_worker.boosting.constraints import by_position
+from xgbjob_worker.boosting.params.constraints import by_position
 from xgbjob_worker.data import Schema
 from xgbjob_worker.errors import JobError
 

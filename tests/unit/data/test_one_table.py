@@ -12,7 +12,7 @@ import pytest
 import xgboost
 
 from tests.unit.data.ranks import load_all, load_one
-from xgbjob_worker.boosting import export
+from xgbjob_worker.boosting.model import export
 
 ROWS = 400
 ID = 1_582_218_195_625_938_000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from xgbjob_worker.boosting.models import TrainedModel, read_model
+from xgbjob_worker.boosting.model.reading import TrainedModel, read_model
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity
@@ -13,7 +13,7 @@ from xgbjob_worker.rank.task import Task
 from xgbjob_worker.storage import File
 
 
-class Applying(Task):
+class InferenceTask(Task):
     _model: TrainedModel
 
     def _open_model(self, location: str, peers: Peers) -> TrainedModel:

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from xgbjob_worker.boosting.parameters import RELEASE
+from xgbjob_worker.boosting.params.train_params import RELEASE
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult
 

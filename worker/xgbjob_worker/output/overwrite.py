@@ -13,7 +13,7 @@ from xgbjob_api.locations import is_remote
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Train
-from xgbjob_worker.early_stopping import Stopper
+from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import ranks_all_rows
 from xgbjob_worker.output.commit import MARKER, REPORT, Digests, Snapshot, parents
@@ -217,7 +217,7 @@ def rounds_kept(train: Train, history: dict[str, list[float | None]]) -> int | N
         if rule.metric
         else next(reversed(history), "")
     )
-    stopper = Stopper(rule, key)
+    stopper = EarlyStopper(rule, key)
     for value in history.get(key, [])[: train.rounds]:
         stopper.record({key: math.nan if value is None else value})
         if stopper.stopped or stopper.seen == train.rounds:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting import trial
+from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.errors import JobError, gist
 
 
@@ -56,7 +56,7 @@ def claim_gpu(ordinal: int) -> Device:
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            used = device_of(trial.fit({"device": name, "fail_on_invalid_gpu_id": True}))
+            used = device_of(dry_run.fit({"device": name, "fail_on_invalid_gpu_id": True}))
         cause = str(caught[0].message) if caught else f"it chose {used}"
     except XGBoostError as error:
         used, cause = None, str(error)

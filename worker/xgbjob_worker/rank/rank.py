@@ -21,7 +21,7 @@ from xgboost.core import XGBoostError
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting import applicability
+from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.protocol import Activity, Generation, Handover, LoadResult, RankId, TaskResult
 from xgbjob_worker.rank.device import Device

@@ -7,16 +7,16 @@ from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
 from xgbjob_worker import data
-from xgbjob_worker.boosting import applicability, parameters
-from xgbjob_worker.boosting.inference import Applying
-from xgbjob_worker.boosting.scoring import Scorer
+from xgbjob_worker.boosting.inference import InferenceTask
+from xgbjob_worker.boosting.params import applicability, train_params
+from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 
-class Evaluate(Applying):
+class Evaluate(InferenceTask):
     _share: data.Shard
     _metrics: list[str]
 
@@ -51,7 +51,7 @@ class Evaluate(Applying):
     def run(self, group: ProcessGroup) -> TaskResult:
         self._start_scoring(group)
         with group.together():
-            scorer = Scorer(self._model.booster, self.context.device)
+            scorer = ModelScorer(self._model.booster, self.context.device)
             metrics = scorer.score("test", self._batches(group), self._metrics)
         return TaskResult(metrics=metrics, details=self._details(self._share.files))
 
@@ -62,7 +62,7 @@ class Evaluate(Applying):
 
     def _checked_metrics(self, asked: list[str] | None) -> list[str]:
         """Those that `require` names and those asked for, as XGBoost prints them."""
-        required = parameters.required_metrics(self.spec)
+        required = train_params.required_metrics(self.spec)
         asked = self._rehearse(asked)
         return self._rehearse([*(metric for metric in required if metric not in asked), *asked])
 
@@ -70,7 +70,7 @@ class Evaluate(Applying):
         ones = np.ones(2, np.float32)
         rows = data.Batch(np.zeros((2, self._model.schema.num_features), np.float32), ones, ones)
         try:
-            scores = Scorer(self._model.booster, self.context.device).score("trial", [rows], metrics)
+            scores = ModelScorer(self._model.booster, self.context.device).score("trial", [rows], metrics)
         except XGBoostError as error:
             raise JobError(
                 Reason.INVALID_PARAMETER, f"XGBoost refuses evaluate.metrics: {gist(error)}"

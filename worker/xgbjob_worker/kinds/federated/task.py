@@ -13,12 +13,14 @@ import xgboost
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.spec import PartyData
-from xgbjob_worker.boosting import export, one_rank, parameters
-from xgbjob_worker.boosting.provenance import Provenance
-from xgbjob_worker.boosting.rounds import BoosterState
-from xgbjob_worker.boosting.scoring import parse_metrics
-from xgbjob_worker.boosting.targets import Targets
-from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.boosting import one_rank
+from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.model import export
+from xgbjob_worker.boosting.model.metadata import TrainingMetadata
+from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.params import train_params
+from xgbjob_worker.boosting.scoring.scorer import parse_metrics
+from xgbjob_worker.boosting.training.replay import ReplayedBooster
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.data import Schema, Shard
 from xgbjob_worker.data.loading import Loader
@@ -27,7 +29,7 @@ from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.kinds.train.task import Train
-from xgbjob_worker.metrics import CURVES, SOLITARY, metric_family, ranks_all_rows
+from xgbjob_worker.metrics import AUC_METRICS, SINGLE_PROCESS_ONLY, metric_family, ranks_all_rows
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
@@ -91,7 +93,7 @@ class PartyTraining(Train):
             lambda its, usual, other: f"has {its} rows, and {other} has {usual} rows: all need the same sets",
         )
         if self._train.early_stopping and not self._data.has_validation:
-            raise parameters.invalid("train.earlyStopping needs validation rows, and no party has any")
+            raise train_params.invalid("train.earlyStopping needs validation rows, and no party has any")
         share = self._agree(plan, parties)
         self._contents = parties.gather("content", shards.content_digest(share))
         self._notes = share.warnings
@@ -140,20 +142,20 @@ class Horizontal(PartyTraining):
 
     def load(self, peers: Peers) -> LoadResult:
         if cause := one_rank.cause(self._training_params.objective):
-            raise parameters.invalid(f"Parties that keep their rows cannot train this objective: {cause}")
+            raise train_params.invalid(f"Parties that keep their rows cannot train this objective: {cause}")
         loaded = super().load(peers)
         # All parties save the same file, so it says how rows are written only where all write them alike.
         parties = Comparison(peers, self._federated.names, 0)
         for field in ("label", "missing"):
             own = digest_of(self._provenance.model_dump(mode="json", include={field}))
             if set(parties.gather(f"provenance/{field}", own)) != {own}:
-                self._provenance = self._provenance.replace(**{field: getattr(Provenance(), field)})
+                self._provenance = self._provenance.replace(**{field: getattr(TrainingMetadata(), field)})
         return loaded
 
     def _agree(self, plan: Plan, parties: Comparison) -> Shard:
         for metric in self._training_params.params["eval_metric"]:
-            if metric not in CURVES and ranks_all_rows(metric, grouped=plan.grouped):
-                raise parameters.invalid(
+            if metric not in AUC_METRICS and ranks_all_rows(metric, grouped=plan.grouped):
+                raise train_params.invalid(
                     f"{metric} ranks all parties' rows against each other, which would mean pooling their "
                     "labels: choose another params.eval_metric"
                 )
@@ -170,8 +172,10 @@ class Vertical(PartyTraining):
     """For each column as XGBoost numbers it, its position in the finished model."""
 
     def _agree(self, plan: Plan, parties: Comparison) -> Shard:
-        if unfit := SOLITARY.intersection(map(metric_family, self._training_params.params["eval_metric"])):
-            raise parameters.invalid(
+        if unfit := SINGLE_PROCESS_ONLY.intersection(
+            map(metric_family, self._training_params.params["eval_metric"])
+        ):
+            raise train_params.invalid(
                 f"XGBoost cannot compute {min(unfit)} in a vertical job: set params.eval_metric"
             )
         share = shards.vertical(self._loader(plan), plan, parties, aligned=bool(self._federated.rows_aligned))
@@ -199,7 +203,7 @@ class Vertical(PartyTraining):
 
     def _matrix(self, dataset: str) -> xgboost.DMatrix:
         batches = list(self._share.batches(dataset))
-        fields: dict[str, Any] = Targets.of(batches).fields() if batches[0].label is not None else {}
+        fields: dict[str, Any] = MetaInfo.of(batches).fields() if batches[0].label is not None else {}
         return xgboost.DMatrix(
             np.concatenate([batch.features for batch in batches]),
             feature_types=self._types,
@@ -208,7 +212,7 @@ class Vertical(PartyTraining):
             **_BY_COLUMNS | fields,
         )
 
-    def _trees(self, booster_state: BoosterState, rounds: int) -> ModelText:
+    def _trees(self, booster_state: ReplayedBooster, rounds: int) -> ModelJson:
         def renumbered(tree: re.Match[bytes]) -> bytes:
             nodes = zip(tree[2].split(b","), tree[3].split(b","), strict=True)
             columns = (
@@ -219,7 +223,7 @@ class Vertical(PartyTraining):
         text = super()._trees(booster_state, rounds)
         return replace(text, trees=_SPLITS.sub(renumbered, text.trees))
 
-    def _score(self, model: xgboost.Booster, booster_state: BoosterState, best: int) -> dict[str, float]:
+    def _score(self, model: xgboost.Booster, booster_state: ReplayedBooster, best: int) -> dict[str, float]:
         """The parties walk the trees together, and the label's holder scores all rows exactly."""
         matrices = self._matrices | ({"test": self._matrix("test")} if "test" in self._share.rows else {})
         saved = xgboost.Booster(dict(self._params), list(matrices.values()), booster_state.first(best))

@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting import applicability
-from xgbjob_worker.boosting.inference import Applying
+from xgbjob_worker.boosting.inference import InferenceTask
+from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.data.cells import Array, arrow_numbers, arrow_words
 from xgbjob_worker.data.parts import Parts
 from xgbjob_worker.errors import JobError
@@ -20,7 +20,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 
-class Predict(Applying):
+class Predict(InferenceTask):
     _parts: Parts
     _written: set[int]
 

@@ -9,23 +9,25 @@ import xgboost
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
-from xgbjob_worker.boosting import applicability, constraints, export, one_rank, parameters
-from xgbjob_worker.boosting.initial import read_initial
-from xgbjob_worker.boosting.matrices import Builder, realign
-from xgbjob_worker.boosting.migration import (
+from xgbjob_worker.boosting import one_rank
+from xgbjob_worker.boosting.model import export
+from xgbjob_worker.boosting.model.metadata import ATTRIBUTE, TrainingMetadata
+from xgbjob_worker.boosting.model.model_json import ModelJson, concatenate
+from xgbjob_worker.boosting.params import applicability, constraints, train_params
+from xgbjob_worker.boosting.scoring.scorer import ModelScorer, RoundScorer
+from xgbjob_worker.boosting.training.matrices import Builder, realign
+from xgbjob_worker.boosting.training.migration import (
     Migration,
     StaleCheckpointsError,
     former_fingerprint,
     former_inputs,
 )
-from xgbjob_worker.boosting.provenance import ATTRIBUTE, Provenance
-from xgbjob_worker.boosting.rounds import BoosterState, boost, checkpoint
-from xgbjob_worker.boosting.scoring import RoundScorer, Scorer
-from xgbjob_worker.boosting.trees import ModelText, concatenate
+from xgbjob_worker.boosting.training.replay import ReplayedBooster, boost, checkpoint
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.early_stopping import Stopper
+from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.collective import anyone
@@ -39,7 +41,7 @@ log = logging.getLogger(__name__)
 class Train(Task):
     _share: data.Shard
     _params: dict[str, Any]
-    _provenance: Provenance
+    _provenance: TrainingMetadata
     _by_columns = False
     """Whether ranks divide the columns, and not the rows."""
     _private = False
@@ -49,11 +51,11 @@ class Train(Task):
         super().__init__(spec, context)
         assert spec.train
         self._train = spec.train
-        self._training_params = parameters.prepare(spec)
+        self._training_params = train_params.prepare_params(spec)
         self._threads = self._training_params.threads or context.threads
         self._initial: xgboost.Booster | None = None
         self._matrices: dict[str, xgboost.DMatrix] = {}
-        self._booster_state: BoosterState | None = None
+        self._booster_state: ReplayedBooster | None = None
 
     @property
     def round(self) -> int:
@@ -72,9 +74,9 @@ class Train(Task):
 
     def _load(self, peers: Peers) -> LoadResult:
         location = self._train.initial_model
-        initial = read_initial(location, self._training_params, peers) if location else None
+        initial = read_initial_model(location, self._training_params, peers) if location else None
         if initial:
-            self._training_params = parameters.prepare(self.spec, initial.params)
+            self._training_params = train_params.prepare_params(self.spec, initial.params)
         training_params = self._training_params
         classes = initial.num_class if initial else int(training_params.params.get("num_class", 0))
         self._share = share = self._read(peers, initial.schema if initial else None, classes)
@@ -82,8 +84,8 @@ class Train(Task):
         params = constraints.by_position(training_params.params, share.schema)
         if training_params.objective.startswith("multi:"):
             params.setdefault("num_class", classes or len(share.schema.classes or ()))
-        self._provenance = Provenance.of(share.schema, params)
-        self._params = params | parameters.RUNTIME | self._place
+        self._provenance = TrainingMetadata.of(share.schema, params)
+        self._params = params | train_params.RUNTIME | self._place
         if initial:
             self._initial = initial.booster
             self._initial.set_param(self._place)
@@ -96,7 +98,7 @@ class Train(Task):
             positive_class=share.schema.positive_class(training_params.objective),
             warnings=training_params.warnings
             + share.warnings
-            + export.caveats(share.schema)
+            + export.compatibility_warnings(share.schema)
             + self.context.device.warnings,
         )
 
@@ -136,7 +138,7 @@ class Train(Task):
 
     def run(self, group: ProcessGroup) -> TaskResult:
         group.progress.activity = Activity.BUILDING
-        stopper = Stopper(self._train.early_stopping, self._training_params.watched)
+        stopper = EarlyStopper(self._train.early_stopping, self._training_params.watched)
         with group.together():
             booster_state = self._resume(group, stopper)
             self._build_matrices(group)
@@ -161,7 +163,9 @@ class Train(Task):
         group.submit_model(model)
         return outcome
 
-    def _outcome(self, model: xgboost.Booster, stopper: Stopper, metrics: dict[str, float]) -> TaskResult:
+    def _outcome(
+        self, model: xgboost.Booster, stopper: EarlyStopper, metrics: dict[str, float]
+    ) -> TaskResult:
         assert self._booster_state
         history = self._booster_state.history[: stopper.seen]
         return TaskResult(
@@ -170,20 +174,20 @@ class Train(Task):
             best_iteration=model.best_iteration if stopper.rule else None,
             data_schema=self._share.schema.document(),
             details={
-                "params": self._training_params.params | parameters.RUNTIME,
+                "params": self._training_params.params | train_params.RUNTIME,
                 "bestRound": stopper.best if stopper.rule else None,
                 "history": {key: [metrics[key] for metrics in history] for key in history[0]},
-                "featureImportance": export.importance(model),
+                "featureImportance": export.feature_importance(model),
                 "files": [file.document() for file in self._share.files],
             },
         )
 
-    def _resume(self, group: ProcessGroup, stopper: Stopper) -> BoosterState:
+    def _resume(self, group: ProcessGroup, stopper: EarlyStopper) -> ReplayedBooster:
         """Survivors too start from the journal: one path for all ranks is the one that cannot diverge."""
         segments, former = group.journal()
         if former:
             segments = self._take_over(group, segments)
-        self._booster_state = booster_state = BoosterState(
+        self._booster_state = booster_state = ReplayedBooster(
             segments, appends=not self._training_params.drops_trees, ranks=group.size
         )
         for metrics in booster_state.history[: self._train.rounds]:
@@ -224,7 +228,7 @@ class Train(Task):
             checkpoint(segment, group)
         return segments
 
-    def _realign(self, booster_state: BoosterState) -> None:
+    def _realign(self, booster_state: ReplayedBooster) -> None:
         """On other bins, earlier trees would send some rows the wrong way, and later ones would fit that."""
         grown, device = booster_state.since(0).model, self.context.device
         earlier = [self._initial.save_raw("json")] if self._initial else []
@@ -249,23 +253,23 @@ class Train(Task):
             )
             self._matrices = builder.build()
 
-    def _trees(self, booster_state: BoosterState, rounds: int) -> ModelText:
+    def _trees(self, booster_state: ReplayedBooster, rounds: int) -> ModelJson:
         earlier = [self._initial.save_raw("json")] if self._initial else []
         return concatenate([*earlier, booster_state.first(rounds)])
 
-    def _export(self, booster_state: BoosterState, stopper: Stopper) -> bytes:
+    def _export(self, booster_state: ReplayedBooster, stopper: EarlyStopper) -> bytes:
         text = self._trees(booster_state, stopper.best)
         attributes = {ATTRIBUTE: self._provenance.encode()}
         if stopper.rule and stopper.key:
             rounds = len(text.forest["iteration_indptr"]) - 1
             score = booster_state.history[stopper.best - 1][stopper.key]
             attributes |= {"best_iteration": str(rounds - 1), "best_score": str(score)}
-        return export.finished(text, self._share.schema, attributes)
+        return export.export_model(text, self._share.schema, attributes)
 
-    def _score(self, model: xgboost.Booster, booster_state: BoosterState, best: int) -> dict[str, float]:
+    def _score(self, model: xgboost.Booster, booster_state: ReplayedBooster, best: int) -> dict[str, float]:
         """Held-out rows are scored raw, since their values may lie beyond the training rows' bins."""
         names, known = self._params["eval_metric"], booster_state.history[best - 1]
-        scorer = Scorer(model, self.context.device, self._params, private=self._private)
+        scorer = ModelScorer(model, self.context.device, self._params, private=self._private)
         metrics = {key: value for key, value in known.items() if key.startswith("train-")}
         if self._training_params.drops_trees and names:  # Later rounds have reweighed the trees since.
             metrics |= scorer.score("train", self._share.batches("train"), names)

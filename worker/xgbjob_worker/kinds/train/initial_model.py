@@ -1,13 +1,13 @@
 """`train.initialModel`: whether a model can be continued with this job's parameters."""
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting.models import TrainedModel, read_model
-from xgbjob_worker.boosting.parameters import TrainingParams
+from xgbjob_worker.boosting.model.reading import TrainedModel, read_model
+from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 
 
-def read_initial(location: str, training_params: TrainingParams, peers: Peers) -> TrainedModel:
+def read_initial_model(location: str, training_params: TrainingParams, peers: Peers) -> TrainedModel:
     model = read_model(location, "train.initialModel", peers)
     if cause := _obstacle(model, training_params):
         raise JobError(

@@ -6,7 +6,7 @@ from ast import literal_eval
 from collections.abc import Mapping
 from typing import Any
 
-from xgbjob_worker.boosting.parameters import invalid, suggest
+from xgbjob_worker.boosting.params.train_params import invalid, suggest
 from xgbjob_worker.data.names import Names
 from xgbjob_worker.data.schema import Schema
 

@@ -16,11 +16,11 @@ import scipy.sparse
 import xgboost
 from numpy.typing import NDArray
 
-from xgbjob_worker.boosting import trial
-from xgbjob_worker.boosting.curves import Curves
-from xgbjob_worker.boosting.targets import Targets
+from xgbjob_worker.boosting import dry_run
+from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
-from xgbjob_worker.metrics import CURVES, ranks_all_rows
+from xgbjob_worker.metrics import AUC_METRICS, ranks_all_rows
 from xgbjob_worker.rank.collective import anyone, pool, total
 from xgbjob_worker.rank.device import Device
 
@@ -50,7 +50,7 @@ def unsummable(metrics: Iterable[str], *, grouped: bool, uneven: bool) -> list[s
     return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not uneven)]
 
 
-class Scorer:
+class ModelScorer:
     """Its calls are collective: every rank makes the same ones, and gets the same answers."""
 
     def __init__(
@@ -68,7 +68,7 @@ class Scorer:
         self._model, self._device, self.private = model, device, private
         learner = json.loads(model.save_config())["learner"]
         self.objective: str = learner["objective"]["name"]
-        self._params = trial.objective_settings(learner)
+        self._params = dry_run.objective_settings(learner)
         self._params |= {name: value for name, value in (params or {}).items() if name in METRIC_SETTINGS}
         self._params |= {
             "objective": self.objective,
@@ -83,13 +83,15 @@ class Scorer:
         metrics: Sequence[str] | None,
     ) -> dict[str, float]:
         """Keyed as in `status.metrics`. `metrics` defaults to the objective's."""
-        targets, scores = Targets(), []
+        targets, scores = MetaInfo(), []
         for batch in batches:
             targets.add(batch)
             scores.append(self._device.margins(self._model, batch.features))
         if metrics is None:
-            metrics = [key.partition("-")[2] for key in parse_metrics(_echo(self._params).eval(trial.rows()))]
-        return HeldRows(self, dataset, targets.fields()).score(scores, metrics)
+            metrics = [
+                key.partition("-")[2] for key in parse_metrics(_echo(self._params).eval(dry_run.rows()))
+            ]
+        return MarginScorer(self, dataset, targets.fields()).score(scores, metrics)
 
     def evaluate(self, dataset: str, fields: Fields, metrics: Sequence[str]) -> dict[str, float]:
         """XGBoost's own figures for the `base_margin` among `fields`."""
@@ -99,14 +101,14 @@ class Scorer:
         return parse_metrics(_echo(self._params | {"eval_metric": list(metrics)}).eval(matrix, dataset))
 
 
-class HeldRows:
+class MarginScorer:
     """This rank's rows of one data set, to be scored at any margins. Its calls are collective."""
 
-    def __init__(self, scorer: Scorer, dataset: str, fields: Fields) -> None:
+    def __init__(self, scorer: ModelScorer, dataset: str, fields: Fields) -> None:
         self._scorer, self._dataset, self._fields = scorer, dataset, fields
         self._names = [name for name in FIELDS if anyone(name in fields)]
         self._uneven = anyone(not fields)
-        self._curves: Curves | None = None
+        self._curves: DistributedAuc | None = None
         self._outputs = 0
 
     def score(self, batches: Sequence[NDArray[np.float32]], metrics: Sequence[str]) -> dict[str, float]:
@@ -114,7 +116,7 @@ class HeldRows:
         margins = np.concatenate(batches or [_NOTHING])
         grouped = "group" in self._names
         others = unsummable(metrics, grouped=grouped, uneven=self._uneven)
-        drawn = [metric for metric in others if metric in CURVES and not grouped]
+        drawn = [metric for metric in others if metric in AUC_METRICS and not grouped]
         # XGBoost cannot make a matrix of margins with no rows, so then all the rest are pooled.
         pooled = [metric for metric in (metrics if self._uneven else others) if metric not in drawn]
         summed = [metric for metric in metrics if metric not in drawn + pooled]
@@ -130,7 +132,7 @@ class HeldRows:
         label = self._fields.get("label", _NOTHING)
         if self._curves is None:
             weight = self._fields.get("weight", _NOTHING) if "weight" in self._names else None
-            self._curves = Curves(self._scorer.objective, label, weight, private=self._scorer.private)
+            self._curves = DistributedAuc(self._scorer.objective, label, weight, private=self._scorer.private)
             rows, cells = total(np.array([len(label), margins.size]))
             self._outputs = int(cells // rows)
         return self._curves.areas(margins.reshape(len(label), self._outputs))
@@ -173,14 +175,16 @@ class RoundScorer:
             dict(params, eval_metric=theirs, disable_default_eval_metric=True) if self._ours else params
         )
         """For the booster, which is left the metrics that it adds up rightly."""
-        self._rows: dict[str, HeldRows] = {}
+        self._rows: dict[str, MarginScorer] = {}
 
     def score(self, booster: xgboost.Booster) -> dict[str, float]:
         if not self._ours:
             return self._summed(booster)
         if not self._rows:
-            scorer = Scorer(booster, Device(), self.params, private=self._private)
-            self._rows = {name: HeldRows(scorer, name, _fields_of(m)) for name, m in self._matrices.items()}
+            scorer = ModelScorer(booster, Device(), self.params, private=self._private)
+            self._rows = {
+                name: MarginScorer(scorer, name, _fields_of(m)) for name, m in self._matrices.items()
+            }
         scores = self._summed(booster) if self.params["eval_metric"] else {}
         for name, matrix in self._matrices.items():
             margins = booster.predict(matrix, output_margin=True, validate_features=False)
@@ -204,4 +208,4 @@ def _echo(params: Mapping[str, Any]) -> xgboost.Booster:
     """A model that has learnt nothing returns its base margins, so it can score any model's predictions."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
-        return trial.fit({**params, "eta": 0})
+        return dry_run.fit({**params, "eta": 0})

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from xgbjob_worker.boosting import ubjson
+from xgbjob_worker.boosting.model import ubjson
 
 _UNSCALED = {"reg_loss_param": {"scale_pos_weight": "1"}}
 _DROPPED_SETTINGS = {

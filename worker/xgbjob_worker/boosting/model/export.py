@@ -11,9 +11,9 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
-from xgbjob_worker.boosting import portable
-from xgbjob_worker.boosting.parameters import RELEASE
-from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.boosting.model import portable
+from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.params.train_params import RELEASE
 from xgbjob_worker.data import Schema
 
 PANDAS_UNICODE_SINCE = (3, 4)
@@ -21,7 +21,7 @@ INT64 = 15
 """XGBoost's tag for categories that are 64-bit integers."""
 
 
-def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> bytes:
+def export_model(text: ModelJson, schema: Schema, attributes: dict[str, str]) -> bytes:
     text.learner["attributes"] = {}
     text.learner["feature_names"] = []
     if any(feature.categories is not None for feature in schema.features):
@@ -34,7 +34,7 @@ def finished(text: ModelText, schema: Schema, attributes: dict[str, str]) -> byt
     return portable.save(booster)
 
 
-def caveats(schema: Schema) -> list[str]:
+def compatibility_warnings(schema: Schema) -> list[str]:
     foreign = [f.name for f in schema.features if not all(str(name).isascii() for name in f.categories or ())]
     if foreign and RELEASE < PANDAS_UNICODE_SINCE:
         return [
@@ -48,7 +48,7 @@ def feature_types(schema: Schema) -> list[str] | None:
     return ["q" if feature.categories is None else "c" for feature in schema.features] or None
 
 
-def importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:
+def feature_importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:
     """The features that the model splits on, the most useful first."""
     gains, splits = (booster.get_score(importance_type=kind) for kind in ("total_gain", "weight"))
     ranked = sorted(gains, key=lambda name: -np.sum(gains[name]))
@@ -61,7 +61,7 @@ def _vocabularies(columns: Sequence[Sequence[str] | Sequence[int] | None]) -> di
     matrix = xgboost.DMatrix(table, np.zeros(1), enable_categorical=True, nthread=1)
     booster = xgboost.Booster({"nthread": 1}, [matrix])
     booster.update(matrix, 0)
-    cats: dict[str, Any] = ModelText.parse(booster.save_raw("json")).forest["cats"]
+    cats: dict[str, Any] = ModelJson.parse(booster.save_raw("json")).forest["cats"]
     for position, column in enumerate(columns):
         if column and isinstance(column[0], int):
             cats["enc"][position] = {"type": INT64, "values": list(column)}

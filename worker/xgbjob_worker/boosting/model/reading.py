@@ -13,9 +13,9 @@ from pydantic import ValidationError
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting import provenance
-from xgbjob_worker.boosting.parameters import RELEASE
-from xgbjob_worker.boosting.trees import ModelText
+from xgbjob_worker.boosting.model import metadata
+from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.params.train_params import RELEASE
 from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.data.schema import SCHEMA_VERSION
@@ -53,7 +53,7 @@ class TrainedModel:
         booster = self.learner["gradient_booster"]
         trees = booster.get("gbtree", booster)["model"]["gbtree_model_param"]["num_parallel_tree"]
         forest = {"num_parallel_tree": int(trees)} if int(trees) > 1 else {}
-        return self.tree_params | provenance.objective_params(self.learner) | forest
+        return self.tree_params | metadata.objective_params(self.learner) | forest
 
     def at_best_round(self) -> Self:
         """Without the rounds that followed the best, which XGBoost's scikit-learn wrappers leave out too."""
@@ -75,7 +75,7 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     if peers.once("model", lambda: digest) != digest:
         raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
     booster = _booster(content, where)
-    text = ModelText.parse(booster.save_raw("json"))
+    text = ModelJson.parse(booster.save_raw("json"))
     schema, origin = _own_schema(booster, text, where), _provenance(booster, where)
     if origin:
         schema = origin.complete(schema)
@@ -103,7 +103,7 @@ def _reported_params(folder: Folder | None, sha256: str) -> dict[str, Any]:
     """Release 0.1.0 kept a model's parameters in its report alone."""
     summary = summarize(folder.read(REPORT)) if folder and locate((folder / REPORT).uri).stat() else None
     if summary and summary.model and summary.model.sha256 == sha256:
-        return provenance.tree_params(summary.params)
+        return metadata.tree_params(summary.params)
     return {}
 
 
@@ -136,12 +136,12 @@ def _check_release(content: bytes, where: str) -> None:
         )
 
 
-def _provenance(booster: xgboost.Booster, where: str) -> provenance.Provenance | None:
+def _provenance(booster: xgboost.Booster, where: str) -> metadata.TrainingMetadata | None:
     try:
-        return provenance.Provenance.read(booster)
+        return metadata.TrainingMetadata.read(booster)
     except ValidationError:
         raise JobError(
-            Reason.INVALID_MODEL, f"{where} has a damaged attribute {provenance.ATTRIBUTE!r}"
+            Reason.INVALID_MODEL, f"{where} has a damaged attribute {metadata.ATTRIBUTE!r}"
         ) from None
 
 
@@ -166,7 +166,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
     return schema
 
 
-def _own_schema(booster: xgboost.Booster, text: ModelText, where: str) -> Schema:
+def _own_schema(booster: xgboost.Booster, text: ModelJson, where: str) -> Schema:
     count, names = booster.num_features(), booster.feature_names
     if not names and "c" not in (booster.feature_types or ()):
         return Schema.numbered(count)

@@ -15,8 +15,9 @@ from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting import applicability, trial
-from xgbjob_worker.boosting.scoring import parse_metrics
+from xgbjob_worker.boosting import dry_run
+from xgbjob_worker.boosting.params import applicability
+from xgbjob_worker.boosting.scoring.scorer import parse_metrics
 from xgbjob_worker.data import limits
 from xgbjob_worker.errors import JobError, gist
 
@@ -91,13 +92,13 @@ class TrainingParams:
         )
 
 
-def check(spec: JobSpec) -> list[str]:
+def check_spec(spec: JobSpec) -> list[str]:
     """Judges a spec's fields and parameters as far as can be done without its data. Returns the warnings."""
     applicability.check_task(spec)
-    return prepare(spec.of_worker(spec.inside[0])).warnings if spec.train and spec.inside else []
+    return prepare_params(spec.of_worker(spec.inside[0])).warnings if spec.train and spec.inside else []
 
 
-def prepare(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> TrainingParams:
+def prepare_params(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> TrainingParams:
     """`inherited` holds the initial model's parameters, over which the spec's own are laid."""
     assert spec.train
     applicability.check_task(spec)
@@ -212,11 +213,11 @@ def _plain(name: str, value: Any) -> Any:
 
 def _rehearse(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Has XGBoost judge the parameters. Returns the metrics' names, and known parameters that go unused."""
-    tried = trial.lighten(params) | {"verbosity": 1}
+    tried = dry_run.lighten(params) | {"verbosity": 1}
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context(verbosity=1):
         warnings.simplefilter("always")
         try:
-            metrics = parse_metrics(trial.fit(tried).eval(trial.rows(), "trial"))
+            metrics = parse_metrics(dry_run.fit(tried).eval(dry_run.rows(), "trial"))
         except XGBoostError as error:
             raise invalid(f"XGBoost refuses train.params: {gist(error)}") from None
     lists = (re.search(r"Parameters: \{(.*)\} are not used", str(warning.message)) for warning in caught)

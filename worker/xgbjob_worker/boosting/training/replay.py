@@ -9,11 +9,11 @@ from typing import Any
 import xgboost
 
 from xgbjob_api.spec import Checkpoint
-from xgbjob_worker.boosting.parameters import needs_fresh_samplers
-from xgbjob_worker.boosting.scoring import RoundScorer
-from xgbjob_worker.boosting.trees import concatenate
+from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.params.train_params import needs_fresh_samplers
+from xgbjob_worker.boosting.scoring.scorer import RoundScorer
 from xgbjob_worker.checkpoint.journal import History, Segment, diverged
-from xgbjob_worker.early_stopping import Stopper
+from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.rank.collective import anyone, unanimous
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -23,7 +23,7 @@ log = logging.getLogger(__name__)
 LOG_SECONDS = 1
 
 
-class BoosterState:
+class ReplayedBooster:
     """A booster with its finished rounds. An interrupted round may have left a tree beyond them."""
 
     booster: xgboost.Booster
@@ -86,10 +86,10 @@ class BoosterState:
 
 
 def boost(
-    booster_state: BoosterState,
+    booster_state: ReplayedBooster,
     matrices: Mapping[str, xgboost.DMatrix],
     group: ProcessGroup,
-    stopper: Stopper,
+    stopper: EarlyStopper,
     rounds: int,
     policy: Checkpoint,
 ) -> None:

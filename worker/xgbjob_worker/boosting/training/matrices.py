@@ -9,8 +9,8 @@ import scipy.sparse
 import xgboost
 from numpy.typing import NDArray
 
-from xgbjob_worker.boosting.export import feature_types
-from xgbjob_worker.boosting.targets import Targets, row_fields
+from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
+from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.data import Batch, Shard
 from xgbjob_worker.rank.task import RankContext
 
@@ -46,7 +46,7 @@ class Builder:
     def _matrix(self, dataset: str, train: xgboost.DMatrix | None) -> xgboost.DMatrix:
         options: dict[str, Any] = {"nthread": self._params["nthread"], "enable_categorical": True}
         cache = str(self._context.scratch / f"{dataset}-pages") if self._external else None
-        queries = Targets()
+        queries = MetaInfo()
         feed = _Feed(lambda: self._inputs(dataset, queries), cache)
         matrix: xgboost.DMatrix
         if self._params.get("tree_method", "hist") not in ("auto", "hist") or "updater" in self._params:
@@ -58,9 +58,9 @@ class Builder:
             matrix.set_info(**queries.fields())
         return matrix
 
-    def _inputs(self, dataset: str, queries: Targets) -> Iterator[dict[str, Any]]:
+    def _inputs(self, dataset: str, queries: MetaInfo) -> Iterator[dict[str, Any]]:
         """One pass over the rows, as arguments for XGBoost. It also notes their queries."""
-        device, seen = self._context.device, Targets()
+        device, seen = self._context.device, MetaInfo()
         for batch in self._batches(dataset):
             self._check()
             if batch.qid is not None:

@@ -21,7 +21,7 @@ MULTI_CLASS_BINS = 4 * BINS
 FEWEST_BINS = 1 << 12
 
 
-class Curves:
+class DistributedAuc:
     """The curves of one data set. Its calls are collective, and give every rank the same answer."""
 
     def __init__(self, objective: str, label: Array, weight: Array | None, *, private: bool) -> None:

@@ -14,15 +14,15 @@ import xgboost
 from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_worker.boosting import trial
-from xgbjob_worker.boosting.parameters import ALIASES, KNOWN
+from xgbjob_worker.boosting import dry_run
+from xgbjob_worker.boosting.params.train_params import ALIASES, KNOWN
 from xgbjob_worker.data import Label, Schema
 
 ATTRIBUTE = "xgbjob"
 CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
-class Provenance(Record):
+class TrainingMetadata(Record):
     features: dict[int, dict[str, Any]] = Field(default_factory=dict)
     """By position, what the schema says of a feature beyond its name and categories, which the model has."""
     label: Label | None = None
@@ -75,9 +75,9 @@ def tree_params(params: Mapping[str, Any]) -> dict[str, Any]:
 
 def objective_params(learner: Mapping[str, Any]) -> dict[str, Any]:
     """The settings of a saved model's objective that are not at their defaults."""
-    stored = trial.objective_settings(learner)
+    stored = dry_run.objective_settings(learner)
     bare = _bare(stored | {"objective": learner["objective"]["name"]})
-    usual = trial.objective_settings(json.loads(trial.fit(bare).save_config())["learner"])
+    usual = dry_run.objective_settings(json.loads(dry_run.fit(bare).save_config())["learner"])
     return _changed(stored, usual) | {
         name: value for name, value in stored.items() if name.endswith("_alpha")
     }
@@ -90,7 +90,7 @@ def _bare(params: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _tree_settings(params: Mapping[str, Any]) -> dict[str, str]:
-    learner = json.loads(trial.fit(trial.lighten(params) | {"verbosity": 0}).save_config())["learner"]
+    learner = json.loads(dry_run.fit(dry_run.lighten(params) | {"verbosity": 0}).save_config())["learner"]
     booster = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])
     method = booster["gbtree_train_param"]["tree_method"]
     settings = booster["tree_train_param"] | {

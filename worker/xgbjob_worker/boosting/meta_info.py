@@ -11,7 +11,7 @@ from xgbjob_worker.data import Batch
 
 
 @dataclass
-class Targets:
+class MetaInfo:
     """Collected batch by batch. A query may span batches, so groups can only be told at the end."""
 
     columns: dict[str, list[NDArray[Any]]] = field(default_factory=dict)

@@ -14,7 +14,7 @@ _OPENING = b'"trees":['
 
 
 @dataclass(frozen=True)
-class ModelText:
+class ModelJson:
     head: dict[str, Any]
     """The model's document, with an empty list of trees."""
     trees: bytes
@@ -44,9 +44,9 @@ class ModelText:
         return bytearray().join([before, _OPENING, self.trees, after])
 
 
-def concatenate(models: Sequence[bytes | bytearray]) -> ModelText:
+def concatenate(models: Sequence[bytes | bytearray]) -> ModelJson:
     """One model of all the rounds, in order, with the first one's intercept and the last one's objective."""
-    first, *rest = parts = [ModelText.parse(model) for model in models]
+    first, *rest = parts = [ModelJson.parse(model) for model in models]
     forest = first.forest
     for part in rest:
         held = len(forest["tree_info"])
@@ -56,4 +56,4 @@ def concatenate(models: Sequence[bytes | bytearray]) -> ModelText:
     ids = itertools.count()
     trees = b",".join(part.trees for part in parts if part.trees)
     first.learner["objective"] = parts[-1].learner["objective"]
-    return ModelText(first.head, re.sub(rb'"id":\d+', lambda _: b'"id":%d' % next(ids), trees))
+    return ModelJson(first.head, re.sub(rb'"id":\d+', lambda _: b'"id":%d' % next(ids), trees))

@@ -17,12 +17,12 @@ from numpy.typing import NDArray
 
 from xgbjob_api.spec import Data
 from xgbjob_worker.boosting import one_rank
-from xgbjob_worker.boosting.scoring import HeldRows, Scorer
-from xgbjob_worker.boosting.targets import Targets
-from xgbjob_worker.boosting.trees import concatenate
+from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.data import Shard
-from xgbjob_worker.metrics import SOLITARY, metric_family, ranks_all_rows
+from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, ranks_all_rows
 from xgbjob_worker.rank.device import Device
 
 _SCHEMA_FIELDS: Any = {
@@ -86,10 +86,10 @@ class Migration:
         history = [metrics for segment in segments for metrics in segment.history]
         place = {"device": self.device.name, "nthread": self.params["nthread"]}
         trees = xgboost.Booster(place, model_file=concatenate([s.model for s in segments]).encode())
-        scorer = Scorer(trees, self.device, self.params, private=self.private)
+        scorer = ModelScorer(trees, self.device, self.params, private=self.private)
         for dataset in [name for name in ("train", "validation") if name in self.share.rows]:
-            fields = Targets.of(self.share.batches(dataset)).fields()
-            rows = HeldRows(scorer, dataset, fields)
+            fields = MetaInfo.of(self.share.batches(dataset)).fields()
+            rows = MarginScorer(scorer, dataset, fields)
             margins = self._margins(trees, dataset, self._start(dataset))
             now = rows.score(margins, self.params["eval_metric"])
             stale = [key.partition("-")[2] for key in now if not _same(now[key], history[-1][key])]
@@ -102,7 +102,7 @@ class Migration:
         return [replace(segment, history=history[segment.start : segment.end]) for segment in segments]
 
     def _require_same_rows(
-        self, scorer: Scorer, fields: Mapping[str, NDArray[Any]], stale: list[str], last: Segment
+        self, scorer: ModelScorer, fields: Mapping[str, NDArray[Any]], stale: list[str], last: Segment
     ) -> None:
         """Some metric must be what it was, and any other must be one that was averaged over the ranks."""
         metrics = self.params["eval_metric"]
@@ -112,7 +112,7 @@ class Migration:
                 "an earlier release wrote them, and their trees were grown on other rows"
             )
         known = [m for m in metrics if m not in stale and math.isfinite(last.history[-1][f"train-{m}"])]
-        comparable = [metric for metric in averaged if metric_family(metric) not in SOLITARY]
+        comparable = [metric for metric in averaged if metric_family(metric) not in SINGLE_PROCESS_ONLY]
         if not known and comparable and last.ranks == xgboost.collective.get_world_size():
             again = scorer.evaluate("train", fields, comparable)
             known = [key for key in again if _same(again[key], last.history[-1][key])]
@@ -122,7 +122,7 @@ class Migration:
             )
 
     def _rescore(
-        self, trees: xgboost.Booster, dataset: str, rows: HeldRows, metrics: list[str], history: History
+        self, trees: xgboost.Booster, dataset: str, rows: MarginScorer, metrics: list[str], history: History
     ) -> History:
         if self.drops_trees:
             raise StaleCheckpointsError(

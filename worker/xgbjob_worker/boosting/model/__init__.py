@@ -1,0 +1,1 @@
+"""Reads, joins and writes XGBoost's model files."""
