@@ -16,7 +16,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.params import train_params
-from xgbjob_worker.data.labels import signed_times
+from xgbjob_worker.data.types.labels import signed_times
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device

@@ -1,7 +1,8 @@
 import pytest
 
-from xgbjob_worker.data import loading, shard
-from xgbjob_worker.data.formats import delimited, text
+from xgbjob_worker.data import loading
+from xgbjob_worker.data.read.formats import delimited, text
+from xgbjob_worker.data.spool import shard
 
 
 @pytest.fixture

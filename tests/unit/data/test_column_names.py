@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.unit.data.ranks import data_of, load_all, load_one, refusal
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts
 from xgbjob_worker.peers import Alone
 
 FORMATS = pytest.mark.parametrize("suffix", ["csv", "parquet"])
@@ -135,7 +135,7 @@ class TestColumnsThatSomeFilesLack:
         schema = load_one(folder, label="y").schema
         assert load_one(test=folder, schema=schema).column("added", "test") == [None, "b"]
         assert "no column 'added'" in refusal(test=folder / f"1.{suffix}", schema=schema)
-        parts = Parts(data_of(test=folder), Alone(), tmp_path, schema=schema, keep=["added"])
+        parts = PredictionParts(data_of(test=folder), Alone(), tmp_path, schema=schema, keep=["added"])
         assert [parts.read(part).kept["added"].to_pylist() for part in parts.numbers] == [[None], ["b"]]
 
     def test_held_out_files_may_lack_only_what_training_files_lack(self, write, folder, suffix):

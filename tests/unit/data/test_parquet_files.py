@@ -9,8 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.unit.data.ranks import data_of, load_all, load_one, refusal
-from xgbjob_worker.data import limits
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts, limits
 from xgbjob_worker.peers import Alone
 
 SPARK = pa.struct(
@@ -97,7 +96,7 @@ class TestPandasIndex:
             3,
         ]
         assert load_one(path, label="y", split={"test": 0.25, "time": "id"}).column("x", "test") == [8]
-        parts = Parts(data_of(test=path), Alone(), tmp_path, schema=loaded.schema, keep=["id"])
+        parts = PredictionParts(data_of(test=path), Alone(), tmp_path, schema=loaded.schema, keep=["id"])
         assert [n for part in parts.numbers for n in parts.read(part).kept["id"].to_pylist()] == ids
 
     def test_needs_no_name_in_columns(self, path):
@@ -149,7 +148,7 @@ def test_a_vector_or_an_element_may_be_named(save, tmp_path):
     assert "holds vectors, so name an element" in refusal(path, label="v")
     schema = load_one(path, label="y", categorical=["v"]).schema
     assert [feature.categories for feature in schema.features] == [None, [1], [2]]
-    parts = Parts(data_of(test=path), Alone(), tmp_path, schema=schema, keep=["v"])
+    parts = PredictionParts(data_of(test=path), Alone(), tmp_path, schema=schema, keep=["v"])
     assert parts.read(0).kept["v"].to_pylist() == [[1, 2]]
 
 

@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.data.ranks import Memory, ThreadPeers, data_of, load_all, load_rank, on_ranks, refusal
-from xgbjob_worker.data import scan, splits
-from xgbjob_worker.data.dealing import CIRCLE, deal
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts
+from xgbjob_worker.data.partition import splits
+from xgbjob_worker.data.partition.assignment import CIRCLE, deal
+from xgbjob_worker.data.spool import scan
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 
@@ -186,7 +187,9 @@ def test_parts_to_predict_do_not_depend_on_the_ranks(stored, frame, tmp_path):
     schema = load_all(1, path, label="y")[0].schema
 
     def parts_of(peers):
-        parts = Parts(data_of(test=path), peers, tmp_path / "scratch", schema=schema, keep=["n", "user"])
+        parts = PredictionParts(
+            data_of(test=path), peers, tmp_path / "scratch", schema=schema, keep=["n", "user"]
+        )
         return {number: parts.read(number).kept["n"].to_pylist() for number in parts.numbers}
 
     alone, shared = parts_of(Alone()), on_ranks(3, parts_of)

@@ -6,7 +6,7 @@ import struct
 import pytest
 
 from tests.unit.data.ranks import data_of, load_all, load_one, refusal
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 
@@ -60,8 +60,11 @@ def test_a_first_feature_is_not_taken_for_a_label_in_silence(write, tmp_path):
     schema = load_one(write("a.libsvm", "0 1:1 2:1\n")).schema
     rows = write("b.libsvm", "1:3 2:4\n")
     with pytest.raises(JobError, match="put any label before it"):
-        Parts(data_of(test=rows), Alone(), tmp_path, schema=schema, keep=[])
-    assert Parts(data_of(test=rows, weight="weight"), Alone(), tmp_path, schema=schema, keep=[]).rows == 1
+        PredictionParts(data_of(test=rows), Alone(), tmp_path, schema=schema, keep=[])
+    assert (
+        PredictionParts(data_of(test=rows, weight="weight"), Alone(), tmp_path, schema=schema, keep=[]).rows
+        == 1
+    )
 
 
 def test_libsvm_is_shared_out_by_byte_ranges(write, as_if_large):

@@ -14,7 +14,7 @@ from hypothesis import strategies as st
 
 from tests.unit.data.ranks import data_of, load_all, load_one, load_rank, refusal
 from xgbjob_worker.data import limits
-from xgbjob_worker.data.formats import text
+from xgbjob_worker.data.read.formats import text
 from xgbjob_worker.peers import Alone
 
 CLEAN = "km,city,y\n1.5,Zürich,0\n,Oslo,1\n30,,1\n4,New York,0\n"

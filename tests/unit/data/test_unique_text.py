@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 from tests.unit.data.ranks import load_all, load_one, refusal
-from xgbjob_worker.data import limits, uniqueness
+from xgbjob_worker.data import limits
+from xgbjob_worker.data.types import cardinality
 
 ROWS = 1200
 
@@ -57,7 +58,7 @@ def test_it_is_refused_if_nothing_else_is_left(write):
 @pytest.mark.parametrize("world", [1, 3])
 def test_past_the_limit_it_is_left_out_and_other_text_is_refused(write, as_if_large, monkeypatch, world):
     monkeypatch.setattr(limits, "CATEGORIES", 100)
-    monkeypatch.setattr(uniqueness, "SAMPLED", 64)
+    monkeypatch.setattr(cardinality, "SAMPLED", 64)
     shares = load_all(world, write("a.csv", table(range(ROWS))), label="y")
     assert [feature.name for feature in shares[0].schema.features] == ["n", "city"]
     assert sorted(n for share in shares for n in share.column("n")) == list(range(ROWS))
@@ -67,7 +68,7 @@ def test_past_the_limit_it_is_left_out_and_other_text_is_refused(write, as_if_la
 
 
 def test_any_number_of_ranks_decides_alike_near_the_edge(write, as_if_large, monkeypatch):
-    monkeypatch.setattr(uniqueness, "SAMPLED", 64)
+    monkeypatch.setattr(cardinality, "SAMPLED", 64)
     outcomes = set()
     for seed in range(6):
         path = write("a.csv", table(np.random.default_rng(seed).integers(0, 1580, ROWS).tolist()))

@@ -14,8 +14,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from tests.unit.data.ranks import data_of, load_all, load_one, on_ranks, refusal
-from xgbjob_worker.data import Schema
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts, Schema
 
 ID = 1_582_218_195_625_938_000
 FORMATS = pytest.mark.parametrize("name", ["a.csv", "a.parquet"])
@@ -409,7 +408,7 @@ def test_a_filter_can_name_strays_and_gaps(store, name):
 
 def kept_parts(path, schema, scratch, world=2):
     def read(peers):
-        parts = Parts(data_of(test=path), peers, scratch, schema=schema, keep=["v"])
+        parts = PredictionParts(data_of(test=path), peers, scratch, schema=schema, keep=["v"])
         return [(number, parts.read(number).kept["v"]) for number in parts.numbers]
 
     return [part for _, part in sorted(part for own in on_ranks(world, read) for part in own)]

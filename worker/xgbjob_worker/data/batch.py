@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from xgbjob_worker.data.cells import Array
+from xgbjob_worker.data.values.cells import Array
 
 
 @dataclass(frozen=True)

@@ -23,20 +23,20 @@ import pyarrow as pa
 
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Data
-from xgbjob_worker.data.agreement import Agreement
-from xgbjob_worker.data.ahead import ahead
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.conversion import ColumnTypes
-from xgbjob_worker.data.dealing import Hand, deal, take_turns
-from xgbjob_worker.data.digest import MODULUS, row_hashes
-from xgbjob_worker.data.formats.table import TangledError
-from xgbjob_worker.data.inventory import DATASETS, Piece
+from xgbjob_worker.data.partition.assignment import Hand, deal, take_turns
+from xgbjob_worker.data.partition.splits import Splitter
 from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.scan import Scan, Spooled
+from xgbjob_worker.data.read.formats.table import QuoteAcrossPiecesError
+from xgbjob_worker.data.read.inventory import DATASETS, Piece
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.shard import Pile, Shard, batch_size, pile_up
-from xgbjob_worker.data.splits import Splitter
-from xgbjob_worker.data.spool import Spool
+from xgbjob_worker.data.spool.digest import MODULUS, row_hashes
+from xgbjob_worker.data.spool.scan import Scan, Spooled
+from xgbjob_worker.data.spool.shard import Pile, Shard, batch_size, pile_up
+from xgbjob_worker.data.spool.store import Spool
+from xgbjob_worker.data.threads import ahead
+from xgbjob_worker.data.types.conversion import ColumnTypes
+from xgbjob_worker.data.types.inference import Agreement
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone, Peers
 
@@ -99,11 +99,11 @@ class Loader:
         whole, _ = self.settle(*self.scan(Alone(), "alone"), Alone(), "alone")
         if peers.world == 1:
             return whole
-        primary = whole.piles[self._plan.primary]
+        primary = whole.datasets[self._plan.primary]
         ranks = min(peers.world, primary.queries or primary.rows)
         with whole.spool.closed_on_error():
             piles = self._piles(_in_turns(whole, peers.rank, ranks), whole.schema, whole.spool)
-        return replace(whole, ranks=ranks, piles=piles)
+        return replace(whole, ranks=ranks, datasets=piles)
 
     def scan(self, peers: Peers, key: str, counted: list[int] | None = None) -> tuple[Scan, Spool]:
         """`counted` gives the pieces' true rows, for a finer deal than the first."""
@@ -119,7 +119,7 @@ class Loader:
                 scan = Scan(self._plan, peers, spool, pieces, self._threads, self._types)
                 scan.run(self._hands(pieces, peers, counted), f"scan/{key}/{self._scans}")
                 better = scan.review()
-        except TangledError:
+        except QuoteAcrossPiecesError:
             self._tangled = True
             return self.scan(peers, key)
         if better:
@@ -192,7 +192,7 @@ class Loader:
 
 
 def _in_turns(whole: Shard, rank: int, ranks: int) -> Iterator[tuple[str, Batch]]:
-    for dataset, pile in whole.piles.items():
+    for dataset, pile in whole.datasets.items():
         dealt = 0
         for batch in map(whole.spool.pop, pile.paths):
             new = np.ones(len(batch), bool) if batch.qid is None else np.diff(batch.qid, prepend=-1) > 0

@@ -5,15 +5,18 @@ from typing import Any, Self
 
 from xgbjob_api.spec.data import Column, Data, Positive
 from xgbjob_worker.data.errors import invalid
-from xgbjob_worker.data.inventory import Inventory, Layout
-from xgbjob_worker.data.roles import Roles, assign
+from xgbjob_worker.data.options import read_options
+from xgbjob_worker.data.read import Layout, ReadOptions
+from xgbjob_worker.data.read.inventory import Inventory
 from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types.roles import Roles, assign
 from xgbjob_worker.peers import Peers
 
 
 @dataclass(frozen=True)
 class Plan:
     spec: Data
+    read: ReadOptions
     inventory: Inventory
     roles: Roles
     objective: str
@@ -31,12 +34,14 @@ class Plan:
         num_class: int | None = None,
         keep: list[Column] | None = None,
     ) -> Self:
+        read = read_options(spec, ranking=objective.startswith("rank:"))
+
         def survey() -> bytes:
-            return Inventory.survey(spec, ranking=objective.startswith("rank:")).model_dump_json().encode()
+            return Inventory.survey(read).model_dump_json().encode()
 
         inventory = Inventory.model_validate_json(peers.once("files", survey))
         roles = assign(spec, next(iter(inventory.layouts.values())), schema, keep)
-        plan = cls(spec, inventory, roles, objective, schema, num_class)
+        plan = cls(spec, read, inventory, roles, objective, schema, num_class)
         if not plan.predicts:
             plan.check_objective()
         return plan

@@ -47,7 +47,11 @@ def check_queries(share: "Shard", objective: str | None, metrics: Sequence[str])
 
     `objective` is the one to train with, if any.
     """
-    if share.schema.label and share.schema.label.weight and any(p.queries for p in share.piles.values()):
+    if (
+        share.schema.label
+        and share.schema.label.weight
+        and any(rows.queries for rows in share.datasets.values())
+    ):
         by_rows = [objective] if objective and not objective.startswith("rank:") else []
         by_rows += [metric for metric in metrics if metric_family(metric) not in BY_QUERY]
         if by_rows:

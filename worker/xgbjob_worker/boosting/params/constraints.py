@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from xgbjob_worker.boosting.params.train_params import invalid, suggest
-from xgbjob_worker.data.names import Names
-from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data import Schema
+from xgbjob_worker.data.read import ColumnNames
 
 MONOTONE, INTERACTION = "monotone_constraints", "interaction_constraints"
 
@@ -35,7 +35,7 @@ class _Features:
             for position, feature in enumerate(schema.features if schema.named else [])
             for name in (feature.column, feature.name)
         }
-        self._names = Names(self._positions)
+        self._names = ColumnNames(self._positions)
 
     def position(self, feature: Any) -> int:
         found = self._names.like(feature) if isinstance(feature, str) else []

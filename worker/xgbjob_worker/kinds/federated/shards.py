@@ -14,28 +14,32 @@ import numpy as np
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
-from xgbjob_worker.data import Feature, Schema, Shard, classes, spelling, vocabulary
-from xgbjob_worker.data.agreement import count_rows
-from xgbjob_worker.data.cells import cells_of
-from xgbjob_worker.data.columns import Finding, too_many_categories
+from xgbjob_worker.data import Feature, Schema, Shard
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.inventory import DATASETS, Inventory
-from xgbjob_worker.data.labels import LabelFinding
 from xgbjob_worker.data.loading import Loader
+from xgbjob_worker.data.options import read_options
 from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.roles import assign
-from xgbjob_worker.data.scan import Scan, Summary
-from xgbjob_worker.data.spool import Spool
-from xgbjob_worker.data.uniqueness import Spread
+from xgbjob_worker.data.read.inventory import DATASETS, Inventory
+from xgbjob_worker.data.spool.scan import Scan, Summary
+from xgbjob_worker.data.spool.store import Spool
+from xgbjob_worker.data.types import categories, classes
+from xgbjob_worker.data.types.cardinality import Spread
+from xgbjob_worker.data.types.columns import Finding, too_many_categories
+from xgbjob_worker.data.types.inference import count_rows
+from xgbjob_worker.data.types.labels import LabelFinding
+from xgbjob_worker.data.types.roles import assign
+from xgbjob_worker.data.values import literals
+from xgbjob_worker.data.values.cells import cells_of
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.federated.comparison import Comparison, mismatch
 from xgbjob_worker.peers import Alone
 
 
 def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> Plan:
-    inventory = Inventory.survey(data, ranking=labelled and objective.startswith("rank:"))
+    read = read_options(data, ranking=labelled and objective.startswith("rank:"))
+    inventory = Inventory.survey(read)
     roles = assign(data, inventory.layouts["train"], None, labelled=labelled, key=data.id)
-    plan = Plan(data, inventory, roles, objective, None, num_class)
+    plan = Plan(data, read, inventory, roles, objective, None, num_class)
     if labelled:
         plan.check_objective()
     return plan
@@ -92,7 +96,7 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
 
 def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) -> list[Finding]:
     """Blanks the columns that are nearly unique at any party, or over all. Only counts are told to agree."""
-    spreads = [vocabulary.spread_of([finding]) for finding in findings]
+    spreads = [categories.spread_of([finding]) for finding in findings]
     for name, finding, spread in zip(plan.roles.features, findings, spreads, strict=True):
         if finding.crowded and not spread.nearly_unique:
             raise too_many_categories(name)
@@ -124,9 +128,11 @@ def _discreet(summary: Summary, plan: Plan, party: str) -> Summary:
     return summary.replace(tallies=[], features=features, label=label, filters=[])
 
 
-def vertical(loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool) -> Shard:
+def vertical(
+    loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool, external_memory: bool
+) -> Shard:
     """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
-    if plan.layout.sparse or plan.spec.external_memory:
+    if plan.layout.sparse or external_memory:
         raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
     scan, spool = loader.scan(Alone(), "own")
     ids, keys = _row_digests(plan, scan, spool)
@@ -186,8 +192,8 @@ def _spelled_ids(column: Any, name: str, decimal: str) -> bytes:
     def spelled(word: str) -> str:
         return (
             ""
-            if word in spelling.MISSING
-            else spelling.canonical(word, words.decimal) or spelling.identifier(word)
+            if word in literals.MISSING
+            else literals.canonical(word, words.decimal) or literals.identifier(word)
         )
 
     return "".join(words.translate(lambda word: f"{spelled(word)}\0", "\0", object)).encode()
@@ -218,7 +224,7 @@ def content_digest(share: Shard) -> str:
 
     def parts() -> Iterable[Any]:
         yield share.schema.model_dump_json(include={"features", "classes"}).encode()
-        for dataset in share.piles:
+        for dataset in share.datasets:
             yield dataset.encode()
             for batch in share.batches(dataset):
                 cells = batch.features

@@ -22,9 +22,7 @@ from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.boosting.scoring.scorer import parse_metrics
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.data import Schema, Shard
-from xgbjob_worker.data.loading import Loader
-from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data import Loader, Plan, Schema, Shard
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
@@ -178,7 +176,13 @@ class Vertical(PartyTraining):
             raise train_params.invalid(
                 f"XGBoost cannot compute {min(unfit)} in a vertical job: set params.eval_metric"
             )
-        share = shards.vertical(self._loader(plan), plan, parties, aligned=bool(self._federated.rows_aligned))
+        share = shards.vertical(
+            self._loader(plan),
+            plan,
+            parties,
+            aligned=bool(self._federated.rows_aligned),
+            external_memory=bool(self._data.external_memory),
+        )
         self._types = export.feature_types(share.schema)
         told = parties.gather("schema", share.schema.replace(columns=None).document())
         schemas, order = list(map(Schema.model_validate, told)), self._federated.order

@@ -12,8 +12,8 @@ import pyarrow.parquet as pq
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.inference import InferenceTask
 from xgbjob_worker.boosting.params import applicability
-from xgbjob_worker.data.cells import Array, arrow_numbers, arrow_words
-from xgbjob_worker.data.parts import Parts
+from xgbjob_worker.data import PredictionParts
+from xgbjob_worker.data.values import Array, arrow_numbers, arrow_strings
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
@@ -21,7 +21,7 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 class Predict(InferenceTask):
-    _parts: Parts
+    _parts: PredictionParts
     _written: set[int]
 
     def load(self, peers: Peers) -> LoadResult:
@@ -31,7 +31,7 @@ class Predict(InferenceTask):
         model = self._open_model(self.spec.predict.model, peers)
         applicability.check_prediction(self.spec, model.schema)
         self._written = set()
-        self._parts = parts = Parts(
+        self._parts = parts = PredictionParts(
             self.spec.data,
             peers,
             self.context.scratch,
@@ -100,5 +100,5 @@ def _columns(objective: str, scores: Array, classes: list[Any]) -> dict[str, pa.
 def _as_written(codes: Array, classes: list[Any]) -> pa.Array:
     if isinstance(classes[0], bool):
         return arrow_numbers(codes.astype(np.int8)).cast(pa.bool_())
-    labels = arrow_words(classes) if isinstance(classes[0], str) else arrow_numbers(np.array(classes))
+    labels = arrow_strings(classes) if isinstance(classes[0], str) else arrow_numbers(np.array(classes))
     return labels.take(arrow_numbers(codes.astype(np.int64)))

@@ -7,13 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from xgbjob_api.spec import Data
-from xgbjob_worker.data import spelling
-from xgbjob_worker.data.cells import Array, Numbers, cells_of
 from xgbjob_worker.data.errors import invalid, reading, shown
-from xgbjob_worker.data.formats import open_table
-from xgbjob_worker.data.formats.table import Block, Table
-from xgbjob_worker.data.formats.text import Text
+from xgbjob_worker.data.read import Block, ParseOptions, TableFile, TextFile, open_table
+from xgbjob_worker.data.values import Array, NumericCells, cells_of, literals
 from xgbjob_worker.storage.disk import Disk
 
 
@@ -33,23 +29,23 @@ def _blocks(path: str, format: str, weighted: bool) -> Iterator[dict[str, Any]]:
         disk = Disk(path)
         if (file := disk.stat()) is None or not file.size:
             return
-        spec = Data(header=False)
+        options = ParseOptions(header=False)
         if format == "csv":  # SageMaker takes any of these.
-            first = Text(disk.open(file), spec).head.partition(b"\n")[0].decode(errors="replace")
-            spec = spec.replace(delimiter=max(",;\t|", key=first.count))
-        table = open_table(disk.open(file), format, spec)
+            first = TextFile(disk.open(file), options).head.partition(b"\n")[0].decode(errors="replace")
+            options = ParseOptions(header=False, delimiter=max(",;\t|", key=first.count))
+        table = open_table(disk.open(file), format, options)
         columns = [name for name in table.columns if name not in table.indexes]
         for parse_block in table.blocks(None, columns, ()) if columns else ():
             if (block := parse_block()).rows:
                 yield _sparse(block, table) if table.sparse else _dense(block, table, weighted)
 
 
-def _sparse(block: Block, table: Table) -> dict[str, Any]:
+def _sparse(block: Block, table: TableFile) -> dict[str, Any]:
     arrays = {name: _numbers(block, table, name) for name in table.columns}
     return arrays | {name: getattr(block.matrix, name) for name in ("data", "indices", "indptr", "shape")}
 
 
-def _dense(block: Block, table: Table, weighted: bool) -> dict[str, Any]:
+def _dense(block: Block, table: TableFile, weighted: bool) -> dict[str, Any]:
     roles = ["label", *["weight"] * weighted]
     columns = [_numbers(block, table, name).astype(np.float32) for name in block.columns]
     if len(columns) <= len(roles):
@@ -57,9 +53,9 @@ def _dense(block: Block, table: Table, weighted: bool) -> dict[str, Any]:
     return dict(zip(roles, columns, strict=False)) | {"features": np.column_stack(columns[len(roles) :])}
 
 
-def _numbers(block: Block, table: Table, name: str) -> Array:
+def _numbers(block: Block, table: TableFile, name: str) -> Array:
     def number(word: str) -> float:
-        value = np.nan if word in spelling.MISSING else spelling.as_number(word)
+        value = np.nan if word in literals.MISSING else literals.as_number(word)
         if value is None:
             raise invalid(
                 f"column {name} holds {shown(word)}: SageMaker's formats have numbers only, and no header"
@@ -67,4 +63,4 @@ def _numbers(block: Block, table: Table, name: str) -> Array:
         return value
 
     cells = cells_of(block.columns[name], name, written=table.written)
-    return cells.values if isinstance(cells, Numbers) else cells.translate(number, np.nan, np.float64)
+    return cells.values if isinstance(cells, NumericCells) else cells.translate(number, np.nan, np.float64)

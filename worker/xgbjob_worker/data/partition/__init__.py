@@ -1,0 +1,1 @@
+"""Stage 3: decides which rank and which data set each row goes to."""

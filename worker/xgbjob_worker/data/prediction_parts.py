@@ -1,0 +1,67 @@
+"""The rows to predict. A part is one block of the input, so parts do not depend on the number of ranks."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from xgbjob_api.spec.data import Column, Data
+from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.errors import invalid
+from xgbjob_worker.data.loading import Loader
+from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types.inference import Agreement
+from xgbjob_worker.data.types.kept import common_type, typed
+from xgbjob_worker.peers import Peers
+from xgbjob_worker.storage import public
+
+
+class PredictionParts:
+    def __init__(
+        self,
+        spec: Data,
+        peers: Peers,
+        scratch: Path,
+        *,
+        schema: Schema,
+        keep: list[Column],
+        threads: int = 1,
+        scratch_limit: int | None = None,
+    ) -> None:
+        plan = Plan.make(spec, peers, "", schema, keep=keep)
+        if plan.layout.sparse and "weight" in plan.layout.columns and spec.weight is None:
+            raise invalid(
+                f"rows of {public(spec.test or '')} start with a pair, which libsvm reads as LABEL:WEIGHT: "
+                "if it is a feature, put any label before it, and otherwise set data.weight to 'weight'"
+            )
+        scan, self._spool = Loader(plan, scratch, scratch_limit, threads).scan(peers, "parts")
+        with self._spool.closed_on_error():
+            self._agreement = Agreement(plan, scan)
+            self._types = {
+                name: common_type(
+                    name, [found for summary in scan.summaries for found in summary.kept[index]]
+                )
+                for index, name in enumerate(plan.roles.keep)
+            }
+        blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
+        tallies = [tally for tally in scan.tallies() if tally.rows]
+        self._paths = {
+            n: blocks[t.piece, t.block] for n, t in enumerate(tallies) if (t.piece, t.block) in blocks
+        }
+        self._decimal = spec.decimal
+        self.kept = plan.roles.keep
+        self.files = plan.inventory.files
+        self.warnings = self._agreement.warnings
+        self.numbers = list(self._paths)
+        """This rank's parts. All ranks' together count from 0, in the order of the input."""
+        self.rows = self._agreement.rows.total()
+        self.own_rows = sum(tallies[number].rows for number in self.numbers)
+
+    def read(self, number: int) -> Batch:
+        batch = self._agreement.recode(self._spool.get(self._paths[number]))
+        kept = {
+            name: typed(batch.kept[name], name, common, self._decimal) for name, common in self._types.items()
+        }
+        return replace(batch, kept=kept)
+
+    def close(self) -> None:
+        self._spool.close()

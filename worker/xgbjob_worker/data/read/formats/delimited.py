@@ -1,0 +1,126 @@
+"""CSV and TSV. We find the rows' edges, so that a rank parses only its own blocks; Arrow parses them."""
+
+import re
+from collections.abc import Collection, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.csv as arrow_csv
+
+from xgbjob_worker.data.errors import invalid, shown
+from xgbjob_worker.data.read.column_names import distinct, in_given_spelling
+from xgbjob_worker.data.read.formats.csv_types import convert_options
+from xgbjob_worker.data.read.formats.header import Sample, sample_of
+from xgbjob_worker.data.read.formats.quotes import Quotes
+from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
+from xgbjob_worker.data.read.formats.text import TextFile
+from xgbjob_worker.data.read.options import ParseOptions
+from xgbjob_worker.storage.files import Reader
+
+BYTES_A_COLUMN = 4096
+"""A wide file gets larger blocks, so that each still holds many rows."""
+
+
+class CsvTable(TableFile):
+    written = True
+
+    def __init__(self, reader: Reader, options: ParseOptions) -> None:
+        self._options = options
+        self._text = TextFile(reader, options)
+        sample = sample_of(self._text.head, options, reader.file.location)
+        self._delimiter = sample.delimiter
+        self._quotes = Quotes(sample.delimiter)
+        self.columns, self.repeated = distinct(self._read_header(sample) if sample.rows else [])
+        self.indexes = [name for name in self.columns if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)]
+        self._text.block_bytes = max(self._text.block_bytes, BYTES_A_COLUMN * len(self.columns))
+
+    def weights(self) -> list[int]:
+        return self._text.weights() if self.columns else []
+
+    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+        if piece is not None and self._text.ranged:
+            yield partial(self._parse_piece, piece, columns, as_text)
+        else:
+            for text in self._text.stream(self._quotes.last_row_end):
+                yield partial(self._parse_block, text, columns, as_text)
+
+    def _parse_piece(self, piece: int, columns: Sequence[str], as_text: Collection[str]) -> Block:
+        text = self._text.piece(piece)
+        if piece and b'"' in text:
+            self.doubtful = True
+        if self._quotes.unclosed(text) is not None:
+            raise QuoteAcrossPiecesError
+        return self._parse(text, columns, as_text)
+
+    def _parse_block(self, text: bytes, columns: Sequence[str], as_text: Collection[str]) -> Block:
+        self._quotes.check(text)
+        return self._parse(text, columns, as_text)
+
+    def _parse(self, text: bytes, columns: Sequence[str], as_text: Collection[str]) -> Block:
+        text = self._quotes.unpadded(text)
+        wrong: list[Any] = []
+        try:
+            table = self._read(text, columns, as_text, wrong)
+        except pa.ArrowInvalid as error:
+            if wrong:
+                raise invalid(
+                    f"the row {shown(wrong[0].text)} has {wrong[0].actual_columns} fields, not "
+                    f"{len(self.columns)}: mend it, or check data.delimiter and data.skipRows"
+                ) from None
+            if "UTF8" in str(error):
+                raise invalid("it is not UTF-8 text: set data.encoding, such as to cp1252") from None
+            raise
+        return Block(table.num_rows, {name: _single(table[name]) for name in columns})
+
+    def _read(self, text: bytes, columns: Sequence[str], as_text: Collection[str], wrong: list[Any]) -> Any:
+        def skip_if_blank(row: Any) -> str:
+            if not row.text.replace(self._delimiter, "").strip():
+                return "skip"
+            wrong.append(row)
+            return "error"
+
+        read = arrow_csv.ReadOptions(column_names=self.columns, use_threads=False, block_size=len(text) + 2)
+        parse = arrow_csv.ParseOptions(
+            delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
+        )
+        convert = convert_options(self._options, columns, as_text)
+        return arrow_csv.read_csv(pa.BufferReader(text or b"\n"), read, parse, convert)
+
+    def _read_header(self, sample: Sample) -> list[str]:
+        """Gives the columns' names, and moves the text's start to the first row of data."""
+        options, row = self._options, sample.rows[0]
+        if "\ufffd" in row.text:
+            raise invalid("it is not UTF-8 text: set data.encoding, such as to cp1252")
+        self._quotes.check(row.text.encode())
+        first = row.cells
+        if options.columns and len(options.columns) != len(first):
+            raise invalid(f"it has {len(first)} columns, but data.columns names {len(options.columns)}")
+        as_given = in_given_spelling(first, options.columns) if options.columns else None
+        has_header = options.header if options.header is not None else bool(as_given) or not options.columns
+        if has_header:
+            self._text.start += row.end
+        if options.columns:
+            if has_header and as_given:
+                return as_given
+            self.replaced = first if has_header else ()
+            return options.columns
+        if not has_header:
+            self.named = False
+            return [str(position) for position in range(len(first))]
+        if row.filled == 1 and any(below.width > 2 for below in sample.rows[1:5]):
+            raise invalid(
+                f"its first line, {shown(max(first))}, is not a header: "
+                "set data.skipRows to the number of lines above the header"
+            )
+        if options.header is None and sample.starts_with_data():
+            raise invalid(
+                f"its first row, {shown(self._delimiter.join(first))}, looks like data: "
+                "name the columns in data.columns, or set data.header to false, or to true if it is a header"
+            )
+        return [name or f"Unnamed: {position}" for position, name in enumerate(first)]
+
+
+def _single(column: pa.ChunkedArray) -> pa.Array:
+    """`combine_chunks` would copy even one chunk."""
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

@@ -1,0 +1,178 @@
+"""The input files and their pieces, surveyed by one rank and frozen for the life of the job."""
+
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import compress
+from typing import Self
+from urllib.parse import unquote
+
+from xgbjob_api.base import Record
+from xgbjob_api.reasons import Reason
+from xgbjob_api.spec.data import Column, Filter
+from xgbjob_worker.data.errors import fetching, invalid, reading
+from xgbjob_worker.data.read.column_names import ColumnNames, folded
+from xgbjob_worker.data.read.filters import admits
+from xgbjob_worker.data.read.formats import format_of, open_table
+from xgbjob_worker.data.read.formats.aligned import Format
+from xgbjob_worker.data.read.formats.table import TableFile
+from xgbjob_worker.data.read.layout import FileColumns, Layout, merged
+from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files, held_apart
+from xgbjob_worker.data.read.options import ReadOptions
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.storage import File, Input, public
+
+DATASETS = ("train", "validation", "test")
+SURVEYORS = 16
+
+
+class InputFile(File):
+    dataset: str
+
+
+class Source(Record):
+    file: InputFile
+    format: Format
+    weights: list[int]
+    """One for each piece."""
+    group_sizes: InputFile | None = None
+
+    @property
+    def partition(self) -> dict[str, str | None]:
+        return {self.format.renamed.get(key, key): value for key, value in partition_of(self.file).items()}
+
+
+@dataclass(frozen=True)
+class Piece:
+    source: Source
+    number: int | None
+    """None for the whole file."""
+    weight: int
+
+
+class Inventory(Record):
+    sources: list[Source]
+    layout: Layout
+    warnings: list[str]
+    """Of the files that are left out."""
+
+    @classmethod
+    def survey(cls, options: ReadOptions) -> Self:
+        files, warnings = {}, []
+        for dataset, location in options.locations.items():
+            with fetching(f"data.{dataset}"):
+                files[dataset], notes = data_files(location)
+            warnings += [f"data.{dataset}: {note}" for note in notes]
+        files, notes = held_apart(files)
+        found = [each for dataset, own in files.items() for each in _survey_dataset(options, dataset, own)]
+        if options.parse.skip_rows and not any(
+            source.format.name in ("csv", "libsvm") for source, _ in found
+        ):
+            raise invalid(
+                f"data.skipRows skips lines of text, and {found[0][0].file.location} has none: "
+                "remove it, and leave rows out with data.filter"
+            )
+        layout, formats = merged([columns for _, columns in found])
+        sources = [source.replace(format=format) for (source, _), format in zip(found, formats, strict=True)]
+        return cls(sources=sources, layout=layout, warnings=warnings + notes)
+
+    @property
+    def layouts(self) -> dict[str, Layout]:
+        """By data set, in the order train, validation, test. All are read with the columns of the first."""
+        return dict.fromkeys((source.file.dataset for source in self.sources), self.layout)
+
+    @property
+    def files(self) -> list[InputFile]:
+        return [file for source in self.sources for file in (source.file, source.group_sizes) if file]
+
+    def pieces(self, *, tangled: bool) -> list[Piece]:
+        """With `tangled`, each CSV file is one piece."""
+        pieces = []
+        for source in self.sources:
+            if tangled and source.format.name == "csv":
+                pieces.append(Piece(source, None, sum(source.weights)))
+            else:
+                pieces += [Piece(source, number, weight) for number, weight in enumerate(source.weights)]
+        return pieces
+
+
+def partition_of(file: File) -> dict[str, str | None]:
+    """The Hive partition keys in a file's path."""
+    pairs = (folder.split("=", 1) for folder in file.location.split("/")[:-1] if "=" in folder)
+    return {
+        unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
+        for key, value in pairs
+    }
+
+
+def _survey_dataset(
+    options: ReadOptions, dataset: str, files: list[File]
+) -> list[tuple[Source, FileColumns]]:
+    def survey(file: File) -> tuple[Source, FileColumns]:
+        return _survey_file(options, InputFile(dataset=dataset, **dict(file)))
+
+    location = public(options.locations[dataset])
+    filters = options.filters
+    if files and (spellings := _key_spellings(filters, files[0])):
+        own = survey(files[0])[1].columns  # A column of that very name is no partition key.
+        filters = [
+            r if r.column in own else r.replace(column=spellings.get(r.column, r.column)) for r in filters
+        ]
+    admitted = list(compress(files, admits(filters, options.parse.missing, list(map(partition_of, files)))))
+    if files and not admitted:
+        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}")
+    with ThreadPoolExecutor(SURVEYORS) as pool:
+        found = [(source, columns) for source, columns in pool.map(survey, admitted) if columns.columns]
+    if not found:
+        raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} is empty")
+    return found
+
+
+def _key_spellings(filters: Sequence[Filter], file: File) -> dict[Column, str]:
+    """The partition keys that filters name in another letter case."""
+    keys = ColumnNames(partition_of(file))
+    found = {rule.column: keys.like(rule.column) for rule in filters if isinstance(rule.column, str)}
+    return {column: like[0] for column, like in found.items() if len(like) == 1 and like != [column]}
+
+
+def _survey_file(options: ReadOptions, file: InputFile) -> tuple[Source, FileColumns]:
+    files = Input(options.locations[file.dataset])
+    with reading(f"data.{file.dataset}", file.location), files.open(file) as reader:
+        format = format_of(reader, options.parse)
+        table = open_table(reader, format, options.parse)
+        table.vectors = _vectors(options, table)
+        sizes = None
+        if options.query_files and not (table.sparse and "qid" in table.columns):
+            beside = next(filter(None, (files.beside(file, suffix) for suffix in GROUP_SUFFIXES)), None)
+            sizes = InputFile(dataset=file.dataset, **dict(beside)) if beside else None
+        columns = FileColumns(
+            dataset=file.dataset,
+            location=file.location,
+            format=format,
+            columns=table.columns,
+            partition_keys=[key for key in partition_of(file) if key not in table.columns],
+            repeated=table.repeated,
+            replaced=table.replaced,
+            indexes=table.indexes,
+            vectors=table.vectors,
+            named=table.named,
+            sparse=table.sparse,
+        )
+        return Source(
+            file=file, format=Format(name=format), weights=table.weights(), group_sizes=sizes
+        ), columns
+
+
+def _vectors(options: ReadOptions, table: TableFile) -> dict[str, int]:
+    """The lengths of a file's vectors. Those that the spec plainly leaves out are not read."""
+    lengths = {}
+    for name in table.vector_columns:
+        position = table.columns.index(name)
+        dropped = any(column == position or folded(str(column)) == folded(name) for column in options.drop)
+        chosen = not options.features or any(
+            column == position or str(column).startswith("-") or folded(str(column)).startswith(folded(name))
+            for column in options.features
+        )
+        if chosen and not dropped and (length := table.vector_length(name)):
+            lengths[name] = length
+    return lengths

@@ -1,0 +1,1 @@
+"""Stage 4: keeps a rank's rows on scratch disk."""

@@ -1,0 +1,45 @@
+"""A digest of a job's rows, as XGBoost gets them, that depends on neither the files nor the ranks.
+
+Each row is hashed with its position in the input, and the hashes are added up. So ranks can digest their own
+rows in any order. It tells one table from another, and is no defence against forgery.
+"""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.partition.assignment import scramble
+
+MODULUS = 2**64
+_FEATURES, _POSITIONS, _LABELS, _UPPER_BOUNDS, _WEIGHTS, _QUERIES = range(1, 7)
+"""Seeds. Checkpoints are found by this digest, so nothing here may change its value."""
+
+
+def row_hashes(batch: Batch, positions: NDArray[Any]) -> NDArray[np.uint64]:
+    """One hash for each row. Those of a data set add up, modulo `MODULUS`, to its digest."""
+    features = batch.features
+    if isinstance(features, np.ndarray):
+        hashes = _bits(features) @ (scramble(np.arange(features.shape[1]), _FEATURES) | np.uint64(1))
+    else:
+        cells = scramble(
+            _bits(features.data) | features.indices.astype(np.uint64) << np.uint64(32), _FEATURES
+        )
+        hashes = np.diff(np.cumsum(np.insert(cells, 0, 0))[features.indptr])
+    for values, seed in (
+        (batch.label, _LABELS),
+        (batch.label_upper, _UPPER_BOUNDS),
+        (batch.weight, _WEIGHTS),
+    ):
+        if values is not None:
+            hashes += scramble(_bits(values), seed)
+    if batch.qid is not None:
+        hashes += scramble(batch.qid, _QUERIES)
+    return scramble(hashes + scramble(positions, _POSITIONS), _FEATURES)
+
+
+def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
+    """The values' bits as float32. A NaN has many forms, so each becomes -inf, which no row may hold."""
+    plain: NDArray[np.float32] = np.fmax(values, np.float32(-np.inf), dtype=np.float32)
+    return plain.view(np.uint32).astype(np.uint64)
