@@ -10,6 +10,7 @@ from functools import reduce
 from xgbjob_api.job import GROUP, ROLE_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import CLAIM_MOUNTS
+from xgbjob_api.mesh import NO_MESH
 from xgbjob_api.protocol.function_host import HostLaunch
 from xgbjob_api.protocol.launch import TRACKER_PORT, Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.protocol.report import HEALTH_PATH
@@ -28,14 +29,6 @@ _FILES = "/var/run/xgbjob"
 _TOKEN_FILE = f"{_FILES}/token"
 _SCRATCH = "/scratch"
 _GPU_TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
-_NO_MESH = {
-    "labels": {
-        "sidecar.istio.io/inject": "false",
-        "istio.io/dataplane-mode": "none",
-        "kuma.io/sidecar-injection": "disabled",
-    },
-    "annotations": {"linkerd.io/inject": "disabled", "consul.hashicorp.com/connect-inject": "false"},
-}
 
 
 @dataclass(frozen=True)
@@ -121,7 +114,7 @@ def _common(job: XGBoostJob, role: Role, settings: Settings) -> Body:
         },
     }
     default_container = {"annotations": {"kubectl.kubernetes.io/default-container": role.value}}
-    return {"metadata": overlay(_NO_MESH, default_container), "spec": pod_spec}
+    return {"metadata": overlay(NO_MESH, default_container), "spec": pod_spec}
 
 
 def _tracker(job: XGBoostJob, replica_id: ReplicaId, settings: Settings) -> Body:
