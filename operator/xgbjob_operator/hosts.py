@@ -13,7 +13,7 @@ import aiohttp
 from xgbjob_api.base import Record
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaState
-from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal
+from xgbjob_api.protocol.function_host import END_CALL_PATH, HOST_PORT, START_CALL_PATH, EndCallRequest
 from xgbjob_api.status import JobStatus
 from xgbjob_operator.children import Pod
 from xgbjob_operator.kube import ApiError
@@ -56,8 +56,8 @@ class Hosts:
         assert job.spec.function
         for pod in filter(_listens, pods):
             seconds = job.spec.function.keep_alive_seconds if stays_warm(job, pod) else 0
-            dismissal = Dismissal(uid=job.metadata.uid or "", keep_alive_seconds=seconds)
-            task = asyncio.create_task(self._tell(job, pod, DISMISSAL_PATH, dismissal))
+            dismissal = EndCallRequest(uid=job.metadata.uid or "", keep_alive_seconds=seconds)
+            task = asyncio.create_task(self._tell(job, pod, END_CALL_PATH, dismissal))
             self._dismissals.add(task)
             task.add_done_callback(self._dismissals.discard)
 
@@ -75,7 +75,7 @@ class Hosts:
         url = access.tracker_url(lead.ip or "")
         order = calls.order(job, pod.replica.id, url, access.token(job, self._key))
         for tries in itertools.count():
-            if await self._tell(job, pod, ORDER_PATH, order):
+            if await self._tell(job, pod, START_CALL_PATH, order):
                 return
             await asyncio.sleep(min(_QUICKEST_RETRY * (1 + tries), _SLOWEST_RETRY))
 

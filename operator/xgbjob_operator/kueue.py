@@ -67,7 +67,7 @@ class Groups:
         labels = job.metadata.labels or {}
         if QUEUE_LABEL not in labels:
             return {}
-        size = len(job.spec.inside)
+        size = len(job.spec.internal_workers)
         founders = [
             (replica_id.index, replica_id.attempt)
             for replica_id in replica_ids

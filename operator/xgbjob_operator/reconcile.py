@@ -95,9 +95,9 @@ class Reconciler:
             report=link.report,
             silent_for=link.silent_for,
             tracker_reachable=link.report is not None,
-            obstacle=blocked.obstacle if blocked else None,
-            refusal=refusal or outgrown_disk(replicas),
-            hosted=job.spec.function is not None,
+            retryable_error=blocked.obstacle if blocked else None,
+            terminal_error=refusal or outgrown_disk(replicas),
+            tracker_in_worker=job.spec.function is not None,
         )
 
     async def _record(self, job: XGBoostJob, seen: Observation, ending: Decision) -> Decision:
@@ -105,11 +105,11 @@ class Reconciler:
         try:
             return replace(ending, status=await self._records.keep(job, ending.status, seen.report))
         except Obstacle as obstacle:
-            waiting = decide(job, replace(seen, report=None, obstacle=obstacle.failure))
+            waiting = decide(job, replace(seen, report=None, retryable_error=obstacle.failure))
             return replace(waiting, recheck_in=LONGEST_OBSTACLE_RETRY)
 
     def _groups(self, job: XGBoostJob) -> Groups:
-        size = None if _at_rest(job) else len(job.spec.inside)
+        size = None if _at_rest(job) else len(job.spec.internal_workers)
         return Groups.of(self.cache.pods.of(job.metadata.uid or ""), size, datetime.now(UTC))
 
     async def _apply(self, job: XGBoostJob, decision: Decision) -> Failure | None:

@@ -12,7 +12,13 @@ import pytest
 
 from xgbjob.functions.packing import job_template, pack
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_api.protocol.function_host import DISMISSAL_PATH, HOST_PORT, ORDER_PATH, Dismissal, HostLaunch
+from xgbjob_api.protocol.function_host import (
+    END_CALL_PATH,
+    HOST_PORT,
+    START_CALL_PATH,
+    EndCallRequest,
+    HostLaunch,
+)
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, WorkerState
 from xgbjob_operator.objects import calls
 from xgbjob_worker.calls.payloads import Payload
@@ -54,7 +60,7 @@ class Pod:
         )
 
     def result(self, order):
-        assert self.post(ORDER_PATH, order)[0] == 200
+        assert self.post(START_CALL_PATH, order)[0] == 200
         report = Report()
         while not report.answer:
             path = f"{SYNC_PATH}?after={report.revision}&wait=1"
@@ -78,18 +84,18 @@ def test_a_pod_makes_each_call_once_and_afresh(pod):
         return found, os.getpid()
 
     first, second = pod.order("first", look, env={"COLOUR": "red"}), pod.order("second", look)
-    assert pod.post(DISMISSAL_PATH, Dismissal(uid="first", keep_alive_seconds=0), token="first")[0] == 401
+    assert pod.post(END_CALL_PATH, EndCallRequest(uid="first", keep_alive_seconds=0), token="first")[0] == 401
     found, process = pod.result(first)
     assert found == ("red", [])
     assert pod.result(first) == (found, process)
 
     assert pod.result(second)[0] == (None, [])
-    pod.post(DISMISSAL_PATH, Dismissal(uid="first", keep_alive_seconds=0))
+    pod.post(END_CALL_PATH, EndCallRequest(uid="first", keep_alive_seconds=0))
     assert pod.result(second)[0] == (None, [])
-    pod.post(DISMISSAL_PATH, Dismissal(uid="second", keep_alive_seconds=0))
+    pod.post(END_CALL_PATH, EndCallRequest(uid="second", keep_alive_seconds=0))
     assert pod.process.wait() == 0
 
 
 def test_a_calls_crash_is_the_pods(pod):
-    pod.post(ORDER_PATH, pod.order("crash", lambda: os.kill(os.getpid(), 9)))
+    pod.post(START_CALL_PATH, pod.order("crash", lambda: os.kill(os.getpid(), 9)))
     assert pod.process.wait() == 137

@@ -22,7 +22,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     """`job.status` must be the stored status."""
     if job.metadata.deletion_timestamp:
         return Decision(job.status)
-    stored = ReplicaTable.open(job.status.ledger, job.spec.size, seen, job.spec.outside)
+    stored = ReplicaTable.open(job.status.ledger, job.spec.size, seen, job.spec.external_parties)
     if job.status.phase.finished:
         return _clean_up(job, stored)
 
@@ -63,7 +63,7 @@ def _step(
         return status, *suspend.suspend(table, status.phase)
 
     status = status.replace(start_time=status.start_time or stamp(now))
-    if failure := table.seen.refusal or completion.overdue(status, policy, now):
+    if failure := table.seen.terminal_error or completion.overdue(status, policy, now):
         return status, table, completion.failed(failure)
     if table.ledger.not_before and table.ledger.not_before <= now:
         table = table.note(not_before=None)

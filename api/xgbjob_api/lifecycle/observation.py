@@ -71,13 +71,13 @@ class Observation:
     """Seconds for which that tracker has been running and not answering."""
     tracker_reachable: bool = True
     """Whether silence is the tracker's fault. False until the supervisor has once got through to it."""
-    obstacle: Failure | None = None
+    retryable_error: Failure | None = None
     """What keeps members from being made for now: a quota, an admission refusal, an unbound claim."""
-    refusal: Failure | None = None
+    terminal_error: Failure | None = None
     """What keeps members from being made for good, such as an invalid template."""
     local: bool = False
     """Members are processes, so status names pids rather than pods."""
-    hosted: bool = False
+    tracker_in_worker: bool = False
     """The tracker is no member of its own: it runs in worker 0, and shares its attempts."""
 
 

@@ -58,8 +58,8 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
 
 def _hindrance(table: ReplicaTable) -> tuple[str, str] | None:
     seen = table.seen
-    if seen.obstacle:
-        return seen.obstacle.reason, seen.obstacle.message
+    if seen.retryable_error:
+        return seen.retryable_error.reason, seen.retryable_error.message
     for replica_id in table.wanted:
         replica = table.replica(replica_id)
         if replica and replica.reason and replica.state in (ReplicaState.UNPLACED, ReplicaState.STARTING):

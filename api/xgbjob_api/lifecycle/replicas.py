@@ -36,17 +36,17 @@ class ReplicaTable:
     @property
     def tracker(self) -> ReplicaId:
         """The member that serves the tracker's API."""
-        return ReplicaId(Role.WORKER if self.seen.hosted else Role.TRACKER, 0, self.ledger.tracker)
+        return ReplicaId(Role.WORKER if self.seen.tracker_in_worker else Role.TRACKER, 0, self.ledger.tracker)
 
     @property
     def _first_worker(self) -> int:
-        return 0 if self.seen.hosted else 1
+        return 0 if self.seen.tracker_in_worker else 1
 
     @cached_property
     def replica_ids(self) -> list[ReplicaId]:
         """The tracker, then every worker that there ever was."""
         workers = [ReplicaId(Role.WORKER, *place) for place in enumerate(self.ledger.workers)]
-        return workers if self.seen.hosted else [self.tracker, *workers]
+        return workers if self.seen.tracker_in_worker else [self.tracker, *workers]
 
     @property
     def wanted(self) -> list[ReplicaId]:

@@ -40,7 +40,7 @@ def give_back_if_stuck(table: ReplicaTable, timeout: int, uid: str) -> ReplicaTa
 
 
 def _is_incomplete(table: ReplicaTable) -> bool:
-    waiting = (ReplicaState.UNPLACED, None) if table.seen.obstacle else (ReplicaState.UNPLACED,)
+    waiting = (ReplicaState.UNPLACED, None) if table.seen.retryable_error else (ReplicaState.UNPLACED,)
     holds = any(
         table.state(replica_id) in (ReplicaState.STARTING, ReplicaState.RUNNING)
         for replica_id in table.workers

@@ -9,8 +9,8 @@ from xgbjob_api.base import Record
 from xgbjob_api.protocol.launch import Launch
 
 HOST_PORT = 8471
-ORDER_PATH = "/v1/order"
-DISMISSAL_PATH = "/v1/dismissal"
+START_CALL_PATH = "/v1/order"
+END_CALL_PATH = "/v1/dismissal"
 LOG_HEADING = "==> xgbjob call "
 """With a job's name, the line in a pod's log at which that job's part begins."""
 
@@ -22,7 +22,7 @@ class HostLaunch(Launch):
     scratch: str
 
 
-class Order(Record):
+class StartCallRequest(Record):
     """Drop whatever else you do, and be this worker of this job. Worker 0 runs the tracker too."""
 
     name: str
@@ -38,12 +38,12 @@ class Order(Record):
     environment: dict[str, str] = Field(repr=False)
 
     @property
-    def seat(self) -> tuple[str, int, int, str]:
+    def key(self) -> tuple[str, int, int, str]:
         """Orders that agree in this are the same order."""
         return self.uid, self.index, self.attempt, self.tracker_url
 
 
-class Dismissal(Record):
+class EndCallRequest(Record):
     """This job's ending has been recorded."""
 
     uid: str

@@ -140,16 +140,16 @@ class JobSpec(Section):
         return len(self.federated.parties) if self.federated else self.workers
 
     @property
-    def outside(self) -> dict[int, str]:
+    def external_parties(self) -> dict[int, str]:
         """The names of the parties that no supervisor starts, by index."""
         parties = self.federated.parties if self.federated else []
         return {index: party.name for index, party in enumerate(parties) if party.external}
 
     @property
-    def inside(self) -> list[int]:
+    def internal_workers(self) -> list[int]:
         """The indexes of the workers that are pods."""
-        outside = self.outside
-        return [index for index in range(self.size) if index not in outside]
+        external = self.external_parties
+        return [index for index in range(self.size) if index not in external]
 
     def of_worker(self, index: int) -> Self:
         """The job as one worker does it. A party has its own data, resources, account and output."""
@@ -168,7 +168,7 @@ class JobSpec(Section):
     def inputs(self) -> list[str]:
         """Every location that the workers read."""
         if self.federated:
-            return [location for index in self.inside for location in self.of_worker(index).inputs]
+            return [location for index in self.internal_workers for location in self.of_worker(index).inputs]
         locations = (
             self.data.train,
             self.data.validation,

@@ -13,7 +13,7 @@ _OPERATOR_SECONDS = 30
 
 
 def fetch(connection: Connection, job: XGBoostJob, party: str) -> Invitation:
-    name, outside = job.metadata.name, list(job.spec.outside.values())
+    name, outside = job.metadata.name, list(job.spec.external_parties.values())
     if job.spec.federated is None or party not in outside:
         advice = (
             f"choose one of {', '.join(outside)}" if outside else "none of its parties has `external: true`"

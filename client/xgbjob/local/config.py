@@ -131,11 +131,11 @@ class JobConfig:
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if cpu := self._spec.of_worker(index).resources.cpu:
             return min(math.ceil(amount(cpu)), cores)
-        return max(1, cores // len(self._spec.inside))
+        return max(1, cores // len(self._spec.internal_workers))
 
     def _visible_gpus(self) -> dict[int, list[str]]:
         """By worker."""
-        counts = {index: self._spec.of_worker(index).resources.gpu for index in self._spec.inside}
+        counts = {index: self._spec.of_worker(index).resources.gpu for index in self._spec.internal_workers}
         needed = sum(counts.values())
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
         gpus = list(map(str, range(needed))) if listed is None else listed.replace(",", " ").split()

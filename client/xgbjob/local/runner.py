@@ -69,7 +69,7 @@ class Runner:
             replicas=self._processes.replicas,
             report=self._report,
             silent_for=self._silent_for,
-            refusal=self._refusal,
+            terminal_error=self._refusal,
             local=True,
         )
 

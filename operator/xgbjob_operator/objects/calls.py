@@ -5,7 +5,7 @@ import re
 
 from xgbjob_api.job import GROUP, XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_api.protocol.function_host import Order
+from xgbjob_api.protocol.function_host import StartCallRequest
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import CallResult
 from xgbjob_operator.objects import Body, claims, names
@@ -38,10 +38,10 @@ def pool(job: XGBoostJob) -> str:
     return names.digest(json.dumps([identity(job), image, shape], sort_keys=True), 32)
 
 
-def order(job: XGBoostJob, replica_id: ReplicaId, tracker_url: str, token: str) -> Order:
+def order(job: XGBoostJob, replica_id: ReplicaId, tracker_url: str, token: str) -> StartCallRequest:
     meta, resources, in_pod = job.metadata, job.spec.resources, pod_variables(job)
     assignment = Assignment.of(job, "home")
-    return Order(
+    return StartCallRequest(
         name=meta.name,
         uid=meta.uid or "",
         index=replica_id.index,

@@ -27,7 +27,7 @@ def mounted_by(job: XGBoostJob, role: Role) -> list[str]:
     """Only the tracker writes, so no GPU pod is tied to the checkpoint volume's node."""
     if role is Role.TRACKER:
         return _claims_in([home(job), job.spec.output or ""])
-    return _claims_in([*job.spec.inputs, *(copy(job, index) for index in job.spec.inside)])
+    return _claims_in([*job.spec.inputs, *(copy(job, index) for index in job.spec.internal_workers)])
 
 
 def copy(job: XGBoostJob, index: int) -> str:
@@ -37,7 +37,7 @@ def copy(job: XGBoostJob, index: int) -> str:
 
 def mounters(job: XGBoostJob, claim: str) -> int:
     """How many of the job's pods mount a claim."""
-    each = ([*job.spec.of_worker(index).inputs, copy(job, index)] for index in job.spec.inside)
+    each = ([*job.spec.of_worker(index).inputs, copy(job, index)] for index in job.spec.internal_workers)
     return (claim in mounted_by(job, Role.TRACKER)) + sum(claim in _claims_in(own) for own in each)
 
 
@@ -46,7 +46,10 @@ def volume(job: XGBoostJob, name: str, claim: str) -> Body:
 
     A `local` volume gets its `fsGroup` from the first pod to mount it, and none if that one's is read-only.
     """
-    written = [*mounted_by(job, Role.TRACKER), *_claims_in(copy(job, index) for index in job.spec.inside)]
+    written = [
+        *mounted_by(job, Role.TRACKER),
+        *_claims_in(copy(job, index) for index in job.spec.internal_workers),
+    ]
     read_only = claim not in written and not job.spec.function
     return {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}
 

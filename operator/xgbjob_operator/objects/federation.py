@@ -44,7 +44,7 @@ def ingress(job: XGBoostJob) -> Body | None:
         return None
     ports = [{"protocol": "TCP", "port": PARTY_PORT + offset} for offset in _PORTS.values()]
     own_pods = [{"podSelector": {"matchLabels": names.selector(job)}}]
-    return {"ports": ports} | ({} if job.spec.outside else {"from": own_pods})
+    return {"ports": ports} | ({} if job.spec.external_parties else {"from": own_pods})
 
 
 def tied(job: XGBoostJob, replica_id: ReplicaId, one_node_claims: frozenset[str]) -> frozenset[str]:

@@ -13,9 +13,9 @@ _API_VERSIONS = {"volcano": "scheduling.volcano.sh/v1beta1", "coscheduling": "sc
 
 def pod_group(job: XGBoostJob) -> Body | None:
     scheduling = job.spec.scheduling
-    if scheduling is None or scheduling.gang is None or not job.spec.inside:
+    if scheduling is None or scheduling.gang is None or not job.spec.internal_workers:
         return None
-    spec: Body = {"minMember": len(job.spec.inside), "minResources": _total_resources(job)}
+    spec: Body = {"minMember": len(job.spec.internal_workers), "minResources": _total_resources(job)}
     if scheduling.gang == "volcano":
         spec |= {"queue": scheduling.queue, "priorityClassName": scheduling.priority_class_name}
     return {
@@ -27,7 +27,7 @@ def pod_group(job: XGBoostJob) -> Body | None:
 
 
 def _total_resources(job: XGBoostJob) -> dict[str, str]:
-    workers = [job.spec.of_worker(index).resources for index in job.spec.inside]
+    workers = [job.spec.of_worker(index).resources for index in job.spec.internal_workers]
     millicpus = sum(round(amount(each.cpu) * 1000) for each in workers if each.cpu)
     totals = {
         "cpu": millicpus and f"{millicpus}m",

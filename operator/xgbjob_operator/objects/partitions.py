@@ -77,7 +77,7 @@ def exposure(job: XGBoostJob) -> Failure | None:
     """Why one pod would see another party's data. Those that name one location mean to share it."""
     if (federated := job.spec.federated) is None:
         return None
-    pods = {f"party {federated.names[i]}": ReplicaId(Role.WORKER, i, 0) for i in job.spec.inside}
+    pods = {f"party {federated.names[i]}": ReplicaId(Role.WORKER, i, 0) for i in job.spec.internal_workers}
     used = {
         who: places(job, replica_id)
         for who, replica_id in (pods | {"the tracker": ReplicaId(Role.TRACKER, 0, 0)}).items()

@@ -20,7 +20,7 @@ def test_a_mistake_is_never_retried():
 
 
 def test_a_refusal_fails_the_job_before_anything_starts():
-    world = World().see(refusal=Failure(reason="InvalidTemplate", message="no such field"))
+    world = World().see(terminal_error=Failure(reason="InvalidTemplate", message="no such field"))
     world.settle()
     assert (world.phase_reason, world.births) == (("Failed", "InvalidTemplate"), [])
 

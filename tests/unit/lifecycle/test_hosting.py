@@ -7,7 +7,7 @@ from xgbjob_api.status import Phase
 
 
 def hosted():
-    world = World(workers=2).see(hosted=True)
+    world = World(workers=2).see(tracker_in_worker=True)
     world.settle()
     return world.work(None)
 

@@ -25,7 +25,7 @@ def test_a_new_job_starts_everything_at_once_and_runs_from_loading_on():
 
 def test_a_job_says_what_it_waits_for():
     assert half_placed().status.message == "worker-1: no GPU is free"
-    world = World().see(obstacle=QUOTA)
+    world = World().see(retryable_error=QUOTA)
     assert len(world.settle().start) == 3
     assert (*world.phase_reason, world.status.restarts) == ("Pending", "QuotaExceeded", 0)
 
@@ -40,7 +40,7 @@ def test_half_placed_workers_are_given_back_and_tried_later():
 
 
 def test_workers_are_given_back_when_a_quota_blocks_a_replacement():
-    world = working(startupTimeoutSeconds=30).see(obstacle=QUOTA).remove("worker-1")
+    world = working(startupTimeoutSeconds=30).see(retryable_error=QUOTA).remove("worker-1")
     world.settle()
     world.wait(31).settle()
     assert (world.names, world.status.progress.round) == (["tracker.0"], 10)

@@ -51,7 +51,7 @@ class World:
 
     def start(self, replica_id):
         assert replica_id not in self.replicas
-        if not self.seen.obstacle:
+        if not self.seen.retryable_error:
             self.births.append(replica_id)
             self.replicas[replica_id] = Replica(
                 replica_id, f"{replica_id.name}.{replica_id.attempt}", self.born_as

@@ -82,7 +82,7 @@ def test_a_newer_rule_refuses_new_jobs_and_spares_those_that_have_begun(section,
     world.job, refusal = read_job(body | {"status": {}})
     assert refusal.message.endswith("no longer allowed")
     # The first status, which also pins the images, is already the last.
-    assert world.see(refusal=refusal).decide().status.phase == "Failed"
+    assert world.see(terminal_error=refusal).decide().status.phase == "Failed"
 
     job, refusal = read_job(body)
     assert (refusal, Job(None, body).resource) == (None, job)

@@ -95,7 +95,11 @@ class TrainingParams:
 def check_spec(spec: JobSpec) -> list[str]:
     """Judges a spec's fields and parameters as far as can be done without its data. Returns the warnings."""
     applicability.check_task(spec)
-    return prepare_params(spec.of_worker(spec.inside[0])).warnings if spec.train and spec.inside else []
+    return (
+        prepare_params(spec.of_worker(spec.internal_workers[0])).warnings
+        if spec.train and spec.internal_workers
+        else []
+    )
 
 
 def prepare_params(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> TrainingParams:

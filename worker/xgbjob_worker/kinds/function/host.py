@@ -25,12 +25,12 @@ from urllib.parse import urlsplit
 
 import xgbjob_worker.kinds.function.task  # noqa: F401 (each rank would import it otherwise)
 from xgbjob_api.protocol.function_host import (
-    DISMISSAL_PATH,
+    END_CALL_PATH,
     LOG_HEADING,
-    ORDER_PATH,
-    Dismissal,
+    START_CALL_PATH,
+    EndCallRequest,
     HostLaunch,
-    Order,
+    StartCallRequest,
 )
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, TrackerLaunch, WorkerLaunch
 from xgbjob_api.protocol.report import TOKEN_HEADER
@@ -51,9 +51,9 @@ class Host(TCPServer):
         self.socket.close()
         self.socket = listener
         self.token = Path(launch.token_file).read_bytes().strip()
-        self.message: Order | Dismissal | None = None
+        self.message: StartCallRequest | EndCallRequest | None = None
         self._launch = launch
-        self._order: Order | None = None
+        self._order: StartCallRequest | None = None
         self._children: set[int] = set()
         self._folder: Path | None = None
         self._leave_at = math.inf
@@ -69,10 +69,10 @@ class Host(TCPServer):
     def service_actions(self) -> None:
         """Between requests, so that no child inherits a connection."""
         message, self.message = self.message, None
-        if isinstance(message, Order) and not (self._order and self._order.seat == message.seat):
+        if isinstance(message, StartCallRequest) and not (self._order and self._order.key == message.key):
             self._clear()
             self._take(message)
-        elif isinstance(message, Dismissal) and self._order and self._order.uid == message.uid:
+        elif isinstance(message, EndCallRequest) and self._order and self._order.uid == message.uid:
             if not message.keep_alive_seconds:
                 raise SystemExit(EXIT_DISMISSED)
             self._clear()
@@ -81,7 +81,7 @@ class Host(TCPServer):
         if time.monotonic() > self._leave_at:
             raise SystemExit(EXIT_TERMINATED)
 
-    def _take(self, order: Order) -> None:
+    def _take(self, order: StartCallRequest) -> None:
         print(f"{LOG_HEADING}{order.name}", file=sys.stderr, flush=True)
         self._order, self._leave_at = order, math.inf
         self._folder = folder = Path(tempfile.mkdtemp(dir=self._launch.scratch))
@@ -165,11 +165,13 @@ class _Handler(BaseHTTPRequestHandler):
     def _receive(self) -> HTTPStatus:
         if not hmac.compare_digest(self.headers.get(TOKEN_HEADER, "").encode(), self.server.token):
             return HTTPStatus.UNAUTHORIZED
-        if self.path not in (ORDER_PATH, DISMISSAL_PATH):
+        if self.path not in (START_CALL_PATH, END_CALL_PATH):
             return HTTPStatus.NOT_FOUND
         try:
             body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.server.message = (Order if self.path == ORDER_PATH else Dismissal).model_validate_json(body)
+            self.server.message = (
+                StartCallRequest if self.path == START_CALL_PATH else EndCallRequest
+            ).model_validate_json(body)
         except ValueError:  # Its text would quote the job's token.
             return HTTPStatus.BAD_REQUEST
         return HTTPStatus.OK

@@ -24,11 +24,11 @@ class Federation:
         self._job, self._federated, self._scratch = job, job.spec.federated, scratch
         expose = self._federated.expose
         self._issued = certificates.issue(job.metadata.uid or "", self._federated.names, expose.hosts)
-        for party in (None, *(self._federated.names[index] for index in job.spec.inside)):
+        for party in (None, *(self._federated.names[index] for index in job.spec.internal_workers)):
             write_keys(keys_of(party, self._issued), self._keys(party))
-        from_afar = job.spec.outside and set(expose.hosts) - {HOST, "localhost"}
+        from_afar = job.spec.external_parties and set(expose.hosts) - {HOST, "localhost"}
         self._host = "0.0.0.0" if from_afar else HOST
-        ports = [expose.port] if job.spec.outside else random.sample(_NEVER_EPHEMERAL, 100)
+        ports = [expose.port] if job.spec.external_parties else random.sample(_NEVER_EPHEMERAL, 100)
         if (port := next(filter(self._is_free, ports), None)) is None:
             raise XgbjobError(f"port {ports[0]} or the next one is in use: set spec.federated.expose.port")
         self._port = port
@@ -44,7 +44,7 @@ class Federation:
     @contextlib.contextmanager
     def inviting(self, folder: Path) -> Iterator[list[str]]:
         """Keeps the outside parties' invitations in `folder` while the job runs, and says where."""
-        paths = {party: folder / f"{party}.invitation" for party in self._job.spec.outside.values()}
+        paths = {party: folder / f"{party}.invitation" for party in self._job.spec.external_parties.values()}
         try:
             for party, path in paths.items():
                 folder.mkdir(parents=True, exist_ok=True)
