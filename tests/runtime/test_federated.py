@@ -224,9 +224,9 @@ def test_the_tracker_knows_a_party_by_its_certificate_alone(tmp_path):
                 answer = connection.getresponse()
                 return answer.status, answer.read().decode()
 
-        tracker = json.loads(post("/v1/pulse", HeartbeatRequest(orders=HeartbeatResponse()).encode())[1])[
-            "tracker"
-        ]
+        tracker = json.loads(
+            post("/v1/pulse", HeartbeatRequest(instructions=HeartbeatResponse()).encode())[1]
+        )["tracker"]
         status, briefing = post("/v1/assignment")
         assert (status, '"west"' in briefing, str(tmp_path) in briefing) == (200, True, False)
         assert post("/v1/assignment", index=0)[0] == 403

@@ -18,9 +18,10 @@ from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.data.types.labels import signed_times
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.kinds import task_class
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.task import RankContext, kind_of
+from xgbjob_worker.rank.task import RankContext
 
 TRAIN, VALIDATION = shops.table(), shops.table(1000, seed=1)
 NUMBERS = {"features": ["price", "visits"], "categorical": None}
@@ -28,7 +29,7 @@ NUMBERS = {"features": ["price", "visits"], "categorical": None}
 
 def load(spec, scratch):
     spec = JobSpec.model_validate(spec)
-    return kind_of(spec)(spec, RankContext(Device(), 1, scratch)).load(Alone())
+    return task_class(spec)(spec, RankContext(Device(), 1, scratch)).load(Alone())
 
 
 def test_cox_on_four_workers_is_one_process_with_censored_rows(tmp_path):

@@ -18,6 +18,10 @@ TRACKER_HEADER = "X-Xgbjob-Tracker"
 LONG_POLL_SECONDS = 1.0
 
 
+class Dismissed(Exception):
+    """The job has ended, or this worker has been replaced."""
+
+
 class Message(Record):
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
@@ -62,7 +66,7 @@ class HeartbeatResponse(Message):
 class HeartbeatRequest(Message):
     """A rank's sign of life, sent by a thread of its own however busy the rank is."""
 
-    orders: HeartbeatResponse
+    instructions: HeartbeatResponse
     """The latest that it has. The answer is held back until they change."""
     activity: Activity = Activity.WAITING
     generation: int | None = None

@@ -90,7 +90,7 @@ def join(
     from xgbjob_worker import logs
     from xgbjob_worker.errors import JobError
     from xgbjob_worker.kinds.federated import outside, release, tls
-    from xgbjob_worker.rank.tracker_client import Dismissed
+    from xgbjob_worker.protocol import Dismissed
 
     output = output or f"{invitation.job}-{invitation.party}"
     cpus = threads or os.cpu_count() or 1

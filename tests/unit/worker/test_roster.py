@@ -1,8 +1,7 @@
 import pytest
 
 from xgbjob_api.protocol.report import UnhealthyWorker, WorkerState
-from xgbjob_worker.protocol import HeartbeatRequest, HeartbeatResponse, RankId
-from xgbjob_worker.rank.tracker_client import Dismissed
+from xgbjob_worker.protocol import Dismissed, HeartbeatRequest, HeartbeatResponse, RankId
 from xgbjob_worker.tracker import watchdog
 from xgbjob_worker.tracker.membership import Membership
 
@@ -24,7 +23,7 @@ def group(size=3):
 
 def beat(membership, index, now, **heartbeat):
     membership.hear(identity(index), now).take(
-        HeartbeatRequest(orders=HeartbeatResponse(), **{"device": "cpu"} | heartbeat), now
+        HeartbeatRequest(instructions=HeartbeatResponse(), **{"device": "cpu"} | heartbeat), now
     )
 
 

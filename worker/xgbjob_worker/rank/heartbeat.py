@@ -40,20 +40,20 @@ class Heartbeat:
 
     def beat(self, watching_seconds: float) -> None:
         """Sends one pulse, and waits a little for new orders. The CPU time of mere watching is not work."""
-        orders = self._link.orders
+        instructions = self._link.instructions
         heartbeat = HeartbeatRequest(
-            orders=orders,
+            instructions=instructions,
             cpu_seconds=time.process_time() - time.thread_time() - watching_seconds,
             memory_bytes=peak_memory(),
             address=self._probe_target(),
-            unreachable=self._unreachable if orders.probe else None,
+            unreachable=self._unreachable if instructions.probe else None,
             **vars(self._progress),
         )
         if (answer := self._link.send("heartbeat", heartbeat.encode())) is None:
             return
-        self._link.orders = HeartbeatResponse.model_validate_json(answer)
-        if self._link.orders.probe != orders.probe:
-            self._unreachable = _unreachable(self._link.orders.probe)
+        self._link.instructions = HeartbeatResponse.model_validate_json(answer)
+        if self._link.instructions.probe != instructions.probe:
+            self._unreachable = _unreachable(self._link.instructions.probe)
 
     def _probe_target(self) -> tuple[str, int] | None:
         """A port that only completes handshakes. Rabit's own ports take a stray connection for a peer."""

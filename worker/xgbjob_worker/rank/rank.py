@@ -23,12 +23,13 @@ from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.errors import JobError, gist
-from xgbjob_worker.protocol import Activity, Generation, Handover, LoadResult, RankId, TaskResult
+from xgbjob_worker.kinds import task_class
+from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, LoadResult, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.heartbeat import Heartbeat, RankProgress, peak_memory
 from xgbjob_worker.rank.process_group import ProcessGroup
-from xgbjob_worker.rank.task import RankContext, Task, kind_of
-from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, TrackerClient, TrackerPeers, route
+from xgbjob_worker.rank.task import RankContext, Task
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, TrackerPeers, route
 
 log = logging.getLogger(__name__)
 
@@ -96,7 +97,7 @@ class Rank:
 
     @property
     def _leaving(self) -> bool:
-        return self._terminated or self._link.orders.leave
+        return self._terminated or self._link.instructions.leave
 
     def _work(self) -> int:
         try:
@@ -115,40 +116,40 @@ class Rank:
         launch = self._launch
         job = Assignment.model_validate_json(self._link.ask("assignment", wanted=lambda: True))
         applicability.check_task(job.spec)
-        device = kind_of(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
+        device = task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
         self._progress.device = device.name
         scratch = Path(launch.scratch, f"rank-{self._local_rank}")
         scratch.mkdir(parents=True, exist_ok=True)
         return self._create(job, RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name))
 
     def _create(self, assignment: Assignment, context: RankContext) -> Task:
-        return kind_of(assignment.spec)(assignment.spec, context)
+        return task_class(assignment.spec)(assignment.spec, context)
 
     def _serve(self, task: Task) -> None:
         loaded_for, loaded, error = 0, None, None
         while True:
             self._progress.activity = Activity.WAITING
             self._news.clear()
-            orders = self._link.orders
+            instructions = self._link.instructions
             try:
-                self._hand_over(task, orders.tracker, error)
+                self._hand_over(task, instructions.tracker, error)
                 error = None
                 if self._leaving:
                     return
-                if self._rank >= orders.world:
+                if self._rank >= instructions.world:
                     self._news.wait()
                     continue
-                if loaded is None or loaded_for != orders.world:
+                if loaded is None or loaded_for != instructions.world:
                     loaded = None
-                    loaded, loaded_for = self._load(task, orders.world), orders.world
-                self._take_part(task, orders.tracker, orders.world)
+                    loaded, loaded_for = self._load(task, instructions.world), instructions.world
+                self._take_part(task, instructions.tracker, instructions.world)
             except Interrupted as interruption:
                 if error := gist(interruption) or None:
                     log.warning("Lost touch with a peer after round %d: %s", task.round, error)
 
     def _hand_over(self, task: Task, tracker: str, error: str | None) -> None:
         def wanted() -> bool:
-            return self._link.orders.tracker == tracker
+            return self._link.instructions.tracker == tracker
 
         handover = Handover(round=task.round, error=error).encode()
         while segment := task.rounds_since(int(self._link.ask("handover", handover, wanted=wanted))):
@@ -156,7 +157,7 @@ class Rank:
 
     def _load(self, task: Task, world: int) -> LoadResult:
         def wanted() -> bool:
-            return self._link.orders.world in (0, world) and not self._leaving
+            return self._link.instructions.world in (0, world) and not self._leaving
 
         self._progress.activity = Activity.LOADING
         loaded = task.load(TrackerPeers(self._link, world, wanted))
@@ -167,11 +168,11 @@ class Rank:
 
     def _take_part(self, task: Task, tracker: str, world: int) -> None:
         def invited() -> bool:
-            orders = self._link.orders
-            return (orders.tracker, orders.world) == (tracker, world) and not self._leaving
+            instructions = self._link.instructions
+            return (instructions.tracker, instructions.world) == (tracker, world) and not self._leaving
 
         def running() -> bool:
-            return invited() and self._link.orders.ended < generation.number
+            return invited() and self._link.instructions.ended < generation.number
 
         self._progress.activity = Activity.WAITING
         generation = self._join(world, invited)
@@ -197,9 +198,9 @@ class Rank:
     def _beat(self) -> NoReturn:
         heartbeat = Heartbeat(self._link, self._progress)
         while True:
-            orders = self._link.orders
+            instructions = self._link.instructions
             heartbeat.beat(self._watching_seconds)
-            if self._link.orders != orders:
+            if self._link.instructions != instructions:
                 self._news.set()
 
     @property

@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
-from importlib import import_module
 from pathlib import Path
 
 from xgbjob_api.quantity import amount
@@ -66,8 +65,3 @@ class Task(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Called on any thread, just before the process exits."""
-
-
-def kind_of(spec: JobSpec) -> type[Task]:
-    kind: type[Task] = getattr(import_module(f"xgbjob_worker.kinds.{spec.task}.task"), spec.task.title())
-    return kind

@@ -10,7 +10,14 @@ from http import HTTPStatus
 from urllib.parse import urlencode, urlsplit
 
 from xgbjob_api.protocol.report import TOKEN_HEADER
-from xgbjob_worker.protocol import LONG_POLL_SECONDS, RANK_HEADER, TRACKER_HEADER, HeartbeatResponse, RankId
+from xgbjob_worker.protocol import (
+    LONG_POLL_SECONDS,
+    RANK_HEADER,
+    TRACKER_HEADER,
+    Dismissed,
+    HeartbeatResponse,
+    RankId,
+)
 
 ANSWER_SECONDS = LONG_POLL_SECONDS + 4
 RETRY_SECONDS = 0.05
@@ -18,10 +25,6 @@ RETRY_SECONDS = 0.05
 
 class Interrupted(Exception):
     """What the rank was doing is no longer wanted, or no longer possible. It should start over."""
-
-
-class Dismissed(Exception):
-    """The job has ended, or this worker has been replaced."""
 
 
 class TrackerClient:
@@ -32,7 +35,7 @@ class TrackerClient:
 
     def __init__(self, url: str, token: str, identity: RankId) -> None:
         self.identity = identity
-        self.orders = HeartbeatResponse()
+        self.instructions = HeartbeatResponse()
         """The tracker's latest, kept current by the heartbeat."""
         self.address = urlsplit(url)
         self.own_host: str | None = None
@@ -73,7 +76,7 @@ class TrackerClient:
         """Tries until there is an answer, for as long as it is still `wanted`."""
         allowed = timeout
         while True:
-            tracker, began = self.orders.tracker, time.monotonic()
+            tracker, began = self.instructions.tracker, time.monotonic()
             if not wanted():
                 break
             if tracker != self._briefed:

@@ -165,7 +165,7 @@ class Job:
         self.membership.direct(directive.worker_states, self.now)
         self.advance()
 
-    def orders(self, rank_state: RankState) -> HeartbeatResponse:
+    def instructions(self, rank_state: RankState) -> HeartbeatResponse:
         return HeartbeatResponse(
             tracker=self.identity,
             world=self.membership.world,
@@ -257,7 +257,7 @@ class Job:
     def _in_step(self, rank_state: RankState) -> bool:
         return (
             self.generations.includes(rank_state)
-            and rank_state.heartbeat.orders.ended == self.generations.ended
+            and rank_state.heartbeat.instructions.ended == self.generations.ended
         )
 
     def _settled(self) -> bool:

@@ -3,8 +3,14 @@
 from dataclasses import dataclass, field
 
 from xgbjob_api.protocol.report import UnhealthyWorker, WorkerState
-from xgbjob_worker.protocol import HeartbeatRequest, HeartbeatResponse, LoadResult, RankId, TaskResult
-from xgbjob_worker.rank.tracker_client import Dismissed
+from xgbjob_worker.protocol import (
+    Dismissed,
+    HeartbeatRequest,
+    HeartbeatResponse,
+    LoadResult,
+    RankId,
+    TaskResult,
+)
 
 BUSY_CPU_SECONDS = 0.02
 """The CPU time between two signs of work. A rank that is blocked uses none."""
@@ -17,7 +23,9 @@ class RankState:
     identity: RankId
     heard: float
     worked: float
-    heartbeat: HeartbeatRequest = field(default_factory=lambda: HeartbeatRequest(orders=HeartbeatResponse()))
+    heartbeat: HeartbeatRequest = field(
+        default_factory=lambda: HeartbeatRequest(instructions=HeartbeatResponse())
+    )
     loaded: LoadResult | None = None
     waiting_in: int = 0
     """The size of the world in which it waits for a generation; 0 if it does not wait."""

@@ -7,13 +7,13 @@ from xgbjob_api.protocol.report import Failure
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.protocol import (
     LONG_POLL_SECONDS,
+    Dismissed,
     Handover,
     HeartbeatRequest,
     LoadResult,
     RankId,
     TaskResult,
 )
-from xgbjob_worker.rank.tracker_client import Dismissed
 from xgbjob_worker.tracker.job import Job
 
 T = TypeVar("T")
@@ -60,8 +60,8 @@ class RankRequest:
         seconds = min(
             PROGRESS_SECONDS if sender.identity.rank == 0 else LONG_POLL_SECONDS, job.stall_timeout / 5
         )
-        self._wait(lambda: job.orders(sender) != heartbeat.orders, seconds)
-        return job.orders(sender).encode()
+        self._wait(lambda: job.instructions(sender) != heartbeat.instructions, seconds)
+        return job.instructions(sender).encode()
 
     def assignment(self) -> bytes:
         return self._job.assignment.encode().encode()

@@ -14,8 +14,7 @@ from pydantic import ValidationError
 from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, TOKEN_HEADER, Directive
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script.requests import ScriptRequest
-from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, RankId
-from xgbjob_worker.rank.tracker_client import Dismissed
+from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, Dismissed, RankId
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.requests import OutOfDate, RankRequest
 

@@ -9,7 +9,7 @@ COMMON_REASONS = frozenset({MISMATCH, Reason.COMMUNICATION_FAILED, Reason.DIVERG
 DONE = "The job is done"
 
 
-class Place(Message):
+class Admission(Message):
     """The tracker's answer to an outside party that asks for its seat."""
 
     index: int

@@ -18,13 +18,12 @@ from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
-from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Place
+from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Admission
 from xgbjob_worker.kinds.federated.party import Party
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.main import launch_ranks
-from xgbjob_worker.protocol import LoadResult, RankId
+from xgbjob_worker.protocol import Dismissed, LoadResult, RankId
 from xgbjob_worker.rank.task import RankContext, Task
-from xgbjob_worker.rank.tracker_client import Dismissed
 
 log = logging.getLogger(__name__)
 
@@ -47,7 +46,7 @@ def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
         url, keys, RankId(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid())
     )
     link.timeout = choices.timeout
-    place = Place.model_validate_json(link.ask("seat", wanted=lambda: True))
+    place = Admission.model_validate_json(link.ask("seat", wanted=lambda: True))
     if place.version != __version__:
         raise Dismissed(f"The job runs xgbjob {place.version}, and this is {__version__}: install the same.")
     log.info("Joined the job at %s", link.address.netloc)
@@ -113,7 +112,7 @@ class _OutsideParty(Party):
             except Dismissed as dismissal:
                 log.info("%s", dismissal)
                 return int(str(dismissal) != DONE)
-            if self._link.orders.leave:
+            if self._link.instructions.leave:
                 log.info("Another process has joined as this party, and takes over")
             return code or 1
 

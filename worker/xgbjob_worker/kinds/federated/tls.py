@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
-from xgbjob_worker.protocol import RankId
-from xgbjob_worker.rank.tracker_client import Dismissed, TrackerClient
+from xgbjob_worker.protocol import Dismissed, RankId
+from xgbjob_worker.rank.tracker_client import TrackerClient
 
 log = logging.getLogger(__name__)
 

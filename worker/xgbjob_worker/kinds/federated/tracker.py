@@ -18,9 +18,8 @@ from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import SYNC_PATH, Failure
 from xgbjob_api.spec import Checkpoint, Federated, JobSpec, Party, PartyData
 from xgbjob_worker.kinds.federated import release, tls
-from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Place
-from xgbjob_worker.protocol import RankId
-from xgbjob_worker.rank.tracker_client import Dismissed
+from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Admission
+from xgbjob_worker.protocol import Dismissed, RankId
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.rabit import Rabit
 from xgbjob_worker.tracker.requests import RankRequest
@@ -118,7 +117,7 @@ class _PartyHandler(Handler):
                 if job.final:
                     return HTTPStatus.GONE, b"The job has already ended"
                 attempt = job.membership.next_attempt(self._index)
-            return HTTPStatus.OK, Place(index=self._index, attempt=attempt, version=__version__).encode()
+            return HTTPStatus.OK, Admission(index=self._index, attempt=attempt, version=__version__).encode()
         try:
             return super()._route(path, query, body)
         except _Impostor:

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted
+from xgbjob_worker.protocol import Dismissed
+from xgbjob_worker.rank.tracker_client import Interrupted
 
 log = logging.getLogger(__name__)
 

@@ -15,8 +15,9 @@ from typing import IO
 
 from xgbjob_worker.kinds.script.folders import files_in
 from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES
+from xgbjob_worker.protocol import Dismissed
 from xgbjob_worker.rank.process_group import STORE_SECONDS
-from xgbjob_worker.rank.tracker_client import Dismissed, Interrupted, TrackerClient, route
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, route
 
 LOOK_SECONDS = 0.5
 REST_SECONDS = 0.05

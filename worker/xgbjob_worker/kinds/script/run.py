@@ -51,7 +51,7 @@ class Run:
     ) -> None:
         self.transcript = Transcript(place.script, group.progress, labelled=place.processes > 1)
         self._place, self._launcher, self._group = place, launcher, group
-        self._tracker = group.link.orders.tracker
+        self._tracker = group.link.instructions.tracker
         self._mirror = Mirror(group.link, place.folders.checkpoints, checkpoint_seconds)
         self._services = contextlib.ExitStack()
         self._opened: Counter[int] = Counter()
@@ -203,7 +203,10 @@ class Run:
         link, number = self._group.link, self._group.generation.number
         with contextlib.suppress(Interrupted):
             link.ask(
-                "abandon", wanted=lambda: link.orders.tracker == self._tracker and link.orders.ended < number
+                "abandon",
+                wanted=lambda: (
+                    link.instructions.tracker == self._tracker and link.instructions.ended < number
+                ),
             )
 
 
