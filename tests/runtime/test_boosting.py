@@ -75,7 +75,7 @@ def test_early_stopping_decides_as_xgboosts_callback(metric):
 
 
 def test_our_collective_calls_span_all_ranks(monkeypatch):
-    monkeypatch.setattr(collective, "POOL_CHUNK", 4)
+    monkeypatch.setattr(collective, "GATHER_CHUNK", 4)
     shares = [
         np.arange(5, dtype=np.float32),
         np.empty(0, np.float32),
@@ -85,8 +85,11 @@ def test_our_collective_calls_span_all_ranks(monkeypatch):
 
     def rank(number):
         with collective.Communicator(rabit.arguments, number, None).open():
-            agreement = collective.unanimous("00ff"), collective.unanimous("00ff" if number else "01fe")
-            return collective.pool(shares[number]), agreement, collective.anyone(number == 2)
+            agreement = (
+                collective.same_on_all_ranks("00ff"),
+                collective.same_on_all_ranks("00ff" if number else "01fe"),
+            )
+            return collective.gather_to_first(shares[number]), agreement, collective.on_any_rank(number == 2)
 
     with ThreadPoolExecutor(len(shares)) as threads:
         pooled, agreements, flags = zip(*threads.map(rank, range(len(shares))), strict=True)

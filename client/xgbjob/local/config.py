@@ -201,7 +201,7 @@ class JobConfig:
             location = str(self._options.claims[claim[0]].absolute() / claim[1].lstrip("/"))
         location = _anchor(location, self.folder)
         if is_remote(location):
-            obstacle = probe.obstacle(location, self._variables)
+            obstacle = probe.why_unreachable(location, self._variables)
         elif claim := split_claim(location):
             obstacle = f"no --claim {claim[0]}=DIR"
         else:

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 _SECONDS = 10
 
 
-def obstacle(uri: str, variables: Mapping[str, str]) -> str | None:
+def why_unreachable(uri: str, variables: Mapping[str, str]) -> str | None:
     command = [sys.executable, "-Pm", __name__, uri]
     try:
         child = subprocess.run(

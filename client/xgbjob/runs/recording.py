@@ -52,7 +52,7 @@ class Recorder(ABC):
 
 
 class _CallRecorder(Recorder):
-    def __init__(self, call: current.Call, experiment: str, name: str) -> None:
+    def __init__(self, call: current.CallContext, experiment: str, name: str) -> None:
         self._call, self.experiment, self.name = call, experiment, name
 
     def record(self, logged: Logbook) -> None:

@@ -7,7 +7,7 @@ from xgbjob_api.run import Logbook
 
 
 @dataclass
-class Call:
+class CallContext:
     run: tuple[str, str] | None = None
     """The experiment and the name of the run that was open at `submit`."""
     logbook: Logbook = field(default_factory=Logbook)
@@ -15,4 +15,4 @@ class Call:
     lock: threading.Lock = field(default_factory=threading.Lock)
 
 
-call: Call | None = None
+call: CallContext | None = None

@@ -18,7 +18,7 @@ from xgboost.core import XGBoostError
 
 from xgbjob_worker.rank.tracker_client import Interrupted
 
-POOL_CHUNK = 1 << 22
+GATHER_CHUNK = 1 << 22
 
 
 class Communicator:
@@ -30,7 +30,7 @@ class Communicator:
         self._spare_port = spare_port
         self._older = set(_sockets().values())
         self._severed = False
-        self._lost = _lost_server if "federated_rank" in arguments else lost_peer
+        self._lost = _lost_server if "federated_rank" in arguments else is_lost_peer
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
@@ -63,7 +63,7 @@ class Communicator:
                         connection.shutdown(socket.SHUT_RDWR)
 
 
-def lost_peer(error: BaseException) -> bool:
+def is_lost_peer(error: BaseException) -> bool:
     return isinstance(error, XGBoostError) and "/collective/" in str(error)
 
 
@@ -90,17 +90,17 @@ def _peer_port(connection: socket.socket) -> int:
         return 0
 
 
-def anyone(flag: bool) -> bool:
+def on_any_rank(flag: bool) -> bool:
     """Whether the flag is set on any rank."""
     return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
 
 
-def total(values: NDArray[Any]) -> NDArray[Any]:
+def allreduce_sum(values: NDArray[Any]) -> NDArray[Any]:
     """The sums over all ranks."""
     return _reduced(values, collective.Op.SUM)
 
 
-def highest(values: NDArray[Any]) -> NDArray[Any]:
+def allreduce_max(values: NDArray[Any]) -> NDArray[Any]:
     """The maxima over all ranks."""
     return _reduced(values, collective.Op.MAX)
 
@@ -115,34 +115,34 @@ class Concatenation:
     def __init__(self, rows: int) -> None:
         sizes = np.zeros(collective.get_world_size(), np.int64)
         sizes[collective.get_rank()] = rows
-        sizes = total(sizes)
+        sizes = allreduce_sum(sizes)
         self.start, self.size = int(sizes[: collective.get_rank()].sum()), int(sizes.sum())
 
     def of(self, mine: NDArray[Any]) -> NDArray[Any]:
         """All ranks' rows, on every rank."""
         rows = np.zeros((self.size, *mine.shape[1:]), np.float32)
         rows[self.start : self.start + len(mine)] = mine
-        return total(rows)
+        return allreduce_sum(rows)
 
 
-def unanimous(digest: str) -> bool:
+def same_on_all_ranks(digest: str) -> bool:
     """Whether all ranks give the same hexadecimal digest."""
     mine = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.int32)
-    most, least = highest(np.array([mine, -mine]))
+    most, least = allreduce_max(np.array([mine, -mine]))
     return bool((most == -least).all())
 
 
-def pool(values: NDArray[np.float32]) -> NDArray[np.float32]:
+def gather_to_first(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """On rank 0, all ranks' values in rank order, flattened. Empty on the others."""
     rank, values = collective.get_rank(), values.ravel()
     everyones = Concatenation(values.size)
     offset, size = everyones.start, everyones.size
     pooled = np.empty(size if rank == 0 else 0, np.float32)
-    for start in range(0, size, POOL_CHUNK):
-        chunk = np.zeros(min(POOL_CHUNK, size - start), np.float32)
+    for start in range(0, size, GATHER_CHUNK):
+        chunk = np.zeros(min(GATHER_CHUNK, size - start), np.float32)
         mine = values[max(start - offset, 0) : max(start + chunk.size - offset, 0)]
         chunk[max(offset - start, 0) :][: mine.size] = mine
-        chunk = total(chunk)
+        chunk = allreduce_sum(chunk)
         if rank == 0:
             pooled[start : start + chunk.size] = chunk
     return pooled

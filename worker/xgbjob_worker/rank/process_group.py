@@ -23,12 +23,12 @@ class ProcessGroup:
     ) -> None:
         self.rank = link.identity.rank
         self.size = generation.ranks
-        self.narrates = self.rank == 0 or not link.meets_peers
+        self.logs_rounds = self.rank == 0 or not link.meets_peers
         """Whether it logs the rounds. A party cannot read another's log."""
         self.progress = progress
         self.wanted = wanted
         self.communicator: Communicator | None = None
-        self.link = link
+        self.tracker = link
         self.generation = generation
         self.written: dict[str, str] = {}
         """The SHA-256 of each file that it has written, by name."""
@@ -36,12 +36,12 @@ class ProcessGroup:
         self._delivery: Future[bytes] | None = None
 
     @contextlib.contextmanager
-    def together(self) -> Iterator[None]:
+    def communicating(self) -> Iterator[None]:
         """Joins the generation's communicator, in which XGBoost's calls span all ranks. Once only."""
         if self.size == 1:
             yield
             return
-        self.communicator = Communicator(self.generation.rabit, self.rank, self.link.address.port)
+        self.communicator = Communicator(self.generation.rabit, self.rank, self.tracker.address.port)
         self.progress.generation = self.generation.number
         try:
             with self.communicator.open():
@@ -55,27 +55,29 @@ class ProcessGroup:
 
     def journal(self) -> tuple[list[Segment], bool]:
         """The rounds to go on from, the same for all ranks, and whether they are release 0.1.0's."""
-        segments, labels = unpack(self.link.ask("journal", wanted=self.wanted))
+        segments, labels = unpack(self.tracker.ask("journal", wanted=self.wanted))
         return segments, labels.get("former", False)
 
-    def start_afresh(self, cause: str) -> None:
+    def decline_journal(self, cause: str) -> None:
         """Declines the rounds of release 0.1.0."""
-        self.link.ask("decline", cause.encode(), wanted=self.wanted)
+        self.tracker.ask("decline", cause.encode(), wanted=self.wanted)
 
     def checkpoint(self, segment: Segment) -> None:
         """Passes new rounds to the tracker in the background."""
-        self._delivery = self._courier.submit(self.link.ask, "segment", segment.encode(), wanted=self.wanted)
+        self._delivery = self._courier.submit(
+            self.tracker.ask, "segment", segment.encode(), wanted=self.wanted
+        )
 
     def write(self, name: str, data: bytes) -> None:
         """Adds a file to the job's results, which appear in its output once it has succeeded."""
-        self.link.ask(route("output", name=name), data, wanted=self.wanted, timeout=STORE_SECONDS)
+        self.tracker.ask(route("output", name=name), data, wanted=self.wanted, timeout=STORE_SECONDS)
         self.written[name] = hashlib.sha256(data).hexdigest()
 
     def submit_model(self, model: bytes) -> None:
         """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""
         if self._delivery:
             self._delivery.result()
-        self.link.ask("model", model, wanted=self.wanted)
+        self.tracker.ask("model", model, wanted=self.wanted)
 
     def disband(self) -> None:
         self._courier.shutdown(wait=False, cancel_futures=True)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xgbjob_worker.rank.collective import Concatenation, highest, total
+from xgbjob_worker.rank.collective import Concatenation, allreduce_max, allreduce_sum
 
 Array = NDArray[Any]
 
@@ -68,13 +68,13 @@ class DistributedAuc:
         """The same in equal bins between the lowest and the highest score, summed over the ranks."""
         count = min(BINS, max(FEWEST_BINS, MULTI_CLASS_BINS // len(scores)))
         mine = np.array([(-scores).max(axis=1, initial=-np.inf), scores.max(axis=1, initial=-np.inf)])
-        lows, highs = highest(mine) * [[-1], [1]]
+        lows, highs = allreduce_max(mine) * [[-1], [1]]
         weights = np.empty((2, len(scores), count))
         for n, (row, low, high) in enumerate(zip(scores, lows, highs, strict=True)):
             scale = (count - 1) / (high - low) if high > low else 0
             bins = ((row - np.float64(low)) * scale).astype(np.intp).clip(0, count - 1)
             weights[:, n] = self._weigh(bins, count, n, len(scores))
-        negatives, positives = total(weights)
+        negatives, positives = allreduce_sum(weights)
         return list(negatives), list(positives)
 
     def _weigh(self, bins: Array, count: int, output: int, outputs: int) -> tuple[Array, Array]:

@@ -21,7 +21,7 @@ from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
 from xgbjob_worker.metrics import AUC_METRICS, ranks_all_rows
-from xgbjob_worker.rank.collective import anyone, pool, total
+from xgbjob_worker.rank.collective import allreduce_sum, gather_to_first, on_any_rank
 from xgbjob_worker.rank.device import Device
 
 METRIC_SETTINGS = {
@@ -106,8 +106,8 @@ class MarginScorer:
 
     def __init__(self, scorer: ModelScorer, dataset: str, fields: Fields) -> None:
         self._scorer, self._dataset, self._fields = scorer, dataset, fields
-        self._names = [name for name in FIELDS if anyone(name in fields)]
-        self._uneven = anyone(not fields)
+        self._names = [name for name in FIELDS if on_any_rank(name in fields)]
+        self._uneven = on_any_rank(not fields)
         self._curves: DistributedAuc | None = None
         self._outputs = 0
 
@@ -133,13 +133,13 @@ class MarginScorer:
         if self._curves is None:
             weight = self._fields.get("weight", _NOTHING) if "weight" in self._names else None
             self._curves = DistributedAuc(self._scorer.objective, label, weight, private=self._scorer.private)
-            rows, cells = total(np.array([len(label), margins.size]))
+            rows, cells = allreduce_sum(np.array([len(label), margins.size]))
             self._outputs = int(cells // rows)
         return self._curves.areas(margins.reshape(len(label), self._outputs))
 
     def _pool(self, mine: Fields, metrics: list[str]) -> dict[str, float]:
         assert not self._scorer.private
-        fields = {name: pool(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
+        fields = {name: gather_to_first(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
         values = np.zeros(len(metrics))
         if xgboost.collective.get_rank() == 0:
             # A communicator belongs to one thread, so XGBoost works alone on any other.
@@ -147,7 +147,8 @@ class MarginScorer:
                 scores = alone.submit(self._scorer.evaluate, self._dataset, fields, metrics).result()
             values[:] = list(scores.values())
         return {
-            f"{self._dataset}-{m}": value for m, value in zip(metrics, total(values).tolist(), strict=True)
+            f"{self._dataset}-{m}": value
+            for m, value in zip(metrics, allreduce_sum(values).tolist(), strict=True)
         }
 
 
@@ -167,8 +168,10 @@ class RoundScorer:
         self._metrics: list[str] = params.get("eval_metric", [])
         self._ours: list[str] = []
         if not by_columns:
-            grouped = anyone(any(len(matrix.get_uint_info("group_ptr")) > 1 for matrix in matrices.values()))
-            uneven = anyone(not all(matrix.num_row() for matrix in matrices.values()))
+            grouped = on_any_rank(
+                any(len(matrix.get_uint_info("group_ptr")) > 1 for matrix in matrices.values())
+            )
+            uneven = on_any_rank(not all(matrix.num_row() for matrix in matrices.values()))
             self._ours = unsummable(self._metrics, grouped=grouped, uneven=uneven)
         theirs = [metric for metric in self._metrics if metric not in self._ours]
         self.params = (

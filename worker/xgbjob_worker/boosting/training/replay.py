@@ -15,7 +15,7 @@ from xgbjob_worker.boosting.scoring.scorer import RoundScorer
 from xgbjob_worker.checkpoint.journal import History, Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.protocol import Activity
-from xgbjob_worker.rank.collective import anyone, unanimous
+from xgbjob_worker.rank.collective import on_any_rank, same_on_all_ranks
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -102,7 +102,7 @@ def boost(
     def compare_clocks() -> None:
         """Clocks differ, so the ranks agree on when a checkpoint is due."""
         nonlocal overdue
-        overdue = anyone(time.monotonic() - saved_at >= policy.every_seconds)
+        overdue = on_any_rank(time.monotonic() - saved_at >= policy.every_seconds)
 
     while stopper.seen < rounds and not stopper.stopped:
         group.check()
@@ -118,13 +118,13 @@ def boost(
         if last or counted or overdue:
             checkpoint(booster_state.since(saved), group)
             saved, saved_at = done, now
-        if group.narrates and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
+        if group.logs_rounds and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
             log.info("Round %d of %d: %s", done, rounds, " ".join(f"{k}={v:.6g}" for k, v in metrics.items()))
             logged_at = now
 
 
 def checkpoint(segment: Segment, group: ProcessGroup) -> None:
-    if not unanimous(segment.digest):
+    if not same_on_all_ranks(segment.digest):
         raise diverged(segment.end)
     if group.rank == 0:
         group.checkpoint(segment)

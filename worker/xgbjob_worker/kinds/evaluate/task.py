@@ -50,7 +50,7 @@ class Evaluate(InferenceTask):
 
     def run(self, group: ProcessGroup) -> TaskResult:
         self._start_scoring(group)
-        with group.together():
+        with group.communicating():
             scorer = ModelScorer(self._model.booster, self.context.device)
             metrics = scorer.score("test", self._batches(group), self._metrics)
         return TaskResult(metrics=metrics, details=self._details(self._share.files))

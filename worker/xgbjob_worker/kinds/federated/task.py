@@ -31,7 +31,7 @@ from xgbjob_worker.metrics import AUC_METRICS, SINGLE_PROCESS_ONLY, metric_famil
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
-from xgbjob_worker.rank.collective import anyone
+from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.tracker import completion
@@ -201,7 +201,7 @@ class Vertical(PartyTraining):
         return loaded
 
     def _build_matrices(self, group: ProcessGroup) -> None:
-        if anyone(not self._matrices):
+        if on_any_rank(not self._matrices):
             self._matrices = {}
             self._matrices = {name: self._matrix(name) for name in self._share.rows if name != "test"}
 

@@ -19,7 +19,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_worker.calls import current, pickles
 from xgbjob_worker.calls.payloads import Payload, TooLargeError
 from xgbjob_worker.protocol import TaskResult
-from xgbjob_worker.rank.collective import lost_peer
+from xgbjob_worker.rank.collective import is_lost_peer
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.tracker_client import Interrupted
 
@@ -31,7 +31,7 @@ def make_call(
 ) -> None:
     """Sends `rank` an Outcome, or the words of an interruption."""
     _start_afresh(threads)
-    current.call = call = current.Call()
+    current.call = call = current.CallContext()
 
     def tell(news: TaskResult | str) -> None:
         for stream in (sys.stdout, sys.stderr):
@@ -40,7 +40,7 @@ def make_call(
         rank.send(news)
 
     try:
-        with group.together():
+        with group.communicating():
             try:
                 parts = io.BytesIO(content)
                 call.run = pickle.load(parts)  # First, since the function may refer to the run.
@@ -48,7 +48,7 @@ def make_call(
                 value = function(*args, **kwargs)
                 pickled = pickles.dumps(value) if group.rank == 0 else None
             except BaseException as error:
-                if group.size > 1 and lost_peer(error):
+                if group.size > 1 and is_lost_peer(error):
                     raise
                 traceback.print_exc()
                 tell(_raised(error, call, group, storage))
@@ -70,7 +70,7 @@ def _start_afresh(threads: int) -> None:
         sys.path.append(packages)
 
 
-def _returned(pickled: bytes, call: current.Call, storage: str | None) -> TaskResult:
+def _returned(pickled: bytes, call: current.CallContext, storage: str | None) -> TaskResult:
     try:
         payload = Payload.send(pickled, storage)
     except TooLargeError as error:
@@ -82,7 +82,9 @@ def _returned(pickled: bytes, call: current.Call, storage: str | None) -> TaskRe
     return TaskResult(answer=CallResult(sha256=payload.sha256, payload=payload.payload, logbook=call.logbook))
 
 
-def _raised(error: BaseException, call: current.Call, group: ProcessGroup, storage: str | None) -> TaskResult:
+def _raised(
+    error: BaseException, call: current.CallContext, group: ProcessGroup, storage: str | None
+) -> TaskResult:
     frames = error.__traceback__ and error.__traceback__.tb_next
     text = _printable("".join(traceback.format_exception(type(error), error, frames)))
     where = f"On rank {group.rank}: " if group.size > 1 else ""

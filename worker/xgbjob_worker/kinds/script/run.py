@@ -51,8 +51,8 @@ class Run:
     ) -> None:
         self.transcript = Transcript(place.script, group.progress, labelled=place.processes > 1)
         self._place, self._launcher, self._group = place, launcher, group
-        self._tracker = group.link.instructions.tracker
-        self._mirror = Mirror(group.link, place.folders.checkpoints, checkpoint_seconds)
+        self._tracker = group.tracker.instructions.tracker
+        self._mirror = Mirror(group.tracker, place.folders.checkpoints, checkpoint_seconds)
         self._services = contextlib.ExitStack()
         self._opened: Counter[int] = Counter()
         """How many communicators each rank has asked for."""
@@ -77,7 +77,7 @@ class Run:
         return verdict
 
     def pool(self, mine: Result) -> list[Result]:
-        answers = TrackerPeers(self._group.link, self._group.size, self._group.wanted).gather(
+        answers = TrackerPeers(self._group.tracker, self._group.size, self._group.wanted).gather(
             self._key("results"), mine.encode()
         )
         return [Result.model_validate_json(answer) for answer in answers]
@@ -89,11 +89,11 @@ class Run:
         return f"{self._tracker}/{self._group.generation.number}/{name}"
 
     def _gather(self, mine: bytes) -> list[bytes]:
-        exchange = TrackerPeers(self._group.link, self._group.size, self._wanted)
+        exchange = TrackerPeers(self._group.tracker, self._group.size, self._wanted)
         return exchange.gather(self._key(next(self._gatherings)), mine)
 
     def _host(self) -> Host:
-        place, address = self._place, self._group.link.own_host
+        place, address = self._place, self._group.tracker.own_host
         assert address
         host = Host(address=address, port=place.script.port)
         if place.index == 0 and place.script.convention == "xgboost":
@@ -113,7 +113,7 @@ class Run:
         ours, theirs = os.pipe()
         reader = threading.Thread(target=pass_on, daemon=True)
         reader.start()
-        rabit = Rabit(str(self._group.link.own_host), ranks, theirs)
+        rabit = Rabit(str(self._group.tracker.own_host), ranks, theirs)
         os.close(theirs)
         ending.callback(reader.join)
         ending.callback(rabit.stop)
@@ -173,7 +173,7 @@ class Run:
                 if process.code is not None:
                     del running[rank]
                     ended = self._describe(rank, process.code)
-                    if self._group.link.ask("exited", ended.encode(), wanted=self._wanted):
+                    if self._group.tracker.ask("exited", ended.encode(), wanted=self._wanted):
                         raise Killed(ended)
             time.sleep(LOOK_SECONDS)
         if killed := verdict.result().killed:
@@ -183,7 +183,7 @@ class Run:
     def _await_verdict(self) -> Verdict:
         while True:
             path = route("verdict", quiet=time.monotonic() - self.transcript.heard)
-            if answer := self._group.link.ask(path, wanted=self._wanted):
+            if answer := self._group.tracker.ask(path, wanted=self._wanted):
                 return Verdict.model_validate_json(answer)
 
     def _describe(self, rank: int, code: int) -> Exit:
@@ -200,7 +200,7 @@ class Run:
 
     def _abandon(self) -> None:
         """Ends the generation now, so that no peer's script is thought to have failed by itself."""
-        link, number = self._group.link, self._group.generation.number
+        link, number = self._group.tracker, self._group.generation.number
         with contextlib.suppress(Interrupted):
             link.ask(
                 "abandon",

@@ -30,7 +30,7 @@ from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
-from xgbjob_worker.rank.collective import anyone
+from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.device import device_of
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
@@ -139,7 +139,7 @@ class Train(Task):
     def run(self, group: ProcessGroup) -> TaskResult:
         group.progress.activity = Activity.BUILDING
         stopper = EarlyStopper(self._train.early_stopping, self._training_params.watched)
-        with group.together():
+        with group.communicating():
             booster_state = self._resume(group, stopper)
             self._build_matrices(group)
             if booster_state.rebinned:
@@ -200,7 +200,7 @@ class Train(Task):
                 "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
             )
-        if group.narrates and self.round:
+        if group.logs_rounds and self.round:
             log.info("Resuming after round %d", self.round)
         group.progress.round, group.progress.metrics = (
             self.round,
@@ -222,7 +222,7 @@ class Train(Task):
                     training_params.drops_trees,
                 ).migrate(segments)
         except StaleCheckpointsError as cause:
-            group.start_afresh(str(cause))
+            group.decline_journal(str(cause))
             return []
         for segment in segments:
             checkpoint(segment, group)
@@ -240,7 +240,7 @@ class Train(Task):
 
     def _build_matrices(self, group: ProcessGroup) -> None:
         """The bins come from a sketch of all ranks' rows, so if one rank must build, all do."""
-        if anyone(not self._matrices):
+        if on_any_rank(not self._matrices):
             self._matrices = {}
             external = self.spec.data.external_memory
             builder = Builder(
