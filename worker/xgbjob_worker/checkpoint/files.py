@@ -7,14 +7,14 @@ small multiple of the final model's size.
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.journal import Segment, pack, unpack
-from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import Folder
+from xgbjob_worker.storage.errors import fails_job
 
 log = logging.getLogger(__name__)
 
@@ -98,12 +98,6 @@ class Checkpoints:
         return [Span(int(match[2] or 0), int(match[1])) for match in matches if match]
 
 
-@contextmanager
-def reading() -> Iterator[None]:
+def reading() -> AbstractContextManager[None]:
     """Makes a lasting storage error fail the job."""
-    try:
-        yield
-    except ConnectionError:
-        raise  # An outage: the tracker is replaced, and its successor tries again.
-    except OSError as error:
-        raise JobError(Reason.CHECKPOINTS_UNREADABLE, f"The checkpoints cannot be used: {error}.") from error
+    return fails_job(Reason.CHECKPOINTS_UNREADABLE, "The checkpoints cannot be used")

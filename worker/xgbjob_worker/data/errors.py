@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.storage import FileChangedError
+from xgbjob_worker.storage.errors import fetching
 
 
 def invalid(message: str) -> JobError:
@@ -25,25 +25,6 @@ def shown(value: object) -> str:
 def listed(values: Sequence[object], most: int = 8) -> str:
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(shown, values[:most])) + rest
-
-
-@contextmanager
-def fetching(field: str) -> Iterator[None]:
-    """Makes a storage error fail the job, unless it may pass: then the worker crashes, and is retried."""
-    try:
-        yield
-    except ConnectionError:
-        raise
-    except FileChangedError as error:
-        raise JobError(
-            Reason.DATA_CHANGED, f"{error}: run the job again once the files are at rest"
-        ) from None
-    except FileNotFoundError as error:
-        raise JobError(Reason.DATA_NOT_FOUND, f"{field}: {error}") from None
-    except PermissionError as error:
-        raise JobError(Reason.ACCESS_DENIED, f"{field}: {error}") from None
-    except OSError as error:
-        raise JobError(Reason.DATA_UNREADABLE, f"{field}: {error}") from None
 
 
 @contextmanager

@@ -34,6 +34,7 @@ from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.overwrite import Overwrite
 from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, Summary, page_of, results
 from xgbjob_worker.storage import Folder
+from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import canonical, locate, sha256
 
 IDLE_SECONDS = 3600
@@ -294,14 +295,13 @@ class OutputWriter:
 
     @contextmanager
     def _explained(self) -> Iterator[None]:
-        try:
-            yield
-        except ConnectionError:
-            raise  # An outage: the tracker is replaced, and its successor tries again.
-        except OSError as error:
-            if error.errno in (errno.ENOSPC, errno.EDQUOT):
-                self._free_space()
-            raise JobError(Reason.OUTPUT_UNWRITABLE, f"The output folder cannot be used: {error}.") from error
+        with fails_job(Reason.OUTPUT_UNWRITABLE, "The output folder cannot be used"):
+            try:
+                yield
+            except OSError as error:
+                if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                    self._free_space()
+                raise
 
 
 def _json(document: Any) -> bytes:

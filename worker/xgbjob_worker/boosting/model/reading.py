@@ -17,7 +17,6 @@ from xgbjob_worker.boosting.model import metadata
 from xgbjob_worker.boosting.model.model_json import ModelJson
 from xgbjob_worker.boosting.params.train_params import RELEASE
 from xgbjob_worker.data import Feature, Schema
-from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.data.schema import SCHEMA_VERSION
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.output.commit import REPORT
@@ -25,6 +24,7 @@ from xgbjob_worker.output.model_file import MODEL, saved_by
 from xgbjob_worker.output.published import model_and_schema, summarize
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
+from xgbjob_worker.storage.errors import fetching
 from xgbjob_worker.storage.folder import Folder, locate
 
 

@@ -10,7 +10,7 @@ from urllib.parse import unquote
 from xgbjob_api.base import Record
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Filter
-from xgbjob_worker.data.errors import fetching, invalid, reading
+from xgbjob_worker.data.errors import invalid, reading
 from xgbjob_worker.data.read.column_names import ColumnNames, folded
 from xgbjob_worker.data.read.filters import admits
 from xgbjob_worker.data.read.formats import format_of, open_table
@@ -21,6 +21,7 @@ from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files, held_apa
 from xgbjob_worker.data.read.options import ReadOptions
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public
+from xgbjob_worker.storage.errors import fetching
 
 DATASETS = ("train", "validation", "test")
 SURVEYORS = 16

@@ -12,12 +12,12 @@ from pydantic import TypeAdapter
 
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.script import Channel
-from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script.folders import empty
 from xgbjob_worker.output.published import own_files
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import File, Folder, Input, public
+from xgbjob_worker.storage.errors import fetching
 from xgbjob_worker.storage.folder import canonical
 
 CHUNK_BYTES = 8 << 20

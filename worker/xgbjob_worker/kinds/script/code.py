@@ -9,9 +9,9 @@ from pathlib import Path, PurePosixPath
 from xgbjob_api.protocol import script_folders
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Script
-from xgbjob_worker.data.errors import fetching
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public
+from xgbjob_worker.storage.errors import fetching
 from xgbjob_worker.storage.folder import locate
 
 MOST_BYTES = 64 << 20
