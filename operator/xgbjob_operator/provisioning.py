@@ -99,7 +99,9 @@ class Provisioner:
         raise Obstacle(Failure(reason=Reason.CLAIM_NOT_FOUND, message=message))
 
     async def _guard(self, job: XGBoostJob) -> None:
-        guards = [access.secret(job, self._settings.key)]
+        # A federated job's Secret holds a new authority each time it is built. Live pods trust the first.
+        live = any(not pod.replica.gone for pod in self._cache.pods.of(job.metadata.uid or ""))
+        guards = [] if live and job.spec.federated else [access.secret(job, self._settings.key)]
         if self._settings.network_policy:
             guards.append(access.network_policy(job, self._settings))
         for guard in guards:
