@@ -41,11 +41,11 @@ _ON_FIRST_USE = {
     **dict.fromkeys(["Executor", "get_future", "list_futures", "remote"], "xgbjob.functions.executor"),
     **dict.fromkeys(["Run", "load_run"], "xgbjob.runs.run"),
 }
-"""The Kubernetes library takes longer to import than `xgbjob --help` may take in all."""
+"""The module of each name that is imported lazily. The Kubernetes library is too slow for `xgbjob --help`."""
 
 
 def __dir__() -> list[str]:
-    """For completion in a notebook."""
+    """Lists the lazy names too, for completion in a notebook."""
     return __all__
 
 

@@ -9,6 +9,8 @@ from xgbjob.errors import ManifestError, XgbjobError
 
 
 class _Commands(click.Group):
+    """The command group, which turns the client's errors into one line and an exit code."""
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)

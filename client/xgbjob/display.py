@@ -1,4 +1,4 @@
-"""Showing a job's statuses to a person: a progress bar, with a line above it for each turn of events."""
+"""Shows a job's statuses on the terminal: a progress bar, with a line above it for each event."""
 
 import contextlib
 import io
@@ -20,15 +20,19 @@ _SECONDS_BETWEEN_DRAWINGS_IN_A_FILE = 5
 
 
 class Display:
-    """Writes to standard error only. In a notebook the bar is a widget."""
+    """The progress display of one job.
+
+    It writes to standard error only, and in a notebook its bar is a widget.
+    """
 
     def __init__(self, name: str, *, among_others: bool = False) -> None:
-        """Among other jobs' lines, each starts with the name."""
+        """With `among_others`, each line starts with the job's name."""
         self._name = name
         self._prefix = f"{name}: " if among_others else ""
         self._bar: tqdm[Any] | None = None
-        self._standing: tuple[Phase, str | None, str | None] | None = None
+        self._last_state: tuple[Phase, str | None, str | None] | None = None
         self._said: set[str] = set()
+        self._checkpoints_fail = False
         self._drawn = time.monotonic()
         self._logged_round: int | None = None
         self.live = sys.stderr.isatty() or _in_notebook()
@@ -43,6 +47,7 @@ class Display:
             self._bar.close()
 
     def say(self, line: str) -> None:
+        """Prints a line above the bar."""
         line = printable_lines(line)
         with contextlib.suppress(BrokenPipeError):
             if self._bar is not None and self.live:
@@ -50,19 +55,28 @@ class Display:
             else:
                 sys.stderr.write(f"{line}\n")
 
-    def show(self, status: JobStatus) -> None:
+    def warn(self, status: JobStatus) -> None:
+        """Prints the warnings and notes of a status that have not been printed yet."""
         for line in (*(f"warning: {warning}" for warning in status.warnings), *_positive_class(status)):
             if line not in self._said:
                 self._said.add(line)
                 self.say(f"{self._prefix}{line}")
-        standing = (status.phase, status.reason, status.message)
+        failure = next((each for each in status.conditions if each.reason == Reason.CHECKPOINT_FAILED), None)
+        if failure and not self._checkpoints_fail:  # Once for each outage.
+            self.say(f"{self._prefix}warning: {failure.message}")
+        self._checkpoints_fail = failure is not None
+
+    def show(self, status: JobStatus) -> None:
+        """Prints what is new in a status, and updates the bar."""
+        self.warn(status)
+        state = (status.phase, status.reason, status.message)
         if (
-            standing != self._standing
+            state != self._last_state
             and status.reason not in (None, Reason.STARTING)
             and not status.phase.finished
         ):
             self.say(f"{self._prefix}{status.phase} ({status.reason}): {status.message}")
-        self._standing = standing
+        self._last_state = state
         self._draw(status)
 
     def _draw(self, status: JobStatus) -> None:
@@ -79,7 +93,7 @@ class Display:
         self._refresh(self._bar)
 
     def _refresh(self, bar: "tqdm[Any]", *, last: bool = False) -> None:
-        """A log file gets a whole line now and then."""
+        """Redraws the bar. A log file gets a whole line now and then instead."""
         if self.live:
             bar.refresh()
         elif last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWINGS_IN_A_FILE:
@@ -105,7 +119,7 @@ def _positive_class(status: JobStatus) -> list[str]:
 
 
 def summary(name: str, status: JobStatus) -> str:
-    """What a job that succeeded has to show for it."""
+    """Returns the closing lines for a job that succeeded: its metrics, recoveries and results."""
     lines = _positive_class(status) + [f"{key}: {value:.6g}" for key, value in status.metrics.items()]
     if status.restarts:
         lines.append(f"recoveries: {status.restarts}")

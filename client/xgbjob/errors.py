@@ -1,12 +1,14 @@
-"""What the client raises. Every message says what is wrong and, where it can, what to do next."""
+"""The client's exceptions. Every message says what is wrong and, where it can, what to do next."""
 
+import contextlib
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from xgbjob_api.status import JobStatus
 
 
-class _Printable(Exception):
+class _PrintableError(Exception):
     """An exception whose text may quote users' names, and is shown with control characters escaped."""
 
     def __str__(self) -> str:
@@ -15,7 +17,7 @@ class _Printable(Exception):
         return printable_lines(super().__str__())
 
 
-class XgbjobError(_Printable):
+class XgbjobError(_PrintableError):
     """The base of the client's errors."""
 
 
@@ -31,12 +33,22 @@ class ClusterError(XgbjobError):
         self.code = code
 
     @property
-    def passing(self) -> bool:
+    def retryable(self) -> bool:
         """Whether the same request may work in a moment."""
         return self.code in (None, 429, 500, 502, 503, 504)
 
 
-class RemoteTraceback(_Printable):
+@contextlib.contextmanager
+def ignoring(code: int) -> Iterator[None]:
+    """Suppresses a `ClusterError` with this HTTP status."""
+    try:
+        yield
+    except ClusterError as error:
+        if error.code != code:
+            raise
+
+
+class RemoteTraceback(_PrintableError):
     """The `__cause__` of a remote function's exception. Its text is the traceback there."""
 
 
@@ -50,5 +62,8 @@ class JobFailed(XgbjobError):
         self.reason = status.reason
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A process pool breaks on an exception that cannot be made from its `args`."""
+        """Pickles the name and the status.
+
+        A process pool breaks on an exception that cannot be made from its `args`.
+        """
         return type(self), (self.job_name, self.status)

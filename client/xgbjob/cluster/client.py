@@ -1,4 +1,4 @@
-"""The jobs of one namespace."""
+"""`Client`, which submits and finds the jobs of one namespace."""
 
 from collections.abc import Mapping
 from difflib import get_close_matches
@@ -8,7 +8,7 @@ from typing import Any
 
 from xgbjob import manifest
 from xgbjob.cluster.job import Job
-from xgbjob.errors import ClusterError, ManifestError
+from xgbjob.errors import ClusterError, ManifestError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection
 from xgbjob.runs.run import open_run
@@ -17,7 +17,10 @@ _SUBMITTED = ("name", "generateName", "labels", "annotations", "finalizers", "ow
 
 
 class Client:
-    """Finds its cluster and namespace as kubectl does: in the kubeconfig, or else as the pod it runs in."""
+    """Submits and finds jobs.
+
+    It finds its cluster and namespace as kubectl does: in the kubeconfig, or else as the pod it runs in.
+    """
 
     def __init__(
         self, namespace: str | None = None, context: str | None = None, kubeconfig: str | None = None
@@ -47,31 +50,30 @@ class Client:
             self.connection.request, "POST", paths.jobs(namespace), body, fieldValidation="Strict"
         )
         try:
-            if loaded.code and not dry_run:
+            if loaded.config_map and not dry_run:
                 create(dryRun="All")  # A job that is refused must change no other job's code.
-                self._store_code(namespace, loaded.code)
+                self._store_config_map(namespace, loaded.config_map)
             created = create(dryRun="All" if dry_run else None)
         except ClusterError as error:
-            raise _rejection(error, job.metadata.name, namespace) from None
+            raise _explain_rejection(error, job.metadata.name, namespace) from None
         return Job(self.connection, created)
 
-    def _store_code(self, namespace: str, code: Mapping[str, Any]) -> None:
+    def _store_config_map(self, namespace: str, config_map: Mapping[str, Any]) -> None:
         """Creates or replaces the script's ConfigMap."""
         try:
-            self.connection.request("POST", paths.config_maps(namespace), dict(code))
+            self.connection.request("POST", paths.config_maps(namespace), dict(config_map))
         except ClusterError as error:
             if error.code != HTTPStatus.CONFLICT:
                 raise
-            self.connection.request("PUT", paths.config_maps(namespace, code["metadata"]["name"]), dict(code))
+            self.connection.request(
+                "PUT", paths.config_maps(namespace, config_map["metadata"]["name"]), dict(config_map)
+            )
 
     def get(self, name: str) -> Job:
-        try:
-            return Job(
-                self.connection, self.connection.request("GET", paths.jobs(self.namespace, name or " "))
-            )
-        except ClusterError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
+        """Returns the job of this name. Raises `ClusterError` if there is none."""
+        with ignoring(HTTPStatus.NOT_FOUND):
+            document = self.connection.request("GET", paths.jobs(self.namespace, name or " "))
+            return Job(self.connection, document)
         close = get_close_matches(name, [job.name for job in self.list()], n=1)
         hint = f"did you mean {close[0]}?" if close else "`kubectl get xgbjob -A` lists all, and -n chooses"
         raise ClusterError(
@@ -79,7 +81,7 @@ class Client:
         )
 
     def list(self, selector: str | None = None) -> list[Job]:
-        """The jobs that match a label selector, newest first."""
+        """Returns the jobs that match a label selector, newest first."""
         items = self.connection.request("GET", paths.jobs(self.namespace), labelSelector=selector)["items"]
         items.sort(key=lambda item: item["metadata"]["creationTimestamp"], reverse=True)
         return [Job(self.connection, item) for item in items]
@@ -94,7 +96,8 @@ class Client:
         self.get(name).delete()
 
 
-def _rejection(error: ClusterError, name: str, namespace: str) -> Exception:
+def _explain_rejection(error: ClusterError, name: str, namespace: str) -> Exception:
+    """Adds advice to the API server's reason for not creating a job."""
     if error.code == HTTPStatus.CONFLICT:
         advice = f"choose another name, or first run `kubectl delete xgbjob {name} -n {namespace}`"
         return ClusterError(f"the job {name} already exists: {advice}", error.code)

@@ -1,4 +1,4 @@
-"""A short-lived pod that sees a job's output as its tracker did: same volume, image and credentials."""
+"""The short-lived pod that reads a job's output, with the tracker's volume, image and credentials."""
 
 import contextlib
 import time
@@ -9,6 +9,7 @@ from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
+from xgbjob_api.mesh import NO_MESH
 
 CONTAINER = "download"
 
@@ -17,10 +18,16 @@ _LIFE_SECONDS = 6 * 3600
 """After this the pod ends even if the client has died. It is deleted with the job."""
 _USER = 65532
 _FROM_TEMPLATE = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "hostAliases", "dnsConfig")
-_HOPELESS = ("ImagePullBackOff", "ErrImageNeverPull", "InvalidImageName", "CreateContainerConfigError")
+_FATAL_WAITING_REASONS = (
+    "ImagePullBackOff",
+    "ErrImageNeverPull",
+    "InvalidImageName",
+    "CreateContainerConfigError",
+)
 
 
 def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None) -> Object:
+    """Returns the pod's manifest. It takes over from `trackerTemplate` what gives access to the output."""
     template = job.spec.tracker_template or {}
     overlay, metadata = template.get("spec", {}), template.get("metadata", {})
     container, volumes = _container(job, image, overlay), overlay.get("volumes", [])
@@ -36,8 +43,8 @@ def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None
     return {
         "metadata": {
             "generateName": f"{job.metadata.name[:40].rstrip('.-')}-download-",
-            "labels": {**metadata.get("labels", {}), "sidecar.istio.io/inject": "false"},
-            "annotations": {**metadata.get("annotations", {}), "linkerd.io/inject": "disabled"},
+            "labels": {**metadata.get("labels", {}), **NO_MESH["labels"]},
+            "annotations": {**metadata.get("annotations", {}), **NO_MESH["annotations"]},
             "ownerReferences": [
                 {
                     "apiVersion": job.api_version,
@@ -92,7 +99,7 @@ def _container(job: XGBoostJob, image: str, overlay: Object) -> Object:
 
 @contextlib.contextmanager
 def running(connection: Connection, job: XGBoostJob) -> Iterator[str]:
-    """The path of such a pod, once it runs."""
+    """Creates the pod, yields its API path once it runs, and then deletes it."""
     namespace, images = job.metadata.namespace or "", job.status.images
     if images is None:
         raise ClusterError(f"job {job.metadata.name} never started a pod, and so has no output")
@@ -107,7 +114,10 @@ def running(connection: Connection, job: XGBoostJob) -> Iterator[str]:
 
 
 def _node_holding_claim(connection: Connection, job: XGBoostJob) -> str | None:
-    """A ReadWriteOnce volume that is in use can be mounted on that node only."""
+    """Returns the node on which the output's claim is in use, if any.
+
+    A ReadWriteOnce volume can be mounted on that node only.
+    """
     if claim := split_claim(job.status.output or ""):
         path = paths.pods(job.metadata.namespace or "")
         for pod in connection.request("GET", path, fieldSelector="status.phase=Running")["items"]:
@@ -118,13 +128,14 @@ def _node_holding_claim(connection: Connection, job: XGBoostJob) -> str | None:
 
 
 def _await_start(connection: Connection, path: str) -> None:
+    """Waits until the pod runs. Raises as soon as it is clear that it never will."""
     deadline = time.monotonic() + _START_SECONDS
     while (status := connection.request("GET", path)["status"])["phase"] != "Running":
         waits = [container["state"].get("waiting", {}) for container in status.get("containerStatuses", [])]
         causes = [cause for cause in (status, *waits, *status.get("conditions", [])) if cause.get("message")]
         cause = causes[0] if causes else {"message": f"it is {status['phase']}"}
         claim_is_gone = cause.get("reason") == "Unschedulable" and "not found" in cause["message"]
-        stuck = cause.get("reason") in _HOPELESS or claim_is_gone or time.monotonic() > deadline
+        stuck = cause.get("reason") in _FATAL_WAITING_REASONS or claim_is_gone or time.monotonic() > deadline
         if stuck or status["phase"] != "Pending":
             raise ClusterError(f"the pod that reads the output cannot start: {cause['message']}")
         time.sleep(0.2)

@@ -1,4 +1,4 @@
-"""An outside party's invitation, from its job's Secret. The caller reads that with their own rights."""
+"""Makes an outside party's invitation from its job's Secret, which callers read with their own rights."""
 
 import base64
 import time
@@ -13,6 +13,7 @@ _OPERATOR_SECONDS = 30
 
 
 def fetch(connection: Connection, job: XGBoostJob, party: str) -> Invitation:
+    """Returns a party's invitation. Raises if the job has ended, or has no such outside party."""
     name, outside = job.metadata.name, list(job.spec.external_parties.values())
     if job.spec.federated is None or party not in outside:
         advice = (
@@ -26,6 +27,7 @@ def fetch(connection: Connection, job: XGBoostJob, party: str) -> Invitation:
 
 
 def _issued(connection: Connection, job: XGBoostJob) -> dict[str, str]:
+    """Returns the job's keys, waiting a little for the operator to issue them."""
     path, selector = paths.secrets(job.metadata.namespace or ""), f"{UID_LABEL}={job.metadata.uid}"
     deadline = time.monotonic() + _OPERATOR_SECONDS
     while not (secrets := connection.request("GET", path, labelSelector=selector)["items"]):

@@ -1,4 +1,4 @@
-"""One job on a cluster."""
+"""`Job`, the Python handle of one job on a cluster."""
 
 import json
 import math
@@ -15,6 +15,7 @@ from xgbjob.display import Display
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
+from xgbjob.kube.outage import OUTAGE_BACKOFF, OUTAGE_SECONDS
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.protocol.federation import Invitation
 from xgbjob_api.status import JobStatus, Phase
@@ -24,13 +25,14 @@ if TYPE_CHECKING:
     import xgboost
 
 _WATCH_SECONDS = 45
-OUTAGE_SECONDS = 120
-"""How long a watch rides out an API server that does not answer."""
 _UNNOTICED_SECONDS = 10
 
 
 class Job:
-    """`resource` and `status` are as last seen; `refresh`, `watch` and `wait` bring them up to date."""
+    """A job on a cluster.
+
+    `resource` and `status` are as last seen; `refresh`, `watch` and `wait` bring them up to date.
+    """
 
     def __init__(self, connection: Connection, document: Object) -> None:
         self._connection = connection
@@ -47,7 +49,7 @@ class Job:
         return self.resource.status
 
     def refresh(self) -> Self:
-        self._catch_up()
+        self._reload()
         return self
 
     def suspend(self) -> Self:
@@ -58,7 +60,7 @@ class Job:
         return self._patch({"runPolicy": {"suspend": False}})
 
     def invite(self, party: str) -> Invitation:
-        """What an outside party of a federated job needs to join it."""
+        """Returns what an outside party of a federated job needs to join it."""
         return invitations.fetch(self._connection, self.resource, party)
 
     def delete(self) -> None:
@@ -66,24 +68,28 @@ class Job:
         self._connection.request("DELETE", self._path, {"preconditions": {"uid": self.resource.metadata.uid}})
 
     def watch(self, timeout: float | None = None) -> Iterator[JobStatus]:
-        """The status now and after each change, up to the final one. Raises TimeoutError after `timeout`."""
+        """Yields the status now and after each change, up to the final one.
+
+        Raises TimeoutError after `timeout`.
+        """
         if self.status.phase.finished:  # It is final, and the job may be gone by now.
             yield self.status
             return
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
-        heard, last = time.monotonic(), None
+        answered_at, failures, last = time.monotonic(), 0, None
         while True:
             try:
-                for _ in self._changes(deadline):
-                    heard = time.monotonic()
+                for _ in self._watch_once(deadline):
+                    answered_at, failures = time.monotonic(), 0
                     if self.status != last:
                         yield (last := self.status)
                     if self.status.phase.finished:
                         return
             except ClusterError as error:
-                if not error.passing or time.monotonic() - heard > OUTAGE_SECONDS:
+                if not error.retryable or time.monotonic() - answered_at > OUTAGE_SECONDS:
                     raise
-                time.sleep(1)
+                failures += 1
+                time.sleep(OUTAGE_BACKOFF.delay(failures))
             if time.monotonic() >= deadline:
                 raise TimeoutError(f"job {self.name} is still {self.status.phase} after {timeout:g} s")
 
@@ -104,7 +110,10 @@ class Job:
         return self
 
     def logs(self, *, follow: bool = False, tail: int | None = None) -> Iterator[logs.Line]:
-        """The lines of the tracker and all workers. `follow` takes in replacements, and ends with the job."""
+        """Yields the lines of the tracker and all workers.
+
+        `follow` takes in replacements, and ends with the job.
+        """
         if follow:
             return logs.follow(
                 self._connection, self.resource, tail, lambda: self.refresh().status.phase.finished
@@ -116,15 +125,16 @@ class Job:
         return results.download(self._connection, self.refresh().resource, Path(folder), overwrite=overwrite)
 
     def report(self) -> dict[str, Any]:
-        """The job's report, which one that missed its quality gate has too."""
+        """Returns the job's report, which one that missed its quality gate has too."""
         return results.report(self._connection, self.refresh().resource)
 
     def history(self) -> dict[str, list[float]]:
-        """Every round's value of each metric, keyed as in `status.metrics`."""
+        """Returns every round's value of each metric, keyed as in `status.metrics`."""
         history: dict[str, list[float]] = self.report().get("history", {})
         return history
 
     def model(self) -> "xgboost.Booster":
+        """Downloads, verifies and loads the job's model."""
         if self.refresh().status.phase is Phase.FAILED:
             raise JobFailed(self.name, self.status)
         results.require_output(self.resource)
@@ -150,8 +160,8 @@ class Job:
         self.resource = XGBoostJob.stored(self._connection.request("PATCH", self._path, change))
         return self
 
-    def _catch_up(self) -> str:
-        """Returns the version from which to watch."""
+    def _reload(self) -> str:
+        """Reads the job again, and returns the resource version from which to watch."""
         selector = f"metadata.name={self.name}"
         found = self._connection.request("GET", paths.jobs(self.namespace), fieldSelector=selector)
         if [item["metadata"]["uid"] for item in found["items"]] != [self.resource.metadata.uid]:
@@ -159,9 +169,9 @@ class Job:
         self.resource = XGBoostJob.stored(found["items"][0])
         return str(found["metadata"]["resourceVersion"])
 
-    def _changes(self, deadline: float) -> Iterator[None]:
-        """One watch request, which the server ends in good time."""
-        version = self._catch_up()
+    def _watch_once(self, deadline: float) -> Iterator[None]:
+        """Makes one watch request, and yields whenever it has updated `resource`."""
+        version = self._reload()
         yield
         seconds = min(_WATCH_SECONDS, deadline - time.monotonic())
         for line in self._connection.lines(

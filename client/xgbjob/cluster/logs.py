@@ -1,4 +1,4 @@
-"""The logs of all of a job's pods, as one."""
+"""Merges the logs of all of a job's pods."""
 
 import contextlib
 import time
@@ -17,13 +17,15 @@ from xgbjob_api.protocol.function_host import LOG_HEADING
 from xgbjob_api.text import printable_lines
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
-_LOOK_SECONDS = 1
+_POLL_SECONDS = 1
 _NO_LOG = (HTTPStatus.BAD_REQUEST, HTTPStatus.NOT_FOUND)
 """The container has not started, or the pod has just gone."""
 
 
 @dataclass(frozen=True)
 class Line:
+    """One line of a pod's log."""
+
     time: str
     """In RFC 3339, to the nanosecond."""
     replica: str
@@ -91,6 +93,7 @@ def _log(connection: Connection, job: XGBoostJob, pod: Object, tail: int | None)
 
 
 def _pods(connection: Connection, job: XGBoostJob) -> list[Object]:
+    """Returns the job's pods, with the warm pods that a call has used and given back."""
     selector = f"{UID_LABEL}={job.metadata.uid},{ROLE_LABEL}"
     pods: list[Object] = connection.request(
         "GET", paths.pods(job.metadata.namespace or ""), labelSelector=selector
@@ -103,12 +106,13 @@ def _pods(connection: Connection, job: XGBoostJob) -> list[Object]:
 
 
 def read(connection: Connection, job: XGBoostJob, tail: int | None) -> list[Line]:
+    """Returns the lines so far, in order of time."""
     lines: list[Line] = []
     for pod in _pods(connection, job):
         try:
             lines += _log(connection, job, pod, tail).lines(follow=False)
         except ClusterError as error:
-            if not error.passing:
+            if not error.retryable:
                 raise
             lines.append(Line("", pod["metadata"]["name"], f"cannot read this log: {error}"))
     return sorted(lines, key=lambda line: line.time)
@@ -117,6 +121,7 @@ def read(connection: Connection, job: XGBoostJob, tail: int | None) -> list[Line
 def follow(
     connection: Connection, job: XGBoostJob, tail: int | None, ended: Callable[[], bool]
 ) -> Iterator[Line]:
+    """Yields lines as they come, from a thread for each pod, until `ended()` is true."""
     queue: SimpleQueue[Line | ClusterError] = SimpleQueue()
     logs: dict[str, _Log] = {}
     readers: dict[str, Thread] = {}
@@ -130,13 +135,13 @@ def follow(
                     return
                 queue.put(line)
         except ClusterError as error:
-            if not error.passing:
+            if not error.retryable:
                 queue.put(error)
 
     try:
-        last_look = False
-        while not last_look:
-            last_look = ended()
+        last_poll = False
+        while not last_poll:
+            last_poll = ended()
             for pod in _pods(connection, job):
                 name, state = pod["metadata"]["name"], pod["status"].get("phase")
                 if state == "Pending" or name in complete or (name in readers and readers[name].is_alive()):
@@ -146,9 +151,9 @@ def follow(
                 log = logs.setdefault(name, _log(connection, job, pod, tail))
                 readers[name] = Thread(target=relay, args=(log,), daemon=True)
                 readers[name].start()
-            yield from _drain(queue, _LOOK_SECONDS)
+            yield from _drain(queue, _POLL_SECONDS)
         # A tracker may be left running, so the end is a pause and not the close of every stream.
-        while last_lines := list(_drain(queue, _LOOK_SECONDS if _any_alive(readers) else 0)):
+        while last_lines := list(_drain(queue, _POLL_SECONDS if _any_alive(readers) else 0)):
             yield from last_lines
     finally:
         closed.set()
@@ -159,7 +164,7 @@ def _any_alive(readers: dict[str, Thread]) -> bool:
 
 
 def _drain(queue: "SimpleQueue[Line | ClusterError]", seconds: float) -> Iterator[Line]:
-    """What is in the queue, and what comes within `seconds`."""
+    """Yields what is in the queue, and what comes within `seconds`."""
     deadline = time.monotonic() + seconds
     with contextlib.suppress(Empty):
         while True:

@@ -1,9 +1,10 @@
-"""Bringing a job's output to this machine, whole and verified or not at all."""
+"""Downloads a job's output, whole and verified or not at all."""
 
 import json
 import secrets
 import tarfile
 import tempfile
+import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob.kube.connection import Connection
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.reasons import Reason
+from xgbjob_api.retry import Backoff
 from xgbjob_api.status import Phase
 from xgbjob_worker.export import REPLACED
 from xgbjob_worker.output import commit, published
@@ -23,10 +25,11 @@ from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.folder import sha256
 
 _TRIES = 3
+_BACKOFF = Backoff(first=0.05, longest=0.1)
 
 
 def advice(job: XGBoostJob) -> str:
-    """How to get what the job leaves."""
+    """Tells the user how to get the job's results."""
     name, namespace = job.metadata.name, job.metadata.namespace
     if job.spec.function:
         return f'in Python, `xgbjob.get_future("{name}", namespace="{namespace}").result()` gives its value'
@@ -34,7 +37,7 @@ def advice(job: XGBoostJob) -> str:
 
 
 def require_output(job: XGBoostJob) -> str:
-    """Where the output is. Raises if there is none to fetch."""
+    """Returns the output's location. Raises if there is none to fetch."""
     name, status = job.metadata.name, job.status
     if job.spec.function:
         raise XgbjobError(f"job {name} is a function's call, and has no files: {advice(job)}")
@@ -46,7 +49,7 @@ def require_output(job: XGBoostJob) -> str:
 
 
 def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
-    """The job's own report: report.json or, beside a model, the one named after its task."""
+    """Fetches the job's own report: report.json or, beside a model, the one named after its task."""
     output, task = require_output(job), job.spec.task
     causes: list[XgbjobError] = []
     with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
@@ -64,6 +67,7 @@ def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
 
 
 def model(connection: Connection, job: XGBoostJob) -> bytes:
+    """Fetches the model file, and checks it against the SHA-256 in the status."""
     output = require_output(job)
     with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
         _fetch(connection, pod, output, Path(folder), MODEL)
@@ -75,12 +79,13 @@ def model(connection: Connection, job: XGBoostJob) -> bytes:
 def _fetch(connection: Connection, pod: str, output: str, folder: Path, *names: str) -> None:
     """Copies the named files, or all of them, into an empty folder."""
     command = ["python", "-m", "xgbjob_worker.export", output, *names]
-    for tries_left in reversed(range(_TRIES)):
+    for attempt in range(1, _TRIES + 1):
         with tempfile.TemporaryFile(dir=folder) as copy:
             try:
                 connection.execute(pod, download_pod.CONTAINER, command, copy)
             except ClusterError as error:
-                if tries_left and REPLACED in str(error):
+                if attempt < _TRIES and REPLACED in str(error):
+                    time.sleep(_BACKOFF.delay(attempt))
                     continue
                 raise
             copy.seek(0)
@@ -90,7 +95,7 @@ def _fetch(connection: Connection, pod: str, output: str, folder: Path, *names: 
 
 
 def _verify(job: XGBoostJob, fetched: Folder) -> Digests:
-    """The digests of all that was fetched, provided that the job's results are among it, unchanged."""
+    """Checks that the job's results were fetched unchanged, and returns the digests of all fetched files."""
     digests = {name: sha256(file) for name, file in fetched.find(_names(fetched)).items()}
     if not digests:
         raise XgbjobError(f"{job.status.output} is empty: the results were removed after the job ended")
@@ -129,7 +134,10 @@ def _superseded(job: XGBoostJob) -> XgbjobError:
 
 
 def unloadable(job: str, model: bytes, installed: str, error: Exception) -> XgbjobError:
-    """Of a newer release's categories, XGBoost itself says no more than `map::at`."""
+    """Explains why XGBoost cannot load a model.
+
+    Of a newer release's categories, XGBoost itself says no more than `map::at`.
+    """
     problem = f"XGBoost {installed} cannot load the model of job {job}"
     if release := saved_by(model):
         major, minor = release
@@ -142,6 +150,7 @@ def unloadable(job: str, model: bytes, installed: str, error: Exception) -> Xgbj
 
 
 def download(connection: Connection, job: XGBoostJob, folder: Path, *, overwrite: bool) -> list[Path]:
+    """Copies the job's output into `folder`, and returns the files."""
     output = require_output(job)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -157,7 +166,7 @@ def download(connection: Connection, job: XGBoostJob, folder: Path, *, overwrite
 
 
 def _put_in_place(copy: Path, digests: Digests, target: Folder, overwrite: bool) -> None:
-    """All at once, as a job does, so that the folder never mixes two results."""
+    """Commits the fetched files to `target` at once, as a job does, so that it never mixes two results."""
     snapshot = commit.settled(target)
     stale = _stale(snapshot, Snapshot(Folder(str(copy)))) if overwrite else {}
     there = {name: sha256(file) for name, file in target.find({*digests, *stale}).items()}
@@ -184,7 +193,10 @@ def _put_in_place(copy: Path, digests: Digests, target: Folder, overwrite: bool)
 
 
 def _stale(earlier: Snapshot, fetched: Snapshot) -> dict[str, str | None]:
-    """The files of earlier results that would pass as part of the new ones. Scores never displace a model."""
+    """Returns the files of earlier results that would pass as part of the new ones.
+
+    Scores never displace a model.
+    """
     tasks = {result.summary.task for result in published.results(fetched) if not result.summary.failure}
     trained = bool(tasks.difference(SCORING))
     return {

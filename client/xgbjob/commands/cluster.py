@@ -23,12 +23,16 @@ _KIND_PREFIX = re.compile(r"^(xgbjob|xgboostjobs?)(\.xgbjob\.dev)?/", re.IGNOREC
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
+    """Keeps a connection option where the group and its commands both see it."""
     if value is not None:
         context.meta.setdefault(__name__, {})[option.name] = value
 
 
 def connection_options(command: Command) -> Command:
-    """As in kubectl, these may stand before or after the command's name."""
+    """Adds --kubeconfig, --context and --namespace.
+
+    As in kubectl, they may stand before or after the command's name.
+    """
     shared: dict[str, Any] = {"callback": _remember, "expose_value": False}
     for option in (
         click.option(
@@ -41,27 +45,29 @@ def connection_options(command: Command) -> Command:
     return command
 
 
-def connection_choices(context: click.Context | None = None) -> dict[str, Any]:
+def connection_arguments(context: click.Context | None = None) -> dict[str, Any]:
+    """Returns the connection options that were given, as keyword arguments of `Client`."""
     return dict((context or click.get_current_context()).meta.get(__name__, {}))
 
 
 def _client(context: click.Context | None = None) -> "Client":
     from xgbjob import Client
 
-    return Client(**connection_choices(context))
+    return Client(**connection_arguments(context))
 
 
 def find_job(name: str) -> "Job":
+    """Returns the job of this name, which may be written `xgbjob/NAME` as in kubectl."""
     return _client().get(_KIND_PREFIX.sub("", name))
 
 
-def _job_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+def _complete_job_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     with contextlib.suppress(XgbjobError):
         return [job.name for job in _client(context).list() if job.name.startswith(start)]
     return []
 
 
-def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def _parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
     if not re.fullmatch(r"(\d+[hms])+|\d+", text):
@@ -69,9 +75,12 @@ def _duration(_: click.Context, __: click.Parameter, text: str | None) -> float 
     return sum(int(count) * _SECONDS[unit or "s"] for count, unit in re.findall(r"(\d+)([hms]?)", text))
 
 
-name_argument = click.argument("name", shell_complete=_job_names)
+name_argument = click.argument("name", shell_complete=_complete_job_names)
 _timeout_option = click.option(
-    "--timeout", metavar="DURATION", callback=_duration, help="Stop watching after this long, such as 10m."
+    "--timeout",
+    metavar="DURATION",
+    callback=_parse_duration,
+    help="Stop watching after this long, such as 10m.",
 )
 _json_option = click.option(
     "--json", "as_json", is_flag=True, help="Print the status on stdout, a line for each change."
@@ -79,6 +88,7 @@ _json_option = click.option(
 
 
 def _follow(job: "Job", timeout: float | None, as_json: bool) -> None:
+    """Shows a job's progress until it ends, and then its summary."""
     from xgbjob.cluster.results import advice
     from xgbjob.display import summary
 

@@ -1,4 +1,4 @@
-"""`xgbjob convert`."""
+"""`xgbjob convert`, which prints a Kubeflow manifest as ours."""
 
 import re
 import shlex
@@ -11,7 +11,7 @@ from xgbjob.commands.printing import echo
 from xgbjob.errors import ManifestError
 
 
-def _words(_: click.Context, __: click.Parameter, text: str) -> list[str]:
+def _split_command(_: click.Context, __: click.Parameter, text: str) -> list[str]:
     try:
         return shlex.split(text)
     except ValueError as error:
@@ -24,7 +24,7 @@ def _words(_: click.Context, __: click.Parameter, text: str) -> list[str]:
     "--entrypoint",
     metavar="COMMAND",
     default="",
-    callback=_words,
+    callback=_split_command,
     help="The image's ENTRYPOINT, for containers that give no command.",
 )
 def convert(file: IO[bytes], entrypoint: list[str]) -> None:
@@ -57,13 +57,14 @@ def convert(file: IO[bytes], entrypoint: list[str]) -> None:
 
 
 def _resources(found: list[Any]) -> Iterator[Any]:
-    """`kubectl get -o yaml` wraps several in a List."""
+    """Yields each resource, unwrapping the List in which `kubectl get -o yaml` puts several."""
     for document in found:
         listed = isinstance(document, dict) and str(document.get("kind")).endswith("List")
         yield from (document.get("items") or ()) if listed else [document]
 
 
 def _dump(document: Any) -> str:
+    """Writes a document as YAML that kubectl reads back unchanged."""
     import yaml
 
     from xgbjob_api.text import printable_lines
@@ -73,9 +74,10 @@ def _dump(document: Any) -> str:
             return True
 
     def text(dumper: Dumper, value: str) -> yaml.Node:
-        """PyYAML would leave bare some texts that kubectl reads as numbers or booleans.
+        """Chooses the quoting of a string.
 
-        Control characters are escaped as they are printed, which YAML undoes only in double quotes.
+        PyYAML would leave bare some that kubectl reads as numbers or booleans. Control characters are escaped
+        as they are printed, which YAML undoes only in double quotes.
         """
         doubtful = re.fullmatch(r"[yYnN]|[-+]?[\d._]+([eE][-+]?\d+)?|0o\d+", value)
         quoted = doubtful or printable_lines(value) != value

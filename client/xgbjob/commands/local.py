@@ -1,4 +1,4 @@
-"""The commands that need no cluster."""
+"""`xgbjob run` and `xgbjob validate`, which need no cluster."""
 
 import contextlib
 import signal
@@ -14,7 +14,7 @@ MANIFEST = click.Path(allow_dash=True, readable=False)
 _SECONDS_BETWEEN_UPDATES = 0.15
 
 
-def _claims(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
+def _parse_claims(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> dict[str, Path]:
     claims = {}
     for pair in pairs:
         name, _sign, folder = pair.partition("=")
@@ -28,7 +28,10 @@ def _claims(_: click.Context, __: click.Parameter, pairs: tuple[str, ...]) -> di
 
 @contextlib.contextmanager
 def _on_interrupt(suspend: Callable[[], None]) -> Iterator[list[int]]:
-    """The first signal asks for a checkpoint. A second one does not wait for it."""
+    """Handles SIGINT and SIGTERM, and yields the list of those received.
+
+    The first signal asks for a checkpoint. A second one does not wait for it.
+    """
     received: list[int] = []
 
     def handle(number: int, _: object) -> None:
@@ -61,7 +64,7 @@ def _on_interrupt(suspend: Callable[[], None]) -> Iterator[list[int]]:
     "claims",
     metavar="NAME=DIR",
     multiple=True,
-    callback=_claims,
+    callback=_parse_claims,
     help="Serve pvc://NAME from DIR.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print the status on stdout, a line for each change.")
@@ -96,7 +99,7 @@ def run(
         display = Display(name)
 
         def log(replica: str, line: str) -> None:
-            if verbose or (config.job.spec.script and replica != "tracker"):
+            if verbose or (config.kind.shows_worker_output and replica != "tracker"):
                 display.say(f"[{replica}] {line}")
 
         runner = Runner(node, config, _SECONDS_BETWEEN_UPDATES if as_json or display.live else 1, log)
@@ -106,7 +109,9 @@ def run(
             for status in runner.statuses():
                 if as_json:
                     echo_json(status.document())
-                if status.phase is not Phase.SUSPENDED:
+                if status.phase is Phase.SUSPENDED:
+                    display.warn(status)
+                else:
                     display.show(status)
 
     if status.phase is Phase.FAILED:

@@ -61,6 +61,7 @@ def invite(name: str, party_name: str, output: Path | None) -> None:
 @click.option("--gpu", is_flag=True, help="Train on a GPU, as all other parties then must.")
 @click.option(
     "--patience",
+    "timeout",
     metavar="SECONDS",
     type=click.IntRange(1),
     default=900,
@@ -78,7 +79,7 @@ def join(
     port: int | None,
     threads: int | None,
     gpu: bool,
-    patience: int,
+    timeout: int,
 ) -> None:
     """Take part in a job from this machine, with the rows in FILE.
 
@@ -94,7 +95,7 @@ def join(
 
     output = output or f"{invitation.job}-{invitation.party}"
     cpus = threads or os.cpu_count() or 1
-    choices = outside.Choices(train, validation, test, output, overwrite, cpus, int(gpu), patience)
+    choices = outside.Choices(train, validation, test, output, overwrite, cpus, int(gpu), timeout)
     url = f"https://{host or invitation.host}:{port or invitation.port}"
     logs.start()
     # A rank hands over its rounds on SIGTERM, and Ctrl-C should lose none either.

@@ -1,4 +1,4 @@
-"""What every command prints through, so that no name from a file or a cluster can control the terminal."""
+"""Prints for every command, escaping control characters so that no name can control the terminal."""
 
 import json
 from typing import Any
@@ -13,5 +13,5 @@ def echo(text: object, *, err: bool = False, nl: bool = True) -> None:
 
 
 def echo_json(document: Any) -> None:
-    """One line of ASCII, in which JSON's own escapes keep every text exact."""
+    """Prints one line of ASCII, in which JSON's own escapes keep every text exact."""
     click.echo(json.dumps(document, separators=(",", ":")))

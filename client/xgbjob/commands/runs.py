@@ -1,8 +1,8 @@
-"""The command for experiment runs."""
+"""`xgbjob runs`, which compares experiment runs."""
 
 import click
 
-from xgbjob.commands.cluster import connection_choices, connection_options
+from xgbjob.commands.cluster import connection_arguments, connection_options
 from xgbjob.commands.printing import echo, echo_json
 from xgbjob.errors import XgbjobError
 
@@ -30,9 +30,9 @@ def runs(
     The table has every metric, and the parameters in which the runs differ.
     """
     from xgbjob.runs.store import open_store
-    from xgbjob.runs.table import figure, table
+    from xgbjob.runs.table import metric_statistic, table
 
-    every = open_store(**connection_choices(), local=local).all()
+    every = open_store(**connection_arguments(), local=local).all()
     found = [run for run in every if experiment in (None, run.spec.experiment)]
     if not found and experiment is not None:
         known = ", ".join(sorted({run.spec.experiment for run in every})) or "none"
@@ -43,7 +43,7 @@ def runs(
             raise XgbjobError(
                 f"no run has the metric {metric}; they have: {', '.join(sorted(logged)) or 'none'}"
             )
-        found.sort(key=lambda run: figure(run, metric, statistic) or 0, reverse=reverse)
+        found.sort(key=lambda run: metric_statistic(run, metric, statistic) or 0, reverse=reverse)
         found.sort(key=lambda run: metric not in run.status.metrics)
     if as_json:
         for run in found:

@@ -1,5 +1,6 @@
-"""Calls as jobs on a cluster."""
+"""Runs function calls as jobs on a cluster."""
 
+import contextlib
 import copy
 import os
 from collections.abc import Iterator
@@ -8,8 +9,8 @@ from pathlib import Path
 
 from xgbjob.cluster.client import Client
 from xgbjob.cluster.job import Job
-from xgbjob.errors import ClusterError, JobFailed, ManifestError, XgbjobError
-from xgbjob.functions.packing import FUNCTION_LABEL, submitted
+from xgbjob.errors import ClusterError, JobFailed, ManifestError, XgbjobError, ignoring
+from xgbjob.functions.packing import FUNCTION_LABEL, submitted_at
 from xgbjob.kube import paths
 from xgbjob.kube.outage import OutageRetry
 from xgbjob.runs.run import Run
@@ -18,6 +19,8 @@ from xgbjob_api.locations import CLAIM_MOUNTS, is_remote, split_claim
 
 
 class ClusterFunctionJob:
+    """A `FunctionJob` on a cluster. It holds a manifest until `start`, and a `Job` afterwards."""
+
     def __init__(self, client: Client, retry: OutageRetry, job: XGBoostJob | Job) -> None:
         self._client = client
         self._retry = retry
@@ -28,64 +31,59 @@ class ClusterFunctionJob:
         return self._job.resource if isinstance(self._job, Job) else self._job
 
     @property
-    def _made(self) -> Job:
+    def _created(self) -> Job:
         assert isinstance(self._job, Job)
         return self._job
 
     def start(self) -> None:
-        self._job = self._retry.ask(self._create)
+        self._job = self._retry.call(self._create)
 
     def follow(self) -> bool:
-        try:
-            self._made.wait()
-        except JobFailed:
-            pass
-        except ClusterError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
-            return False
-        return True
+        with ignoring(HTTPStatus.NOT_FOUND):
+            with contextlib.suppress(JobFailed):
+                self._created.wait()
+            return True
+        return False
 
     def stop(self) -> bool:
-        try:
-            self._made.delete()
-        except ClusterError as error:
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
+        with ignoring(HTTPStatus.NOT_FOUND):
+            self._created.delete()
         return True
 
-    def answer(self) -> tuple[str | None, str | None]:
+    def result(self) -> tuple[str | None, str | None]:
         result = self.resource.status.result
         assert result
         path = paths.config_maps(self._client.namespace, result.config_map or "")
         try:
-            kept = self._retry.ask(lambda: self._client.connection.request("GET", path))
+            config_map = self._retry.call(lambda: self._client.connection.request("GET", path))
         except ClusterError as error:
             if error.code != HTTPStatus.NOT_FOUND:
                 raise
             raise XgbjobError(
-                f"the result of {self._made.name} has been deleted: it lasts as long as the job, "
+                f"the result of {self._created.name} has been deleted: it lasts as long as the job, "
                 "so raise runPolicy.ttlSecondsAfterFinished if that is set"
             ) from None
-        return kept.get("binaryData", {}).get("pickle"), kept.get("data", {}).get("traceback")
+        return config_map.get("binaryData", {}).get("pickle"), config_map.get("data", {}).get("traceback")
 
     def logs(self) -> Iterator[str]:
-        """Refreshes a copy, since an older status must not replace the final one that `follow` has seen."""
-        return map(str, copy.copy(self._made).refresh().logs())
+        """Reads the logs through a copy of the job, so that an older status never replaces the final one."""
+        return map(str, copy.copy(self._created).refresh().logs())
 
     def _create(self) -> Job:
-        """An earlier try may have made the job, and lost the answer."""
+        """Creates the job, or finds the one that an earlier try made before its answer was lost."""
         try:
             return self._client.submit(self.resource)
         except ClusterError as error:
             if error.code == HTTPStatus.CONFLICT:
                 found = self._client.get(self.resource.metadata.name)
-                if submitted(found.resource) == submitted(self.resource):
+                if submitted_at(found.resource) == submitted_at(self.resource):
                     return found
             raise
 
 
 class ClusterBackend:
+    """Makes and finds the function jobs of one namespace."""
+
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | None) -> None:
         self._client = Client(namespace, context, kubeconfig)
         self._retry = OutageRetry()
@@ -104,16 +102,17 @@ class ClusterBackend:
         return template
 
     def prepare(self, job: XGBoostJob, run: Run | None) -> ClusterFunctionJob:
+        """Returns the job, labelled with its run and not yet started."""
         if run:
             label = run.label(self._client.connection.server, self._client.namespace)
             job = job.replace(metadata=job.metadata.replace(labels=(job.metadata.labels or {}) | label))
-        return self._call(job)
+        return self._wrap(job)
 
     def get(self, name: str) -> ClusterFunctionJob:
-        return self._call(self._retry.ask(lambda: self._client.get(name)))
+        return self._wrap(self._retry.call(lambda: self._client.get(name)))
 
     def all(self) -> list[ClusterFunctionJob]:
-        return list(map(self._call, self._retry.ask(lambda: self._client.list(FUNCTION_LABEL))))
+        return list(map(self._wrap, self._retry.call(lambda: self._client.list(FUNCTION_LABEL))))
 
-    def _call(self, job: XGBoostJob | Job) -> ClusterFunctionJob:
+    def _wrap(self, job: XGBoostJob | Job) -> ClusterFunctionJob:
         return ClusterFunctionJob(self._client, self._retry, job)

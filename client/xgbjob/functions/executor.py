@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar, Unpack, overload
 
 from xgbjob.errors import XgbjobError
 from xgbjob.functions.future import RemoteFuture, reattach
-from xgbjob.functions.packing import Options, job_template, pack, submitted
+from xgbjob.functions.packing import Options, job_template, pack, submitted_at
 from xgbjob.naming import state_folder
 from xgbjob.runs.run import open_run
 from xgbjob_worker.calls import current
@@ -34,7 +34,7 @@ class Executor(concurrent.futures.Executor):
             options.get("namespace"), options.get("context"), options.get("kubeconfig"), self._local
         )
         self._template = self._backend.admit(template)
-        self._free = max_parallel_jobs
+        self._free_slots = max_parallel_jobs
         self._changed = threading.Condition()
         self._queue: deque[RemoteFuture[Any]] = deque()
         self._unfinished: set[RemoteFuture[Any]] = set()
@@ -42,7 +42,7 @@ class Executor(concurrent.futures.Executor):
         self._closed = self._holding_exit = False
 
     def submit(self, fn: Callable[P, T], /, *args: P.args, **kwargs: P.kwargs) -> RemoteFuture[T]:
-        """Pickles the call now. If a job may start, it exists by the time that this returns."""
+        """Pickles the call and queues it. If a job may start, it exists by the time that this returns."""
         run = open_run()
         job = pack(self._template, fn, args, kwargs, (run.experiment, run.name) if run else None)
         future: RemoteFuture[T] = RemoteFuture(self._backend.prepare(job, run), started=False)
@@ -53,7 +53,7 @@ class Executor(concurrent.futures.Executor):
             self._queue.append(future)
             self._unfinished.add(future)
             self._unstarted += 1
-        self._advance()
+        self._start_queued()
         with self._changed:
             if self._unstarted and not self._holding_exit:
                 self._holding_exit = True
@@ -67,11 +67,14 @@ class Executor(concurrent.futures.Executor):
         timeout: float | None = None,
         chunksize: int = 1,
     ) -> list[T]:
-        """The results, in order. The first exception in that order is raised, and cancels the later calls."""
+        """Returns the results, in order.
+
+        The first exception in that order is raised, and cancels the later calls.
+        """
         return list(super().map(fn, *iterables, timeout=timeout))
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
-        """`cancel_futures` cancels the calls that have no job yet."""
+        """Takes no more calls. `cancel_futures` cancels those that have no job yet."""
         with self._changed:
             self._closed = True
             queued = list(self._queue) if cancel_futures else []
@@ -91,13 +94,14 @@ class Executor(concurrent.futures.Executor):
             for future in list(self._unfinished) if self._local else ():
                 future.cancel()
 
-    def _advance(self) -> None:
+    def _start_queued(self) -> None:
+        """Starts queued calls while there are free slots, each with a thread that follows it."""
         while True:
             with self._changed:
-                if not (self._queue and self._free):
+                if not (self._queue and self._free_slots):
                     return
                 future = self._queue.popleft()
-                self._free -= 1
+                self._free_slots -= 1
             started = False
             try:
                 started = future._start()
@@ -105,7 +109,7 @@ class Executor(concurrent.futures.Executor):
                 if started:
                     threading.Thread(target=self._follow, args=[future], daemon=not self._local).start()
                 else:
-                    self._give_back()
+                    self._release_slot()
                 with self._changed:
                     self._unstarted -= 1
                     self._unfinished -= set() if started else {future}
@@ -113,14 +117,15 @@ class Executor(concurrent.futures.Executor):
 
     def _follow(self, future: RemoteFuture[Any]) -> None:
         try:
-            future._follow(self._give_back, fetch=True)
+            future._follow(self._release_slot, fetch=True)
         finally:
             with self._changed:
                 self._unfinished.remove(future)
                 self._changed.notify_all()
-            self._advance()
+            self._start_queued()
 
     def _leave_queue(self, future: Any) -> None:
+        """Removes a future that was cancelled before it started."""
         with self._changed:
             if future.cancelled() and future in self._queue:
                 self._queue.remove(future)
@@ -128,12 +133,15 @@ class Executor(concurrent.futures.Executor):
                 self._unstarted -= 1
                 self._changed.notify_all()
 
-    def _give_back(self) -> None:
+    def _release_slot(self) -> None:
         with self._changed:
-            self._free += 1
+            self._free_slots += 1
 
     def _hold_exit(self) -> None:
-        """Python waits for this thread. A job on a cluster needs no client, but a call without one does."""
+        """Keeps Python from exiting until every call has a job.
+
+        A job on a cluster needs no client, but a queued call does.
+        """
         with self._changed:
             self._changed.wait_for(lambda: not self._unstarted)
             self._holding_exit = False
@@ -178,7 +186,7 @@ def get_future(
     kubeconfig: str | None = None,
     local: bool = False,
 ) -> RemoteFuture[Any]:
-    """The future of a call that any process has made, for as long as its job exists."""
+    """Returns the future of a call that any process has made, for as long as its job exists."""
     local = local or (job_name.replace("-", "").isalnum() and (state_folder("calls") / job_name).is_dir())
     call = _backend(namespace, context, kubeconfig, local).get(job_name)
     if call.resource.spec.function is None:
@@ -194,18 +202,19 @@ def list_futures(
     kubeconfig: str | None = None,
     local: bool = False,
 ) -> Iterator[RemoteFuture[Any]]:
-    """The calls whose function's or job's name starts with `prefix`, newest first."""
+    """Yields the futures of the calls whose function's or job's name starts with `prefix`, newest first."""
     found = []
     for call in _backend(namespace, context, kubeconfig, local).all():
         metadata, function = call.resource.metadata, call.resource.spec.function
         if function and (metadata.name.startswith(prefix) or function.name.startswith(prefix)):
             found.append(call)
-    return map(reattach, sorted(found, key=lambda call: submitted(call.resource), reverse=True))
+    return map(reattach, sorted(found, key=lambda call: submitted_at(call.resource), reverse=True))
 
 
 def _backend(
     namespace: str | None, context: str | None, kubeconfig: str | None, local: bool
 ) -> "ClusterBackend | LocalBackend":
+    """Returns the cluster's backend or the local one, and imports only that."""
     if local:
         from xgbjob.functions.local import LocalBackend
 

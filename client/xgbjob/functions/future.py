@@ -20,7 +20,7 @@ class FunctionJob(Protocol):
 
     @property
     def resource(self) -> XGBoostJob:
-        """As last seen."""
+        """The job as last seen."""
 
     def start(self) -> None: ...
 
@@ -28,16 +28,16 @@ class FunctionJob(Protocol):
         """Waits for the job's end. False if it was stopped instead."""
 
     def stop(self) -> bool:
-        """False if that is not in this process's power."""
+        """Stops the job. False if that is not in this process's power."""
 
-    def answer(self) -> tuple[str | None, str | None]:
-        """The pickle in base64, unless it is in storage, and the traceback, if the function raised."""
+    def result(self) -> tuple[str | None, str | None]:
+        """Returns the pickle in base64, unless it is in storage, and the traceback of an exception."""
 
     def logs(self) -> Iterator[str]: ...
 
 
 class RemoteFuture(Future[T]):
-    """Unlike other futures, it can be cancelled while it runs.
+    """The future of a remote call. Unlike other futures, it can be cancelled while it runs.
 
     So to the base class it is pending until it is done. There it holds a placeholder, since nothing is
     unpickled until somebody asks for the result.
@@ -47,8 +47,8 @@ class RemoteFuture(Future[T]):
         super().__init__()
         self.job_name = call.resource.metadata.name
         self._call, self._started = call, started
-        self._turn = threading.RLock()
-        self._opened: tuple[Any, BaseException | None] | None = None
+        self._lock = threading.RLock()
+        self._outcome: tuple[Any, BaseException | None] | None = None
 
     def __repr__(self) -> str:
         state = "Cancelled" if self.cancelled() else self._call.resource.status.phase
@@ -60,29 +60,29 @@ class RemoteFuture(Future[T]):
 
     def cancel(self) -> bool:
         """Deletes the job, which stops the function."""
-        if not self.done():  # Callbacks run inside their future's turn, and may cancel each other's futures.
-            with self._turn:
+        if not self.done():  # Callbacks run under their future's lock, and may cancel each other's futures.
+            with self._lock:
                 if not self.done() and (not self._started or self._call.stop()):
-                    self._drop()
+                    self._mark_cancelled()
         return self.cancelled()
 
     def result(self, timeout: float | None = None) -> T:
         if (error := self.exception(timeout)) is not None:
             raise error
-        value: T = self._open()[0]
+        value: T = self._load_outcome()[0]
         return value
 
     def exception(self, timeout: float | None = None) -> BaseException | None:
         error = super().exception(timeout)
-        return self._open()[1] if error is None or self._call.resource.status.result else error
+        return self._load_outcome()[1] if error is None or self._call.resource.status.result else error
 
     def logs(self) -> Iterator[str]:
-        """What the call has printed so far, among the lines of its tracker and ranks."""
+        """Yields what the call has printed so far, among the lines of its tracker and ranks."""
         return self._call.logs() if self._started else iter(())
 
     def _start(self) -> bool:
         """Makes the job, and says whether there is one to follow."""
-        with self._turn:
+        with self._lock:
             if not self.done():
                 try:
                     self._call.start()
@@ -90,12 +90,15 @@ class RemoteFuture(Future[T]):
                 except Exception as error:
                     self.set_exception(error)
                 except KeyboardInterrupt:
-                    self._drop()
+                    self._mark_cancelled()
                     raise
             return self._started
 
     def _follow(self, ended: Callable[[], None] = lambda: None, *, fetch: bool = False) -> None:
-        """With `fetch` the result is loaded at once, so that it outlasts a job with a time to live."""
+        """Waits for the job's end, and completes the future.
+
+        With `fetch` the result is loaded at once, so that it outlasts a job with a time to live.
+        """
         try:
             try:
                 finished = self._call.follow()
@@ -107,15 +110,16 @@ class RemoteFuture(Future[T]):
             return
         if finished and fetch:
             with contextlib.suppress(ClusterError):
-                self._open()
-        self._settle(self._finish if finished else self._drop)
+                self._load_outcome()
+        self._settle(self._finish if finished else self._mark_cancelled)
 
     def _settle(self, ending: Callable[[], None]) -> None:
-        with self._turn:
+        """Completes the future by calling `ending`, unless it is done already."""
+        with self._lock:
             if not self.done():
                 ending()
 
-    def _drop(self) -> None:
+    def _mark_cancelled(self) -> None:
         super().cancel()
         self.set_running_or_notify_cancel()  # Only this wakes `wait` and `as_completed`.
 
@@ -127,16 +131,19 @@ class RemoteFuture(Future[T]):
             placeholder: Any = None
             self.set_result(placeholder)
 
-    def _open(self) -> tuple[Any, BaseException | None]:
-        """What could not be loaded is tried again the next time. A cluster that cannot be reached raises."""
-        if self._opened is None:
+    def _load_outcome(self) -> tuple[Any, BaseException | None]:
+        """Returns the call's value and exception, loading them once.
+
+        What could not be loaded is tried again the next time. A cluster that cannot be reached raises.
+        """
+        if self._outcome is None:
             try:
-                self._opened = _load(self._call)
+                self._outcome = _load(self._call)
             except Exception as error:
-                if isinstance(error, ClusterError) and error.passing:
+                if isinstance(error, ClusterError) and error.retryable:
                     raise
                 return None, error
-        return self._opened
+        return self._outcome
 
 
 def _load(call: FunctionJob) -> tuple[Any, BaseException | None]:
@@ -148,7 +155,7 @@ def _load(call: FunctionJob) -> tuple[Any, BaseException | None]:
         raise XgbjobError(
             f"{name} ran on Python {function.python}, and this is {PYTHON}: load its result there"
         )
-    payload, traceback = call.answer()
+    payload, traceback = call.result()
     if job.status.phase is Phase.SUCCEEDED:
         return _unpickle(name, Payload(result.sha256, payload), function.storage), None
     error: object = None
@@ -168,6 +175,7 @@ def _unpickle(name: str, payload: Payload, storage: str | None) -> Any:
 
 
 def reattach(call: FunctionJob) -> RemoteFuture[Any]:
+    """Returns a future for a job that exists already."""
     future: RemoteFuture[Any] = RemoteFuture(call, started=True)
     if call.resource.status.phase.finished:
         future._finish()

@@ -1,4 +1,4 @@
-"""Calls as local jobs, with the same tracker and ranks as on a cluster.
+"""Runs function calls as local jobs, with the same tracker and ranks as on a cluster.
 
 Each has a folder, so that other processes can reattach. The process that runs the job holds a lock on it.
 """
@@ -25,10 +25,12 @@ from xgbjob_api.protocol.report import CallResult
 from xgbjob_api.run import Logbook
 from xgbjob_worker.storage import Folder
 
-_JOB, _ANSWER, _LOG = "job.json", "answer.json", "log"
+_JOB, _RESULT, _LOG = "job.json", "answer.json", "log"
 
 
 class LocalFunctionJob:
+    """A `FunctionJob` on this machine, which this process or another one runs."""
+
     def __init__(self, job: XGBoostJob, run: Run | None = None) -> None:
         self.resource = job
         self._run = run
@@ -48,7 +50,7 @@ class LocalFunctionJob:
         if self._lock is None:
             return self._await_other_process()
         try:
-            self._work()
+            self._run_job()
         finally:
             if self._stopped:
                 shutil.rmtree(self._folder, ignore_errors=True)
@@ -61,15 +63,16 @@ class LocalFunctionJob:
             self._runner.suspend()
         return self._stopped
 
-    def answer(self) -> tuple[str | None, str | None]:
-        answer = CallResult.model_validate_json((self._folder / _ANSWER).read_bytes())
-        return answer.payload, answer.traceback
+    def result(self) -> tuple[str | None, str | None]:
+        result = CallResult.model_validate_json((self._folder / _RESULT).read_bytes())
+        return result.payload, result.traceback
 
     def logs(self) -> Iterator[str]:
         with contextlib.suppress(FileNotFoundError):
             yield from (self._folder / _LOG).read_text(encoding="utf-8").splitlines()
 
-    def _work(self) -> None:
+    def _run_job(self) -> None:
+        """Runs the job to its end, and stores its result and then its final status."""
         with LocalNode(lean=False) as node:
             manifest = Manifest(self.resource, self._working_folder)
             config = JobConfig(manifest, RunOptions(checkpoint_dir=str(node.scratch / "home")), node)
@@ -79,14 +82,14 @@ class LocalFunctionJob:
             for status in runner.statuses():
                 self.resource = self.resource.replace(status=status)
         if not self._stopped:
-            answer = runner.report and runner.report.answer
-            if answer:
-                self._store(_ANSWER, answer)
-            self._count(answer.logbook if answer else Logbook())
+            result = runner.report and runner.report.answer
+            if result:
+                self._store(_RESULT, result)
+            self._record_in_run(result.logbook if result else Logbook())
             self._store(_JOB, self.resource)
 
-    def _count(self, logged: Logbook) -> None:
-        """As on a cluster, a run that does not take the call costs nobody the result."""
+    def _record_in_run(self, logged: Logbook) -> None:
+        """Adds what the call logged to its run. As on a cluster, a failure to do so is only a warning."""
         try:
             if self._run:
                 self._run.record(logged, jobs=1)
@@ -101,6 +104,7 @@ class LocalFunctionJob:
         Folder(str(self._folder)).write(name, record.model_dump_json(exclude_none=True).encode())
 
     def _await_other_process(self) -> bool:
+        """Waits for the lock of the process that runs the job. False if the job was cancelled."""
         try:
             with contextlib.ExitStack() as stack:
                 stack.callback(os.close, lock := os.open(self._folder, os.O_RDONLY))
@@ -116,8 +120,10 @@ class LocalFunctionJob:
 
 
 class LocalBackend:
+    """Makes and finds the function jobs of this machine."""
+
     def admit(self, template: XGBoostJob) -> XGBoostJob:
-        """Anchors a relative storage folder, which another process would look for elsewhere."""
+        """Makes a relative storage folder absolute, since another process would look for it elsewhere."""
         function = template.spec.function
         if function is None or function.storage is None or is_remote(function.storage):
             return template

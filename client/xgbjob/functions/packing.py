@@ -1,4 +1,4 @@
-"""From a function and its arguments to the manifest of a job."""
+"""Turns a function and its arguments into the manifest of a job."""
 
 import contextlib
 import functools
@@ -28,11 +28,11 @@ _SUBMITTED = f"{GROUP}/submitted"
 """Orders the calls of one second, which their creation times do not."""
 
 _OURS = ("xgbjob", "xgbjob_api", "xgbjob_worker", "__main__")
-_registry = threading.RLock()
+_registry_lock = threading.RLock()
 
 
 class Options(TypedDict, total=False):
-    """What `Executor` and `remote` take."""
+    """The keyword arguments of `Executor` and `remote`."""
 
     namespace: str | None
     context: str | None
@@ -51,7 +51,10 @@ class Options(TypedDict, total=False):
 
 
 def job_template(options: Options) -> XGBoostJob:
-    """The job of a call that is yet to be filled in. Raises for options that no call could be made with."""
+    """Returns the job that `pack` fills in for each call.
+
+    Raises for options that no call could be made with.
+    """
     from xgbjob import manifest
 
     if unknown := sorted(options.keys() - Options.__optional_keys__):
@@ -82,6 +85,7 @@ def pack(
     kwargs: Mapping[str, Any],
     run: tuple[str, str] | None,
 ) -> XGBoostJob:
+    """Returns the job of one call. `run` is the experiment and name of the open run, if any."""
     assert template.spec.function
     if not callable(function):
         raise TypeError(
@@ -106,7 +110,8 @@ def pack(
     return template.replace(metadata=metadata, spec=template.spec.replace(function=call))
 
 
-def submitted(job: XGBoostJob) -> str:
+def submitted_at(job: XGBoostJob) -> str:
+    """Returns the time at which the call was submitted, as text that sorts."""
     return (job.metadata.annotations or {}).get(_SUBMITTED, "")
 
 
@@ -118,8 +123,11 @@ def _name(function: object) -> str:
 
 @contextlib.contextmanager
 def _own_modules_by_value() -> Iterator[None]:
-    """cloudpickle sends only the name of what can be imported, but the image has none of the user's files."""
-    with _registry:
+    """Makes cloudpickle send the code of the user's own modules.
+
+    It would send only the name of what can be imported, but the image has none of the user's files.
+    """
+    with _registry_lock:
         registered = cloudpickle.list_registry_pickle_by_value()
         own = [module for module in _own_modules() if module.__name__ not in registered]
         for module in own:
@@ -132,7 +140,7 @@ def _own_modules_by_value() -> Iterator[None]:
 
 
 def _own_modules() -> Iterator[ModuleType]:
-    """Those that were imported from source files outside the Python installation."""
+    """Yields the modules that were imported from source files outside the Python installation."""
     folders = [sysconfig.get_path("stdlib"), *site.getsitepackages(), site.getusersitepackages()]
     installed = tuple(f"{folder}/" for folder in folders)
     for name, module in list(sys.modules.items()):

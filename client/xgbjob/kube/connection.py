@@ -1,4 +1,4 @@
-"""The API server, as kubectl would reach it, in plain dicts. Every failure is a `ClusterError`."""
+"""Reaches the API server as kubectl would, and speaks in plain dicts. Every failure is a `ClusterError`."""
 
 import contextlib
 import json
@@ -30,6 +30,8 @@ _ADVICE: dict[int, str] = {
 
 
 class Connection:
+    """One API server and a default namespace, from the kubeconfig or else from the pod that this runs in."""
+
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | None) -> None:
         settings = Configuration()
         try:
@@ -43,14 +45,15 @@ class Connection:
         self._client: Any = ApiClient(settings)
 
     def request(self, method: str, path: str, body: Object | None = None, **query: Any) -> Object:
-        with self._explained():
+        """Sends one request and returns the answer. A PATCH is a merge patch."""
+        with self._as_cluster_errors():
             answer: Object = json.loads(self._open(method, path, body, query, _READ_SECONDS).data)
             return answer
 
     def lines(self, path: str, read_seconds: int = _READ_SECONDS, **query: Any) -> Iterator[bytes]:
-        """The lines of a watch or a log, as they come."""
+        """Yields the lines of a watch or a log, as they come."""
         with (
-            self._explained(),
+            self._as_cluster_errors(),
             contextlib.closing(self._open("GET", path, None, query, read_seconds)) as answer,
         ):
             rest = b""
@@ -66,13 +69,13 @@ class Connection:
         query += [("command", word) for word in command]
         _, url, headers, _, _ = self._serialize("GET", f"{pod_path}/exec", None, query)
         channels = {ws_client.STDERR_CHANNEL: b"", ws_client.ERROR_CHANNEL: b""}
-        with self._explained():
-            line = ws_client.create_websocket(
+        with self._as_cluster_errors():
+            stream = ws_client.create_websocket(
                 self._client.configuration, url.replace("http", "ws", 1), headers
             )
-            with contextlib.closing(line):
-                line.settimeout(10 * _READ_SECONDS)
-                while (frame := line.recv_data())[0] != ABNF.OPCODE_CLOSE:
+            with contextlib.closing(stream):
+                stream.settimeout(10 * _READ_SECONDS)
+                while (frame := stream.recv_data())[0] != ABNF.OPCODE_CLOSE:
                     channel, data = frame[1][0], frame[1][1:]
                     if channel == ws_client.STDOUT_CHANNEL:
                         output.write(data)
@@ -80,8 +83,8 @@ class Connection:
                         channels[channel] += data
         outcome = json.loads(channels[ws_client.ERROR_CHANNEL] or "{}")
         if outcome.get("status") != "Success":
-            words = channels[ws_client.STDERR_CHANNEL].decode(errors="replace").strip()
-            raise ClusterError(words or outcome.get("message", "the connection was cut: try again"))
+            stderr = channels[ws_client.STDERR_CHANNEL].decode(errors="replace").strip()
+            raise ClusterError(stderr or outcome.get("message", "the connection was cut: try again"))
 
     def _serialize(self, method: str, path: str, body: Object | None, query: list[tuple[str, Any]]) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -93,16 +96,17 @@ class Connection:
         request = self._serialize(method, path, body, [item for item in query.items() if item[1] is not None])
         answer = self._client.call_api(*request, _request_timeout=(_CONNECT_SECONDS, read_seconds)).response
         if answer.status >= HTTPStatus.BAD_REQUEST:
-            raise _refusal(answer.status, answer.data)
+            raise _status_error(answer.status, answer.data)
         return answer
 
     @contextlib.contextmanager
-    def _explained(self) -> Iterator[None]:
+    def _as_cluster_errors(self) -> Iterator[None]:
+        """Turns the libraries' exceptions into a `ClusterError` with advice."""
         try:
             yield
         except (urllib3.exceptions.HTTPError, ApiException, WebSocketException, ConnectionError) as error:
             if code := getattr(error, "status_code", None):
-                raise _refusal(code, getattr(error, "resp_body", None) or b"") from None
+                raise _status_error(code, getattr(error, "resp_body", None) or b"") from None
             cause = str(getattr(error, "reason", None) or error).rpartition("): ")[2]
             raise ClusterError(
                 f"cannot reach {self._client.configuration.host} ({cause}): "
@@ -131,7 +135,8 @@ def _configure(settings: Configuration, context: str | None, kubeconfig: str | N
     return str(contexts[context].safe_get("namespace") or "default")
 
 
-def _refusal(code: int, body: bytes) -> ClusterError:
+def _status_error(code: int, body: bytes) -> ClusterError:
+    """Makes the error for an HTTP status of 400 or above."""
     try:
         message = json.loads(body)["message"]
     except (ValueError, KeyError, TypeError):

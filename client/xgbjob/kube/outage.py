@@ -1,4 +1,4 @@
-"""Riding out an API server's outage, which would otherwise fail a whole queue of calls in a moment."""
+"""Retries requests through an API server's outage, which would otherwise fail a whole queue of calls."""
 
 import math
 import sys
@@ -6,35 +6,43 @@ import time
 from collections.abc import Callable
 from typing import TypeVar
 
-from xgbjob.cluster.job import OUTAGE_SECONDS
 from xgbjob.errors import ClusterError
+from xgbjob_api.retry import Backoff
 
 T = TypeVar("T")
 
-_PAUSE_SECONDS = 1.0
+OUTAGE_SECONDS = 120
+"""How long the client waits for an API server that does not answer."""
+OUTAGE_BACKOFF = Backoff(first=1, longest=1)
 
 
 class OutageRetry:
-    """An executor's calls share it, so they give up together. A cluster that has never answered gets none."""
+    """Retries requests until an outage has lasted `OUTAGE_SECONDS`.
+
+    An executor's calls share one, so they give up together. A cluster that has never answered is not waited
+    for.
+    """
 
     def __init__(self) -> None:
         self._until: float | None = -math.inf
-        """None while the cluster answers."""
+        """When to give up. None while the cluster answers."""
 
-    def ask(self, request: Callable[[], T]) -> T:
-        """`request` must bear repeating."""
+    def call(self, request: Callable[[], T]) -> T:
+        """Returns what `request` returns. It must be safe to repeat."""
+        delays = iter(OUTAGE_BACKOFF)
         while True:
             try:
                 answer = request()
             except ClusterError as error:
-                if not error.passing or not self._lasts(error):
+                if not error.retryable or not self._may_retry(error):
                     raise
-                time.sleep(_PAUSE_SECONDS)
+                time.sleep(next(delays))
             else:
                 self._until = None
                 return answer
 
-    def _lasts(self, error: ClusterError) -> bool:
+    def _may_retry(self, error: ClusterError) -> bool:
+        """Whether there is time left. An outage's first error starts the clock, and is shown to the user."""
         if (until := self._until) is None:
             self._until = until = time.monotonic() + OUTAGE_SECONDS
             print(f"{error}; trying again for {OUTAGE_SECONDS} s", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Where things are in the API server."""
+"""The API server's URL paths for the resources that the client uses."""
 
 from urllib.parse import quote
 

@@ -1,34 +1,31 @@
-"""Fitting a manifest that was written for a cluster to this machine: folders, claims, CPUs and GPUs."""
+"""Adapts a manifest that was written for a cluster to this machine: folders, claims, CPUs and GPUs."""
 
 import contextlib
 import fcntl
 import math
 import os
 import secrets
-import sys
 import uuid
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from xgbjob.errors import ManifestError, XgbjobError
-from xgbjob.local import probe
-from xgbjob.local.kinds.federated.network import Federation
-from xgbjob.local.kinds.script import config_map
+from xgbjob.local import kinds, probe
 from xgbjob.local.node import HOST, LocalNode
 from xgbjob.manifest import Manifest
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import is_remote, split_claim
-from xgbjob_api.protocol import script_env
 from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.quantity import amount
-from xgbjob_api.spec import Federated
 
 DEFAULT_HOME = "xgbjob-runs"
 
 
 @dataclass(frozen=True)
 class RunOptions:
+    """What the flags of `xgbjob run` override."""
+
     output: str | None = None
     checkpoint_dir: str | None = None
     claims: Mapping[str, Path] = field(default_factory=dict)
@@ -38,10 +35,12 @@ class RunOptions:
 
 
 class JobConfig:
+    """The job as it runs here, and the launch settings and environment of each of its processes."""
+
     def __init__(self, manifest: Manifest, options: RunOptions, node: LocalNode) -> None:
         self.folder = manifest.folder
         self.notes: list[str] = []
-        """What is done differently from a cluster."""
+        """Lines for the user on what is done differently from a cluster."""
         self._options = options
         self._node = node
         self._spec = spec = manifest.job.spec
@@ -50,28 +49,25 @@ class JobConfig:
         self._mount_claims()
         if spec.run_policy.suspend:
             self.notes.append("spec.runPolicy.suspend is ignored here")
-        self.job = manifest.job.replace(
-            metadata=manifest.job.metadata.replace(uid=str(uuid.uuid4()), deletion_timestamp=None),
-            spec=spec.replace(
-                output=self._output(),
-                federated=self._parties_here(),
-                run_policy=spec.run_policy.replace(suspend=False),
-                script=config_map.with_local_source(manifest, node.scratch / "code"),
-            ),
-        )
+        metadata = manifest.job.metadata.replace(uid=str(uuid.uuid4()), deletion_timestamp=None)
+        spec = spec.replace(output=self._output(), run_policy=spec.run_policy.replace(suspend=False))
+        job = manifest.job.replace(metadata=metadata, spec=spec)
+        self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
+        self.job = job.replace(spec=self.kind.localize(spec, self._reachable))
         self.token = secrets.token_hex(32)
         self._token_file = node.scratch / "token"
         self._token_file.write_text(self.token)
         self._assignment_file = node.scratch / "assignment.json"
-        metadata = self.job.metadata
         self._home = self._choose_home()
         assignment = Assignment(name=metadata.name, uid=metadata.uid, spec=self.job.spec, home=self._home)
         self._assignment_file.write_text(assignment.encode(), encoding="utf-8")
-        self._federation = Federation(self.job, node.scratch) if spec.federated else None
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
-        """Checkpoints have one writer. On a cluster the job's unique name sees to that, and here a lock."""
+        """Locks the job's checkpoint folder while it runs.
+
+        Checkpoints have one writer, which on a cluster the job's unique name sees to.
+        """
         name = self.job.metadata.name
         with contextlib.ExitStack() as stack:
             try:
@@ -86,13 +82,12 @@ class JobConfig:
                 ) from None
             except OSError:
                 pass  # The tracker says what is wrong with a folder, and some file systems have no locks.
-            if self._federation:
-                self.notes += stack.enter_context(self._federation.inviting(Path.cwd() / DEFAULT_HOME / name))
+            self.notes += stack.enter_context(self.kind.running(Path.cwd() / DEFAULT_HOME / name))
             yield
 
     def launch(self, replica_id: ReplicaId, scratch: Path) -> Launch:
-        launch = self._launch(replica_id, scratch)
-        return self._federation.secured(launch, replica_id) if self._federation else launch
+        """Returns a replica's launch settings, which on a cluster are in its pod."""
+        return self.kind.launch(self._launch(replica_id, scratch), replica_id)
 
     def _launch(self, replica_id: ReplicaId, scratch: Path) -> Launch:
         if replica_id.role is Role.TRACKER:
@@ -115,26 +110,23 @@ class JobConfig:
         )
 
     def environment(self, replica_id: ReplicaId) -> dict[str, str]:
+        """Returns the variables that a replica gets on top of this process's."""
         variables = self._variables | {"XGBJOB_CLAIM_MOUNTS": str(self._node.scratch / "claims")}
-        if self._spec.script and "PATH" not in variables:  # As in our image, `python` has XGBoost.
-            variables["PATH"] = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
-        if self._spec.script:
-            given = os.environ | self._variables
-            named = (str(each.get("name")) for each in self._spec.env or [])
-            variables |= {script_env.PREFIX + name: given[name] for name in named if name in given}
+        variables |= self.kind.environment(self._variables)
         if any(self._gpus.values()):
             own = self._gpus[replica_id.index] if replica_id.role is Role.WORKER else []
             variables["CUDA_VISIBLE_DEVICES"] = ",".join(own)
         return variables
 
     def _cpus(self, index: int) -> int:
+        """Returns a worker's threads: its CPU request, or else an equal part of this machine."""
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
         if cpu := self._spec.of_worker(index).resources.cpu:
             return min(math.ceil(amount(cpu)), cores)
         return max(1, cores // len(self._spec.internal_workers))
 
     def _visible_gpus(self) -> dict[int, list[str]]:
-        """By worker."""
+        """Assigns GPUs to each worker's index."""
         counts = {index: self._spec.of_worker(index).resources.gpu for index in self._spec.internal_workers}
         needed = sum(counts.values())
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -147,6 +139,7 @@ class JobConfig:
         return {index: [gpus.pop(0) for _ in range(count)] for index, count in counts.items()}
 
     def _literal_variables(self) -> dict[str, str]:
+        """Returns the values written in `spec.env`, and notes those that only a cluster has."""
         variables = {}
         for variable in self._spec.env or []:
             name = str(variable.get("name"))
@@ -159,6 +152,7 @@ class JobConfig:
         return variables
 
     def _mount_claims(self) -> None:
+        """Links each --claim folder to where the processes look for its claim."""
         for location in [*self._spec.inputs, self._options.output, self._options.checkpoint_dir]:
             claim = split_claim(location or "")
             if claim and claim[0] not in self._options.claims:
@@ -171,8 +165,9 @@ class JobConfig:
             (mounts / name).symlink_to(folder.absolute())
 
     def _choose_home(self) -> str:
+        """Returns the folder or bucket for checkpoints."""
         if self._options.checkpoint_dir:
-            return _anchor(self._options.checkpoint_dir, Path.cwd())
+            return _absolute(self._options.checkpoint_dir, Path.cwd())
         checkpoint = self._spec.checkpoint
         if checkpoint.claim_name and checkpoint.claim_name in self._options.claims:
             return str(self._options.claims[checkpoint.claim_name].absolute())
@@ -180,38 +175,32 @@ class JobConfig:
 
     def _output(self) -> str | None:
         if self._options.output:
-            return _anchor(self._options.output, Path.cwd())
+            return _absolute(self._options.output, Path.cwd())
         return self._reachable(self._spec.output, "output")
 
-    def _parties_here(self) -> Federated | None:
-        if (federated := self._spec.federated) is None:
-            return None
-        parties = [
-            party.replace(output=self._reachable(party.output, f"federated.parties[{index}].output"))
-            for index, party in enumerate(federated.parties)
-        ]
-        return federated.replace(parties=parties)
-
     def _reachable(self, location: str | None, name: str) -> str | None:
-        """A manifest's place for its results may exist only for the cluster."""
+        """Returns an output location as seen from here.
+
+        If only the cluster can reach it, returns None and leaves a note.
+        """
         if location is None:
             return None
         claim = split_claim(location)
         if claim and claim[0] in self._options.claims:
             location = str(self._options.claims[claim[0]].absolute() / claim[1].lstrip("/"))
-        location = _anchor(location, self.folder)
+        location = _absolute(location, self.folder)
         if is_remote(location):
-            obstacle = probe.why_unreachable(location, self._variables)
+            problem = probe.why_unreachable(location, self._variables)
         elif claim := split_claim(location):
-            obstacle = f"no --claim {claim[0]}=DIR"
+            problem = f"no --claim {claim[0]}=DIR"
         else:
             path = Path(location)
             nearest = next(above for above in (path, *path.parents) if os.path.lexists(above))
-            obstacle = None if os.access(nearest, os.W_OK) else f"{nearest} is not writable"
-        if obstacle:
-            self.notes.append(f"spec.{name} cannot be reached from here ({obstacle}): using a local folder")
-        return None if obstacle else location
+            problem = None if os.access(nearest, os.W_OK) else f"{nearest} is not writable"
+        if problem:
+            self.notes.append(f"spec.{name} cannot be reached from here ({problem}): using a local folder")
+        return None if problem else location
 
 
-def _anchor(location: str, folder: Path) -> str:
+def _absolute(location: str, folder: Path) -> str:
     return location if "://" in location else str(folder / Path(location).expanduser())

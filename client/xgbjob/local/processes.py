@@ -1,4 +1,4 @@
-"""The members of a local job: what pods are to the operator."""
+"""Starts and stops a local job's processes, which stand where a cluster has pods."""
 
 import os
 import shutil
@@ -15,20 +15,24 @@ from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState
 from xgbjob_api.text import printable_lines
 
 Log = Callable[[str, str], None]
-"""Takes a member's name and a line of its output."""
+"""Takes a replica's name and a line of its output."""
 
 _LAST_LINES_SECONDS = 5
-"""A process that a user's code has detached may keep a member's output open."""
+"""A process that a user's code has detached may keep a replica's output open."""
 
 
 @dataclass
 class _Process:
+    """A replica, and the thread that reads its output."""
+
     replica: Replica
     reader: Thread | None = None
     last_line: str | None = None
 
 
 class Processes:
+    """The processes of one job, in the form that the lifecycle rules observe."""
+
     def __init__(self, node: LocalNode, config: JobConfig, log: Log | None) -> None:
         self._node = node
         self._config = config
@@ -57,7 +61,11 @@ class Processes:
         process.reader.start()
 
     def stop(self, replica: Replica) -> None:
-        """Nothing needs a gentler signal: a culprit may be frozen, and a suspended job has checkpointed."""
+        """Kills a replica, or forgets one that has ended.
+
+        Nothing needs a gentler signal: an unhealthy worker may be frozen, and a suspended job has
+        checkpointed.
+        """
         if replica.gone:
             del self._processes[replica.name]
             shutil.rmtree(self._node.scratch / replica.name, ignore_errors=True)
@@ -65,7 +73,7 @@ class Processes:
             self._node.kill(replica.name)
 
     def close(self) -> None:
-        """Ends all members, and passes on the lines that they have written."""
+        """Kills all replicas, and passes on the lines that they have written."""
         for name in self._processes:
             self._node.kill(name)
         deadline = time.monotonic() + _LAST_LINES_SECONDS
@@ -73,18 +81,18 @@ class Processes:
             if process.reader:
                 process.reader.join(max(0, deadline - time.monotonic()))
 
-    def note(self, event: dict[str, Any]) -> None:
-        """Takes in one of the machine's events."""
+    def handle_event(self, event: dict[str, Any]) -> None:
+        """Records that a process has started or ended."""
         process = self._processes[event["name"]]
         if "pid" in event:
             process.replica = replace(process.replica, state=ReplicaState.RUNNING, pid=event["pid"])
             return
-        words = None
+        message = None
         if process.reader and event["code"] != 128 + signal.SIGKILL:
             process.reader.join(timeout=1)
-            words = process.last_line
+            message = process.last_line
         process.replica = replace(
-            process.replica, state=ReplicaState.EXITED, exit_code=event["code"], message=words
+            process.replica, state=ReplicaState.EXITED, exit_code=event["code"], message=message
         )
 
     def _read(self, process: _Process, pipe: int) -> None:

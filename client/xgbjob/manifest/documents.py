@@ -1,7 +1,7 @@
-"""Reading YAML as people mean it.
+"""Parses YAML as a manifest's author means it, within limits on size and depth.
 
 PyYAML follows YAML 1.1, where `1e-3` is text, `no` and `12:30` are not, and the last of two equal keys
-wins in silence. In a manifest those are a learning rate, a label value, a time and a mistake.
+wins in silence. In a manifest those are a learning rate, a label value, a time and an error.
 """
 
 import re
@@ -22,7 +22,7 @@ _TAG = "tag:yaml.org,2002:"
 _EXPONENT = re.compile(r"[-+]?(\d+(\.\d*)?|\.\d+)[eE][-+]?\d+")
 _TEXT_UNDER = ("metadata.", "spec.data.", "spec.federated.", "spec.env[", "spec.predict.", "spec.script.")
 """Where `yes`, `no`, `on` and `off` are names and values. Boolean fields there still accept them."""
-_SLIPS = {
+_COMMON_ERRORS = {
     rb"^ *\t": "is indented with a tab: YAML needs spaces",
     rb"\xc2\xa0": "has a no-break space, as text from a web page may: type a plain one",
     rb"^```": "is a Markdown fence: remove it",
@@ -30,7 +30,7 @@ _SLIPS = {
 
 
 def parse(content: bytes) -> list[Any]:
-    """Every document that is not empty."""
+    """Returns every document that is not empty."""
     if len(content) > MOST_BYTES:
         raise ManifestError("this is over 1 MiB, which is more than a manifest may be")
     try:
@@ -45,7 +45,10 @@ def parse(content: bytes) -> list[Any]:
 
 
 def _refuse_depth(content: bytes) -> None:
-    """libyaml's composer recurses in C, where too much nesting ends the process."""
+    """Refuses deep nesting before it is composed.
+
+    libyaml's composer recurses in C, where too much nesting ends the process.
+    """
     depth = 0
     for event in yaml.parse(content, yaml.CSafeLoader):
         depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
@@ -54,6 +57,7 @@ def _refuse_depth(content: bytes) -> None:
 
 
 def _documents(content: bytes) -> Iterator[Any]:
+    """Checks and constructs each document, counting what its aliases expand to."""
     values = characters = 0
     for root in yaml.compose_all(content, yaml.CSafeLoader):
         for path, node in _walk(root, "", 0):
@@ -72,6 +76,7 @@ def _documents(content: bytes) -> Iterator[Any]:
 
 
 def _walk(node: yaml.Node, path: str, depth: int) -> Iterator[tuple[str, yaml.Node]]:
+    """Yields a node and all below it, each with its field path."""
     if depth > DEEPEST:
         raise ManifestError(f"values are nested more than {DEEPEST} deep")
     yield path, node
@@ -84,6 +89,7 @@ def _walk(node: yaml.Node, path: str, depth: int) -> Iterator[tuple[str, yaml.No
 
 
 def _check_keys(mapping: yaml.MappingNode, path: str) -> None:
+    """Refuses repeated keys and unfilled placeholders, and makes every key text."""
     lines: dict[str, int] = {}
     for key, _ in mapping.value:
         line = key.start_mark.line + 1
@@ -97,6 +103,7 @@ def _check_keys(mapping: yaml.MappingNode, path: str) -> None:
 
 
 def _retag(node: yaml.ScalarNode, path: str) -> None:
+    """Gives a scalar the type that its author meant, where YAML 1.1 guesses another."""
     kind, text = node.tag.removeprefix(_TAG), node.value
     if kind.startswith("!"):
         raise ManifestError(f'{path}: YAML takes {kind} for a tag: write "{kind}" in quotes')
@@ -112,14 +119,15 @@ def _retag(node: yaml.ScalarNode, path: str) -> None:
 
 
 def _explain(error: yaml.MarkedYAMLError, content: bytes) -> str:
+    """Words a syntax error, naming its usual cause where the line shows one."""
     mark = error.problem_mark
     if mark is None:
         return f"this is not YAML: {error.problem}"
     lines = content.splitlines()
     for number in (mark.line, mark.line - 1):  # The parser may notice only on the next line.
-        for pattern, slip in _SLIPS.items():
+        for pattern, advice in _COMMON_ERRORS.items():
             if 0 <= number < len(lines) and re.search(pattern, lines[number]):
-                return f"line {number + 1} {slip}"
+                return f"line {number + 1} {advice}"
     begun = error.context_mark
     context = f" ({error.context}, from line {begun.line + 1})" if begun and error.context else ""
     return (

@@ -1,4 +1,4 @@
-"""A Kubeflow XGBoostJob as one of ours, and a note for whatever does not carry over."""
+"""Converts a Kubeflow XGBoostJob into one of ours, with a note for whatever does not carry over."""
 
 import json
 import re
@@ -17,7 +17,7 @@ Document = dict[str, Any]
 PLACEHOLDER = "ENTRYPOINT-OF-THE-IMAGE"
 GPU = "nvidia.com/gpu"
 _CONTAINERS = ("xgboost", "xgboostjob")
-_OUR_NAMES = {
+_RESERVED_NAMES = {
     "container": re.compile("worker|agent|xgbjob-hosts"),
     "volume": re.compile(r"scratch|shm|xgbjob|xgbjob-code|claim-\d+"),
 }
@@ -39,6 +39,8 @@ def is_kubeflows(document: Any) -> bool:
 
 @dataclass
 class _Replica:
+    """One of Kubeflow's replica specs, taken apart into the fields of our spec."""
+
     count: int
     image: str
     command: list[str]
@@ -49,13 +51,16 @@ class _Replica:
 
 
 class Conversion:
-    """`entrypoint` is the image's, for containers that give no command."""
+    """The converted `job`, and `notes` for the user.
+
+    `entrypoint` is the image's, for containers that give no command.
+    """
 
     def __init__(self, source: Document, entrypoint: Sequence[str] = ()) -> None:
         self.notes: list[str] = []
         self._entrypoint = list(entrypoint)
         try:
-            # Unlike a deep copy, this parts what YAML anchors share.
+            # Unlike a deep copy, this separates what YAML anchors share.
             self.job = self._job(json.loads(json.dumps(source, default=str)))
             metadata = {"name": "generated"} | self.job["metadata"]
             XGBoostJob.model_validate(self.job | {"metadata": metadata}, by_name=False)
@@ -80,15 +85,14 @@ class Conversion:
             master.container["image"] = master.image
         differences = {name: getattr(master, name) for name in ("command", "port", "template")}
         script["master"] = {name: own for name, own in differences.items() if own != getattr(usual, name)}
-        policy = spec | (
-            spec.pop("runPolicy", None) or {}
-        )  # The older groups have its fields in spec itself.
+        # The older API groups have the fields of runPolicy in spec itself.
+        policy = spec | (spec.pop("runPolicy", None) or {})
         policy.pop("runPolicy", None)
         converted = {
             "workers": 1 + (worker.count if worker else 0),
             "image": usual.image,
             "resources": resources,
-            "script": _filled(script),
+            "script": _without_empty(script),
             "template": usual.template,
             "runPolicy": {name: policy.pop(name) for name in _POLICIES if name in policy},
             "scheduling": self._scheduling(policy.pop("schedulingPolicy", None) or {}, usual.template),
@@ -97,11 +101,12 @@ class Conversion:
         return {
             "apiVersion": f"{GROUP}/{VERSION}",
             "kind": KIND,
-            "metadata": _filled(metadata),
-            "spec": _filled(converted),
+            "metadata": _without_empty(metadata),
+            "spec": _without_empty(converted),
         }
 
     def _replicas(self, given: Document) -> tuple[_Replica, _Replica | None]:
+        """Returns the Master, and the Worker if there is one."""
         roles = {role.title(): spec for role, spec in given.items()}
         if "Master" not in roles or roles["Master"].get("replicas", 1) != 1:
             raise ManifestError("spec.xgbReplicaSpecs: Kubeflow requires exactly one Master")
@@ -111,12 +116,12 @@ class Conversion:
         return master, self._replica("Worker", spec) if spec and spec.get("replicas", 1) else None
 
     def _replica(self, role: str, spec: Document) -> _Replica:
-        template = _filled({key: spec["template"].get(key) for key in ("metadata", "spec")})
+        template = _without_empty({key: spec["template"].get(key) for key in ("metadata", "spec")})
         pod = template["spec"]
         container = next(
             (each for each in pod["containers"] if each["name"] in _CONTAINERS), pod["containers"][0]
         )
-        self._free_our_names(role, pod, container)
+        self._rename_reserved(role, pod, container)
         container["name"] = "worker"
         pod.pop("restartPolicy", None)
         if (restarts := spec.get("restartPolicy", "ExitCode")) != "ExitCode":
@@ -131,22 +136,24 @@ class Conversion:
             count, container.pop("image"), command, next(named, _DEFAULT_PORT), template, container
         )
 
-    def _free_our_names(self, role: str, pod: Document, main: Document) -> None:
+    def _rename_reserved(self, role: str, pod: Document, main: Document) -> None:
+        """Renames the containers and volumes whose names our own pods use."""
         containers = [*pod["containers"], *pod.get("initContainers", ())]
         others = [each for each in containers if each is not main]
         for kind, named in (("container", others), ("volume", pod.get("volumes", ()))):
             for each in named:
-                if _OUR_NAMES[kind].fullmatch(each["name"]):
+                if _RESERVED_NAMES[kind].fullmatch(each["name"]):
                     self.notes.append(
                         f"{role}: the {kind} {each['name']} is renamed, since that name is ours"
                     )
                     each["name"] += "-2"
         for container in containers:
             for use in [*container.get("volumeMounts", ()), *container.get("volumeDevices", ())]:
-                if _OUR_NAMES["volume"].fullmatch(use["name"]):
+                if _RESERVED_NAMES["volume"].fullmatch(use["name"]):
                     use["name"] += "-2"
 
     def _check_user(self, role: str, pod: Document, container: Document) -> None:
+        """Keeps an explicit root user working, and drops what would share processes between containers."""
         contexts = [each["securityContext"] for each in (pod, container) if each.get("securityContext")]
         for context in contexts:
             if context.get("runAsUser") == 0:
@@ -160,6 +167,9 @@ class Conversion:
                 self.notes.append(f"{role}: {field} is left out, since it would expose the job's token")
 
     def _command(self, role: str, container: Document) -> list[str]:
+        """Returns the container's whole command, with its `$(NAME)` references filled in where they are
+        known.
+        """
         program = container.pop("command", None) or self._entrypoint
         if not program:
             self.notes.append(
@@ -169,7 +179,7 @@ class Conversion:
         variables = {variable["name"]: variable.get("value") for variable in container.get("env", ())}
 
         def expand(reference: re.Match[str]) -> str:
-            """As the kubelet would."""
+            """Expands one reference as the kubelet would."""
             name = reference[1]
             if name is None:
                 return "$"
@@ -192,11 +202,11 @@ class Conversion:
             "a gang is all of the workers" if gang else "set scheduling.gang to start all workers together"
         )
         self.notes += [f"schedulingPolicy.{name} is left out: {advice}" for name in policy]
-        return _filled(scheduling)
+        return _without_empty(scheduling)
 
 
 def _lift_gpus(replicas: list[_Replica]) -> Document:
-    """GPUs that all pods have alike move to `resources`, which brings the toleration and runtime class."""
+    """Moves a GPU count that all pods share to `resources`, which brings the toleration and runtime class."""
     resources = [replica.container.get("resources") or {} for replica in replicas]
     counts = {int(each.get("limits", {}).get(GPU, 0)) for each in resources}
     if len(counts) > 1 or counts == {0}:
@@ -207,5 +217,5 @@ def _lift_gpus(replicas: list[_Replica]) -> Document:
     return {"gpu": counts.pop()}
 
 
-def _filled(fields: Document) -> Document:
+def _without_empty(fields: Document) -> Document:
     return {name: value for name, value in fields.items() if value not in (None, {})}

@@ -1,4 +1,4 @@
-"""From a file or a dict to a checked `XGBoostJob`."""
+"""Loads a file or a dict as a validated `XGBoostJob`."""
 
 import sys
 from collections.abc import Mapping
@@ -21,6 +21,8 @@ _MOST_NAMED = 10
 
 @dataclass(frozen=True)
 class Manifest:
+    """A validated job, with what else its file tells."""
+
     job: XGBoostJob
     folder: Path
     """Where relative paths start."""
@@ -28,20 +30,21 @@ class Manifest:
     """As it was written, with what only the API server reads, such as `generateName`."""
     others: list[str] = field(default_factory=list)
     """The file's other documents, as `Kind/name`."""
-    code: Mapping[str, Any] | None = None
+    config_map: Mapping[str, Any] | None = None
     """The ConfigMap that `script.configMap` names, if the file holds it."""
 
 
 def load(source: Source) -> Manifest:
+    """Reads and validates a manifest. Raises `ManifestError`, with a line for each wrong field."""
     if isinstance(source, XGBoostJob):
         return Manifest(source, Path.cwd(), source.metadata.document())
     if isinstance(source, Mapping):
-        return _choose([{"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, **source}], Path.cwd())
+        return _find_job([{"apiVersion": f"{GROUP}/{VERSION}", "kind": KIND, **source}], Path.cwd())
     piped, path = source == "-", Path(source)
     try:
         with sys.stdin.buffer if piped else path.open("rb") as file:
             content = file.read(documents.MOST_BYTES + 1)
-        return _choose(documents.parse(content), path.absolute().parent)
+        return _find_job(documents.parse(content), path.absolute().parent)
     except OSError as error:
         raise ManifestError(f"cannot read {path}: {error.strerror}") from None
     except ManifestError as error:
@@ -49,7 +52,8 @@ def load(source: Source) -> Manifest:
         raise ManifestError(f"{'standard input' if piped else path} is not valid:\n  {lines}") from None
 
 
-def _choose(found: list[Any], folder: Path) -> Manifest:
+def _find_job(found: list[Any], folder: Path) -> Manifest:
+    """Picks the one job among a file's documents, and the ConfigMap that it names."""
     resources = [_without_nulls(document) for document in found if isinstance(document, dict)]
     jobs = [resource for resource in resources if resource.get("kind") == KIND]
     if len(jobs) > 1:
@@ -57,13 +61,13 @@ def _choose(found: list[Any], folder: Path) -> Manifest:
     if not jobs:
         kinds = _titles([resource for resource in resources if "kind" in resource])
         raise ManifestError(f"kind: no document has `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
-    job = _check(jobs[0])
+    job = _validate(jobs[0])
     others = {_title(resource): resource for resource in resources if resource is not jobs[0]}
-    code = others.pop(f"ConfigMap/{job.spec.script.config_map}", None) if job.spec.script else None
-    return Manifest(job, folder, jobs[0]["metadata"], list(others), code)
+    config_map = others.pop(f"ConfigMap/{job.spec.script.config_map}", None) if job.spec.script else None
+    return Manifest(job, folder, jobs[0]["metadata"], list(others), config_map)
 
 
-def _check(document: dict[str, Any]) -> XGBoostJob:
+def _validate(document: dict[str, Any]) -> XGBoostJob:
     version = str(document.get("apiVersion"))
     if "kubeflow.org" in version:
         raise ManifestError(
@@ -80,13 +84,13 @@ def _check(document: dict[str, Any]) -> XGBoostJob:
         job = XGBoostJob.model_validate(document, by_name=False)
     except ValidationError as error:
         raise ManifestError(validation.describe(error)) from None
-    if overlooked := list(islice(validation.overlooked(document, job), _MOST_NAMED)):
-        raise ManifestError("\n".join(overlooked))
+    if errors := list(islice(validation.server_side_errors(document, job), _MOST_NAMED)):
+        raise ManifestError("\n".join(errors))
     return job
 
 
 def _without_nulls(value: Any) -> Any:
-    """A field that is left empty is unset, as it is for kubectl."""
+    """Drops the fields that are left empty, as kubectl does."""
     if isinstance(value, Mapping):
         return {key: _without_nulls(item) for key, item in value.items() if item is not None}
     return [_without_nulls(item) for item in value] if isinstance(value, list) else value

@@ -1,4 +1,4 @@
-"""Turning pydantic's errors into a line for each field, with what was probably meant."""
+"""Turns pydantic's errors into a line for each field, with what was probably meant."""
 
 from collections.abc import Iterator
 from difflib import get_close_matches
@@ -28,16 +28,17 @@ _ADVICE = {
 
 
 def describe(invalid: ValidationError) -> str:
+    """Returns one line for each field that is wrong."""
     lines: dict[str, str] = {}
     for error in invalid.errors():
-        place = [part for part in error["loc"] if not _is_branch(part, error)]
-        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-        lines.setdefault(path, _advice(error, [part for part in place if isinstance(part, str)]))
+        location = [part for part in error["loc"] if not _is_branch(part, error)]
+        path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
+        lines.setdefault(path, _advice(error, [part for part in location if isinstance(part, str)]))
     return "\n".join(printable(f"{path}: {advice}") for path, advice in list(lines.items())[:_MOST_LINES])
 
 
-def overlooked(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
-    """What the models let pass, and the API server would not."""
+def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
+    """Yields the errors that the models let pass and the API server would not."""
     for name in document["metadata"]:
         if name not in _METADATA:
             close = get_close_matches(name, _METADATA, n=1)
@@ -46,18 +47,20 @@ def overlooked(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
             )
     if not ROWS_LINE_UP.holds(job):
         yield f"spec.federated: {ROWS_LINE_UP.message}"
-    yield from _switches_as_numbers(document["spec"], job.spec.document(), "spec")
+    yield from _booleans_as_numbers(document["spec"], job.spec.document(), "spec")
 
 
-def _switches_as_numbers(written: Any, read: Any, path: str) -> Iterator[str]:
+def _booleans_as_numbers(written: Any, read: Any, path: str) -> Iterator[str]:
+    """Yields an error for each boolean that pydantic has read as a number."""
     if isinstance(written, dict):
         for name in written.keys() & read.keys():
-            yield from _switches_as_numbers(written[name], read[name], f"{path}.{name}")
+            yield from _booleans_as_numbers(written[name], read[name], f"{path}.{name}")
     elif isinstance(written, bool) and not isinstance(read, bool):
         yield f"{path}: must be a number, not {str(written).lower()}"
 
 
 def _is_branch(part: int | str, error: ErrorDetails) -> bool:
+    """Whether a part of an error's location names a union's branch, and no field."""
     return part in _UNION_BRANCHES and error["type"] != "extra_forbidden"
 
 
@@ -78,6 +81,7 @@ def _advice(error: ErrorDetails, names: list[str]) -> str:
 
 
 def _suggestion(names: list[str]) -> str:
+    """Suggests the field that was meant: one elsewhere in the spec, or one spelt much the same."""
     *parent, name = names
     fields = [["apiVersion"], ["kind"], ["metadata"], ["spec"], *_fields(JobSpec, ["spec"])]
     fields = [path for path in fields if "parties" not in path[:-1] or "federated" in parent]
@@ -93,6 +97,7 @@ def _suggestion(names: list[str]) -> str:
 
 
 def _fields(model: type[BaseModel], path: list[str]) -> Iterator[list[str]]:
+    """Yields the path of every field in and below a model."""
     model.model_rebuild()
     for name, field in model.model_fields.items():
         yield (here := [*path, field.alias or name])
@@ -101,6 +106,7 @@ def _fields(model: type[BaseModel], path: list[str]) -> Iterator[list[str]]:
 
 
 def _models(annotation: Any) -> Iterator[type[BaseModel]]:
+    """Yields the models that a type annotation mentions."""
     if isinstance(annotation, type) and issubclass(annotation, BaseModel):
         yield annotation
     for argument in get_args(annotation):

@@ -1,4 +1,4 @@
-"""Logging to a run, which looks the same in a client and in a remote function."""
+"""Logs parameters and metrics to a run, in the same way in a client and in a remote function."""
 
 import json
 import warnings
@@ -15,6 +15,8 @@ from xgbjob_worker.calls import current
 
 
 class Recorder(ABC):
+    """The logging methods of a run. A subclass says where their records go."""
+
     experiment: str
     name: str
 
@@ -28,7 +30,7 @@ class Recorder(ABC):
         return printable(f"<Run {self.experiment}/{self.name}>")
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """A function may take its run along, in a closure or as an argument."""
+        """Pickles the run by name, so that a function may take it along in a closure or as an argument."""
         return in_call, ((self.experiment, self.name),)
 
     def log_parameter(self, name: str, value: Any) -> None:
@@ -52,6 +54,8 @@ class Recorder(ABC):
 
 
 class _CallRecorder(Recorder):
+    """The run inside a remote function. Its records travel back with the call's result."""
+
     def __init__(self, call: current.CallContext, experiment: str, name: str) -> None:
         self._call, self.experiment, self.name = call, experiment, name
 
@@ -61,7 +65,10 @@ class _CallRecorder(Recorder):
 
 
 def in_call(expected: tuple[str, str] | None = None) -> Recorder:
-    """The run of the call that this process makes."""
+    """Returns the run of the call that this process makes.
+
+    Stored pickles name this function, so it must not move.
+    """
     call = current.call
     if call is None or call.run is None or expected not in (None, call.run):
         which = f"the run {'/'.join(expected)} was not the one" if expected else "no run was"
@@ -70,6 +77,7 @@ def in_call(expected: tuple[str, str] | None = None) -> Recorder:
 
 
 def within_limits(logbook: Logbook) -> Logbook:
+    """Returns its argument. Raises if that has more names than a run may hold."""
     if max(len(logbook.parameters), len(logbook.metrics)) > MOST_NAMES:
         raise ValueError(f"a run holds at most {MOST_NAMES} parameters and {MOST_NAMES} metrics")
     return logbook
@@ -82,6 +90,7 @@ def _checked(name: str) -> str:
 
 
 def _plain(name: str, value: Any) -> Any:
+    """Returns a parameter's value as plain JSON data."""
     encoded = to_json(value, inf_nan_mode="strings", fallback=_simplified)
     if len(encoded) > LONGEST_PARAMETER:
         raise ValueError(f"the parameter {name} has {len(encoded):,} bytes, and may have {LONGEST_PARAMETER}")

@@ -1,4 +1,4 @@
-"""A run as a client sees it, and which run is open."""
+"""`Run`, and the stack of runs that are open in this process."""
 
 import hashlib
 import json
@@ -48,10 +48,10 @@ class Run(Recorder):
     def __exit__(self, *_: object) -> None:
         entry = (threading.current_thread(), self)
         with _closing:
-            del _open[max(place for place, each in enumerate(_open) if each == entry)]
+            del _open[max(index for index, each in enumerate(_open) if each == entry)]
 
     def summary(self) -> dict[str, Summary]:
-        """Each metric's count, min, max, avg, stddev and last, over all that has been recorded."""
+        """Returns each metric's count, min, max, avg, stddev and last, over all that has been recorded."""
         return self._store.read(self.resource_name).status.metrics
 
     def parameters(self) -> dict[str, Any]:
@@ -68,24 +68,27 @@ class Run(Recorder):
         )
 
     def label(self, server: str, namespace: str) -> dict[str, str]:
-        """What puts a job in this run. The operator adds to no run outside the job's own namespace."""
+        """Returns the label that puts a job in this run.
+
+        Raises for a job elsewhere, since the operator adds to no run outside the job's own namespace.
+        """
         if (self._store.server, self._store.namespace) != (server, namespace):
-            place = f"in the namespace {self._store.namespace} of {self._store.server}"
+            where = f"in the namespace {self._store.namespace} of {self._store.server}"
             raise XgbjobError(
-                f"the open run {self.experiment}/{self.name} is {place if self._store.server else 'local'}, "
+                f"the open run {self.experiment}/{self.name} is {where if self._store.server else 'local'}, "
                 f"and the job would be in {namespace} of {server}: give both the same namespace and context"
             )
         return {RUN_LABEL: self.resource_name}
 
 
 def open_run() -> Run | None:
-    """The innermost run of this thread, or else of the main one."""
+    """Returns the innermost open run of this thread, or else of the main one."""
     latest = dict(_open)
     return latest.get(threading.current_thread()) or latest.get(threading.main_thread())
 
 
 def load_run() -> Recorder:
-    """In a remote function, the run that was open at `submit`. Elsewhere, the run that is open now."""
+    """Returns the current run: in a remote function, the one that was open at `submit`."""
     if current.call:
         return in_call()
     if run := open_run():

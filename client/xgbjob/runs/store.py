@@ -1,24 +1,30 @@
-"""Where runs are kept: in a namespace, or in a folder of this machine."""
+"""Stores runs, in a namespace or in a folder of this machine."""
 
 import contextlib
 import fcntl
 import os
+import time
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
 from http import HTTPStatus
 from pathlib import Path
 
-from xgbjob.errors import ClusterError, XgbjobError
+from xgbjob.errors import XgbjobError, ignoring
 from xgbjob.naming import state_folder
 from xgbjob_api.base import Record
+from xgbjob_api.retry import Backoff
 from xgbjob_api.run import XGBoostRun
 from xgbjob_worker.storage import Folder
 
+_CONFLICT_BACKOFF = Backoff(first=0.005, longest=0.05)
+
 Change = Callable[[XGBoostRun], Record]
-"""From a run to its next status."""
+"""Takes a run and returns its next status."""
 
 
 class ClusterRunStore:
+    """Keeps each run as an XGBoostRun resource."""
+
     def __init__(self, namespace: str | None, context: str | None, kubeconfig: str | None) -> None:
         from xgbjob.kube import paths
         from xgbjob.kube.connection import Connection
@@ -29,11 +35,14 @@ class ClusterRunStore:
         self._path = paths.runs(self._connection.namespace)
 
     def create(self, run: XGBoostRun) -> None:
-        """Looks first, so that whoever may only read runs can reopen one."""
-        with _ignoring(HTTPStatus.NOT_FOUND):
+        """Creates the run unless it exists.
+
+        It looks first, so that whoever may only read runs can reopen one.
+        """
+        with ignoring(HTTPStatus.NOT_FOUND):
             self.read(run.metadata.name)
             return
-        with _ignoring(HTTPStatus.CONFLICT):
+        with ignoring(HTTPStatus.CONFLICT):
             self._connection.request("POST", self._path, run.document())
 
     def read(self, name: str) -> XGBoostRun:
@@ -43,19 +52,23 @@ class ClusterRunStore:
         return list(map(_parse, self._connection.request("GET", self._path)["items"]))
 
     def change(self, name: str, change: Change) -> None:
-        while True:
+        """Updates a run's status under an optimistic lock, trying again on a conflict."""
+        for delay in _CONFLICT_BACKOFF:
             stored = self._connection.request("GET", f"{self._path}/{name}")
             stored["status"] = change(_parse(stored)).document()
-            with _ignoring(HTTPStatus.CONFLICT):
+            with ignoring(HTTPStatus.CONFLICT):
                 self._connection.request("PUT", f"{self._path}/{name}", stored)
                 return
+            time.sleep(delay)
 
     def delete(self, name: str) -> None:
-        with _ignoring(HTTPStatus.NOT_FOUND):
+        with ignoring(HTTPStatus.NOT_FOUND):
             self._connection.request("DELETE", f"{self._path}/{name}")
 
 
 class LocalRunStore:
+    """Keeps each run as a JSON file. Writers hold a lock on the folder."""
+
     namespace = server = None
 
     def __init__(self) -> None:
@@ -108,15 +121,6 @@ def open_store(
     local: bool = False,
 ) -> ClusterRunStore | LocalRunStore:
     return LocalRunStore() if local else ClusterRunStore(namespace, context, kubeconfig)
-
-
-@contextlib.contextmanager
-def _ignoring(code: HTTPStatus) -> Iterator[None]:
-    try:
-        yield
-    except ClusterError as error:
-        if error.code != code:
-            raise
 
 
 def _parse(document: object) -> XGBoostRun:

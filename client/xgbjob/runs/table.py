@@ -1,4 +1,4 @@
-"""Runs side by side."""
+"""Formats runs as the table that `xgbjob runs` prints."""
 
 import json
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ from xgbjob_api.run import XGBoostRun
 
 
 def table(runs: Sequence[XGBoostRun], statistic: str) -> str:
-    """A row for each run, with every metric, and the parameters in which the runs differ."""
+    """Returns a row for each run, with every metric, and the parameters in which the runs differ."""
     parameters = {
         name: [_text(run.status.parameters.get(name, "-")) for run in runs]
         for name in sorted({name for run in runs for name in run.status.parameters})
@@ -23,13 +23,16 @@ def table(runs: Sequence[XGBoostRun], statistic: str) -> str:
             for name, cells in parameters.items()
             if len(set(cells)) > 1 or len(runs) == 1
         ),
-        *([_text(name), *(_number(figure(run, name, statistic)) for run in runs)] for name in metrics),
+        *(
+            [_text(name), *(_number(metric_statistic(run, name, statistic)) for run in runs)]
+            for name in metrics
+        ),
     ]
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
     return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
-def figure(run: XGBoostRun, metric: str, statistic: str) -> float | None:
+def metric_statistic(run: XGBoostRun, metric: str, statistic: str) -> float | None:
     summary = run.status.metrics.get(metric)
     return None if summary is None else float(getattr(summary, statistic))
 
@@ -39,7 +42,7 @@ def _number(value: float | None) -> str:
 
 
 def _text(value: Any) -> str:
-    """One line, without control characters."""
+    """Returns a value as one line, without control characters."""
     if isinstance(value, str) and value.isprintable():
         return value
     return json.dumps(value, separators=(",", ":"))

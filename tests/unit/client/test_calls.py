@@ -13,6 +13,7 @@ from xgbjob.functions.future import RemoteFuture
 from xgbjob.functions.local import LocalFunctionJob
 from xgbjob.functions.packing import job_template
 from xgbjob.kube import outage
+from xgbjob_api.retry import Backoff
 from xgbjob_api.status import JobStatus
 from xgbjob_worker.calls.payloads import Payload
 
@@ -49,7 +50,7 @@ class Server:
 def server(monkeypatch):
     server = Server()
     monkeypatch.setattr("xgbjob.cluster.client.Connection", lambda *_: server)
-    monkeypatch.setattr(outage, "_PAUSE_SECONDS", 0)
+    monkeypatch.setattr(outage, "OUTAGE_BACKOFF", Backoff(0, 0))
     return server
 
 

@@ -1,5 +1,11 @@
+from datetime import UTC, datetime
+
 from xgbjob.display import Display, summary
+from xgbjob_api.lifecycle import conditions
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus, Phase
+
+NOW = datetime(2026, 1, 1, tzinfo=UTC)
 
 
 def test_the_positive_class_is_named_once_it_is_known_and_in_the_summary(capsys):
@@ -10,3 +16,12 @@ def test_the_positive_class_is_named_once_it_is_known_and_in_the_summary(capsys)
     assert capsys.readouterr().err == "positive class: above 15\n"
     assert summary("late", known) == "late succeeded\n  positive class: above 15\n  validation-auc: 0.75"
     assert summary("late", JobStatus()) == "late succeeded"
+
+
+def test_checkpoints_that_cannot_be_saved_are_reported_once_for_each_outage(capsys):
+    errors = [None, "the disk is full", "the disk is full", None, "the disk is full"]
+    with Display("late") as display:
+        for error in errors:
+            report = Report(checkpoint_error=error)
+            display.show(JobStatus(conditions=conditions.derive(JobStatus(), report, NOW)))
+    assert capsys.readouterr().err.splitlines() == ["warning: the disk is full"] * 2

@@ -1,5 +1,6 @@
-from tests.unit.operator.makers import job
+from tests.unit.operator.makers import TRACKER, built, job
 from xgbjob.cluster import download_pod
+from xgbjob_api.mesh import NO_MESH
 
 
 def test_the_download_pod_is_marked_as_the_tracker_was():
@@ -8,3 +9,9 @@ def test_the_download_pod_is_marked_as_the_tracker_was():
     metadata = download_pod.build(job(trackerTemplate={"metadata": marks}), "cpu:1", [], None)["metadata"]
     for field, wanted in marks.items():
         assert wanted.items() < metadata[field].items()
+
+
+def test_the_download_pod_stays_out_of_every_mesh_that_the_tracker_does():
+    for pod in (built(job(), TRACKER), download_pod.build(job(), "cpu:1", [], None)):
+        for field, opt_outs in NO_MESH.items():
+            assert opt_outs.items() <= pod["metadata"][field].items()

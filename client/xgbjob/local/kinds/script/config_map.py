@@ -1,4 +1,4 @@
-"""`script.configMap` outside a cluster, where it is a document in the manifest's own file."""
+"""Reads `script.configMap` outside a cluster, where it is a document in the manifest's own file."""
 
 import base64
 import re
@@ -10,11 +10,11 @@ from xgbjob_api.spec import Script
 
 
 def with_local_source(manifest: Manifest, folder: Path) -> Script | None:
-    """The job's script, with its ConfigMap written to `folder` and named as its source."""
+    """Returns the job's script, with its ConfigMap written to `folder` and named as its source."""
     script = manifest.job.spec.script
     if script is None or script.config_map is None:
         return script
-    if manifest.code is None:
+    if manifest.config_map is None:
         raise ManifestError(
             f"spec.script.configMap: this file holds no ConfigMap named {script.config_map}: "
             "add it after a line of ---, or name a folder in spec.script.source"
@@ -30,11 +30,11 @@ def with_local_source(manifest: Manifest, folder: Path) -> Script | None:
 
 
 def _files(manifest: Manifest) -> dict[str, bytes]:
-    assert manifest.code
+    assert manifest.config_map
     try:
-        texts = {name: text.encode() for name, text in manifest.code.get("data", {}).items()}
+        texts = {name: text.encode() for name, text in manifest.config_map.get("data", {}).items()}
         return texts | {
-            name: base64.b64decode(text) for name, text in manifest.code.get("binaryData", {}).items()
+            name: base64.b64decode(text) for name, text in manifest.config_map.get("binaryData", {}).items()
         }
     except (AttributeError, TypeError, ValueError):
         raise ManifestError(
