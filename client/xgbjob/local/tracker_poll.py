@@ -1,60 +1,55 @@
-"""The runner's line to one attempt of the tracker: a long poll, cut short when there is news to tell."""
+"""The local runner's long poll of the tracker, which sends it a directive and gets its report."""
 
-import contextlib
-import socket
 from collections.abc import Callable
 from http import HTTPStatus
-from http.client import HTTPConnection, HTTPException
 from threading import Event, Thread
 
 from xgbjob.local.node import HOST
-from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report
+from xgbjob_api.protocol.report import SYNC_PATH, Directive, Report
+from xgbjob_api.retry import Backoff
+from xgbjob_worker import http
 
-_RETRY_SECONDS = 0.05
+_BACKOFF = Backoff(first=0.05, longest=0.05)
 
 
 class TrackerPoll(Thread):
-    """Repeats one directive until it is closed. A new directive or a new tracker gets a new link."""
+    """Repeats one directive until it is closed. A new directive or a new tracker gets a new poll."""
 
     def __init__(
         self,
         port: int,
         token: str,
         directive: Directive,
-        pace: float,
-        hear: Callable[["TrackerPoll", Report], None],
+        poll_seconds: float,
+        on_report: Callable[["TrackerPoll", Report], None],
     ) -> None:
         super().__init__(daemon=True)
         self.directive = directive
-        self._headers = {TOKEN_HEADER: token, "Content-Type": "application/json"}
-        self._wait = min(pace, directive.stall_timeout_seconds / 4)
-        self._hear = hear
-        self._connection = HTTPConnection(HOST, port)
+        self._wait = min(poll_seconds, directive.stall_timeout_seconds / 4)
+        self._on_report = on_report
+        self._client = http.Client(f"http://{HOST}:{port}", token)
         self._closed = Event()
 
     def run(self) -> None:
-        body, path = self.directive.model_dump_json().encode(), SYNC_PATH
+        path, failures = SYNC_PATH, 0
         while not self._closed.is_set():
-            try:
-                report = self._exchange(path, body)
-            except (OSError, HTTPException):
-                self._connection.close()
-                self._closed.wait(_RETRY_SECONDS)
+            if report := self._sync(path):
+                self._on_report(self, report)
+                path, failures = f"{SYNC_PATH}?after={report.revision}&wait={self._wait}", 0
             else:
-                self._hear(self, report)
-                path = f"{SYNC_PATH}?after={report.revision}&wait={self._wait}"
-        self._connection.close()
-
-    def _exchange(self, path: str, body: bytes) -> Report:
-        self._connection.request("POST", path, body, self._headers)
-        response = self._connection.getresponse()
-        answer = response.read()
-        if response.status != HTTPStatus.OK:
-            raise HTTPException(response.reason)
-        return Report.model_validate_json(answer)
+                failures += 1
+                self._closed.wait(_BACKOFF.delay(failures))
+        self._client.close()
 
     def close(self) -> None:
+        """Ends the thread, and any request that it is waiting on."""
         self._closed.set()
-        if open_socket := self._connection.sock:
-            with contextlib.suppress(OSError):
-                open_socket.shutdown(socket.SHUT_RDWR)
+        self._client.interrupt()
+
+    def _sync(self, path: str) -> Report | None:
+        """Makes one request. None if the tracker gave no report."""
+        try:
+            response = self._client.post(path, self.directive.model_dump_json().encode())
+        except OSError:
+            return None
+        return Report.model_validate_json(response.body) if response.status == HTTPStatus.OK else None
