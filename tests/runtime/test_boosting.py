@@ -11,7 +11,8 @@ import xgboost
 from tests.runtime import shops
 from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker.boosting.model.model_json import concatenate
-from xgbjob_worker.boosting.params.train_params import RUNTIME
+from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
+from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
@@ -44,17 +45,17 @@ def test_sampling_resumes_exactly(objective, method):
         "tree_method": method,
         "subsample": 0.5,
         "colsample_bynode": 0.5,
-    } | RUNTIME
+        "device": "cpu",
+        "nthread": 1,
+    } | ADDED_PARAMS
 
     def grow(segments, rounds):
-        booster_state, matrices = (
-            ReplayedBooster(segments, appends=True),
-            {"train": shops.matrix(shops.table(), "amount")},
-        )
-        booster_state.start(params | {"device": "cpu", "nthread": 1}, matrices)
-        while len(booster_state.history) < rounds:
-            booster_state.boost(matrices)
-        return booster_state.since(0)
+        booster = ReplayedBooster(segments, appends=True)
+        matrices = {"train": shops.matrix(shops.table(), "amount")}
+        booster.start(params, matrices, RoundScorer(params, matrices))
+        while len(booster.history) < rounds:
+            booster.boost()
+        return booster.since(0)
 
     assert grow([grow([], 3)], 6).digest == grow([], 6).digest
 

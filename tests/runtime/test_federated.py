@@ -16,9 +16,9 @@ from tests.runtime.servers import two_free_ports
 from xgbjob_api.protocol import certificates
 from xgbjob_api.protocol.federation import Invitation, keys_of, write_keys
 from xgbjob_api.protocol.report import SYNC_PATH
-from xgbjob_worker.boosting.scoring.scorer import parse_metrics
 from xgbjob_worker.kinds.federated import tls
 from xgbjob_worker.kinds.federated.release import RELEASE
+from xgbjob_worker.metrics import parse_metrics
 from xgbjob_worker.protocol import RANK_HEADER, TRACKER_HEADER, HeartbeatRequest, HeartbeatResponse, RankId
 
 pinned = pytest.mark.skipif(xgboost.__version__ != RELEASE, reason=f"needs XGBoost {RELEASE}")

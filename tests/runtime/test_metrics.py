@@ -8,8 +8,9 @@ from tests.runtime import shops
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import run
 from xgbjob_worker.boosting.scoring import auc
-from xgbjob_worker.boosting.scoring.scorer import RoundScorer, parse_metrics
+from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
+from xgbjob_worker.metrics import parse_metrics
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
 
@@ -48,9 +49,9 @@ def boost_on_three(kind, *, private=False):
 
     def rank(number):
         cuts = slice(*[0, 300, 1900, None][number:][:2]), slice(*[0, 100, 700, None][number:][:2])
-        booster_state, own = ReplayedBooster([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
-        booster_state.start(params, own, RoundScorer(params, own, private=private))
-        return [booster_state.boost(own) for _ in range(ROUNDS)], booster_state.first(ROUNDS)
+        replayed, own = ReplayedBooster([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
+        replayed.start(params, own, RoundScorer(params, own, private=private))
+        return [replayed.boost() for _ in range(ROUNDS)], replayed.first(ROUNDS)
 
     (history, model), *others = on_ranks(3, rank)
     assert all(theirs == history for theirs, _ in others)

@@ -160,6 +160,6 @@ def test_what_we_add_to_the_parameters_is_no_part_of_the_fingerprint(tmp_path, m
 
     monkeypatch.setenv("XGBJOB_CLAIM_MOUNTS", str(FIXTURES))
     before = fingerprint()
-    monkeypatch.setattr(train_params, "RUNTIME", {"validate_parameters": True})
+    monkeypatch.setattr(train_params, "ADDED_PARAMS", {"validate_parameters": True})
     assert fingerprint() == before
     assert before.value.startswith("e8bb9ed75a63"), "checkpoints are stored under it"

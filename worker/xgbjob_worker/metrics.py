@@ -15,3 +15,8 @@ def metric_family(metric: str) -> str:
 
 def ranks_all_rows(metric: str, *, grouped: bool) -> bool:
     return metric_family(metric) in (SINGLE_PROCESS_ONLY if grouped else SINGLE_PROCESS_ONLY | BY_QUERY)
+
+
+def parse_metrics(line: str) -> dict[str, float]:
+    """Reads XGBoost's `[7]<tab>train-auc:0.5<tab>...`."""
+    return {key: float(value) for key, _, value in (pair.rpartition(":") for pair in line.split("\t")[1:])}

@@ -13,7 +13,7 @@ import xgboost
 
 from xgbjob_worker.boosting.model import portable
 from xgbjob_worker.boosting.model.model_json import ModelJson
-from xgbjob_worker.boosting.params.train_params import RELEASE
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.data import Schema
 
 PANDAS_UNICODE_SINCE = (3, 4)
@@ -36,7 +36,7 @@ def export_model(text: ModelJson, schema: Schema, attributes: dict[str, str]) ->
 
 def compatibility_warnings(schema: Schema) -> list[str]:
     foreign = [f.name for f in schema.features if not all(str(name).isascii() for name in f.categories or ())]
-    if foreign and RELEASE < PANDAS_UNICODE_SINCE:
+    if foreign and XGBOOST_VERSION < PANDAS_UNICODE_SINCE:
         return [
             f"XGBoost {xgboost.__version__} misreads pandas categories that are not ASCII: "
             f"to predict with it, pass {foreign[0]} as an Arrow dictionary."

@@ -15,7 +15,7 @@ from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_worker.boosting import dry_run
-from xgbjob_worker.boosting.params.train_params import ALIASES, KNOWN
+from xgbjob_worker.boosting.params.names import ALIASES, KNOWN
 from xgbjob_worker.data import Label, Schema
 
 ATTRIBUTE = "xgbjob"

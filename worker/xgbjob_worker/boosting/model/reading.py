@@ -15,7 +15,7 @@ from xgboost.core import XGBoostError
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.model import metadata
 from xgbjob_worker.boosting.model.model_json import ModelJson
-from xgbjob_worker.boosting.params.train_params import RELEASE
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.data.schema import SCHEMA_VERSION
 from xgbjob_worker.errors import JobError, gist
@@ -127,7 +127,7 @@ def _booster(content: bytes, where: str) -> xgboost.Booster:
 
 
 def _check_release(content: bytes, where: str) -> None:
-    if (release := saved_by(content)) and release > RELEASE:
+    if (release := saved_by(content)) and release > XGBOOST_VERSION:
         major, minor = release
         raise JobError(
             Reason.INVALID_MODEL,

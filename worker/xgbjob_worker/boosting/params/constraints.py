@@ -1,4 +1,4 @@
-"""Parameters that refer to features. Training knows features by position only, so names are resolved here."""
+"""Resolves the features that constraints name to positions, which are all that training knows."""
 
 import json
 import re
@@ -6,7 +6,7 @@ from ast import literal_eval
 from collections.abc import Mapping
 from typing import Any
 
-from xgbjob_worker.boosting.params.train_params import invalid, suggest
+from xgbjob_worker.boosting.params.errors import invalid, suggest
 from xgbjob_worker.data import Schema
 from xgbjob_worker.data.read import ColumnNames
 
@@ -17,13 +17,13 @@ def by_position(params: Mapping[str, Any], schema: Schema) -> dict[str, Any]:
     """Gives the constraints as XGBoost takes them. There an empty list of groups allows no interaction."""
     resolved = {name: value for name, value in params.items() if name not in (MONOTONE, INTERACTION)}
     if (signs := _parsed(MONOTONE, params.get(MONOTONE))) not in (None, (), []):
-        resolved[MONOTONE] = _monotone(signs, _Features(MONOTONE, schema))
+        resolved[MONOTONE] = _monotone(signs, _FeatureLookup(MONOTONE, schema))
     if (groups := _parsed(INTERACTION, params.get(INTERACTION))) not in (None, ()):
-        resolved[INTERACTION] = _interactions(groups, _Features(INTERACTION, schema))
+        resolved[INTERACTION] = _interactions(groups, _FeatureLookup(INTERACTION, schema))
     return resolved
 
 
-class _Features:
+class _FeatureLookup:
     """Finds a feature by its name in the model or in the files, or by its position in the model."""
 
     def __init__(self, parameter: str, schema: Schema) -> None:
@@ -51,14 +51,14 @@ class _Features:
 
 
 def _parsed(parameter: str, value: Any) -> Any:
-    """Job definitions from elsewhere hold these as Python prints them, such as `(1,0,-1)`."""
+    """Reads a constraint that is written as Python prints it, such as `(1,0,-1)`."""
     try:
         return literal_eval(value.strip() or "None") if isinstance(value, str) else value
     except (ValueError, TypeError, SyntaxError, MemoryError, RecursionError):
         raise invalid(f"params.{parameter} cannot be read: write it as a YAML list or map") from None
 
 
-def _monotone(value: Any, features: _Features) -> str:
+def _monotone(value: Any, features: _FeatureLookup) -> str:
     if isinstance(value, dict):
         given = {features.position(name): sign for name, sign in value.items()}
         if len(given) < len(value):
@@ -76,7 +76,7 @@ def _monotone(value: Any, features: _Features) -> str:
     return f"({','.join(str(int(sign)) for sign in value)})"
 
 
-def _interactions(groups: Any, features: _Features) -> str:
+def _interactions(groups: Any, features: _FeatureLookup) -> str:
     if not isinstance(groups, list | tuple) or not all(isinstance(group, list | tuple) for group in groups):
         raise invalid("params.interaction_constraints must be a list of lists of features")
     return json.dumps([[features.position(name) for name in group] for group in groups])

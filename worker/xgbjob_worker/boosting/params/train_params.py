@@ -1,70 +1,28 @@
-"""`train.params`, checked and put into the form that XGBoost takes.
+"""Checks `train.params`, and puts them into the form that XGBoost takes.
 
 XGBoost itself only warns of a parameter that it does not know, and then trains without it.
 """
 
-import difflib
 import re
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import xgboost
 from xgboost.core import XGBoostError
 
-from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.params import applicability
-from xgbjob_worker.boosting.scoring.scorer import parse_metrics
+from xgbjob_worker.boosting.params.errors import invalid, suggest
+from xgbjob_worker.boosting.params.names import ALIASES, ELSEWHERE, KNOWN, OBSOLETE, UNRESUMABLE
 from xgbjob_worker.data import limits
-from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.errors import gist
+from xgbjob_worker.metrics import parse_metrics
 
-ALIASES = {
-    "learning_rate": "eta",
-    "min_split_loss": "gamma",
-    "reg_lambda": "lambda",
-    "reg_alpha": "alpha",
-    "random_state": "seed",
-    "n_jobs": "nthread",
-}
-KNOWN = {*ALIASES, *ALIASES.values()} | set(
-    """
-    aft_loss_distribution aft_loss_distribution_scale base_score booster colsample_bylevel
-    colsample_bynode colsample_bytree device disable_default_eval_metric eval_metric expectile_alpha
-    grow_policy huber_slope interaction_constraints lambdarank_normalization lambdarank_num_pair_per_sample
-    lambdarank_pair_method lambdarank_score_normalization max_bin max_cached_hist_node max_cat_threshold
-    max_cat_to_onehot max_delta_step max_depth max_leaves min_child_weight monotone_constraints
-    multi_strategy ndcg_exp_gain normalize_type num_class num_parallel_tree objective one_drop
-    quantile_alpha rate_drop sample_type sampling_method scale_pos_weight seed_per_iteration skip_drop
-    subsample tree_method tweedie_variance_power updater verbosity
-    """.split()  # noqa: SIM905
-)
-"""For suggestions, and to tell a misspelt name from one that this objective has no use for."""
-OBSOLETE = {
-    "enable_categorical",
-    "gpu_id",
-    "n_gpus",
-    "predictor",
-    "silent",
-    "sketch_eps",
-    "use_label_encoder",
-}
-ELSEWHERE = {
-    "n_estimators": "train.rounds",
-    "num_boost_round": "train.rounds",
-    "num_round": "train.rounds",
-    "early_stopping_rounds": "train.earlyStopping.rounds",
-    "missing": "data.missing",
-}
-UNRESUMABLE = {"booster": ["gblinear"], "process_type": ["update"], "lambdarank_unbiased": ["true", "1"]}
-"""Their state is neither shared among ranks nor held in a model's trees."""
-SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-RELEASE = tuple(int(part) for part in xgboost.__version__.split(".")[:2])
-RESEEDS_SINCE = (3, 4)
 DEFAULT_OBJECTIVE = "reg:squarederror"
-RUNTIME = {"seed_per_iteration": True}
+ADDED_PARAMS = {"seed_per_iteration": True}
 """What we add to every job's parameters. They are no part of a fingerprint, so a release may change them.
 
 Without `seed_per_iteration` the sampler's state runs on from round to round, and is lost with the process.
@@ -73,11 +31,14 @@ Without `seed_per_iteration` the sampler's state runs on from round to round, an
 
 @dataclass(frozen=True)
 class TrainingParams:
+    """A job's checked parameters, before its rows are known."""
+
     params: dict[str, Any]
     """What the user chose, under XGBoost's main names. `eval_metric` is a list, as printed."""
     threads: int
     """0 unless the user chose a number."""
     watched: str | None
+    """The metric that early stopping and the status follow, such as `validation-auc`."""
     warnings: list[str]
 
     @property
@@ -85,10 +46,19 @@ class TrainingParams:
         return str(self.params.get("objective", DEFAULT_OBJECTIVE))
 
     @property
+    def metrics(self) -> list[str]:
+        return list(self.params["eval_metric"])
+
+    @property
+    def num_class(self) -> int:
+        """0 unless the user chose a number of classes."""
+        return int(self.params.get("num_class", 0))
+
+    @property
     def drops_trees(self) -> bool:
-        """Dropout reweights earlier trees, so such a model does not grow by appending."""
+        """Whether dropout is on. It reweights earlier trees, so such a model does not grow by appending."""
         return self.params.get("booster") == "dart" or any(
-            _on(self.params.get(n)) for n in ("rate_drop", "one_drop")
+            _is_set(self.params.get(n)) for n in ("rate_drop", "one_drop")
         )
 
 
@@ -103,24 +73,24 @@ def check_spec(spec: JobSpec) -> list[str]:
 
 
 def prepare_params(spec: JobSpec, inherited: Mapping[str, Any] | None = None) -> TrainingParams:
-    """`inherited` holds the initial model's parameters, over which the spec's own are laid."""
+    """Checks and completes a spec's parameters, which override those `inherited` from an initial model."""
     assert spec.train
     applicability.check_task(spec)
     params = _main_names(spec.train.params)
-    notes = _settle_device(params, spec.resources.gpu)
+    notes = _remove_device(params, spec.resources.gpu)
     notes += [f"params.{name} is obsolete, and was left out." for name in sorted(OBSOLETE & params.keys())]
-    params = {name: _plain(name, value) for name, value in params.items() if name not in OBSOLETE}
-    own = {name for name in params if name not in RUNTIME}
+    params = {name: _xgboost_value(name, value) for name, value in params.items() if name not in OBSOLETE}
+    own = {name for name in params if name not in ADDED_PARAMS}
     params = {**(inherited or {}), **{name: value for name, value in params.items() if name in own}}
     _check_classes(params)
     if spec.train.initial_model and "base_score" in params:
         raise invalid("params.base_score has no effect: train.initialModel has its own intercept. Remove it")
-    metrics, unused = _rehearse(params)
+    metrics, unused = _dry_run(params)
     stopping = spec.train.early_stopping
     watched = stopping.metric.removeprefix("validation-") if stopping and stopping.metric else None
     wanted = required_metrics(spec) + ([watched] if watched else [])
     if extra := [metric for metric in dict.fromkeys(wanted) if metric not in metrics]:
-        metrics, _ = _rehearse(params | {"eval_metric": extra + metrics})
+        metrics, _ = _dry_run(params | {"eval_metric": extra + metrics})
     params["eval_metric"] = metrics
     if stopping and not metrics:
         raise invalid("train.earlyStopping has no metric to watch: set params.eval_metric")
@@ -159,11 +129,8 @@ def required_metrics(spec: JobSpec) -> list[str]:
     return [metric for _, _, metric in keys]
 
 
-def invalid(message: str) -> JobError:
-    return JobError(Reason.INVALID_PARAMETER, message.rstrip(".") + ".")
-
-
 def _main_names(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Replaces aliases, and refuses parameters that belong elsewhere or that cannot be resumed."""
     params: dict[str, Any] = {}
     for name, value in sorted(given.items()):
         main = ALIASES.get(name, name)
@@ -177,8 +144,8 @@ def _main_names(given: Mapping[str, Any]) -> dict[str, Any]:
     return params
 
 
-def _settle_device(params: dict[str, Any], gpus: int) -> list[str]:
-    """`resources.gpu` alone chooses the device. Old ways to ask for a GPU must agree with it."""
+def _remove_device(params: dict[str, Any], gpus: int) -> list[str]:
+    """Removes parameters that choose a device, which must agree with `resources.gpu`. Returns warnings."""
     device = str(params.pop("device", ""))
     dated = [f"device: {device}"] if re.fullmatch(r"(cuda|gpu):\d+", device) else []
     if params.get("tree_method") == "gpu_hist":
@@ -201,7 +168,8 @@ def _check_classes(params: Mapping[str, Any]) -> None:
         raise invalid(f"params.num_class is {params['num_class']}, and the limit is {limits.CLASSES:,}")
 
 
-def _plain(name: str, value: Any) -> Any:
+def _xgboost_value(name: str, value: Any) -> Any:
+    """Converts a value from YAML to the form that XGBoost takes."""
     if name == "eval_metric":
         return (
             [str(metric) for metric in value]
@@ -215,7 +183,7 @@ def _plain(name: str, value: Any) -> Any:
     return f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
 
 
-def _rehearse(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+def _dry_run(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Has XGBoost judge the parameters. Returns the metrics' names, and known parameters that go unused."""
     tried = dry_run.lighten(params) | {"verbosity": 1}
     with warnings.catch_warnings(record=True) as caught, xgboost.config_context(verbosity=1):
@@ -232,14 +200,5 @@ def _rehearse(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     return [key.removeprefix("trial-") for key in metrics], unused
 
 
-def suggest(name: str, choices: Sequence[str]) -> str:
-    return "".join(f"; the nearest is {near}" for near in difflib.get_close_matches(name, choices, 1))
-
-
-def needs_fresh_samplers(params: Mapping[str, Any]) -> bool:
-    """Whether this XGBoost would ignore `seed_per_iteration` for the sampling that `params` asks for."""
-    return RELEASE < RESEEDS_SINCE and any(float(params.get(name, 1)) < 1 for name in SAMPLING)
-
-
-def _on(value: Any) -> bool:
+def _is_set(value: Any) -> bool:
     return str(value).lower() not in ("none", "false", "0", "0.0")

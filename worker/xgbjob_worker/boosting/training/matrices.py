@@ -1,91 +1,93 @@
-"""XGBoost's matrices, built from a rank's batches. Building one is a collective call."""
+"""Builds XGBoost's matrices from a rank's batches."""
 
 import ctypes
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
 import xgboost
-from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
-from xgbjob_worker.data import Batch, Shard
-from xgbjob_worker.rank.task import RankContext
+from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.data import Batch
+
+Matrices = Mapping[str, xgboost.DMatrix]
+"""By data set: `train`, and `validation` if the job has such rows."""
 
 
-class Builder:
-    def __init__(
-        self,
-        share: Shard,
-        context: RankContext,
-        params: Mapping[str, Any],
-        *,
-        external: bool,
-        initial: xgboost.Booster | None,
-        check: Callable[[], None],
-    ) -> None:
-        self._share = share
-        self._context = context
-        self._params = params
-        self._external = external
-        self._initial = initial
-        self._check = check
-        self._types = feature_types(share.schema)
+class MatrixBuilder(Protocol):
+    """Builds the matrices that a rank trains on."""
 
-    def build(self) -> dict[str, xgboost.DMatrix]:
-        matrices = {"train": self._matrix("train", None)}
-        if "validation" in self._share.rows:
-            matrices["validation"] = self._matrix("validation", matrices["train"])
+    by_columns: bool
+    """Whether ranks divide the columns, and not the rows."""
+
+    def build(self, check: Callable[[], None]) -> Matrices:
+        """Builds them with all other ranks. `check` raises once the generation is over."""
+
+
+class RowSplitMatrixBuilder:
+    """The `MatrixBuilder` of ranks that each hold all columns of some rows."""
+
+    by_columns = False
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup, self._shard = setup, setup.shard
+        self._types = feature_types(setup.shard.schema)
+
+    def build(self, check: Callable[[], None]) -> Matrices:
+        matrices = {"train": self._matrix("train", None, check)}
+        if "validation" in self._shard.rows:
+            matrices["validation"] = self._matrix("validation", matrices["train"], check)
         # glibc would keep what the sketch has freed, and boosting's large buffers cannot reuse it.
         if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
             trim(0)
         return matrices
 
-    def _matrix(self, dataset: str, train: xgboost.DMatrix | None) -> xgboost.DMatrix:
-        options: dict[str, Any] = {"nthread": self._params["nthread"], "enable_categorical": True}
-        cache = str(self._context.scratch / f"{dataset}-pages") if self._external else None
+    def _matrix(
+        self, dataset: str, bins_of: xgboost.DMatrix | None, check: Callable[[], None]
+    ) -> xgboost.DMatrix:
+        setup, params = self._setup, self._setup.booster_params
+        options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
+        cache = str(setup.context.scratch / f"{dataset}-pages") if setup.spec.data.external_memory else None
         queries = MetaInfo()
-        feed = _Feed(lambda: self._inputs(dataset, queries), cache)
+        batches = _BatchIterator(lambda: self._inputs(dataset, queries, check), cache)
         matrix: xgboost.DMatrix
-        if self._params.get("tree_method", "hist") not in ("auto", "hist") or "updater" in self._params:
-            matrix = xgboost.DMatrix(feed, **options) if cache else _unbinned(feed, options)
+        if params.get("tree_method", "hist") not in ("auto", "hist") or "updater" in params:
+            matrix = xgboost.DMatrix(batches, **options) if cache else _unbinned(batches, options)
         else:
             kind = xgboost.ExtMemQuantileDMatrix if cache else xgboost.QuantileDMatrix
-            matrix = kind(feed, ref=train, max_bin=int(self._params.get("max_bin", 256)), **options)
+            matrix = kind(batches, ref=bins_of, max_bin=int(params.get("max_bin", 256)), **options)
         if queries.columns:
             matrix.set_info(**queries.fields())
         return matrix
 
-    def _inputs(self, dataset: str, queries: MetaInfo) -> Iterator[dict[str, Any]]:
-        """One pass over the rows, as arguments for XGBoost. It also notes their queries."""
-        device, seen = self._context.device, MetaInfo()
+    def _inputs(self, dataset: str, queries: MetaInfo, check: Callable[[], None]) -> Iterator[dict[str, Any]]:
+        """Yields one pass over the rows as arguments for XGBoost, and notes their queries in `queries`."""
+        device, initial, seen = self._setup.context.device, self._setup.initial, MetaInfo()
         for batch in self._batches(dataset):
-            self._check()
+            check()
             if batch.qid is not None:
                 seen.add(batch)
             inputs = {"data": device.put(batch.features), "feature_types": self._types, **row_fields(batch)}
-            if self._initial and batch.features.shape[0]:
+            if initial and batch.features.shape[0]:
                 # Its trees split between other values than this matrix's bins, so they must see the raw rows.
-                inputs["base_margin"] = device.margins(self._initial, batch.features)
+                inputs["base_margin"] = device.margins(initial.booster, batch.features)
             yield inputs
         queries.columns = seen.columns
 
     def _batches(self, dataset: str) -> Iterator[Batch]:
-        if self._share.own_rows.get(dataset):
-            return self._share.batches(dataset)
-        nothing = np.empty((0, self._share.schema.num_features), np.float32)
+        """The rank's batches, or an empty one: a rank with no rows must still join the sketch."""
+        if self._shard.own_rows.get(dataset):
+            return self._shard.batches(dataset)
+        nothing = np.empty((0, self._shard.schema.num_features), np.float32)
         return iter([Batch(features=nothing, label=nothing[:, 0])])
 
 
-def realign(matrix: xgboost.DMatrix, trees: xgboost.Booster, margins: NDArray[np.float32]) -> None:
-    """Makes `trees` give the raw rows' `margins`, though they split inside this matrix's bins."""
-    matrix.set_base_margin(np.zeros_like(margins))
-    matrix.set_base_margin(margins - trees.predict(matrix, output_margin=True))
+class _BatchIterator(xgboost.DataIter):
+    """Gives XGBoost the batches of `inputs()`, in as many passes as it asks for."""
 
-
-class _Feed(xgboost.DataIter):
     def __init__(self, inputs: Callable[[], Iterator[dict[str, Any]]], cache: str | None) -> None:
         # A GPU pages through host memory: XGBoost has no other cache for it.
         super().__init__(cache_prefix=cache)
@@ -102,9 +104,9 @@ class _Feed(xgboost.DataIter):
         return inputs is not None
 
 
-def _unbinned(feed: _Feed, options: Mapping[str, Any]) -> xgboost.DMatrix:
-    """The `approx` and `exact` methods need the values themselves, all at once."""
-    batches = list(feed.inputs())
+def _unbinned(iterator: _BatchIterator, options: Mapping[str, Any]) -> xgboost.DMatrix:
+    """Builds a matrix of all the raw values at once, which the `approx` and `exact` methods need."""
+    batches = list(iterator.inputs())
     whole = {name: [batch[name] for batch in batches] for name in batches[0]}
     features, types = whole.pop("data"), whole.pop("feature_types")[0]
     data = scipy.sparse.vstack(features) if scipy.sparse.issparse(features[0]) else np.concatenate(features)

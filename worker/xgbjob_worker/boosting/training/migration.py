@@ -4,96 +4,50 @@ It may have read the same files as other rows, and it averaged some metrics over
 scored on today's rows: they count only if they give the training metrics that they gave then.
 """
 
-import hashlib
-import json
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xgboost
 from numpy.typing import NDArray
 
-from xgbjob_api.spec import Data
-from xgbjob_worker.boosting import one_rank
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
+from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import History, Segment
-from xgbjob_worker.data import Shard
 from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, ranks_all_rows
-from xgbjob_worker.rank.device import Device
-
-_SCHEMA_FIELDS: Any = {
-    **dict.fromkeys(("named", "columns", "classes", "missing"), True),
-    "features": {"__all__": {"name", "column", "type", "categories"}},
-    "label": {"column", "upper", "group", "positive"},
-}
-_MANY = "\0features\0"
-
-
-def former_inputs(data: Data, share: Shard) -> dict[str, Any]:
-    """What stood for the rows in that release's fingerprint."""
-    schema = share.schema.model_dump(mode="json", exclude_none=True, include=_SCHEMA_FIELDS) | {"version": 1}
-    return {
-        "data": data.model_dump(mode="json", exclude_defaults=True, exclude={"external_memory"}),
-        "files": [
-            file.model_dump(include={"location", "size", "version", "dataset"}) for file in share.files
-        ],
-        "schema": schema | {"features": _MANY} if share.schema.width else schema,
-    }
-
-
-def former_fingerprint(
-    inputs: Mapping[str, Any], initial: str | None, params: Mapping[str, Any], width: int | None
-) -> str:
-    """`width` is that of a schema that lists no features, all of which that release listed."""
-    parts = {**inputs, "initial": initial, "params": {**params, "seed_per_iteration": True}}
-    before, many, after = json.dumps(parts, sort_keys=True).partition(json.dumps(_MANY))
-    digest = hashlib.sha256(before.encode())
-    if many and width:
-        for n in range(width):
-            digest.update(
-                b'%s{"column": "%d", "name": "f%d", "type": "number"}' % (b", " if n else b"[", n, n)
-            )
-        digest.update(b"]")
-    digest.update(after.encode())
-    return digest.hexdigest()
 
 
 class StaleCheckpointsError(Exception):
     """Says why the checkpoints cannot be taken over."""
 
 
-@dataclass(frozen=True)
-class Migration:
-    """Its calls are collective."""
+class CheckpointMigration:
+    """Checks old trees against this job's rows, and renews their metrics. Its calls are collective."""
 
-    share: Shard
-    device: Device
-    params: Mapping[str, Any]
-    initial: xgboost.Booster | None
-    private: bool
-    """The rows are a party's. The fingerprint has always covered those."""
-    drops_trees: bool
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup = setup
 
     def migrate(self, segments: list[Segment]) -> list[Segment]:
-        """The same rounds, with the metrics that this release gives them."""
-        cause = one_rank.cause(self.params.get("objective", ""))
+        """Returns the same rounds with this release's metrics, or raises StaleCheckpointsError."""
+        setup = self._setup
+        cause = why_single_rank(setup.chosen.objective)
         if cause and any(segment.ranks != 1 for segment in segments):
             raise StaleCheckpointsError(f"an earlier release grew their trees on several ranks, but {cause}")
         history = [metrics for segment in segments for metrics in segment.history]
-        place = {"device": self.device.name, "nthread": self.params["nthread"]}
-        trees = xgboost.Booster(place, model_file=concatenate([s.model for s in segments]).encode())
-        scorer = ModelScorer(trees, self.device, self.params, private=self.private)
-        for dataset in [name for name in ("train", "validation") if name in self.share.rows]:
-            fields = MetaInfo.of(self.share.batches(dataset)).fields()
+        trees = setup.load_booster(concatenate([s.model for s in segments]).encode())
+        scorer = ModelScorer(trees, setup.context.device, setup.booster_params, private=setup.private)
+        for dataset in [name for name in ("train", "validation") if name in setup.shard.rows]:
+            fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
             rows = MarginScorer(scorer, dataset, fields)
-            margins = self._margins(trees, dataset, self._start(dataset))
-            now = rows.score(margins, self.params["eval_metric"])
+            margins = self._margins(trees, dataset, self._start_margins(dataset))
+            now = rows.score(margins, setup.chosen.metrics)
             stale = [key.partition("-")[2] for key in now if not _same(now[key], history[-1][key])]
-            if dataset == "train" and not self.private:
+            if dataset == "train" and not setup.private:  # A party's fingerprint has always covered its rows.
                 self._require_same_rows(
                     scorer, fields | {"base_margin": np.concatenate(margins)}, stale, segments[-1]
                 )
@@ -104,8 +58,8 @@ class Migration:
     def _require_same_rows(
         self, scorer: ModelScorer, fields: Mapping[str, NDArray[Any]], stale: list[str], last: Segment
     ) -> None:
-        """Some metric must be what it was, and any other must be one that was averaged over the ranks."""
-        metrics = self.params["eval_metric"]
+        """Requires that some metric is what it was, and that any that is not was averaged over the ranks."""
+        metrics = self._setup.chosen.metrics
         averaged = [m for m in stale if last.ranks != 1 and ranks_all_rows(m, grouped=False)]
         if stale != averaged:
             raise StaleCheckpointsError(
@@ -124,27 +78,30 @@ class Migration:
     def _rescore(
         self, trees: xgboost.Booster, dataset: str, rows: MarginScorer, metrics: list[str], history: History
     ) -> History:
-        if self.drops_trees:
+        """Computes `metrics` anew for every round, adding one round's trees at a time."""
+        if self._setup.chosen.drops_trees:
             raise StaleCheckpointsError(
                 f"an earlier release gave them another {dataset}-{metrics[0]}, and with dropout, earlier "
                 "rounds cannot be scored again"
             )
-        margins, rescored = self._start(dataset), []
+        margins, rescored = self._start_margins(dataset), []
         for index, recorded in enumerate(history):
             margins = self._margins(trees[index : index + 1], dataset, margins)
             rescored.append(recorded | rows.score(margins, metrics))
         return rescored
 
-    def _start(self, dataset: str) -> list[NDArray[np.float32]] | None:
-        return self._margins(self.initial, dataset, None) if self.initial else None
+    def _start_margins(self, dataset: str) -> list[NDArray[np.float32]] | None:
+        """The initial model's margins, if there is one."""
+        initial = self._setup.initial
+        return self._margins(initial.booster, dataset, None) if initial else None
 
     def _margins(
         self, trees: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None
     ) -> list[NDArray[np.float32]]:
-        """Each batch's, starting from `before` or else from the intercept."""
+        """Each batch's margins, starting from `before` or else from the intercept."""
         return [
-            self.device.margins(trees, batch.features, before[index] if before else None)
-            for index, batch in enumerate(self.share.batches(dataset))
+            self._setup.context.device.margins(trees, batch.features, before[index] if before else None)
+            for index, batch in enumerate(self._setup.shard.batches(dataset))
         ]
 
 

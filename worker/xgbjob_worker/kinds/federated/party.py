@@ -7,7 +7,8 @@ from pathlib import Path
 
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
-from xgbjob_worker.kinds.federated import release, task
+from xgbjob_worker.kinds.federated import release
+from xgbjob_worker.kinds.federated.task import PartyTraining
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.protocol import Generation, RankId
 from xgbjob_worker.rank.rank import Rank
@@ -37,7 +38,7 @@ class Party(Rank):
         release.require()
         assert assignment.spec.federated
         self._order = assignment.spec.federated.order
-        return task.create(assignment, self._rank, context)
+        return PartyTraining(assignment, self._rank, context)
 
     def _join(self, world: int, invited: Callable[[], bool]) -> Generation:
         generation = super()._join(world, invited)

@@ -1,0 +1,193 @@
+"""The training loop: resume from the journal, boost and checkpoint, then export and score the model."""
+
+import logging
+import time
+from collections import deque
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import xgboost
+
+from xgbjob_api.reasons import Reason
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.model import export, metadata
+from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
+from xgbjob_worker.boosting.training.final_model import FinalModel
+from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
+from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.checkpoint.journal import Segment, diverged
+from xgbjob_worker.early_stopping import EarlyStopper
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.protocol import Activity, TaskResult
+from xgbjob_worker.rank.collective import on_any_rank, same_on_all_ranks
+from xgbjob_worker.rank.process_group import ProcessGroup
+
+log = logging.getLogger(__name__)
+
+LOG_SECONDS = 1
+TIMED_ROUNDS = 20
+"""How many of the latest rounds the reported time per round is averaged over."""
+
+
+@dataclass(frozen=True)
+class TrainingMethod:
+    """The parts that a kind of job trains with. A task composes them each time that it loads its rows."""
+
+    setup: TrainingSetup
+    booster: ResumableBooster
+    final_model: FinalModel
+    migration: CheckpointMigration | None
+    """Checks the checkpoints of release 0.1.0. With None they are taken over as they are."""
+    on_declined: Callable[[], None] = lambda: None
+    """Called when the job has declined those checkpoints, before it starts afresh."""
+
+
+class TrainingLoop:
+    """Trains one generation after another, and between them holds the rounds that this rank has finished."""
+
+    def __init__(self, spec: JobSpec) -> None:
+        assert spec.train
+        self._train, self._checkpoint = spec.train, spec.checkpoint
+        self._latest: ResumableBooster | None = None
+        """That of the last generation, whose rounds the tracker may ask for even after the next load."""
+
+    @property
+    def round(self) -> int:
+        """How many finished rounds this rank holds."""
+        return len(self._latest.history) if self._latest else 0
+
+    def rounds_since(self, start: int) -> Segment | None:
+        return self._latest.since(start) if self._latest and self.round > start else None
+
+    def run(self, group: ProcessGroup, method: TrainingMethod) -> tuple[bytes, TaskResult]:
+        """Trains to the end. Every rank returns the same model file, and the result that describes it."""
+        group.progress.activity = Activity.BUILDING
+        stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
+        with group.communicating():
+            self._resume(group, method, stopper)
+            group.progress.device = method.booster.start(group)
+            self._boost(group, method.booster, stopper)
+            stopper.require_a_best()
+            group.progress.activity = Activity.SCORING
+            saved = _export(method, stopper)
+            model = method.setup.load_booster(saved)
+            metrics = method.final_model.score(model, stopper.best)
+        return saved, _result(method, model, stopper, metrics)
+
+    def _resume(self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper) -> None:
+        """Restores the booster and the stopper from the tracker's journal.
+
+        Survivors too start from the journal: one path for all ranks is the one that cannot diverge.
+        """
+        segments, former = group.journal()
+        if former:
+            segments = _take_over(group, method, segments)
+        method.booster.restore(segments, group.size)
+        self._latest, history = method.booster, method.booster.history
+        for metrics in history[: self._train.rounds]:
+            if not stopper.stopped:
+                stopper.record(metrics)
+        if method.setup.chosen.drops_trees and stopper.seen < self.round:
+            raise JobError(
+                Reason.INVALID_PARAMETER,
+                f"This job would end at round {stopper.seen}, but its checkpoints hold {self.round} rounds. "
+                "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
+                "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
+            )
+        if group.logs_rounds and history:
+            log.info("Resuming after round %d", self.round)
+        group.progress.round, group.progress.metrics = self.round, history[-1] if history else {}
+
+    def _boost(self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper) -> None:
+        """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks."""
+        rounds, policy, progress = self._train.rounds, self._checkpoint, group.progress
+        saved = len(booster.history)
+        saved_at = logged_at = time.monotonic()
+        ends: deque[float] = deque(maxlen=TIMED_ROUNDS + 1)
+        overdue = False
+
+        def compare_clocks() -> None:
+            """Agrees with the other ranks, whose clocks differ, on whether a checkpoint is due."""
+            nonlocal overdue
+            overdue = on_any_rank(time.monotonic() - saved_at >= policy.every_seconds)
+
+        while stopper.seen < rounds and not stopper.stopped:
+            group.check()
+            metrics = booster.boost(compare_clocks)
+            stopper.record(metrics)
+            done, now = stopper.seen, time.monotonic()
+            ends.append(now)
+            progress.round, progress.metrics, progress.activity = done, metrics, Activity.BOOSTING
+            if len(ends) > 1:
+                progress.round_seconds = (now - ends[0]) / (len(ends) - 1)
+            last = done == rounds or stopper.stopped
+            counted = policy.every_rounds is not None and done % policy.every_rounds == 0
+            if last or counted or overdue:
+                _checkpoint(group, booster.since(saved))
+                saved, saved_at = done, now
+            if group.logs_rounds and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
+                scores = " ".join(f"{key}={value:.6g}" for key, value in metrics.items())
+                log.info("Round %d of %d: %s", done, rounds, scores)
+                logged_at = now
+
+
+def submit(group: ProcessGroup, model: bytes, result: TaskResult) -> TaskResult:
+    """Sends rank 0's model to the tracker, and returns what this rank's task should return."""
+    if group.rank:
+        return TaskResult()
+    group.submit_model(model)
+    return result
+
+
+def _checkpoint(group: ProcessGroup, segment: Segment) -> None:
+    """Sends rounds to the tracker, once all ranks have shown that they hold the same ones."""
+    if not same_on_all_ranks(segment.digest):
+        raise diverged(segment.end)
+    if group.rank == 0:
+        group.checkpoint(segment)
+
+
+def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segment]) -> list[Segment]:
+    """Puts the rounds of release 0.1.0 into the journal and returns them, unless they are not this job's."""
+    try:
+        if method.migration:
+            segments = method.migration.migrate(segments)
+    except StaleCheckpointsError as cause:
+        group.decline_journal(str(cause))
+        method.on_declined()
+        return []
+    for segment in segments:
+        _checkpoint(group, segment)
+    return segments
+
+
+def _export(method: TrainingMethod, stopper: EarlyStopper) -> bytes:
+    """Makes the model file that users load, of the rounds up to the best."""
+    trees = method.final_model.trees(stopper.best)
+    attributes = {metadata.ATTRIBUTE: method.setup.metadata.encode()}
+    if stopper.rule and stopper.key:
+        rounds = len(trees.forest["iteration_indptr"]) - 1
+        score = method.booster.history[stopper.best - 1][stopper.key]
+        attributes |= {"best_iteration": str(rounds - 1), "best_score": str(score)}
+    return export.export_model(trees, method.setup.shard.schema, attributes)
+
+
+def _result(
+    method: TrainingMethod, model: xgboost.Booster, stopper: EarlyStopper, metrics: dict[str, float]
+) -> TaskResult:
+    """Describes the finished training, for the job's status and its report."""
+    setup, history = method.setup, method.booster.history[: stopper.seen]
+    return TaskResult(
+        metrics=metrics,
+        round=stopper.seen,
+        best_iteration=model.best_iteration if stopper.rule else None,
+        data_schema=setup.shard.schema.document(),
+        details={
+            "params": setup.chosen.params | ADDED_PARAMS,
+            "bestRound": stopper.best if stopper.rule else None,
+            "history": {key: [scores[key] for scores in history] for key in history[0]},
+            "featureImportance": export.feature_importance(model),
+            "files": [file.document() for file in setup.shard.files],
+        },
+    )

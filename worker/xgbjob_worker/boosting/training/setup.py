@@ -1,0 +1,106 @@
+"""What a rank trains with once it has loaded its rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Self
+
+import xgboost
+
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.model import export
+from xgbjob_worker.boosting.model.metadata import TrainingMetadata
+from xgbjob_worker.boosting.model.reading import TrainedModel
+from xgbjob_worker.boosting.params import applicability, constraints, train_params
+from xgbjob_worker.boosting.params.train_params import TrainingParams
+from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
+from xgbjob_worker.data import Shard
+from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.protocol import LoadResult
+from xgbjob_worker.rank.task import RankContext
+
+
+@dataclass(frozen=True)
+class TrainingSetup:
+    """A rank's rows, parameters and initial model. It holds until the rank loads again."""
+
+    spec: JobSpec
+    context: RankContext
+    shard: Shard
+    chosen: TrainingParams
+    """The parameters as the user chose them."""
+    model_params: dict[str, Any]
+    """The same, completed from the rows: constraints by position, and the number of classes."""
+    metadata: TrainingMetadata
+    initial: TrainedModel | None
+    private: bool = False
+    """Whether this rank's rows and labels must not reach another."""
+
+    @classmethod
+    def of(
+        cls,
+        spec: JobSpec,
+        context: RankContext,
+        shard: Shard,
+        chosen: TrainingParams,
+        initial: TrainedModel | None = None,
+    ) -> Self:
+        """Checks the parameters against the rows, and completes them."""
+        applicability.check_queries(shard, chosen.objective, chosen.metrics)
+        params = constraints.by_position(chosen.params, shard.schema)
+        if chosen.objective.startswith("multi:"):
+            inherited = initial.num_class if initial else 0
+            params.setdefault("num_class", inherited or len(shard.schema.classes or ()))
+        metadata = TrainingMetadata.of(shard.schema, params)
+        setup = cls(spec, context, shard, chosen, params, metadata, initial)
+        if initial:
+            initial.booster.set_param(setup.device_params)
+        return setup
+
+    @property
+    def threads(self) -> int:
+        return self.chosen.threads or self.context.threads
+
+    @property
+    def device_params(self) -> dict[str, Any]:
+        """The parameters that say where a booster computes."""
+        return {"device": self.context.device.name, "nthread": self.threads}
+
+    @property
+    def booster_params(self) -> dict[str, Any]:
+        """All the parameters that XGBoost trains with."""
+        return self.model_params | train_params.ADDED_PARAMS | self.device_params
+
+    def load_booster(self, model: bytes | bytearray) -> xgboost.Booster:
+        """Opens a saved model on this rank's device."""
+        return xgboost.Booster(self.device_params, model_file=bytearray(model))
+
+    def load_result(self, rows: Any, former_inputs: Mapping[str, Any]) -> LoadResult:
+        """Describes this setup to the tracker.
+
+        `rows` stands for the rows in the fingerprint, as `former_inputs` did in that of release 0.1.0.
+        """
+        shard, chosen = self.shard, self.chosen
+        return LoadResult(
+            fingerprint=self._fingerprint(rows, former_inputs),
+            ranks=shard.ranks,
+            rows=shard.rows,
+            own_rows=shard.own_rows.get("train", 0),
+            watched=chosen.watched,
+            positive_class=shard.schema.positive_class(chosen.objective),
+            warnings=chosen.warnings
+            + shard.warnings
+            + export.compatibility_warnings(shard.schema)
+            + self.context.device.warnings,
+        )
+
+    def _fingerprint(self, rows: Any, former_inputs: Mapping[str, Any]) -> Fingerprint:
+        """Digests what decides the model, but not workers, resources, rounds, policy or `ADDED_PARAMS`."""
+        params = {name: value for name, value in self.model_params.items() if name != "verbosity"}
+        schema, initial = self.shard.schema, self.initial.sha256 if self.initial else None
+        parts = {
+            "rows": rows,
+            "columns": [[(f.name, f.categories) for f in schema.features], schema.width, schema.classes],
+            "parameters": params,
+            "initial model": initial,
+        }
+        return Fingerprint.of(parts, former_fingerprint(former_inputs, initial, params, schema.width))
