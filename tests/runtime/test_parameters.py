@@ -11,7 +11,7 @@ from xgbjob_worker.errors import JobError
 SCHEMA = Schema(features=[Feature(name=name, column=name) for name in ("age", "city", "income")])
 
 
-def training_params(params, train=None, **spec):
+def prepared(params, train=None, **spec):
     data = {"train": "t.csv", "validation": "v.csv", "label": "y"}
     train = {"rounds": 1, "params": params} | (train or {})
     return prepare_params(JobSpec.model_validate({"data": data, "train": train} | spec))
@@ -39,40 +39,40 @@ def training_params(params, train=None, **spec):
 )
 def test_a_bad_parameter_is_named(params, words):
     with pytest.raises(JobError, match=words) as refusal:
-        training_params(params)
+        prepared(params)
     assert "\n" not in str(refusal.value)
 
 
 def test_old_ways_to_ask_for_a_gpu_are_translated():
     old = {"tree_method": "gpu_hist", "gpu_id": 0, "device": "cuda:3", "predictor": "gpu_predictor"}
-    translated = training_params(old, resources={"gpu": 1})
-    assert translated.params == training_params({"tree_method": "hist"}).params
+    translated = prepared(old, resources={"gpu": 1})
+    assert translated.params == prepared({"tree_method": "hist"}).params
     assert len(translated.warnings) == 4
     with pytest.raises(JobError, match="device: cpu"):
-        training_params({"device": "cpu"}, resources={"gpu": 1})
+        prepared({"device": "cpu"}, resources={"gpu": 1})
 
 
-def test_spellings_of_one_training_params_agree():
-    plain = training_params({"eta": 0.1, "eval_metric": ["rmse", "mae"]})
-    other = training_params({"learning_rate": 0.1, "eval_metric": "rmse, mae", "n_jobs": 3, "gamma": None})
+def test_spellings_of_the_same_parameters_agree():
+    plain = prepared({"eta": 0.1, "eval_metric": ["rmse", "mae"]})
+    other = prepared({"learning_rate": 0.1, "eval_metric": "rmse, mae", "n_jobs": 3, "gamma": None})
     assert (other.params, other.threads, other.watched) == (plain.params, 3, "validation-mae")
     assert plain.warnings == []
 
 
 def test_a_real_parameter_that_goes_unused_only_warns():
-    assert training_params({"tweedie_variance_power": 1.2}).warnings == [
+    assert prepared({"tweedie_variance_power": 1.2}).warnings == [
         "params.tweedie_variance_power has no effect with this objective and booster."
     ]
 
 
 def test_metrics_that_the_job_depends_on_are_added():
     stopping = {"earlyStopping": {"rounds": 3, "metric": "validation-auc"}}
-    added = training_params(
+    added = prepared(
         {"objective": "binary:logistic"}, stopping, require=[{"metric": "train-error", "max": 1}]
     )
     assert (added.params["eval_metric"], added.watched) == (["error", "auc", "logloss"], "validation-auc")
     with pytest.raises(JobError, match="scores train and validation rows"):
-        training_params({}, require=[{"metric": "test-rmse", "max": 1}])
+        prepared({}, require=[{"metric": "test-rmse", "max": 1}])
 
 
 @pytest.mark.parametrize(

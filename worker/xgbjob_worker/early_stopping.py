@@ -1,4 +1,4 @@
-"""Early stopping, derived from the metric history alone, so that checkpoints need no state for it."""
+"""Decides when to stop early, from the metric history alone, so that checkpoints need no state for it."""
 
 import math
 from dataclasses import dataclass
@@ -11,16 +11,19 @@ from xgbjob_worker.metrics import HIGHER_IS_BETTER, metric_family
 
 @dataclass
 class EarlyStopper:
-    """Decides as `xgboost.callback.EarlyStopping` does."""
+    """Follows one metric round by round, and decides as `xgboost.callback.EarlyStopping` does."""
 
     rule: EarlyStopping | None
     key: str | None
+    """The metric to follow, such as `validation-auc`."""
     seen: int = 0
+    """How many rounds have been recorded."""
     best: int = 0
     """How many rounds the best model so far has."""
     _best_value: float = math.nan
 
     def record(self, metrics: dict[str, float]) -> None:
+        """Takes the next round's metrics."""
         self.seen += 1
         if not (self.rule and self.key):
             self.best = self.seen
@@ -36,7 +39,7 @@ class EarlyStopper:
         return self.rule is not None and self.seen - self.best >= self.rule.rounds
 
     def require_a_best(self) -> None:
-        """XGBoost's callback would call the first round the best, and keep a model of that round alone."""
+        """Fails a job whose metric never had a value, of which XGBoost's callback would keep round 1."""
         if self.rule and self.key and math.isnan(self._best_value):
             raise JobError(
                 Reason.INVALID_PARAMETER,

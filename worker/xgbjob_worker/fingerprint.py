@@ -1,4 +1,4 @@
-"""What decides a job's result, as digests. A job takes up only checkpoints that have its fingerprint."""
+"""Digests what decides a job's result. A job takes up only checkpoints that have its fingerprint."""
 
 import hashlib
 import json
@@ -9,6 +9,8 @@ from xgbjob_api.base import Record
 
 
 class Fingerprint(Record):
+    """Identifies a job's work part by part, so that a difference between two jobs can be named."""
+
     parts: dict[str, str]
     """The digest of each thing that decides the result, under the name by which users know it."""
     former: str | None = None
@@ -16,7 +18,7 @@ class Fingerprint(Record):
 
     @classmethod
     def of(cls, parts: Mapping[str, Any], former: str | None = None) -> Self:
-        """A part that is None does not count, so a later release can add one and orphan no checkpoint."""
+        """Digests each part but those that are None, so that a new part orphans no checkpoint."""
         digests = {name: digest_of(value) for name, value in parts.items() if value is not None}
         return cls(parts=digests, former=former)
 

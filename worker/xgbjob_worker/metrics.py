@@ -1,4 +1,4 @@
-"""What kind of metric each of XGBoost's is."""
+"""Classifies XGBoost's metrics by name, and parses the line in which it prints them."""
 
 HIGHER_IS_BETTER = {"ams", "auc", "aucpr", "interval-regression-accuracy", "map", "ndcg", "pre"}
 AUC_METRICS = {"auc", "aucpr"}
@@ -9,11 +9,12 @@ SINGLE_PROCESS_ONLY = {"ams", "cox-nloglik"}
 
 
 def metric_family(metric: str) -> str:
-    """`ndcg` for `ndcg@5-`."""
+    """A metric's name without its options: `ndcg` for `ndcg@5-`."""
     return metric.partition("@")[0].rstrip("-")
 
 
 def ranks_all_rows(metric: str, *, grouped: bool) -> bool:
+    """Whether a metric sorts all rows against each other, so that it is no sum over ranks."""
     return metric_family(metric) in (SINGLE_PROCESS_ONLY if grouped else SINGLE_PROCESS_ONLY | BY_QUERY)
 
 

@@ -1,4 +1,4 @@
-"""Boosters fitted to two made-up rows, to ask XGBoost what only a fitted model will answer."""
+"""Fits boosters to two made-up rows, to ask XGBoost what only a fitted model will answer."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -8,7 +8,7 @@ import xgboost
 
 
 def rows() -> xgboost.DMatrix:
-    """Their labels suit every objective."""
+    """Two rows of one feature, whose labels suit every objective."""
     ones = np.ones(2, np.float32)
     return xgboost.DMatrix(ones[:, None], ones, label_lower_bound=ones, label_upper_bound=ones, nthread=1)
 
@@ -34,6 +34,7 @@ def objective_settings(learner: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def fit(params: Mapping[str, Any]) -> xgboost.Booster:
+    """Trains one round on the made-up rows."""
     matrix = rows()
     booster = xgboost.Booster({"base_score": 0.5, **params}, [matrix])
     booster.update(matrix, 0)

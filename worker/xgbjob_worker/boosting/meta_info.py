@@ -1,4 +1,4 @@
-"""What a matrix holds beside its features: labels, weights and queries."""
+"""Collects what a matrix holds beside its features: labels, weights and queries."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -12,16 +12,19 @@ from xgbjob_worker.data import Batch
 
 @dataclass
 class MetaInfo:
-    """Collected batch by batch. A query may span batches, so groups can only be told at the end."""
+    """A matrix's labels, weights and queries, collected batch by batch.
+
+    A query may span batches, so groups can only be told at the end.
+    """
 
     columns: dict[str, list[NDArray[Any]]] = field(default_factory=dict)
 
     @classmethod
     def of(cls, batches: Iterable[Batch]) -> Self:
-        targets = cls()
+        info = cls()
         for batch in batches:
-            targets.add(batch)
-        return targets
+            info.add(batch)
+        return info
 
     def add(self, batch: Batch) -> None:
         columns = row_fields(batch) | {"qid": batch.qid, "weight": batch.weight}
@@ -30,7 +33,7 @@ class MetaInfo:
                 self.columns.setdefault(name, []).append(np.array(values))
 
     def fields(self) -> dict[str, NDArray[Any]]:
-        """As `DMatrix.set_info` takes them. With queries XGBoost weighs each query, here by its first row."""
+        """Returns them as `DMatrix.set_info` takes them. With queries, each has its first row's weight."""
         fields = {name: np.concatenate(parts) for name, parts in self.columns.items()}
         if (qid := fields.pop("qid", None)) is not None:
             _, starts, fields["group"] = np.unique(qid, return_index=True, return_counts=True)

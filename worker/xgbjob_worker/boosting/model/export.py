@@ -21,12 +21,13 @@ INT64 = 15
 """XGBoost's tag for categories that are 64-bit integers."""
 
 
-def export_model(text: ModelJson, schema: Schema, attributes: dict[str, str]) -> bytes:
-    text.learner["attributes"] = {}
-    text.learner["feature_names"] = []
+def export_model(model: ModelJson, schema: Schema, attributes: dict[str, str]) -> bytes:
+    """Returns the model file, with the schema's names and categories and with `attributes`."""
+    model.learner["attributes"] = {}
+    model.learner["feature_names"] = []
     if any(feature.categories is not None for feature in schema.features):
-        text.forest["cats"] = _vocabularies([feature.categories for feature in schema.features])
-    booster = xgboost.Booster(model_file=text.encode())
+        model.forest["cats"] = _vocabularies([feature.categories for feature in schema.features])
+    booster = xgboost.Booster(model_file=model.encode())
     booster.feature_types = feature_types(schema)
     if schema.named:
         booster.feature_names = [feature.name for feature in schema.features]
@@ -35,6 +36,7 @@ def export_model(text: ModelJson, schema: Schema, attributes: dict[str, str]) ->
 
 
 def compatibility_warnings(schema: Schema) -> list[str]:
+    """Warns of what the installed XGBoost would misread when it predicts with such a model."""
     foreign = [f.name for f in schema.features if not all(str(name).isascii() for name in f.categories or ())]
     if foreign and XGBOOST_VERSION < PANDAS_UNICODE_SINCE:
         return [
@@ -45,6 +47,7 @@ def compatibility_warnings(schema: Schema) -> list[str]:
 
 
 def feature_types(schema: Schema) -> list[str] | None:
+    """The schema's features as XGBoost types them: `q` for a number and `c` for a category."""
     return ["q" if feature.categories is None else "c" for feature in schema.features] or None
 
 
@@ -56,7 +59,7 @@ def feature_importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:
 
 
 def _vocabularies(columns: Sequence[Sequence[str] | Sequence[int] | None]) -> dict[str, Any]:
-    """The `cats` section of a model. Its layout differs between releases, so XGBoost writes it for us."""
+    """Makes the `cats` section of a model. Its layout differs between releases, so XGBoost writes it."""
     table = pa.table({f"f{position}": _one_row(column) for position, column in enumerate(columns)})
     matrix = xgboost.DMatrix(table, np.zeros(1), enable_categorical=True, nthread=1)
     booster = xgboost.Booster({"nthread": 1}, [matrix])
@@ -69,7 +72,10 @@ def _vocabularies(columns: Sequence[Sequence[str] | Sequence[int] | None]) -> di
 
 
 def _one_row(categories: Sequence[str] | Sequence[int] | None) -> pa.Array:
-    """Made from buffers, since `pa.array` would spend a third of a second on importing pandas."""
+    """Makes a column of one row that has these categories.
+
+    It is made from buffers, since `pa.array` would spend a third of a second on importing pandas.
+    """
     zero = pa.Array.from_buffers(pa.int32(), 1, [None, pa.py_buffer(bytes(4))])
     if categories is None:
         return zero

@@ -1,4 +1,4 @@
-"""What a model was trained with, which XGBoost does not save: we keep it in one of the model's attributes.
+"""Keeps what a model was trained with, which XGBoost does not save, in one of the model's attributes.
 
 So a model file that is copied out of its folder still reads rows as it was trained to, and is continued with
 its own parameters. Only what differs from the defaults is kept, so two spellings of a job give one file.
@@ -23,6 +23,8 @@ CONSTRAINTS = ("monotone_constraints", "interaction_constraints")
 
 
 class TrainingMetadata(Record):
+    """How a model's rows were read, and the parameters that shaped its trees."""
+
     features: dict[int, dict[str, Any]] = Field(default_factory=dict)
     """By position, what the schema says of a feature beyond its name and categories, which the model has."""
     label: Label | None = None
@@ -32,7 +34,7 @@ class TrainingMetadata(Record):
 
     @classmethod
     def of(cls, schema: Schema, params: Mapping[str, Any]) -> Self:
-        """`params` has its constraints by position."""
+        """Describes a job's model. `params` has its constraints by position."""
         features = {}
         for position, feature in enumerate(schema.features):
             known = {"name": feature.name, "column": feature.name if schema.named else str(position)}
@@ -50,7 +52,7 @@ class TrainingMetadata(Record):
 
     @classmethod
     def read(cls, booster: xgboost.Booster) -> Self | None:
-        """None for a model that another program, or release 0.1.0, saved."""
+        """Reads a model's attribute. A model that another program or release 0.1.0 saved has none."""
         stored = booster.attr(ATTRIBUTE)
         return None if stored is None else cls.model_validate_json(stored)
 
@@ -84,12 +86,13 @@ def objective_params(learner: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _bare(params: Mapping[str, Any]) -> dict[str, Any]:
-    """The objective, with the settings that have no default."""
+    """Keeps only the objective, and those of its settings that have no default."""
     needed = ("objective", "num_class", "quantile_alpha", "expectile_alpha")
     return {name: params[name] for name in needed if name in params} | {"nthread": 1, "verbosity": 0}
 
 
 def _tree_settings(params: Mapping[str, Any]) -> dict[str, str]:
+    """Asks XGBoost for all the settings that shape trees, given `params`."""
     learner = json.loads(dry_run.fit(dry_run.lighten(params) | {"verbosity": 0}).save_config())["learner"]
     booster = learner["gradient_booster"].get("gbtree", learner["gradient_booster"])
     method = booster["gbtree_train_param"]["tree_method"]
@@ -101,7 +104,7 @@ def _tree_settings(params: Mapping[str, Any]) -> dict[str, str]:
 
 
 def _changed(settings: Mapping[str, str], defaults: Mapping[str, str]) -> dict[str, Any]:
-    """With 0.1 for XGBoost's "0.100000001"."""
+    """The settings that differ from their defaults, with 0.1 for XGBoost's "0.100000001"."""
     changed: dict[str, Any] = {n: v for n, v in settings.items() if n in KNOWN and defaults.get(n) != v}
     for name, text in changed.items():
         with suppress(ValueError):

@@ -15,6 +15,8 @@ _OPENING = b'"trees":['
 
 @dataclass(frozen=True)
 class ModelJson:
+    """A model in XGBoost's JSON, with its head parsed and its trees still text."""
+
     head: dict[str, Any]
     """The model's document, with an empty list of trees."""
     trees: bytes
@@ -33,6 +35,7 @@ class ModelJson:
 
     @property
     def forest(self) -> dict[str, Any]:
+        """The part of the head that describes the trees, which `dart` nests one level deeper."""
         booster = self.learner["gradient_booster"]
         forest: dict[str, Any] = booster.get("gbtree", booster)["model"]
         return forest

@@ -22,7 +22,7 @@ _DROPPED_SETTINGS = {
 
 
 def save(booster: xgboost.Booster) -> bytes:
-    """The model as UBJSON."""
+    """Returns the rewritten model as UBJSON."""
     model = ubjson.loads(booster.save_raw("ubj"))
     learner = model["learner"]
     objective = learner["objective"]
@@ -71,6 +71,7 @@ def _make_intercept_scalar(shape: dict[str, str], forest: dict[str, Any], object
 
 
 def _change_leaves(tree: dict[str, Any], operation: np.ufunc, operand: Any) -> None:
+    """Applies `operation` to every leaf of a tree in place, whether its leaves are numbers or vectors."""
     operand = np.asarray(operand, np.float32)
     if "leaf_weights" in tree:
         vectors = tree["leaf_weights"].reshape(-1, int(tree["tree_param"]["size_leaf_vector"]))

@@ -1,4 +1,4 @@
-"""A trained model as an input, with the schema that says how to feed it."""
+"""Reads a trained model that a job takes as input, with the schema that says how to feed it."""
 
 import hashlib
 import json
@@ -30,6 +30,8 @@ from xgbjob_worker.storage.folder import Folder, locate
 
 @dataclass(frozen=True)
 class TrainedModel:
+    """A model to evaluate, predict with or continue."""
+
     location: str
     sha256: str
     booster: xgboost.Booster
@@ -49,41 +51,45 @@ class TrainedModel:
 
     @property
     def params(self) -> dict[str, Any]:
-        """Those that it was trained with, as far as it tells, where they are not XGBoost's defaults."""
+        """The parameters that it was trained with, as far as it tells, that are not XGBoost's defaults."""
         booster = self.learner["gradient_booster"]
         trees = booster.get("gbtree", booster)["model"]["gbtree_model_param"]["num_parallel_tree"]
         forest = {"num_parallel_tree": int(trees)} if int(trees) > 1 else {}
         return self.tree_params | metadata.objective_params(self.learner) | forest
 
     def at_best_round(self) -> Self:
-        """Without the rounds that followed the best, which XGBoost's scikit-learn wrappers leave out too."""
+        """Drops the rounds that followed the best, as XGBoost's scikit-learn wrappers do."""
         best = self.booster.attr("best_iteration")
         if best is None or int(best) + 1 >= self.booster.num_boosted_rounds():
             return self
         return replace(self, booster=self.booster[: int(best) + 1])
 
     def describe(self) -> dict[str, Any]:
+        """Its entry in report.json."""
         return {"location": self.location, "sha256": self.sha256, "rounds": self.booster.num_boosted_rounds()}
 
 
 def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
-    """From a job's output folder or a model file. A lone file tells what it can of its schema."""
+    """Reads the model at `location`, a job's output folder or a model file. Errors name the spec's `field`.
+
+    A lone file tells what it can of its schema. The model must stay the same for the life of the job.
+    """
     with fetching(field):
         content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
     digest = hashlib.sha256(content + (stored or b"")).hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
         raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
-    booster = _booster(content, where)
+    booster = _load_booster(content, where)
     text = ModelJson.parse(booster.save_raw("json"))
-    schema, origin = _own_schema(booster, text, where), _provenance(booster, where)
-    if origin:
-        schema = origin.complete(schema)
+    schema, trained_with = _own_schema(booster, text, where), _training_metadata(booster, where)
+    if trained_with:
+        schema = trained_with.complete(schema)
     if stored:
-        schema = _stored_schema(stored, schema, where, complete=origin is not None)
+        schema = _stored_schema(stored, schema, where, complete=trained_with is not None)
     sha256 = hashlib.sha256(content).hexdigest()
     with fetching(field):
-        params = origin.params if origin else _reported_params(folder, sha256)
+        params = trained_with.params if trained_with else _reported_params(folder, sha256)
     return TrainedModel(public(location), sha256, booster, schema, text.learner, params)
 
 
@@ -100,14 +106,15 @@ def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
 
 
 def _reported_params(folder: Folder | None, sha256: str) -> dict[str, Any]:
-    """Release 0.1.0 kept a model's parameters in its report alone."""
+    """Reads a model's parameters from its report, the only place where release 0.1.0 kept them."""
     summary = summarize(folder.read(REPORT)) if folder and locate((folder / REPORT).uri).stat() else None
     if summary and summary.model and summary.model.sha256 == sha256:
         return metadata.tree_params(summary.params)
     return {}
 
 
-def _booster(content: bytes, where: str) -> xgboost.Booster:
+def _load_booster(content: bytes, where: str) -> xgboost.Booster:
+    """Loads a tree model, or says why `content` is none."""
     cause = "it is empty, a pickle, an archive, or in XGBoost's old binary format"
     if content.startswith(b"{") and len(content) > 2:
         try:
@@ -127,6 +134,7 @@ def _booster(content: bytes, where: str) -> xgboost.Booster:
 
 
 def _check_release(content: bytes, where: str) -> None:
+    """Refuses a model that a newer XGBoost has saved."""
     if (release := saved_by(content)) and release > XGBOOST_VERSION:
         major, minor = release
         raise JobError(
@@ -136,7 +144,7 @@ def _check_release(content: bytes, where: str) -> None:
         )
 
 
-def _provenance(booster: xgboost.Booster, where: str) -> metadata.TrainingMetadata | None:
+def _training_metadata(booster: xgboost.Booster, where: str) -> metadata.TrainingMetadata | None:
     try:
         return metadata.TrainingMetadata.read(booster)
     except ValidationError:
@@ -146,7 +154,10 @@ def _provenance(booster: xgboost.Booster, where: str) -> metadata.TrainingMetada
 
 
 def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
-    """`own` is what the model says of itself, which is `complete` if that includes types and classes."""
+    """Parses schema.json, and checks it against `own`, which is what the model says of itself.
+
+    That is `complete` if it includes types and classes.
+    """
     try:
         schema = Schema.model_validate_json(stored)
     except ValidationError:
@@ -167,6 +178,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
 
 
 def _own_schema(booster: xgboost.Booster, text: ModelJson, where: str) -> Schema:
+    """Derives a schema from the feature names and categories that the model holds."""
     count, names = booster.num_features(), booster.feature_names
     if not names and "c" not in (booster.feature_types or ()):
         return Schema.numbered(count)
@@ -188,7 +200,7 @@ def _own_schema(booster: xgboost.Booster, text: ModelJson, where: str) -> Schema
 
 
 def _categories(stored: dict[str, Any], where: str) -> list[Any] | None:
-    """None where the model knows only codes, as it does from before XGBoost 3.1 or from a bare array."""
+    """Decodes one feature's categories. A model from before XGBoost 3.1, or from a bare array, has none."""
     if "offsets" not in stored:
         return stored.get("values") or None
     text, offsets = (

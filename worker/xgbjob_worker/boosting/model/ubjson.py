@@ -1,4 +1,4 @@
-"""Universal Binary JSON, as XGBoost writes it. Its typed arrays, which XGBoost needs, are NumPy's here."""
+"""Reads and writes Universal Binary JSON as XGBoost does, with NumPy arrays for its typed ones."""
 
 import struct
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ _CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 
 
 def loads(data: bytes | bytearray) -> Any:
-    """The arrays are views of `data`."""
+    """Parses a document. Its typed arrays are views of `data`."""
     at = 0
 
     def take(size: int) -> bytes:
@@ -52,6 +52,7 @@ def dumps(document: Any) -> bytes:
 
 
 def _pieces(value: Any) -> Iterator[Any]:
+    """Yields the encoding of a value, without copying its arrays."""
     if isinstance(value, np.ndarray) and value.dtype == np.int8:  # XGBoost 2.1 has no typed array of these.
         yield b"[#" + _length(value)
         yield np.column_stack([np.full_like(value, ord("i")), value]).tobytes()
@@ -82,5 +83,6 @@ def _length(sized: Any) -> bytes:
 
 
 def _narrowest(integer: int) -> bytes:
+    """The marker of the narrowest integer type that XGBoost would choose."""
     widths = ((b"i", 7), (b"I", 15), (b"l", 31), (b"L", 63))
     return next(marker for marker, bits in widths if abs(integer) < 2**bits - 1)

@@ -59,6 +59,7 @@ def _parsed(parameter: str, value: Any) -> Any:
 
 
 def _monotone(value: Any, features: _FeatureLookup) -> str:
+    """Writes a list of signs, or a map of them by feature, as XGBoost's tuple."""
     if isinstance(value, dict):
         given = {features.position(name): sign for name, sign in value.items()}
         if len(given) < len(value):
@@ -77,6 +78,7 @@ def _monotone(value: Any, features: _FeatureLookup) -> str:
 
 
 def _interactions(groups: Any, features: _FeatureLookup) -> str:
+    """Writes groups of features as XGBoost's JSON of positions."""
     if not isinstance(groups, list | tuple) or not all(isinstance(group, list | tuple) for group in groups):
         raise invalid("params.interaction_constraints must be a list of lists of features")
     return json.dumps([[features.position(name) for name in group] for group in groups])

@@ -1,4 +1,4 @@
-"""`auc` and `aucpr` over all ranks' rows, of which XGBoost would give an average over the ranks.
+"""Computes `auc` and `aucpr` over all ranks' rows, where XGBoost would give an average over the ranks.
 
 Both depend only on how much positive and negative weight lies at each score. So ranks add up histograms of
 their scores, and no row moves.
@@ -15,17 +15,17 @@ from xgbjob_worker.rank.collective import Concatenation, allreduce_max, allreduc
 Array = NDArray[Any]
 
 BINS = 1 << 16
-"""Scores that share a bin count as tied, which moves an area by 1e-6, or 1e-4 if rows are few."""
+"""The bins of a histogram. Scores in one bin count as tied: an error of 1e-6, or 1e-4 if rows are few."""
 MULTI_CLASS_BINS = 4 * BINS
-"""What the histograms of all classes share, so that many classes do not make the message large."""
+"""The bins of all classes' histograms together, so that many classes do not make the message large."""
 FEWEST_BINS = 1 << 12
 
 
 class DistributedAuc:
-    """The curves of one data set. Its calls are collective, and give every rank the same answer."""
+    """The areas under one data set's curves. Its calls are collective, and give all ranks one answer."""
 
     def __init__(self, objective: str, label: Array, weight: Array | None, *, private: bool) -> None:
-        """Unless the rows are `private`, a few are compared one by one, which is exact and sends less."""
+        """Gathers the rows if they are few and not `private`: comparing them is exact, and sends less."""
         self._objective = objective
         rows = Concatenation(len(label))
         self._rows = rows if rows.size <= BINS and not private else None
@@ -34,9 +34,9 @@ class DistributedAuc:
         self._label, self._weight = label, weight
 
     def areas(self, margins: Array) -> dict[str, float]:
-        """`margins` has a column for each of the model's outputs."""
+        """Computes `auc` and `aucpr`. `margins` has a column for each of the model's outputs."""
         scores = self._scores(self._rows.of(margins) if self._rows else margins)
-        negatives, positives = self._tallies(scores) if self._rows else self._histograms(scores)
+        negatives, positives = self._exact_weights(scores) if self._rows else self._histograms(scores)
         curves = [_areas(*class_weights) for class_weights in zip(negatives, positives, strict=True)]
         roc, precision_recall, prevalence = np.array(curves).T
         if np.isnan(roc).any():
@@ -44,7 +44,7 @@ class DistributedAuc:
         return {"auc": float(np.average(roc, weights=prevalence)), "aucpr": float(precision_recall.mean())}
 
     def _scores(self, margins: Array) -> Array:
-        """One row for each class, in the order of the predictions."""
+        """Turns margins into one row of scores for each class, which sort as the predictions do."""
         if self._objective == "binary:hinge":
             return (margins.T > 0).astype(np.float32)
         if not self._objective.startswith("multi:"):
@@ -56,7 +56,7 @@ class DistributedAuc:
         log_odds: Array = np.log(np.maximum(chances, tiny)) - np.log(np.maximum(1 - chances, tiny))
         return log_odds
 
-    def _tallies(self, scores: Array) -> tuple[list[Array], list[Array]]:
+    def _exact_weights(self, scores: Array) -> tuple[list[Array], list[Array]]:
         """Each class's negative and positive weight at each distinct score."""
         distinct = (np.unique(row, return_inverse=True) for row in scores)
         weights = [
@@ -65,7 +65,7 @@ class DistributedAuc:
         return [pair[0] for pair in weights], [pair[1] for pair in weights]
 
     def _histograms(self, scores: Array) -> tuple[list[Array], list[Array]]:
-        """The same in equal bins between the lowest and the highest score, summed over the ranks."""
+        """The same weights in equal bins between the lowest and the highest score, summed over the ranks."""
         count = min(BINS, max(FEWEST_BINS, MULTI_CLASS_BINS // len(scores)))
         mine = np.array([(-scores).max(axis=1, initial=-np.inf), scores.max(axis=1, initial=-np.inf)])
         lows, highs = allreduce_max(mine) * [[-1], [1]]
@@ -78,6 +78,7 @@ class DistributedAuc:
         return list(negatives), list(positives)
 
     def _weigh(self, bins: Array, count: int, output: int, outputs: int) -> tuple[Array, Array]:
+        """Sums one output's negative and positive weight by bin."""
         label = self._label == output if outputs > 1 else self._label
         weights = (
             (1 - label, label) if self._weight is None else ((1 - label) * self._weight, label * self._weight)
@@ -98,6 +99,6 @@ def _areas(negatives: Array, positives: Array) -> tuple[float, float, float]:
     rising = new_true > 0
     new_false, new_true, false, true = (values[rising] for values in (new_false, new_true, false, true))
     ratio, before = new_false / new_true, false + true
-    booster_state = np.divide(new_false + new_true, before, out=np.zeros_like(before), where=before > 0)
-    gained = (new_true - (false - ratio * true) / (1 + ratio) * np.log1p(booster_state)) / (1 + ratio)
+    increase = np.divide(new_false + new_true, before, out=np.zeros_like(before), where=before > 0)
+    gained = (new_true - (false - ratio * true) / (1 + ratio) * np.log1p(increase)) / (1 + ratio)
     return min(roc, 1), float(gained.sum()) / all_true, all_true

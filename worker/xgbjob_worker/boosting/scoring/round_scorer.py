@@ -23,35 +23,41 @@ class RoundScorer:
         by_columns: bool = False,
         private: bool = False,
     ) -> None:
-        """Where ranks divide the columns, the one with the labels scores all rows, and XGBoost is right."""
+        """Finds the metrics that cannot be left to XGBoost.
+
+        There are none where ranks divide the data `by_columns`: the one with the labels scores all rows.
+        """
         self._matrices, self._private = matrices, private
         self._metrics: list[str] = params.get("eval_metric", [])
-        self._ours: list[str] = []
+        self._unsummable: list[str] = []
         if not by_columns:
             grouped = on_any_rank(
                 any(len(matrix.get_uint_info("group_ptr")) > 1 for matrix in matrices.values())
             )
-            uneven = on_any_rank(not all(matrix.num_row() for matrix in matrices.values()))
-            self._ours = unsummable(self._metrics, grouped=grouped, uneven=uneven)
-        theirs = [metric for metric in self._metrics if metric not in self._ours]
+            some_rank_empty = on_any_rank(not all(matrix.num_row() for matrix in matrices.values()))
+            self._unsummable = unsummable(self._metrics, grouped=grouped, some_rank_empty=some_rank_empty)
+        summable = [metric for metric in self._metrics if metric not in self._unsummable]
         self.params = (
-            dict(params, eval_metric=theirs, disable_default_eval_metric=True) if self._ours else params
+            dict(params, eval_metric=summable, disable_default_eval_metric=True)
+            if self._unsummable
+            else params
         )
-        """For the booster, which is left the metrics that it adds up rightly."""
-        self._rows: dict[str, MarginScorer] = {}
+        """The parameters to make the booster with, which leave it the metrics that it adds up rightly."""
+        self._scorers: dict[str, MarginScorer] = {}
 
     def score(self, booster: xgboost.Booster) -> dict[str, float]:
-        if not self._ours:
+        """Computes every metric on every matrix, in the order in which XGBoost would print them."""
+        if not self._unsummable:
             return self._summed(booster)
-        if not self._rows:
+        if not self._scorers:
             scorer = ModelScorer(booster, Device(), self.params, private=self._private)
-            self._rows = {
+            self._scorers = {
                 name: MarginScorer(scorer, name, _fields_of(m)) for name, m in self._matrices.items()
             }
         scores = self._summed(booster) if self.params["eval_metric"] else {}
         for name, matrix in self._matrices.items():
             margins = booster.predict(matrix, output_margin=True, validate_features=False)
-            scores |= self._rows[name].score([margins], self._ours)
+            scores |= self._scorers[name].score([margins], self._unsummable)
         return {key: scores[key] for key in (f"{n}-{m}" for n in self._matrices for m in self._metrics)}
 
     def _summed(self, booster: xgboost.Booster) -> dict[str, float]:
@@ -59,6 +65,7 @@ class RoundScorer:
 
 
 def _fields_of(matrix: xgboost.DMatrix) -> Fields:
+    """Reads a matrix's labels, weights and query sizes."""
     fields = {name: matrix.get_float_info(name) for name in ("label", "weight")}
     fields["group"] = np.diff(matrix.get_uint_info("group_ptr"))
     return {name: values for name, values in fields.items() if values.size}

@@ -1,7 +1,7 @@
-"""Metrics over all ranks' rows that equal those of one process scoring the same model.
+"""Scores a model, or given margins, on the rows of all ranks.
 
 Most metrics are sums over rows or queries, and XGBoost adds them up exactly. Those that rank every row
-against every other it would only average over the ranks. Of these, `auc` and `aucpr` come from `curves`,
+against every other it would only average over the ranks. Of these, `auc` and `aucpr` come from `auc.py`,
 and for the rest the scores are pooled on rank 0.
 """
 
@@ -32,6 +32,7 @@ METRIC_SETTINGS = {
     "ndcg_exp_gain",
     "quantile_alpha",
 }
+"""The parameters that metrics read."""
 FIELDS = ("base_margin", "label", "weight", "group", "label_lower_bound", "label_upper_bound")
 
 Fields = Mapping[str, NDArray[Any]]
@@ -39,15 +40,18 @@ Fields = Mapping[str, NDArray[Any]]
 _NOTHING = np.empty(0, np.float32)
 
 
-def unsummable(metrics: Iterable[str], *, grouped: bool, uneven: bool) -> list[str]:
-    """Those that XGBoost gets wrong over several ranks. A rank with no rows it takes for one more query."""
+def unsummable(metrics: Iterable[str], *, grouped: bool, some_rank_empty: bool) -> list[str]:
+    """Picks the metrics that XGBoost gets wrong over several ranks.
+
+    It takes a rank with no rows for one more query, so then that includes the metrics that go by query.
+    """
     if not xgboost.collective.is_distributed():
         return []
-    return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not uneven)]
+    return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not some_rank_empty)]
 
 
 class ModelScorer:
-    """Its calls are collective: every rank makes the same ones, and gets the same answers."""
+    """Scores a model on raw rows. Its calls are collective: all ranks make them, and get one answer."""
 
     def __init__(
         self,
@@ -57,7 +61,7 @@ class ModelScorer:
         *,
         private: bool = False,
     ) -> None:
-        """`params` may set what metrics read, such as `huber_slope`. Default: the settings in the model.
+        """Takes the settings that metrics read, such as `huber_slope`, from `params` or else the model.
 
         Of `private` rows, only sums leave their rank.
         """
@@ -78,62 +82,68 @@ class ModelScorer:
         batches: Iterable[Batch],
         metrics: Sequence[str] | None,
     ) -> dict[str, float]:
-        """Keyed as in `status.metrics`. `metrics` defaults to the objective's."""
-        targets, scores = MetaInfo(), []
+        """Computes `metrics`, by default the objective's, keyed as in `status.metrics`."""
+        info, scores = MetaInfo(), []
         for batch in batches:
-            targets.add(batch)
+            info.add(batch)
             scores.append(self._device.margins(self._model, batch.features))
         if metrics is None:
             metrics = [
-                key.partition("-")[2] for key in parse_metrics(_echo(self._params).eval(dry_run.rows()))
+                key.partition("-")[2]
+                for key in parse_metrics(_identity_booster(self._params).eval(dry_run.rows()))
             ]
-        return MarginScorer(self, dataset, targets.fields()).score(scores, metrics)
+        return MarginScorer(self, dataset, info.fields()).score(scores, metrics)
 
     def evaluate(self, dataset: str, fields: Fields, metrics: Sequence[str]) -> dict[str, float]:
         """XGBoost's own figures for the `base_margin` among `fields`."""
         rows = len(fields["label"])
         fields = {**fields, "base_margin": fields["base_margin"].reshape(rows, -1)}
         matrix = xgboost.DMatrix(scipy.sparse.csr_matrix((rows, 1), dtype=np.float32), **fields)
-        return parse_metrics(_echo(self._params | {"eval_metric": list(metrics)}).eval(matrix, dataset))
+        return parse_metrics(
+            _identity_booster(self._params | {"eval_metric": list(metrics)}).eval(matrix, dataset)
+        )
 
 
 class MarginScorer:
-    """This rank's rows of one data set, to be scored at any margins. Its calls are collective."""
+    """Scores one data set at any margins, holding only its labels and weights. Its calls are collective."""
 
     def __init__(self, scorer: ModelScorer, dataset: str, fields: Fields) -> None:
         self._scorer, self._dataset, self._fields = scorer, dataset, fields
         self._names = [name for name in FIELDS if on_any_rank(name in fields)]
-        self._uneven = on_any_rank(not fields)
-        self._curves: DistributedAuc | None = None
+        self._some_rank_empty = on_any_rank(not fields)
+        self._auc: DistributedAuc | None = None
         self._outputs = 0
 
     def score(self, batches: Sequence[NDArray[np.float32]], metrics: Sequence[str]) -> dict[str, float]:
-        """`batches` holds the rows' margins."""
+        """Computes `metrics`, given each batch's margins."""
         margins = np.concatenate(batches or [_NOTHING])
         grouped = "group" in self._names
-        others = unsummable(metrics, grouped=grouped, uneven=self._uneven)
-        drawn = [metric for metric in others if metric in AUC_METRICS and not grouped]
+        others = unsummable(metrics, grouped=grouped, some_rank_empty=self._some_rank_empty)
+        by_histogram = [metric for metric in others if metric in AUC_METRICS and not grouped]
         # XGBoost cannot make a matrix of margins with no rows, so then all the rest are pooled.
-        pooled = [metric for metric in (metrics if self._uneven else others) if metric not in drawn]
-        summed = [metric for metric in metrics if metric not in drawn + pooled]
+        pooled = [
+            metric for metric in (metrics if self._some_rank_empty else others) if metric not in by_histogram
+        ]
+        summed = [metric for metric in metrics if metric not in by_histogram + pooled]
         fields = {**self._fields, "base_margin": margins}
         results = self._scorer.evaluate(self._dataset, fields, summed) if summed else {}
         results |= self._pool(fields, pooled) if pooled else {}
-        if drawn:
-            areas = self._draw(margins)
-            results |= {f"{self._dataset}-{metric}": areas[metric] for metric in drawn}
+        if by_histogram:
+            areas = self._areas(margins)
+            results |= {f"{self._dataset}-{metric}": areas[metric] for metric in by_histogram}
         return {key: results[key] for m in metrics if (key := f"{self._dataset}-{m}") in results} | results
 
-    def _draw(self, margins: NDArray[np.float32]) -> dict[str, float]:
+    def _areas(self, margins: NDArray[np.float32]) -> dict[str, float]:
         label = self._fields.get("label", _NOTHING)
-        if self._curves is None:
+        if self._auc is None:
             weight = self._fields.get("weight", _NOTHING) if "weight" in self._names else None
-            self._curves = DistributedAuc(self._scorer.objective, label, weight, private=self._scorer.private)
+            self._auc = DistributedAuc(self._scorer.objective, label, weight, private=self._scorer.private)
             rows, cells = allreduce_sum(np.array([len(label), margins.size]))
             self._outputs = int(cells // rows)
-        return self._curves.areas(margins.reshape(len(label), self._outputs))
+        return self._auc.areas(margins.reshape(len(label), self._outputs))
 
     def _pool(self, mine: Fields, metrics: list[str]) -> dict[str, float]:
+        """Gathers all ranks' margins and labels on rank 0, which scores them for everyone."""
         assert not self._scorer.private
         fields = {name: gather_to_first(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
         values = np.zeros(len(metrics))
@@ -148,8 +158,8 @@ class MarginScorer:
         }
 
 
-def _echo(params: Mapping[str, Any]) -> xgboost.Booster:
-    """A model that has learnt nothing returns its base margins, so it can score any model's predictions."""
+def _identity_booster(params: Mapping[str, Any]) -> xgboost.Booster:
+    """Makes a model that has learnt nothing. It returns its base margins, so it can score any model's."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
         return dry_run.fit({**params, "eta": 0})

@@ -1,4 +1,4 @@
-"""How parties compare what they hold before round 1, and name the one that differs."""
+"""Lets parties compare what they hold before round 1, and name the one that differs."""
 
 import json
 from collections import Counter
@@ -12,11 +12,13 @@ from xgbjob_worker.peers import Peers
 
 
 def mismatch(message: str) -> JobError:
-    """Every party gets to read `message`, so it holds no location and no row."""
+    """Makes the failure of parties that disagree. All read `message`, so it holds no location and no row."""
     return JobError(MISMATCH, message)
 
 
 class Comparison:
+    """Exchanges and compares JSON values among the parties, through the tracker."""
+
     def __init__(self, peers: Peers, names: Sequence[str], arbiter: int) -> None:
         """Where opinions are evenly divided, the party `arbiter` is right."""
         self.names = names
@@ -26,7 +28,7 @@ class Comparison:
         self._arbiter = arbiter
 
     def gather(self, key: str, mine: Any) -> list[Any]:
-        """Every party's JSON value. The tracker and all parties see it."""
+        """Returns every party's JSON value. The tracker and all parties see it."""
         text = json.dumps(mine).encode()
         answers = self._peers.gather(key, text)
         if answers[self.index] != text:
@@ -37,7 +39,10 @@ class Comparison:
         return list(map(json.loads, answers))
 
     def require_same(self, key: str, mine: Any, difference: Callable[[Any, Any, str], str]) -> None:
-        """`difference` words what the odd party has, given that, the usual value, and a party that has it."""
+        """Fails the job, naming the first party whose value is not the most common one.
+
+        `difference` words the fault, given that party's value, the common one, and a party that has it.
+        """
         values = self.gather(key, mine)
         texts = list(map(json.dumps, values))
         counts = Counter(texts)

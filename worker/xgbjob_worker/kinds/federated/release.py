@@ -1,4 +1,4 @@
-"""The one release of XGBoost that trains both kinds of federated job."""
+"""Checks for the one release of XGBoost that trains both horizontal and vertical jobs."""
 
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
@@ -7,6 +7,7 @@ RELEASE = "3.2.0"
 
 
 def require() -> None:
+    """Fails the job unless the installed XGBoost is that release, built with federated training."""
     import xgboost
 
     if xgboost.__version__ != RELEASE or not xgboost.build_info().get("USE_FEDERATED"):
