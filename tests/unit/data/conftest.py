@@ -2,7 +2,7 @@ import pytest
 
 from xgbjob_worker.data import loading
 from xgbjob_worker.data.read.formats import delimited, text
-from xgbjob_worker.data.spool import shard
+from xgbjob_worker.data.spool import batching
 
 
 @pytest.fixture
@@ -11,7 +11,7 @@ def as_if_large(monkeypatch):
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
     monkeypatch.setattr(delimited, "BYTES_A_COLUMN", 1)
-    monkeypatch.setattr(shard, "BATCH_ROWS", 500)
+    monkeypatch.setattr(batching, "BATCH_ROWS", 500)
 
 
 @pytest.fixture

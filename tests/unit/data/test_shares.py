@@ -11,10 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.data.ranks import Memory, ThreadPeers, data_of, load_all, load_rank, on_ranks, refusal
-from xgbjob_worker.data import PredictionParts
+from xgbjob_worker.data import PredictionParts, scan
 from xgbjob_worker.data.partition import splits
 from xgbjob_worker.data.partition.assignment import CIRCLE, deal
-from xgbjob_worker.data.spool import scan
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 

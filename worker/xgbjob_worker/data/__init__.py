@@ -1,10 +1,27 @@
-"""From `spec.data` to each rank's batches. `loading.py` tells the steps in order."""
+"""Loads the rows that `spec.data` names as each rank's batches. `loading.py` tells the steps in order.
+
+There are four stages, and none imports a later one: `read`, `types`, `partition` and `spool`. Each is used
+through its `__init__.py`, and gets its settings from `plan.py`.
+"""
 
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.loading import Loader, load
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.prediction_parts import PredictionParts
+from xgbjob_worker.data.scan import Scan, Summary
 from xgbjob_worker.data.schema import Feature, Label, Schema
-from xgbjob_worker.data.spool.shard import Shard
+from xgbjob_worker.data.spool import Shard
 
-__all__ = ["Batch", "Feature", "Label", "Loader", "Plan", "PredictionParts", "Schema", "Shard", "load"]
+__all__ = [
+    "Batch",
+    "Feature",
+    "Label",
+    "Loader",
+    "Plan",
+    "PredictionParts",
+    "Scan",
+    "Schema",
+    "Shard",
+    "Summary",
+    "load",
+]

@@ -1,54 +1,36 @@
-"""A rank's way from `spec.data` to its share of the rows.
+"""Loads a rank's shard of the rows. This is the driver, which takes the stages in order.
 
-1. One rank surveys the files (`inventory`), and all work out the columns' roles (`plan`).
-2. The files' pieces are dealt (`dealing`). Each rank parses its own onto scratch disk (`scan`).
-   They do so again only if the whole of a column shows that they have misread it.
-3. Ranks swap what they saw, and each derives the same schema (`agreement`).
-4. Each recodes its rows, splits them (`splits`) and piles them up as batches (`share`).
+1. `Plan.make`: one rank lists the files, and all work out the columns' roles.
+2. `Loader.scan`: each rank reads its pieces of the files, types the columns, takes its own rows and
+   spools them. The ranks then exchange what they saw, and scan again only if a column was misread.
+3. `Loader.build_shard`: each rank derives the same schema, encodes its rows by it, splits them into data
+   sets, and spools them as batches.
 
-Every step depends only on the files, the spec and the number of ranks, so a replacement worker that
-repeats them alone, with the answers that the tracker remembers, gets the share of the one it replaces.
+Every step depends only on the files, the spec and the number of ranks. So a replacement worker that repeats
+them alone, with the answers that the tracker remembers, gets the shard of the one that it replaces.
 """
 
-import json
-from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import closing
 from dataclasses import replace
-from math import sqrt
 from pathlib import Path
 
-import numpy as np
 import pyarrow as pa
 
-from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Data
+from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.partition.assignment import Hand, deal, take_turns
-from xgbjob_worker.data.partition.splits import Splitter
 from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.read.formats.table import QuoteAcrossPiecesError
-from xgbjob_worker.data.read.inventory import DATASETS, Piece
+from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
+from xgbjob_worker.data.scan import Scan, Spooled
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.spool.digest import MODULUS, row_hashes
-from xgbjob_worker.data.spool.scan import Scan, Spooled
-from xgbjob_worker.data.spool.shard import Pile, Shard, batch_size, pile_up
-from xgbjob_worker.data.spool.store import Spool
+from xgbjob_worker.data.spool import Pile, Shard, Spool, batch_size, digest_of, pile_up, row_hashes
 from xgbjob_worker.data.threads import ahead
-from xgbjob_worker.data.types.conversion import ColumnTypes
-from xgbjob_worker.data.types.inference import Agreement
-from xgbjob_worker.errors import JobError
+from xgbjob_worker.data.types import ColumnTypes
 from xgbjob_worker.peers import Alone, Peers
 
 SMALL_BYTES = 8 << 20
-"""Every rank reads a smaller input whole, and the rows are dealt one by one."""
-FINE_ROUNDS = 256
-UNEVEN = 1.15
-UNLIKE = 0.05
-"""Shares are unlike when their mean labels differ by this many standard deviations, beyond chance."""
-
-Census = list[dict[str, list[float]]]
-"""By rank and data set: the rows, and the sums of their labels, squared labels and hashes."""
+"""Every rank reads a smaller input whole, and the rows go to the ranks one by one."""
 
 
 def load(
@@ -62,187 +44,141 @@ def load(
     num_class: int | None = None,
     scratch_limit: int | None = None,
 ) -> Shard:
-    """Called on every rank, outside any communicator. `schema` is that of a model to continue or to score."""
+    """Loads this rank's shard. Every rank calls it, outside any communicator.
+
+    `schema` is that of a model to continue or to score.
+    """
     plan = Plan.make(spec, peers, objective, schema, num_class)
     loader = Loader(plan, scratch, scratch_limit, threads)
-    size = sum(sum(source.weights) for source in plan.inventory.sources)
-    share = loader.shared_out(peers) if peers.world > 1 and size > SMALL_BYTES else None
-    share = share or loader.row_by_row(peers)
+    shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
+    shard = shard or loader.by_rows(peers)
     pa.default_memory_pool().release_unused()
-    return share
+    return shard
 
 
 class Loader:
+    """Carries out a plan on one rank. A `key` names an exchange with the peers, and is used once."""
+
     def __init__(self, plan: Plan, scratch: Path, scratch_limit: int | None, threads: int) -> None:
         self._plan = plan
         self._scratch = scratch
         self._scratch_limit = scratch_limit
         self._threads = threads
-        self._tangled = False
+        self._whole_csv_files = False
         self._types = ColumnTypes()
         self._scans = 0
 
-    def shared_out(self, peers: Peers) -> Shard | None:
-        """Each rank reads its own pieces. None if that leaves a rank with nothing to train on."""
-        scan, spool = self.scan(peers, "first")
-        share, census = self.settle(scan, spool, peers, "first")
-        if not self._plan.grouped and _lopsided(census, self._plan.primary):
-            share.close()
-            share, census = self.settle(*self.scan(peers, "second", scan.rows_by_piece()), peers, "second")
-        if all(counts[self._plan.primary][0] for counts in census):
-            return share
-        share.close()
+    def by_pieces(self, peers: Peers) -> Shard | None:
+        """Loads only this rank's pieces of the files. None if that leaves some rank with no rows."""
+        columns = self._plan.columns
+        scan = self.scan(peers, "first")
+        shard, stats = self.build_shard(scan, peers, "first")
+        if not columns.grouped and partition.is_unbalanced(stats, columns.primary):
+            shard.close()
+            shard, stats = self.build_shard(self.scan(peers, "second", scan.rows_by_piece()), peers, "second")
+        if all(each[columns.primary].rows for each in stats):
+            return shard
+        shard.close()
         return None
 
-    def row_by_row(self, peers: Peers) -> Shard:
-        """Each rank reads everything, and keeps every so-manyth row or query of each data set."""
-        whole, _ = self.settle(*self.scan(Alone(), "alone"), Alone(), "alone")
+    def by_rows(self, peers: Peers) -> Shard:
+        """Loads everything, and keeps this rank's turn of the rows or queries of each data set."""
+        whole, _ = self.build_shard(self.scan(Alone(), "alone"), Alone(), "alone")
         if peers.world == 1:
             return whole
-        primary = whole.datasets[self._plan.primary]
+        primary = whole.datasets[self._plan.columns.primary]
         ranks = min(peers.world, primary.queries or primary.rows)
+        own = (
+            (name, batch)
+            for name, dataset in whole.datasets.items()
+            for batch in partition.round_robin(map(whole.spool.pop, dataset.paths), peers.rank, ranks)
+        )
         with whole.spool.closed_on_error():
-            piles = self._piles(_in_turns(whole, peers.rank, ranks), whole.schema, whole.spool)
-        return replace(whole, ranks=ranks, datasets=piles)
+            return replace(whole, ranks=ranks, datasets=self._write(own, whole.schema, whole.spool))
 
-    def scan(self, peers: Peers, key: str, counted: list[int] | None = None) -> tuple[Scan, Spool]:
-        """`counted` gives the pieces' true rows, for a finer deal than the first."""
-        pieces = self._plan.inventory.pieces(tangled=self._tangled)
-        if peers.world > 1 and pieces and not self._scans and not self._plan.schema:
-            self._types = ColumnTypes.model_validate_json(
-                peers.once("types", lambda: self._first_types(pieces))
-            )
+    def scan(self, peers: Peers, key: str, counted: list[int] | None = None) -> Scan:
+        """Reads this rank's rows onto scratch disk, again if need be, until the ranks have read them right.
+
+        `counted` gives the pieces' true rows, for a finer assignment than the first.
+        """
+        columns = self._plan.columns
+        pieces = self._plan.inventory.pieces(whole_csv_files=self._whole_csv_files)
+        if peers.world > 1 and pieces and not self._scans and not columns.schema:
+            first = peers.once("types", lambda: self._first_types(pieces))
+            self._types = ColumnTypes.model_validate_json(first)
         self._scans += 1
+        reads_all = peers.world == 1 or (columns.grouped and not columns.predicts)
+        own = [partition.Hand()] * len(pieces) if reads_all else partition.select_rows(pieces, peers, counted)
         spool = Spool(self._scratch, self._scratch_limit)
         try:
             with spool.closed_on_error():
                 scan = Scan(self._plan, peers, spool, pieces, self._threads, self._types)
-                scan.run(self._hands(pieces, peers, counted), f"scan/{key}/{self._scans}")
-                better = scan.review()
+                scan.run(own, f"scan/{key}/{self._scans}")
+                corrected = scan.corrected_types()
         except QuoteAcrossPiecesError:
-            self._tangled = True
+            self._whole_csv_files = True
             return self.scan(peers, key)
-        if better:
+        if corrected:
             spool.close()
-            self._types = better
+            self._types = corrected
             return self.scan(peers, key, counted)
-        return scan, spool
+        return scan
+
+    def build_shard(self, scan: Scan, peers: Peers, key: str) -> tuple[Shard, list[partition.ShardStats]]:
+        """Turns the scanned blocks into this rank's shard. Also gives every rank's statistics."""
+        spool = scan.spool
+        with spool.closed_on_error():
+            encoder, warnings = scan.infer_schema()
+            splitter, starts = self._splitter(scan, peers, f"split/{key}"), scan.starts()
+            hash_sums: dict[str, list[int]] = {dataset: [] for dataset in self._plan.datasets}
+
+            def encoded(block: Spooled) -> list[tuple[str, Batch]]:
+                batch = encoder.encode(spool.pop(block.rows))
+                keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
+                hashes = row_hashes(batch, keys.position)
+                if splitter is None or block.dataset != "train":
+                    hash_sums[block.dataset].append(int(hashes.sum()))
+                    return [(block.dataset, batch)]
+                parts = list(splitter.parts(keys))
+                for dataset, rows in parts:
+                    hash_sums[dataset].append(int(hashes[rows].sum()))
+                return [(dataset, batch[rows]) for dataset, rows in parts]
+
+            queries = ((block.dataset, spool.get(block.keys).qid) for block in scan.blocks)
+            scattered = self._plan.columns.grouped and partition.are_scattered(queries)
+            parts = (part for parts in ahead(encoded, scan.blocks, self._threads) for part in parts)
+            datasets = self._write(
+                partition.sorted_by_query(parts) if scattered else parts, encoder.schema, spool
+            )
+            mine = {
+                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, sum(hash_sums[name]))
+                for name, own in datasets.items()
+            }
+            stats = partition.gather_stats(mine, peers, f"stats/{key}")
+            rows = partition.total_rows(stats)
+        digest = {name: digest_of(each[name].hash_sum for each in stats) for name in rows}
+        files = self._plan.inventory.files
+        return Shard(
+            encoder.schema, files, rows, digest, peers.world, warnings, datasets, spool, self._threads
+        ), stats
 
     def _first_types(self, pieces: list[Piece]) -> bytes:
+        """The types that a single rank would give the columns, from the first block of the input."""
         with closing(Spool(self._scratch)) as spool:
             kinds = Scan(self._plan, Alone(), spool, pieces, 1, self._types).first_kinds()
         return ColumnTypes(kinds=kinds).model_dump_json().encode()
 
-    def _hands(self, pieces: list[Piece], peers: Peers, counted: list[int] | None) -> list[Hand | None]:
-        if peers.world == 1 or (self._plan.grouped and not self._plan.predicts):
-            return [Hand()] * len(pieces)
-        weights = counted or [piece.weight for piece in pieces]
-        hands: list[Hand | None] = []
-        for dataset in DATASETS:
-            own = [
-                w for w, piece in zip(weights, pieces, strict=True) if piece.source.file.dataset == dataset
-            ]
-            hands += [
-                dealt.get(peers.rank) for dealt in deal(own, peers.world, FINE_ROUNDS if counted else 1)
-            ]
-        return hands
-
-    def settle(self, scan: Scan, spool: Spool, peers: Peers, key: str) -> tuple[Shard, Census]:
-        plan, split = self._plan, self._plan.spec.split
-        with spool.closed_on_error():
-            agreement = Agreement(plan, scan)
-            splitter = (
-                Splitter(split, scan, spool, peers, f"split/{key}") if split and plan.spec.train else None
-            )
-            starts = scan.starts()
-            sums: list[tuple[str, int]] = []
-
-            def recoded(block: Spooled) -> list[tuple[str, Batch]]:
-                batch, keys = agreement.recode(spool.pop(block.rows)), spool.pop(block.keys)
-                hashes = row_hashes(batch, keys.position.astype(np.int64) + starts[block.piece, block.block])
-                if splitter is None or block.dataset != "train":
-                    sums.append((block.dataset, int(hashes.sum())))
-                    return [(block.dataset, batch)]
-                parts = list(splitter.parts(block, keys))
-                sums.extend([(dataset, int(hashes[rows].sum())) for dataset, rows in parts])
-                return [(dataset, batch[rows]) for dataset, rows in parts]
-
-            scattered = plan.grouped and _scattered(scan, spool)
-            parts = (part for parts in ahead(recoded, scan.blocks, self._threads) for part in parts)
-            piles = self._piles(_by_query(parts) if scattered else parts, agreement.schema, spool)
-            mine = {
-                dataset: [p.rows, p.label_sum, p.label_squares, sum(s for of, s in sums if of == dataset)]
-                for dataset, p in piles.items()
-            }
-            census: Census = list(map(json.loads, peers.gather(f"census/{key}", json.dumps(mine).encode())))
-            rows = _job_rows(census)
-        digest = {dataset: int(sum(counts[dataset][3] for counts in census)) % MODULUS for dataset in rows}
-        files, warnings = plan.inventory.files, agreement.warnings
-        return Shard(
-            agreement.schema, files, rows, digest, peers.world, warnings, piles, spool, self._threads
-        ), census
-
-    def _piles(self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool) -> dict[str, Pile]:
-        spec = self._plan.spec
-        split = spec.split if spec.train else None
-        datasets = [dataset for dataset in DATASETS if getattr(spec, dataset) or getattr(split, dataset, 0)]
-        return pile_up(
-            rows, datasets, batch_size(schema, sparse=self._plan.layout.sparse), spool, self._threads
+    def _splitter(self, scan: Scan, peers: Peers, key: str) -> partition.Splitter | None:
+        if not self._plan.split:
+            return None
+        return partition.Splitter(
+            self._plan.split,
+            scan.training_keys,
+            rows=scan.count_rows()["train"],
+            queries=len(scan.converter.queries["train"]),
+            gather=lambda step, mine: peers.gather(f"{key}/{step}", mine),
         )
 
-
-def _in_turns(whole: Shard, rank: int, ranks: int) -> Iterator[tuple[str, Batch]]:
-    for dataset, pile in whole.datasets.items():
-        dealt = 0
-        for batch in map(whole.spool.pop, pile.paths):
-            new = np.ones(len(batch), bool) if batch.qid is None else np.diff(batch.qid, prepend=-1) > 0
-            numbers, dealt = dealt + np.cumsum(new) - 1, dealt + int(new.sum())
-            yield dataset, batch[np.flatnonzero(take_turns(numbers, ranks) == rank)]
-
-
-def _scattered(scan: Scan, spool: Spool) -> bool:
-    """Whether some query's rows are not adjacent."""
-    last = dict.fromkeys(DATASETS, 0)
-    for block in scan.blocks:
-        qid = spool.get(block.keys).qid
-        if (np.diff(qid, prepend=last[block.dataset]) < 0).any():
-            return True
-        last[block.dataset] = qid[-1]
-    return False
-
-
-def _by_query(rows: Iterable[tuple[str, Batch]]) -> Iterator[tuple[str, Batch]]:
-    held = defaultdict(list)
-    for dataset, batch in rows:
-        held[dataset].append(batch)
-    for dataset in list(held):
-        batch = Batch.joined(held.pop(dataset))
-        assert batch.qid is not None
-        yield dataset, batch[np.argsort(batch.qid, kind="stable")]
-
-
-def _job_rows(census: Census) -> dict[str, int]:
-    rows = {dataset: int(sum(counts[dataset][0] for counts in census)) for dataset in census[0]}
-    for dataset, count in rows.items():
-        if not count:
-            raise JobError(
-                Reason.NO_ROWS,
-                f"data.split leaves none of the {sum(rows.values()):,} rows for {dataset}: "
-                "change its shares, or split by a column with more distinct values",
-            )
-    return rows
-
-
-def _lopsided(census: Census, primary: str) -> bool:
-    """Whether the shares came out uneven, as after a filter, or unlike, as from a sorted file."""
-    sizes = [counts[primary][0] for counts in census]
-    if not min(sizes) or max(sizes) > UNEVEN * sum(sizes) / len(sizes):
-        return True
-    for dataset in {"train", "validation"} & set(census[0]):
-        shares = [counts[dataset][:3] for counts in census if counts[dataset][0]]
-        rows, total, squares = np.sum(shares, axis=0)
-        mean = total / rows
-        spread = sqrt(max(0.0, squares / rows - mean**2))
-        if spread and any(abs(s / n - mean) > spread * (UNLIKE + 4 / sqrt(n)) for n, s, _ in shares):
-            return True
-    return False
+    def _write(self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool) -> dict[str, Pile]:
+        size = batch_size(schema, sparse=self._plan.inventory.layout.sparse)
+        return pile_up(rows, self._plan.datasets, size, spool, self._threads)

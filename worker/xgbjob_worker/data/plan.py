@@ -1,28 +1,26 @@
-"""All that is known before a row is read, and is the same on every rank."""
+"""All that is known before a row is read. This is where `spec.data` becomes the settings of each stage."""
 
-from dataclasses import dataclass
-from typing import Any, Self
+from dataclasses import dataclass, replace
+from typing import Self
 
-from xgbjob_api.spec.data import Column, Data, Positive
-from xgbjob_worker.data.errors import invalid
-from xgbjob_worker.data.options import read_options
-from xgbjob_worker.data.read import Layout, ReadOptions
-from xgbjob_worker.data.read.inventory import Inventory
+from xgbjob_api.spec.data import Column, Data, Split
+from xgbjob_worker.data.read import DATASETS, Inventory, ParseOptions, ReadOptions
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.types.roles import Roles, assign
+from xgbjob_worker.data.types import ColumnOptions, ColumnPlan, Roles, assign_roles
 from xgbjob_worker.peers import Peers
 
 
 @dataclass(frozen=True)
 class Plan:
-    spec: Data
+    """The files, the columns' roles and each stage's settings. It is the same on every rank."""
+
     read: ReadOptions
     inventory: Inventory
-    roles: Roles
-    objective: str
-    schema: Schema | None
-    """That of the model which is continued, scored or applied."""
-    num_class: int | None = None
+    columns: ColumnPlan
+    split: Split | None
+    """None also where there are no training rows to split."""
+    datasets: list[str]
+    """Those that have files, and those that the split makes."""
 
     @classmethod
     def make(
@@ -32,63 +30,73 @@ class Plan:
         objective: str,
         schema: Schema | None,
         num_class: int | None = None,
+        *,
         keep: list[Column] | None = None,
+        labelled: bool = True,
+        key: Column | None = None,
     ) -> Self:
-        read = read_options(spec, ranking=objective.startswith("rank:"))
+        """Has one rank list the files, and matches the spec to their columns.
 
-        def survey() -> bytes:
-            return Inventory.survey(read).model_dump_json().encode()
+        `schema` is that of a model to continue or to apply. `assign_roles` explains the last three.
+        """
+        read = _read_options(spec, ranking=labelled and objective.startswith("rank:"))
+        inventory = Inventory.model_validate_json(
+            peers.once("files", lambda: Inventory.survey(read).model_dump_json().encode())
+        )
+        options = _column_options(spec)
+        roles = assign_roles(options, inventory.layout, schema, keep, labelled=labelled, key=key)
+        columns = ColumnPlan(options, inventory, roles, objective, schema, num_class)
+        if labelled and not columns.predicts:
+            columns.check_objective()
+        return cls(read, inventory, columns, spec.split if spec.train else None, datasets_of(spec))
 
-        inventory = Inventory.model_validate_json(peers.once("files", survey))
-        roles = assign(spec, next(iter(inventory.layouts.values())), schema, keep)
-        plan = cls(spec, read, inventory, roles, objective, schema, num_class)
-        if not plan.predicts:
-            plan.check_objective()
-        return plan
+    def with_roles(self, roles: Roles) -> Self:
+        """The same plan, with other roles for the columns."""
+        return replace(self, columns=replace(self.columns, roles=roles))
 
-    @property
-    def primary(self) -> str:
-        """The data set of which every rank that takes part needs rows."""
-        return next(iter(self.inventory.layouts))
 
-    @property
-    def layout(self) -> Layout:
-        return self.inventory.layouts[self.primary]
+def datasets_of(spec: Data) -> list[str]:
+    """The data sets that have files or that the split makes, in the order train, validation, test."""
+    split = spec.split if spec.train else None
+    return [dataset for dataset in DATASETS if getattr(spec, dataset) or getattr(split, dataset, 0)]
 
-    @property
-    def grouped(self) -> bool:
-        return "group" in self.roles.singles or any(source.group_sizes for source in self.inventory.sources)
 
-    @property
-    def predicts(self) -> bool:
-        return "label" not in self.roles.singles
+def _read_options(spec: Data, *, ranking: bool) -> ReadOptions:
+    return ReadOptions(
+        locations={dataset: location for dataset in DATASETS if (location := getattr(spec, dataset))},
+        parse=ParseOptions(
+            format=spec.format,
+            columns=spec.columns,
+            header=spec.header,
+            delimiter=spec.delimiter,
+            decimal=spec.decimal,
+            encoding=spec.encoding,
+            skip_rows=spec.skip_rows,
+            missing=spec.missing or (),
+        ),
+        filters=spec.filter or (),
+        features=spec.features or (),
+        drop=spec.drop or (),
+        query_files=ranking and spec.group is None,
+    )
 
-    @property
-    def classifies(self) -> bool:
-        return self.objective.startswith(("binary:", "multi:"))
 
-    @property
-    def missing(self) -> list[Any]:
-        """The job's spellings add to the model's."""
-        inherited = self.schema.missing if self.schema else []
-        spelled = set(map(str, inherited))
-        return [*inherited, *(value for value in self.spec.missing or () if str(value) not in spelled)]
-
-    @property
-    def positive(self) -> Positive | None:
-        """The model's rule still holds while the label is the same column."""
-        label = self.schema.label if self.schema else None
-        same = label and (self.spec.label is None or label.column == self.roles.singles.get("label"))
-        inherited = label.positive if label and same else None
-        return self.spec.positive or inherited
-
-    def check_objective(self) -> None:
-        if self.objective == "survival:aft" and "upper" not in self.roles.singles:
-            raise invalid("survival:aft needs both bounds of the label: set data.labelUpper")
-        if (self.grouped or self.objective.startswith("rank:")) and "group" not in self.roles.singles:
-            for source in self.inventory.sources:
-                if not source.group_sizes:
-                    raise invalid(
-                        f"{self.objective} needs the queries of {source.file.location}: set data.group, "
-                        "or give its rows a qid, or put their sizes in a .query file beside it"
-                    )
+def _column_options(spec: Data) -> ColumnOptions:
+    return ColumnOptions(
+        label=spec.label,
+        label_upper=spec.label_upper,
+        weight=spec.weight,
+        group=spec.group,
+        split_by=spec.split.by if spec.split else None,
+        split_time=spec.split.time if spec.split else None,
+        features=spec.features or (),
+        drop=spec.drop or (),
+        categorical=spec.categorical or (),
+        numeric=spec.numeric or (),
+        columns=spec.columns or (),
+        positive=spec.positive,
+        filter=spec.filter or (),
+        missing=spec.missing or (),
+        decimal=spec.decimal,
+        trains=bool(spec.train),
+    )

@@ -9,8 +9,7 @@ from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.types.inference import Agreement
-from xgbjob_worker.data.types.kept import common_type, typed
+from xgbjob_worker.data.types import common_type, typed
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 
@@ -28,19 +27,20 @@ class PredictionParts:
         scratch_limit: int | None = None,
     ) -> None:
         plan = Plan.make(spec, peers, "", schema, keep=keep)
-        if plan.layout.sparse and "weight" in plan.layout.columns and spec.weight is None:
+        if plan.inventory.layout.sparse and "weight" in plan.inventory.layout.columns and spec.weight is None:
             raise invalid(
                 f"rows of {public(spec.test or '')} start with a pair, which libsvm reads as LABEL:WEIGHT: "
                 "if it is a feature, put any label before it, and otherwise set data.weight to 'weight'"
             )
-        scan, self._spool = Loader(plan, scratch, scratch_limit, threads).scan(peers, "parts")
+        scan = Loader(plan, scratch, scratch_limit, threads).scan(peers, "parts")
+        self._spool = scan.spool
         with self._spool.closed_on_error():
-            self._agreement = Agreement(plan, scan)
+            self._encoder, self.warnings = scan.infer_schema()
             self._types = {
                 name: common_type(
-                    name, [found for summary in scan.summaries for found in summary.kept[index]]
+                    name, [found for summary in scan.summaries for found in summary.table.kept[index]]
                 )
-                for index, name in enumerate(plan.roles.keep)
+                for index, name in enumerate(plan.columns.roles.keep)
             }
         blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
         tallies = [tally for tally in scan.tallies() if tally.rows]
@@ -48,16 +48,15 @@ class PredictionParts:
             n: blocks[t.piece, t.block] for n, t in enumerate(tallies) if (t.piece, t.block) in blocks
         }
         self._decimal = spec.decimal
-        self.kept = plan.roles.keep
+        self.kept = plan.columns.roles.keep
         self.files = plan.inventory.files
-        self.warnings = self._agreement.warnings
         self.numbers = list(self._paths)
         """This rank's parts. All ranks' together count from 0, in the order of the input."""
-        self.rows = self._agreement.rows.total()
+        self.rows = scan.count_rows().total()
         self.own_rows = sum(tallies[number].rows for number in self.numbers)
 
     def read(self, number: int) -> Batch:
-        batch = self._agreement.recode(self._spool.get(self._paths[number]))
+        batch = self._encoder.encode(self._spool.get(self._paths[number]))
         kept = {
             name: typed(batch.kept[name], name, common, self._decimal) for name, common in self._types.items()
         }

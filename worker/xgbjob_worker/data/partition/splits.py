@@ -9,12 +9,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from xgbjob_api.spec.data import Split
-from xgbjob_worker.data.partition.assignment import scramble
-from xgbjob_worker.data.spool.scan import Scan, Spooled
-from xgbjob_worker.data.spool.store import Spool
-from xgbjob_worker.data.types.split_keys import Keys
+from xgbjob_worker.data.hashing import scramble
+from xgbjob_worker.data.types import Keys
 from xgbjob_worker.data.values.cells import Array
-from xgbjob_worker.peers import Peers
 
 EXACT_UP_TO = 100_000
 """A random split of this many rows or queries has exactly the shares asked for. Larger ones come close."""
@@ -25,27 +22,28 @@ Gather = Callable[[str, bytes], list[bytes]]
 
 
 class Splitter:
-    def __init__(self, split: Split, scan: Scan, spool: Spool, peers: Peers, key: str) -> None:
+    """Divides the rows of `data.train` into train, validation and test, alike on every rank."""
+
+    def __init__(
+        self, split: Split, own_keys: Callable[[], Iterable[Keys]], rows: int, queries: int, gather: Gather
+    ) -> None:
+        """`rows` and `queries` count the whole job's. `own_keys` reads this rank's keys, block by block."""
         self._split = split
-        self._spool = spool
-        blocks = [block for block in scan.blocks if block.dataset == "train"]
-        rows = sum(t.rows for t in scan.tallies() if scan.pieces[t.piece].source.file.dataset == "train")
-        self._starts = scan.starts()
-        queries = len(scan.converter.queries["train"])
-        self._query_keys = self._highest_in_each(blocks, queries) if queries else None
+        self._own_keys = own_keys
+        self._query_keys = self._highest_in_each(queries) if queries else None
         self._rests = [0, 0]
 
         if split.time is not None:
-            self._find_times(blocks, self._places(rows), lambda n, mine: peers.gather(f"{key}/{n}", mine))
+            self._find_times(self._places(rows), gather)
         elif split.by is None and 0 < (units := queries or rows) <= EXACT_UP_TO:
             keys = np.append(np.sort(scramble(np.arange(units), split.seed)), np.uint64(TOP))
             self._bounds = [int(keys[place]) for place in self._places(units)]
         else:
             self._bounds = [min(TOP, place) for place in self._places(2**64)]
 
-    def parts(self, block: Spooled, keys: Keys) -> Iterable[tuple[str, Array]]:
-        """Each data set with its rows of the block."""
-        ranked, rest = self._keys(block, keys)
+    def parts(self, keys: Keys) -> Iterable[tuple[str, Array]]:
+        """Each data set with its rows of a block, whose keys' positions count from the start of the input."""
+        ranked, rest = self._keys(keys)
         validation, test = (
             (ranked > np.uint64(bound)) | ((ranked == np.uint64(bound)) & (rest >= np.uint64(low)))
             for bound, low in zip(self._bounds, self._rests, strict=True)
@@ -63,11 +61,10 @@ class Splitter:
         )
         return [max(0, count - validation - test), max(0, count - test)]
 
-    def _keys(self, block: Spooled, keys: Keys) -> tuple[Array, Array]:
+    def _keys(self, keys: Keys) -> tuple[Array, Array]:
         """Each row's key, and what orders the rows with the same one."""
         if keys.value is None:
-            start = self._starts[block.piece, block.block]
-            units = keys.position.astype(np.int64) + start if keys.qid is None else keys.qid
+            units = keys.position if keys.qid is None else keys.qid
             return scramble(units, self._split.seed), _zeros(len(units))
         values, rest = _sortable(keys.value), _rest(keys)
         if self._query_keys is not None:
@@ -76,11 +73,11 @@ class Splitter:
             return values, rest
         return scramble(values + rest * np.uint64(ODD), self._split.seed), _zeros(len(values))
 
-    def _find_times(self, blocks: list[Spooled], places: list[int], gather: Gather) -> None:
+    def _find_times(self, places: list[int], gather: Gather) -> None:
         """Sets the bounds to the keys at these places among all ranks' rows."""
 
         def each() -> Iterable[tuple[Array, Array]]:
-            return (self._keys(block, self._spool.get(block.keys)) for block in blocks)
+            return map(self._keys, self._own_keys())
 
         times = np.concatenate([np.empty(0, np.uint64), *(values for values, _ in each())])
         times.sort()
@@ -98,13 +95,13 @@ class Splitter:
             within = [place - int(count) for place, count in zip(places, earlier, strict=True)]
             self._rests = _select(tied, within, lambda n, told: gather(f"rest/{n}", told))
 
-    def _highest_in_each(self, blocks: list[Spooled], queries: int) -> tuple[Array, Array]:
+    def _highest_in_each(self, queries: int) -> tuple[Array, Array]:
         highest, rests = np.zeros((2, queries), np.uint64)
-        for keys in (self._spool.get(block.keys) for block in blocks):
-            if keys.value is not None:
+        for keys in self._own_keys():
+            if keys.qid is not None and keys.value is not None:
                 np.maximum.at(highest, keys.qid, _sortable(keys.value))
-        for keys in (self._spool.get(block.keys) for block in blocks):
-            if keys.rest is not None:
+        for keys in self._own_keys():
+            if keys.qid is not None and keys.value is not None and keys.rest is not None:
                 tied = _sortable(keys.value) == highest[keys.qid]
                 np.maximum.at(rests, keys.qid[tied], keys.rest[tied])
         return highest, rests

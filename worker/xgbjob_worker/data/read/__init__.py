@@ -1,22 +1,41 @@
-"""Stage 1: finds the input files, and parses them into blocks of columns."""
+"""Stage 1: finds the input files, and parses them into blocks of columns.
 
-from xgbjob_worker.data.read.column_names import ColumnNames
+`inventory.py` lists the files (`listing.py`), unites their columns (`layout.py`) and cuts them into pieces.
+`formats/` parses a piece into blocks. `filters.py` compares cells and Hive partitions with `data.filter`.
+"""
+
+from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
+from xgbjob_worker.data.read.filters import Condition, ConditionFinding, Reading
 from xgbjob_worker.data.read.formats import open_table
-from xgbjob_worker.data.read.formats.table import Block, TableFile
+from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
-from xgbjob_worker.data.read.inventory import DATASETS, Inventory
-from xgbjob_worker.data.read.layout import Layout
+from xgbjob_worker.data.read.inventory import DATASETS, InputFile, Inventory, Piece, Source, partition_of
+from xgbjob_worker.data.read.layout import Gap, Layout
 from xgbjob_worker.data.read.options import ParseOptions, ReadOptions
+from xgbjob_worker.data.read.query_sizes import GroupSizes
 
 __all__ = [
     "DATASETS",
     "Block",
     "ColumnNames",
+    "Condition",
+    "ConditionFinding",
+    "Gap",
+    "GroupSizes",
+    "InputFile",
     "Inventory",
     "Layout",
+    "Parse",
     "ParseOptions",
+    "Piece",
+    "QuoteAcrossPiecesError",
     "ReadOptions",
+    "Reading",
+    "Source",
     "TableFile",
     "TextFile",
+    "elements",
     "open_table",
+    "partition_of",
+    "respelled",
 ]

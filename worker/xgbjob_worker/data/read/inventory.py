@@ -78,19 +78,24 @@ class Inventory(Record):
         return cls(sources=sources, layout=layout, warnings=warnings + notes)
 
     @property
-    def layouts(self) -> dict[str, Layout]:
-        """By data set, in the order train, validation, test. All are read with the columns of the first."""
-        return dict.fromkeys((source.file.dataset for source in self.sources), self.layout)
+    def datasets(self) -> list[str]:
+        """The data sets that have files, in the order train, validation, test."""
+        return list(dict.fromkeys(source.file.dataset for source in self.sources))
+
+    @property
+    def size(self) -> int:
+        """About how many bytes all files would take as plain text."""
+        return sum(sum(source.weights) for source in self.sources)
 
     @property
     def files(self) -> list[InputFile]:
         return [file for source in self.sources for file in (source.file, source.group_sizes) if file]
 
-    def pieces(self, *, tangled: bool) -> list[Piece]:
-        """With `tangled`, each CSV file is one piece."""
+    def pieces(self, *, whole_csv_files: bool) -> list[Piece]:
+        """With `whole_csv_files`, each CSV file is one piece."""
         pieces = []
         for source in self.sources:
-            if tangled and source.format.name == "csv":
+            if whole_csv_files and source.format.name == "csv":
                 pieces.append(Piece(source, None, sum(source.weights)))
             else:
                 pieces += [Piece(source, number, weight) for number, weight in enumerate(source.weights)]

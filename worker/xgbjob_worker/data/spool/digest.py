@@ -4,13 +4,14 @@ Each row is hashed with its position in the input, and the hashes are added up. 
 rows in any order. It tells one table from another, and is no defence against forgery.
 """
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.partition.assignment import scramble
+from xgbjob_worker.data.hashing import scramble
 
 MODULUS = 2**64
 _FEATURES, _POSITIONS, _LABELS, _UPPER_BOUNDS, _WEIGHTS, _QUERIES = range(1, 7)
@@ -37,6 +38,11 @@ def row_hashes(batch: Batch, positions: NDArray[Any]) -> NDArray[np.uint64]:
     if batch.qid is not None:
         hashes += scramble(batch.qid, _QUERIES)
     return scramble(hashes + scramble(positions, _POSITIONS), _FEATURES)
+
+
+def digest_of(hash_sums: Iterable[int]) -> int:
+    """A data set's digest, from sums of its rows' hashes."""
+    return sum(hash_sums) % MODULUS
 
 
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:

@@ -15,7 +15,7 @@ import numpy as np
 from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_worker.data.partition.assignment import scramble
+from xgbjob_worker.data.hashing import scramble
 from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.cells import TextCells
 

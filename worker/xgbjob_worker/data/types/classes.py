@@ -9,11 +9,11 @@ import numpy as np
 
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.types.categories import categories_of, kind_of
 from xgbjob_worker.data.types.category_index import Codebook
 from xgbjob_worker.data.types.columns import Column
 from xgbjob_worker.data.types.labels import LabelFinding, too_many_classes
+from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.cells import Array
 
@@ -24,13 +24,13 @@ MOST_POSITIVE = 0.75
 """A class with more of the rows is seldom the one that is looked for."""
 
 
-def classes_of(plan: Plan, findings: Sequence[LabelFinding]) -> list[Any] | None:
+def classes_of(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[Any] | None:
     """The labels as written, or None where they are used as the numbers that they are."""
     name, binary = plan.roles.singles["label"], plan.objective.startswith("binary:")
     kind = kind_of(name, [finding.column for finding in findings])
     values = sorted({value for finding in findings for value in finding.values})
     if plan.positive:
-        if len(values) < 2 and plan.spec.train:
+        if len(values) < 2 and plan.options.trains:
             raise invalid(
                 f"data.positive makes {'every' if values == [1] else 'no'} row positive: mend its values"
             )
@@ -39,7 +39,7 @@ def classes_of(plan: Plan, findings: Sequence[LabelFinding]) -> list[Any] | None
         return None
     classes: list[Any]
     if kind == "category":
-        classes = sorted(categories_of(name, [finding.column for finding in findings], plan.spec.decimal))
+        classes = sorted(categories_of(name, [finding.column for finding in findings], plan.options.decimal))
     elif kind == "boolean":
         classes = [False, True]
     else:
@@ -58,7 +58,7 @@ def classes_of(plan: Plan, findings: Sequence[LabelFinding]) -> list[Any] | None
     return _positive_last(name, classes, _rows_by_label(findings)["train"]) if textual else classes
 
 
-def check_held_out(plan: Plan, findings: Sequence[LabelFinding]) -> list[str]:
+def check_held_out(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[str]:
     """Warnings of labels that only held-out files have, or a refusal if most of their rows have one."""
     rows, warnings = _rows_by_label(findings), []
     trained = rows.pop("train", None)
@@ -79,18 +79,18 @@ def check_held_out(plan: Plan, findings: Sequence[LabelFinding]) -> list[str]:
     return warnings
 
 
-def encoder(plan: Plan, mine: Column, classes: list[Any] | None) -> Callable[[Array], Array]:
+def encoder(plan: ColumnPlan, mine: Column, classes: list[Any] | None) -> Callable[[Array], Array]:
     """From labels as this rank read them to what the model learns."""
     if classes is None or plan.positive:
         return lambda labels: labels.astype(np.float32)
     if mine.kind == "category":
         book = Codebook(classes)
-        codes = np.array([book.code(word, plan.spec.decimal) for word in mine.codes], np.float32)
+        codes = np.array([book.code(word, plan.options.decimal) for word in mine.codes], np.float32)
         return lambda labels: codes[labels.astype(np.intp)]
     return lambda labels: np.searchsorted(classes, labels).astype(np.float32)
 
 
-def _checked(plan: Plan, name: str, classes: list[Any], binary: bool) -> list[Any]:
+def _checked(plan: ColumnPlan, name: str, classes: list[Any], binary: bool) -> list[Any]:
     if len(classes) > limits.CLASSES and not binary:
         raise too_many_classes(name)
     if binary and len(classes) != 2:
@@ -108,7 +108,7 @@ def _checked(plan: Plan, name: str, classes: list[Any], binary: bool) -> list[An
     return classes
 
 
-def _known_classes(plan: Plan, name: str, found: list[Any]) -> list[Any] | None:
+def _known_classes(plan: ColumnPlan, name: str, found: list[Any]) -> list[Any] | None:
     assert plan.schema
     known = plan.schema.classes
     if known is None:

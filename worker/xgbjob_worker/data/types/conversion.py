@@ -13,14 +13,20 @@ from xgbjob_api.base import Record
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.read.filters import Condition, Reading
-from xgbjob_worker.data.read.formats.table import Block, Parse, TableFile
-from xgbjob_worker.data.read.inventory import Source, partition_of
-from xgbjob_worker.data.read.query_sizes import GroupSizes
+from xgbjob_worker.data.read import (
+    Block,
+    Condition,
+    GroupSizes,
+    Parse,
+    Reading,
+    Source,
+    TableFile,
+    partition_of,
+)
 from xgbjob_worker.data.types import kept, split_keys
 from xgbjob_worker.data.types.columns import Column, KnownColumn
 from xgbjob_worker.data.types.labels import LabelColumn, signed_times
+from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.types.queries import Queries
 from xgbjob_worker.data.types.split_keys import Keys
 from xgbjob_worker.data.values import missing
@@ -84,13 +90,15 @@ class Rows:
 
 
 class Converter:
-    def __init__(self, plan: Plan, types: ColumnTypes) -> None:
+    def __init__(self, plan: ColumnPlan, types: ColumnTypes) -> None:
         roles = plan.roles
         self._missing = gaps = Missing(plan.missing)
         self.features = _feature_columns(plan, gaps)
         self.label = None if plan.predicts else LabelColumn(plan, gaps, types.label)
         self.filters = [
-            Condition(column, rule, gaps, plan.spec.decimal, types.filters.get(index) or _known(plan, column))
+            Condition(
+                column, rule, gaps, plan.options.decimal, types.filters.get(index) or _known(plan, column)
+            )
             for index, (column, rule) in enumerate(roles.filters)
         ]
         self.queries: dict[str, Queries] = defaultdict(Queries)
@@ -159,7 +167,7 @@ class Converter:
         constants = {key: _constant(value, block.rows) for key, value in own.items()}
         block = replace(block, columns=block.columns | constants)
         written = set(block.columns if table.written else own)
-        rows = Rows(source, block, written, self._plan.spec.decimal, np.arange(block.rows))
+        rows = Rows(source, block, written, self._plan.options.decimal, np.arange(block.rows))
         chosen_by = partition_of(source.file)
         for condition, (_, rule) in zip(self.filters, self._plan.roles.filters, strict=True):
             if not (condition.column in own and rule.column in chosen_by):
@@ -278,7 +286,7 @@ class Converter:
         return arrays
 
 
-def _feature_columns(plan: Plan, gaps: Missing) -> list[Column]:
+def _feature_columns(plan: ColumnPlan, gaps: Missing) -> list[Column]:
     roles = plan.roles
     if plan.schema and not plan.layout.sparse:
         pairs = zip(roles.features, plan.schema.features, strict=True)
@@ -290,13 +298,13 @@ def _feature_columns(plan: Plan, gaps: Missing) -> list[Column]:
             categorical=name in roles.categorical,
             numeric=name in roles.numeric,
             values=missing.ALSO_WORDS,
-            sampled=not plan.spec.features and name not in roles.categorical,
+            sampled=not plan.options.features and name not in roles.categorical,
         )
         for name in roles.features
     ]
 
 
-def _known(plan: Plan, column: str) -> Reading:
+def _known(plan: ColumnPlan, column: str) -> Reading:
     """A filter reads a feature of a model as the model does."""
     if not plan.schema or column not in plan.roles.features:
         return Reading(categorical=column in plan.roles.categorical)

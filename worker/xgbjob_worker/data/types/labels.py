@@ -11,10 +11,10 @@ from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Filter
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, shown, too_large
-from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.read.filters import Condition, ConditionFinding, Reading
+from xgbjob_worker.data.read import Condition, ConditionFinding, Reading
 from xgbjob_worker.data.types import categories
 from xgbjob_worker.data.types.columns import Column, Finding
+from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.values import literals, missing
 from xgbjob_worker.data.values.cells import EXACT_IN_A_FLOAT, Array, Cells, NumericCells, TextCells
 from xgbjob_worker.data.values.literals import Kind
@@ -47,7 +47,7 @@ class _Classes(Column):
 class LabelColumn:
     """Gives NaN for a row with no label."""
 
-    def __init__(self, plan: Plan, gaps: Missing, reading: Reading) -> None:
+    def __init__(self, plan: ColumnPlan, gaps: Missing, reading: Reading) -> None:
         name, positive = plan.roles.singles["label"], plan.positive
         known = (plan.schema.classes if plan.schema and not positive else None) or []
         named = name in plan.roles.categorical
@@ -63,7 +63,7 @@ class LabelColumn:
         if positive and positive.values:
             rule = Filter(column=name, op="in", value=positive.values)
             reading = self.reading.replace(values=sorted(values | ({"NA"} if named else set())))
-            self.positive = Condition(name, rule, gaps, plan.spec.decimal, reading, "data.positive")
+            self.positive = Condition(name, rule, gaps, plan.options.decimal, reading, "data.positive")
             self.reading = self.positive.reading
         self._plan = plan
         self._values: Array = np.empty(0)
@@ -121,7 +121,7 @@ class LabelColumn:
         if self._counts is not None:
             counts = {dataset: dict(sorted(rows.items())) for dataset, rows in self._counts.items()}
         return LabelFinding(
-            column=self.column.finding(self._plan.spec.decimal),
+            column=self.column.finding(self._plan.options.decimal),
             values=self._values.tolist(),
             counts=counts,
             positive=self.positive.finding() if self.positive else None,

@@ -6,8 +6,7 @@ from difflib import get_close_matches
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
-from xgbjob_worker.data.read.layout import Layout
+from xgbjob_worker.data.read import ColumnNames, Layout, elements, respelled
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.errors import JobError
 

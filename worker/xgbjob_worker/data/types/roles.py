@@ -5,12 +5,13 @@ from collections import defaultdict
 from dataclasses import dataclass, field, replace
 
 from xgbjob_api.reasons import Reason
-from xgbjob_api.spec.data import Column, Data, Filter
+from xgbjob_api.spec.data import Column, Filter
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.read.layout import Gap, Layout
+from xgbjob_worker.data.read import Gap, Layout
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.types import selection
 from xgbjob_worker.data.types.lookup import Lookup
+from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.errors import JobError
 
 
@@ -32,8 +33,8 @@ class Roles:
         return list(dict.fromkeys([*self.features, *self.singles.values(), *filtered, *self.keep]))
 
 
-def assign(
-    spec: Data,
+def assign_roles(
+    options: ColumnOptions,
     layout: Layout,
     schema: Schema | None,
     keep: list[Column] | None = None,
@@ -47,34 +48,34 @@ def assign(
     """
     lookup = Lookup(layout)
     if layout.sparse:
-        _check_sparse(spec, schema)
-    singles = _singles(spec, lookup, schema, optional=keep is not None)
+        _check_sparse(options, schema)
+    singles = _singles(options, lookup, schema, optional=keep is not None)
     if keep is None and labelled and "label" not in singles:
         raise invalid(f"set data.label to one of the columns of {layout.location}: {listed(layout.columns)}")
     kept = lookup.all(keep, "predict.keep") if key is None else [lookup.one(key, "data.id")]
     if layout.sparse:
         features = []
     elif schema:
-        features = selection.of_model(spec, lookup, schema, {*singles.values()}, kept)
+        features = selection.of_model(options, lookup, schema, {*singles.values()}, kept)
         if keep is None and singles.get("label") in features:
             raise invalid(f"data.label names {shown(singles['label'])}, which is a feature of the model")
     else:
-        features = selection.chosen(spec, lookup, {*singles.values(), *kept})
+        features = selection.chosen(options, lookup, {*singles.values(), *kept})
         _check_features(features, singles, layout)
     roles = Roles(
         features=features,
         singles=singles if keep is None else {},
-        filters=[(lookup.one(rule.column, "data.filter"), rule) for rule in spec.filter or []],
-        categorical=set(lookup.unpacked(spec.categorical, "data.categorical")),
-        numeric=set(lookup.unpacked(spec.numeric, "data.numeric")),
+        filters=[(lookup.one(rule.column, "data.filter"), rule) for rule in options.filter],
+        categorical=set(lookup.unpacked(options.categorical, "data.categorical")),
+        numeric=set(lookup.unpacked(options.numeric, "data.numeric")),
         keep=kept,
     )
-    _check_types(roles, layout, schema, chosen=bool(spec.features))
+    _check_types(roles, layout, schema, chosen=bool(options.features))
     warnings = _gaps(roles, lookup, kept if key is not None else [])
     if keep is None and "weight" not in singles and schema and schema.label and schema.label.weight:
         warnings.append(f"all rows weigh the same, since none has the model's {shown(schema.label.weight)}")
-    if spec.train and not layout.sparse:
-        warnings += selection.left_out(spec, lookup, schema, set(roles.columns))
+    if options.trains and not layout.sparse:
+        warnings += selection.left_out(options, lookup, schema, set(roles.columns))
         warnings += [] if schema else _renamings(features)
     return replace(roles, warnings=warnings)
 
@@ -91,18 +92,20 @@ def legal_names(columns: list[str]) -> list[str]:
     return names
 
 
-def _singles(spec: Data, lookup: Lookup, schema: Schema | None, *, optional: bool) -> dict[str, str]:
+def _singles(
+    options: ColumnOptions, lookup: Lookup, schema: Schema | None, *, optional: bool
+) -> dict[str, str]:
     """The column of each role: from the spec, or else as the format or the model has it."""
     layout = lookup.layout
     if optional and schema and len(layout.columns) == schema.num_features:
         return {}  # A file that holds only the features has no label, whatever the spec says.
     given = {
-        "label": ("data.label", spec.label),
-        "upper": ("data.labelUpper", spec.label_upper),
-        "weight": ("data.weight", spec.weight),
-        "group": ("data.group", spec.group),
-        "by": ("data.split.by", spec.split.by if spec.split else None),
-        "time": ("data.split.time", spec.split.time if spec.split else None),
+        "label": ("data.label", options.label),
+        "upper": ("data.labelUpper", options.label_upper),
+        "weight": ("data.weight", options.weight),
+        "group": ("data.group", options.group),
+        "by": ("data.split.by", options.split_by),
+        "time": ("data.split.time", options.split_time),
     }
     usual: dict[str, str | None] = {}
     if layout.sparse:
@@ -192,9 +195,9 @@ def _gaps(roles: Roles, lookup: Lookup, key: list[str]) -> list[str]:
     return warnings
 
 
-def _check_sparse(spec: Data, schema: Schema | None) -> None:
+def _check_sparse(options: ColumnOptions, schema: Schema | None) -> None:
     for name in ("features", "drop", "categorical", "numeric", "columns"):
-        if getattr(spec, name):
+        if getattr(options, name):
             raise invalid(f"data.{name} is for CSV and Parquet: libsvm and RecordIO have no named columns")
     if schema and any(feature.categories is not None for feature in schema.features):
         raise invalid("the model has categorical features, which libsvm and RecordIO cannot hold")

@@ -2,20 +2,20 @@
 
 from collections.abc import Collection
 
-from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, listed, shown, too_large
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.types.lookup import Lookup
+from xgbjob_worker.data.types.options import ColumnOptions
 
 
-def chosen(spec: Data, lookup: Lookup, taken: Collection[str]) -> list[str]:
+def chosen(options: ColumnOptions, lookup: Lookup, taken: Collection[str]) -> list[str]:
     """`data.features`, or else all columns that are neither `taken` by another role nor dropped."""
     layout = lookup.layout
-    if spec.features:
-        features = lookup.unpacked(spec.features, "data.features")
+    if options.features:
+        features = lookup.unpacked(options.features, "data.features")
     else:
-        dropped = lookup.dropped(spec.drop)
+        dropped = lookup.dropped(options.drop)
         unwanted = {*taken, *dropped, *layout.indexes}
         features = [column for column in layout.columns if column not in unwanted]
         for name, columns in layout.repeated.items():
@@ -36,7 +36,7 @@ def chosen(spec: Data, lookup: Lookup, taken: Collection[str]) -> list[str]:
 
 
 def of_model(
-    spec: Data, lookup: Lookup, schema: Schema, taken: Collection[str], kept: Collection[str]
+    options: ColumnOptions, lookup: Lookup, schema: Schema, taken: Collection[str], kept: Collection[str]
 ) -> list[str]:
     """By name where the model and the file both have names, and otherwise by position."""
     if schema.width:
@@ -48,11 +48,11 @@ def of_model(
         if absent := [column for column in trained if column not in here]:
             raise lookup.unknown(absent[0], "the model's features")
         features = [here[column] for column in trained]
-        _check_choice(spec, lookup, features)
+        _check_choice(options, lookup, features)
         return features
-    if not spec.features and not spec.drop and set(trained) <= set(here):
+    if not options.features and not options.drop and set(trained) <= set(here):
         return [here[column] for column in trained]
-    offered = chosen(spec, lookup, taken)
+    offered = chosen(options, lookup, taken)
     for candidates in (offered, [column for column in offered if column not in kept]):
         if len(candidates) == len(trained):
             return candidates
@@ -62,12 +62,14 @@ def of_model(
     )
 
 
-def left_out(spec: Data, lookup: Lookup, schema: Schema | None, used: Collection[str]) -> list[str]:
+def left_out(
+    options: ColumnOptions, lookup: Lookup, schema: Schema | None, used: Collection[str]
+) -> list[str]:
     """Warnings of the columns that training leaves out without being told to."""
-    if spec.features:
+    if options.features:
         return []
     layout = lookup.layout
-    told = {*used, *lookup.dropped([column for column in spec.drop or [] if lookup.has(column)])}
+    told = {*used, *lookup.dropped([column for column in options.drop if lookup.has(column)])}
     indexes = [name for name in layout.indexes if name not in told]
     found = {
         "columns with no name are left out": [name for name in indexes if name in layout.columns],
@@ -82,12 +84,14 @@ def left_out(spec: Data, lookup: Lookup, schema: Schema | None, used: Collection
     return [f"{what}: {listed(names)}" for what, names in found.items() if names]
 
 
-def _check_choice(spec: Data, lookup: Lookup, features: list[str]) -> None:
+def _check_choice(options: ColumnOptions, lookup: Lookup, features: list[str]) -> None:
     """A model's features are settled, so the spec may only repeat them."""
-    dropped = lookup.dropped([column for column in spec.drop or [] if lookup.has(column)])
+    dropped = lookup.dropped([column for column in options.drop if lookup.has(column)])
     if needed := [name for name in features if name in dropped]:
         raise invalid(f"data.drop lists {listed(needed)}, which the model needs: remove it there")
-    if spec.features and (others := set(lookup.unpacked(spec.features, "data.features")) ^ set(features)):
+    if options.features and (
+        others := set(lookup.unpacked(options.features, "data.features")) ^ set(features)
+    ):
         raise invalid(
             f"data.features differs from the model's features in {listed(sorted(others))}: "
             "remove data.features, or train a new model"

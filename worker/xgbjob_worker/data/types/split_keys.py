@@ -3,7 +3,7 @@
 A float64 cannot hold a 19-digit id or a time in nanoseconds, so what it lacks is kept beside it.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from hashlib import blake2b
 
 import numpy as np
@@ -27,12 +27,16 @@ _PARTS = np.dtype([("value", np.float64), ("rest", np.uint64)])
 @dataclass(frozen=True)
 class Keys:
     position: Array
-    """Among the rows of the block that count."""
+    """Among the rows that pass the filter and have a label: of the block, or of all input once `shifted`."""
     qid: Array | None
     value: Array | None = None
     """The time, or a number that stands for the `by` column's value."""
     rest: Array | None = None
     """Orders and tells apart the rows with the same `value`. None where it is 0 throughout."""
+
+    def shifted(self, start: int) -> "Keys":
+        """With positions in the whole data set, for a block whose first row is at `start`."""
+        return replace(self, position=self.position.astype(np.int64) + start)
 
 
 def of_times(cells: Cells, values: Array, kind: literals.Kind | None) -> tuple[Array, Array | None]:

@@ -1,4 +1,8 @@
-"""The values in a column, whichever way a file stores them."""
+"""The values in a column, whichever way a file stores them. Every stage may use them.
+
+`cells.py` holds one column of a block. `literals.py` and `dates.py` say what a string stands for, and
+`missing.py` which cells count as missing.
+"""
 
 from xgbjob_worker.data.values.cells import (
     Array,
@@ -9,5 +13,15 @@ from xgbjob_worker.data.values.cells import (
     arrow_strings,
     cells_of,
 )
+from xgbjob_worker.data.values.literals import Kind
 
-__all__ = ["Array", "Cells", "NumericCells", "TextCells", "arrow_numbers", "arrow_strings", "cells_of"]
+__all__ = [
+    "Array",
+    "Cells",
+    "Kind",
+    "NumericCells",
+    "TextCells",
+    "arrow_numbers",
+    "arrow_strings",
+    "cells_of",
+]

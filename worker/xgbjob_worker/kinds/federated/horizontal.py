@@ -30,7 +30,7 @@ class HorizontalSplit:
 
     def read(self, plan: Plan, loader: Callable[[Plan], Loader], parties: Comparison) -> Shard:
         for metric in self._metrics:
-            if metric not in AUC_METRICS and ranks_all_rows(metric, grouped=plan.grouped):
+            if metric not in AUC_METRICS and ranks_all_rows(metric, grouped=plan.columns.grouped):
                 raise invalid(
                     f"{metric} ranks all parties' rows against each other, which would mean pooling their "
                     "labels: choose another params.eval_metric"

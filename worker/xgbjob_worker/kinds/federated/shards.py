@@ -14,38 +14,31 @@ import numpy as np
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
-from xgbjob_worker.data import Feature, Schema, Shard
+from xgbjob_worker.data import Feature, Loader, Plan, Scan, Schema, Shard, Summary
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.loading import Loader
-from xgbjob_worker.data.options import read_options
-from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.read.inventory import DATASETS, Inventory
-from xgbjob_worker.data.spool.scan import Scan, Summary
-from xgbjob_worker.data.spool.store import Spool
-from xgbjob_worker.data.types import categories, classes
-from xgbjob_worker.data.types.cardinality import Spread
-from xgbjob_worker.data.types.columns import Finding, too_many_categories
-from xgbjob_worker.data.types.inference import count_rows
-from xgbjob_worker.data.types.labels import LabelFinding
-from xgbjob_worker.data.types.roles import assign
-from xgbjob_worker.data.values import literals
-from xgbjob_worker.data.values.cells import cells_of
+from xgbjob_worker.data.read import DATASETS
+from xgbjob_worker.data.types import (
+    Finding,
+    LabelFinding,
+    Spread,
+    TableProfile,
+    check_held_out,
+    spread_of,
+    too_many_categories,
+)
+from xgbjob_worker.data.values import cells_of, literals
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.federated.comparison import Comparison, mismatch
 from xgbjob_worker.peers import Alone
 
 
 def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> Plan:
-    read = read_options(data, ranking=labelled and objective.startswith("rank:"))
-    inventory = Inventory.survey(read)
-    roles = assign(data, inventory.layouts["train"], None, labelled=labelled, key=data.id)
-    plan = Plan(data, read, inventory, roles, objective, None, num_class)
-    if labelled:
-        plan.check_objective()
-    return plan
+    """The plan for a party's own files, which it lists alone. Only one vertical party is `labelled`."""
+    return Plan.make(data, Alone(), objective, None, num_class, labelled=labelled, key=data.id)
 
 
 def datasets_of(data: PartyData) -> list[str]:
+    """The data sets for which a party has rows."""
     return [dataset for dataset in DATASETS if getattr(data, dataset) or getattr(data.split, dataset, 0)]
 
 
@@ -57,27 +50,28 @@ def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
         faults = [f"lacks {listed(lacking)}"] * bool(lacking) + [f"also has {listed(extra)}"] * bool(extra)
         return f"does not have the columns of {other}: it {' and '.join(faults)}"
 
-    features = plan.roles.features
+    features = plan.columns.roles.features
     parties.require_same("columns", sorted(features), difference)
     first = parties.gather("order", features)[0]
-    return replace(plan, roles=replace(plan.roles, features=first, keep=[]))
+    return plan.with_roles(replace(plan.columns.roles, features=first, keep=[]))
 
 
 def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
-    scan, spool = loader.scan(Alone(), "own")
-    own = scan.summaries[0]
-    with spool.closed_on_error():
-        count_rows(plan, scan)  # What has been told cannot be taken back, so a party's own fault comes first.
-        notes = classes.check_held_out(plan, [own.label]) if plan.positive and own.label else []
+    scan = loader.scan(Alone(), "own")
+    own = scan.summaries[0].table
+    with scan.spool.closed_on_error():
+        scan.count_rows()  # What has been told cannot be taken back, so a party's own fault comes first.
+        notes = check_held_out(plan.columns, [own.label]) if plan.columns.positive and own.label else []
         features = _without_unique(plan, own.features, parties)
-        mine = _discreet(own.replace(features=features), plan, f"party {parties.name}")
+        mine = _redacted(own.replace(features=features), plan, f"party {parties.name}")
         told = parties.gather("findings", mine.document())
+    counts = scan.summaries[0].tallies
     scan.summaries = [
-        Summary.model_validate(summary).replace(tallies=own.tallies if index == parties.index else [])
-        for index, summary in enumerate(told)
+        Summary(table=TableProfile.model_validate(table), tallies=counts if index == parties.index else [])
+        for index, table in enumerate(told)
     ]
     try:
-        share, _ = loader.settle(scan, spool, Alone(), "own")
+        share, _ = loader.build_shard(scan, Alone(), "own")
     except JobError as error:
         if error.reason == Reason.NO_ROWS:
             raise mismatch(f"party {parties.name}: {error}") from None
@@ -89,15 +83,15 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
             f"reads its columns or classes differently from {other}: compare their data settings"
         ),
     )
-    counts = parties.gather("rows", share.rows)
-    rows = {dataset: sum(rows[dataset] for rows in counts) for dataset in share.rows}
+    told = parties.gather("rows", share.rows)
+    rows = {dataset: sum(rows[dataset] for rows in told) for dataset in share.rows}
     return replace(share, rows=rows, warnings=share.warnings + notes)
 
 
 def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) -> list[Finding]:
     """Blanks the columns that are nearly unique at any party, or over all. Only counts are told to agree."""
-    spreads = [categories.spread_of([finding]) for finding in findings]
-    for name, finding, spread in zip(plan.roles.features, findings, spreads, strict=True):
+    spreads = [spread_of([finding]) for finding in findings]
+    for name, finding, spread in zip(plan.columns.roles.features, findings, spreads, strict=True):
         if finding.crowded and not spread.nearly_unique:
             raise too_many_categories(name)
     told = np.array(parties.gather("spreads", spreads)).reshape(len(parties.names), -1, len(Spread._fields))
@@ -110,33 +104,33 @@ def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) ->
     ]
 
 
-def _discreet(summary: Summary, plan: Plan, party: str) -> Summary:
+def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
     """Without locations, hashes of values, a soft label's values, or the labels that `positive` reads."""
 
     def nameless(finding: Finding) -> Finding:
         return finding.replace(location=party, sample=None)
 
-    assert summary.label
-    values = summary.label.values
+    assert table.label
+    values = table.label.values
     soft = len(values) > 2 and 0 <= values[0] <= values[-1] <= 1
     label = LabelFinding(
-        column=nameless(summary.label.column),
+        column=nameless(table.label.column),
         values=[0, 0.5, 1] if soft else values,
-        counts=None if plan.positive else summary.label.counts,
+        counts=None if plan.columns.positive else table.label.counts,
     )
-    features = list(map(nameless, summary.features))
-    return summary.replace(tallies=[], features=features, label=label, filters=[])
+    features = list(map(nameless, table.features))
+    return table.replace(features=features, label=label, filters=[])
 
 
 def vertical(
     loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool, external_memory: bool
 ) -> Shard:
     """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
-    if plan.layout.sparse or external_memory:
+    if plan.columns.layout.sparse or external_memory:
         raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
-    scan, spool = loader.scan(Alone(), "own")
-    ids, keys = _row_digests(plan, scan, spool)
-    share, _ = loader.settle(scan, spool, Alone(), "own")
+    scan = loader.scan(Alone(), "own")
+    ids, keys = _row_digests(plan, scan)
+    share, _ = loader.build_shard(scan, Alone(), "own")
 
     def counted(theirs: dict[str, int], usual: dict[str, int], other: str) -> str:
         dataset = next(dataset for dataset in usual if theirs[dataset] != usual[dataset])
@@ -166,20 +160,20 @@ def vertical(
     return share
 
 
-def _row_digests(plan: Plan, scan: Scan, spool: Spool) -> tuple[dict[str, str], str]:
+def _row_digests(plan: Plan, scan: Scan) -> tuple[dict[str, str], str]:
     """Of each data set's ids, and of all that decides where a row goes. Neither depends on block sizes."""
-    ids = {dataset: hashlib.sha256() for dataset in plan.inventory.layouts if plan.roles.keep}
+    ids = {dataset: hashlib.sha256() for dataset in plan.inventory.datasets if plan.columns.roles.keep}
     values, queries = hashlib.sha256(), hashlib.sha256()
     for block in scan.blocks:
-        for name, column in spool.get(block.rows).kept.items() if ids else ():
-            ids[block.dataset].update(_spelled_ids(column, name, plan.spec.decimal))
-        keys = spool.get(block.keys)
+        for name, column in scan.spool.get(block.rows).kept.items() if ids else ():
+            ids[block.dataset].update(_spelled_ids(column, name, plan.columns.options.decimal))
+        keys = scan.spool.get(block.keys)
         if keys.value is not None:
             rest = np.zeros(len(keys.value), np.uint64) if keys.rest is None else keys.rest
             plain = np.where(np.isnan(keys.value), np.nan, keys.value + 0.0)
             values.update(np.column_stack([plain.view(np.uint64), rest]).tobytes())
         queries.update(b"" if keys.qid is None else keys.qid.tobytes())
-    split = plan.spec.split
+    split = plan.split
     rule = split and (split.validation, split.test, split.seed, split.by is None, split.time is None)
     keys = digest([repr(rule).encode(), values.digest(), queries.digest()])
     return {dataset: hashed.hexdigest() for dataset, hashed in ids.items()}, keys

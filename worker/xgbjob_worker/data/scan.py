@@ -1,6 +1,6 @@
 """The one pass over a rank's input: blocks are parsed, filtered, turned into numbers and spooled."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, suppress
 from dataclasses import dataclass, replace
@@ -13,27 +13,34 @@ from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_api.locations import is_remote
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.data.errors import reading
-from xgbjob_worker.data.partition.assignment import Hand
-from xgbjob_worker.data.plan import Plan
-from xgbjob_worker.data.read.filters import ConditionFinding
-from xgbjob_worker.data.read.formats import open_table
-from xgbjob_worker.data.read.formats.table import Parse, QuoteAcrossPiecesError, TableFile
-from xgbjob_worker.data.read.inventory import Piece, Source
-from xgbjob_worker.data.read.query_sizes import GroupSizes
-from xgbjob_worker.data.spool.store import Spool
+from xgbjob_worker.data.partition import Hand, own_rows
+from xgbjob_worker.data.read import (
+    GroupSizes,
+    Parse,
+    Piece,
+    QuoteAcrossPiecesError,
+    Source,
+    TableFile,
+    open_table,
+)
+from xgbjob_worker.data.spool import Spool
 from xgbjob_worker.data.threads import ahead
-from xgbjob_worker.data.types import categories
-from xgbjob_worker.data.types.columns import Finding
-from xgbjob_worker.data.types.conversion import ColumnTypes, Converter, Rows
-from xgbjob_worker.data.types.kept import KeptType
-from xgbjob_worker.data.types.labels import LabelFinding
-from xgbjob_worker.data.values import missing
-from xgbjob_worker.data.values.cells import Array
-from xgbjob_worker.data.values.literals import Kind
+from xgbjob_worker.data.types import (
+    ColumnTypes,
+    Converter,
+    Encoder,
+    Keys,
+    TableProfile,
+    corrected_types,
+    infer_schema,
+    profile_of,
+)
+from xgbjob_worker.data.values import Kind
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
-from xgbjob_worker.storage import Input
+from xgbjob_worker.storage import Input, public
 
 REMOTE_THREADS = 4
 """They mostly wait for the network."""
@@ -52,14 +59,10 @@ class Tally(Record):
 class Summary(Record):
     """What a rank tells the others of its scan."""
 
-    tangled: bool = False
-    tallies: list[Tally]
-    features: list[Finding]
-    label: LabelFinding | None = None
-    width: int
-    """Of a sparse matrix."""
-    kept: list[list[KeptType]]
-    filters: list[ConditionFinding] = Field(default_factory=list)
+    quote_across_pieces: bool = False
+    """The scan has met a `QuoteAcrossPiecesError`, so nothing else here is set."""
+    tallies: list[Tally] = Field(default_factory=list)
+    table: TableProfile = Field(default_factory=TableProfile)
 
 
 @dataclass(frozen=True)
@@ -103,13 +106,13 @@ class Scan:
         types: ColumnTypes,
     ) -> None:
         self.pieces = pieces
-        self.converter = Converter(plan, types)
+        self.converter = Converter(plan.columns, types)
         self.blocks: list[Spooled] = []
         self.summaries: list[Summary] = []
         self._plan = plan
         self._types = types
         self._peers = peers
-        self._spool = spool
+        self.spool = spool
         remote = any(is_remote(source.file.location) for source in plan.inventory.sources)
         self._threads = max(threads, REMOTE_THREADS) if remote else threads
         self._tallies: list[Tally] = []
@@ -118,37 +121,53 @@ class Scan:
         """Reads this rank's hand of each piece, and swaps summaries with the other ranks."""
         mine = [(index, hand) for index, hand in enumerate(hands) if hand]
         try:
-            for _, own in groupby(mine, lambda hand: self.pieces[hand[0]].source.file.dataset):
+            for _, own in groupby(mine, lambda hand: self._dataset_of(hand[0])):
                 list(ahead(self._work, self._errands(list(own)), self._threads))
             self.blocks.sort(key=attrgetter("piece", "block"))
-            summary = self._summary()
+            summary = Summary(
+                tallies=sorted(self._tallies, key=attrgetter("piece", "block")),
+                table=profile_of(self.converter, self._plan.columns.options.decimal),
+            )
         except QuoteAcrossPiecesError:
-            summary = Summary(tangled=True, tallies=[], features=[], label=None, width=0, kept=[])
+            summary = Summary(quote_across_pieces=True)
         answers = self._peers.gather(key, summary.model_dump_json().encode())
         self.summaries = list(map(Summary.model_validate_json, answers))
-        if any(summary.tangled for summary in self.summaries):
+        if any(summary.quote_across_pieces for summary in self.summaries):
             raise QuoteAcrossPiecesError
 
-    def review(self) -> ColumnTypes | None:
-        """What the ranks have learnt of the columns, if they would have read other rows or values with it."""
-        converter, summaries, kinds = self.converter, self.summaries, dict(self._types.kinds)
-        readings = {
-            index: condition.review([summary.filters[index] for summary in summaries])
-            for index, condition in enumerate(converter.filters)
-        }
-        stands = all(
-            readings[index] == condition.reading for index, condition in enumerate(converter.filters)
-        )
-        label = self._types.label
-        if converter.label:
-            label = converter.label.review([summary.label for summary in summaries if summary.label])
-            stands &= label == converter.label.reading
-        for index, column in enumerate(converter.features):
-            findings = [summary.features[index] for summary in summaries]
-            late = any(finding.late for finding in findings)
-            if late and missing.values_among({*categories.clues_of(findings), "NA"}):
-                kinds[column.name], stands = "category", False  # Its empty rows may have been `NA`.
-        return None if stands else ColumnTypes(kinds=kinds, label=label, filters=readings)
+    def corrected_types(self) -> ColumnTypes | None:
+        """The types to scan again with, if all ranks' profiles together show that a column was misread."""
+        return corrected_types(self.converter, self._types, [summary.table for summary in self.summaries])
+
+    def infer_schema(self) -> tuple[Encoder, list[str]]:
+        """This rank's encoder into the job's schema, and all warnings about the files, rows and columns."""
+        plan, tables = self._plan, [summary.table for summary in self.summaries]
+        encoder, of_columns = infer_schema(plan.columns, self.converter, tables, self.count_rows().total())
+        of_rows = [
+            f"data.{dataset}: rows with no label are left out: {rows:,}"
+            for dataset, rows in self._unlabelled().items()
+            if rows
+        ]
+        return encoder, plan.inventory.warnings + plan.columns.roles.warnings + of_rows + of_columns
+
+    def count_rows(self) -> Counter[str]:
+        """The whole job's rows by data set, before any split. Refuses a data set with none."""
+        rows: Counter[str] = Counter()
+        for tally in self.tallies():
+            rows[self._dataset_of(tally.piece)] += tally.rows
+        for dataset in self._plan.inventory.datasets:
+            if not rows[dataset]:
+                filtered = " that passes data.filter" if self._plan.read.filters else ""
+                which = " with a label" if self._unlabelled()[dataset] else filtered
+                location = public(self._plan.read.locations[dataset])
+                raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} has no row{which}")
+        return rows
+
+    def training_keys(self) -> Iterator[Keys]:
+        """Reads the split keys of this rank's blocks of `data.train` back from the spool."""
+        for block in self.blocks:
+            if block.dataset == "train":
+                yield self.spool.get(block.keys)
 
     def first_kinds(self) -> dict[str, Kind]:
         """Reads the first block alone, for the kinds that one rank would give the columns."""
@@ -169,7 +188,7 @@ class Scan:
         starts: dict[tuple[int, int], int] = {}
         rows: dict[str, int] = defaultdict(int)
         for tally in self.tallies():
-            dataset = self.pieces[tally.piece].source.file.dataset
+            dataset = self._dataset_of(tally.piece)
             starts[tally.piece, tally.block] = rows[dataset]
             rows[dataset] += tally.rows
         return starts
@@ -209,7 +228,7 @@ class Scan:
 
     def _turns(self, errand: Errand, index: int, hand: Hand) -> Iterator[Turn]:
         piece = self.pieces[index]
-        by_blocks = self._plan.predicts or piece.weight > STREAM_BYTES_A_RANK * self._peers.world
+        by_blocks = self._plan.columns.predicts or piece.weight > STREAM_BYTES_A_RANK * self._peers.world
         with _naming(errand.source):
             columns = self.converter.columns_in(errand.source, errand.table)
             for number, parse in enumerate(
@@ -224,7 +243,7 @@ class Scan:
                 with _naming(errand.source):
                     block = self.converter.parsed(errand.table, turn.parse)
                     rows = self.converter.select(errand.source, errand.table, block, errand.sizes)
-                    own = self._own(turn, rows)
+                    own = own_rows(turn.hand, turn.block, rows.count, rows.qid, self._peers)
                     converted = self.converter.convert(rows, own) if len(own) else None
             except JobError:
                 if errand.table.doubtful:
@@ -233,25 +252,18 @@ class Scan:
             place = {"piece": turn.piece, "block": turn.block}
             self._tallies.append(Tally(**place, rows=rows.count, unlabelled=rows.unlabelled))
             if converted:
-                paths = map(self._spool.put, converted)
+                paths = map(self.spool.put, converted)
                 self.blocks.append(Spooled(turn.piece, turn.block, errand.source.file.dataset, *paths))
 
-    def _own(self, turn: Turn, rows: Rows) -> Array:
-        every = np.arange(rows.count, dtype=np.int32)
-        if rows.qid is not None:
-            return np.compress(rows.qid % self._peers.world == self._peers.rank, every)
-        return every if turn.hand.whole else np.compress(turn.hand.takes(every + turn.block), every)
+    def _dataset_of(self, piece: int) -> str:
+        return self.pieces[piece].source.file.dataset
 
-    def _summary(self) -> Summary:
-        converter = self.converter
-        return Summary(
-            tallies=sorted(self._tallies, key=attrgetter("piece", "block")),
-            features=[column.finding(self._plan.spec.decimal) for column in converter.features],
-            label=converter.label.finding() if converter.label else None,
-            width=converter.width,
-            kept=[sorted(types, key=str) for types in converter.kept_types],
-            filters=[condition.finding() for condition in converter.filters],
-        )
+    def _unlabelled(self) -> dict[str, int]:
+        """The whole job's rows that have no label, by data set."""
+        rows = dict.fromkeys(self._plan.inventory.datasets, 0)
+        for tally in self.tallies():
+            rows[self._dataset_of(tally.piece)] += tally.unlabelled
+        return rows
 
 
 def _naming(source: Source) -> AbstractContextManager[None]:

@@ -1,0 +1,83 @@
+"""Cuts rows into batches of one size, and writes them to the spool."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.errors import invalid
+from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.spool.store import Spool
+from xgbjob_worker.data.threads import ahead
+
+BATCH_ROWS = 65_536
+BATCH_CELLS = 1 << 22
+SPARSE_BATCH_ROWS = 16_384
+
+
+@dataclass
+class Pile:
+    """One data set's batches."""
+
+    paths: list[Path] = field(default_factory=list)
+    rows: int = 0
+    queries: int = 0
+    label_sum: float = 0
+    label_squares: float = 0
+
+    def extend(self, other: "Pile") -> None:
+        self.paths += other.paths
+        self.rows += other.rows
+        self.queries += other.queries
+        self.label_sum += other.label_sum
+        self.label_squares += other.label_squares
+
+
+def pile_up(
+    rows: Iterable[tuple[str, Batch]], datasets: list[str], size: int, spool: Spool, threads: int
+) -> dict[str, Pile]:
+    """Spools each data set's rows as batches of `size`, however the files were cut."""
+    piles = {dataset: Pile() for dataset in datasets}
+    for dataset, pile in ahead(lambda cut: (cut[0], _store(cut[1], spool)), _cuts(rows, size), threads):
+        piles[dataset].extend(pile)
+    return piles
+
+
+def batch_size(schema: Schema, *, sparse: bool) -> int:
+    return SPARSE_BATCH_ROWS if sparse else max(1, min(BATCH_ROWS, BATCH_CELLS // len(schema.features)))
+
+
+def _cuts(rows: Iterable[tuple[str, Batch]], size: int) -> Iterator[tuple[str, list[Batch]]]:
+    """The slices that make up each batch. One runs on past `size` to the end of its last query."""
+    waiting: dict[str, list[Batch]] = {}
+    rooms: dict[str, int] = {}
+    for dataset, batch in rows:
+        while len(batch):
+            slices, room = waiting.setdefault(dataset, []), rooms.get(dataset, size)
+            end = max(room, 0)
+            if batch.qid is not None and end < len(batch):
+                before = batch.qid[:end] if end else slices[-1].qid
+                assert before is not None
+                end = int(np.searchsorted(batch.qid, before[-1], "right"))
+            if end >= len(batch):
+                slices.append(batch)
+                rooms[dataset] = room - len(batch)
+                break
+            yield dataset, [*waiting.pop(dataset), *([batch[:end]] if end else [])]
+            batch, rooms[dataset] = batch[end:], size
+    yield from waiting.items()
+
+
+def _store(slices: list[Batch], spool: Spool) -> Pile:
+    batch, queries = Batch.joined(slices), 0
+    if batch.qid is not None:
+        same_query = batch.qid[1:] == batch.qid[:-1]
+        queries = len(batch) - int(same_query.sum())
+        if batch.weight is not None and (batch.weight[1:] != batch.weight[:-1])[same_query].any():
+            raise invalid(
+                "data.weight differs within a query, but XGBoost weighs whole queries: make it equal"
+            )
+    label = np.empty(0) if batch.label is None else batch.label.astype(np.float64)
+    return Pile([spool.put(batch)], len(batch), queries, float(label.sum()), float(np.square(label).sum()))

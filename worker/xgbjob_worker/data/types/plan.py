@@ -1,0 +1,69 @@
+"""All that is known before a row is read, and is the same on every rank."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from xgbjob_api.spec.data import Positive
+from xgbjob_worker.data.errors import invalid
+from xgbjob_worker.data.read import Inventory, Layout
+from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types.options import ColumnOptions
+from xgbjob_worker.data.types.roles import Roles
+
+
+@dataclass(frozen=True)
+class ColumnPlan:
+    options: ColumnOptions
+    inventory: Inventory
+    roles: Roles
+    objective: str
+    schema: Schema | None
+    """That of the model which is continued, scored or applied."""
+    num_class: int | None = None
+
+    @property
+    def primary(self) -> str:
+        """The data set of which every rank that takes part needs rows."""
+        return self.inventory.datasets[0]
+
+    @property
+    def layout(self) -> Layout:
+        return self.inventory.layout
+
+    @property
+    def grouped(self) -> bool:
+        return "group" in self.roles.singles or any(source.group_sizes for source in self.inventory.sources)
+
+    @property
+    def predicts(self) -> bool:
+        return "label" not in self.roles.singles
+
+    @property
+    def classifies(self) -> bool:
+        return self.objective.startswith(("binary:", "multi:"))
+
+    @property
+    def missing(self) -> list[Any]:
+        """The job's spellings add to the model's."""
+        inherited = self.schema.missing if self.schema else []
+        spelled = set(map(str, inherited))
+        return [*inherited, *(value for value in self.options.missing if str(value) not in spelled)]
+
+    @property
+    def positive(self) -> Positive | None:
+        """The model's rule still holds while the label is the same column."""
+        label = self.schema.label if self.schema else None
+        same = label and (self.options.label is None or label.column == self.roles.singles.get("label"))
+        inherited = label.positive if label and same else None
+        return self.options.positive or inherited
+
+    def check_objective(self) -> None:
+        if self.objective == "survival:aft" and "upper" not in self.roles.singles:
+            raise invalid("survival:aft needs both bounds of the label: set data.labelUpper")
+        if (self.grouped or self.objective.startswith("rank:")) and "group" not in self.roles.singles:
+            for source in self.inventory.sources:
+                if not source.group_sizes:
+                    raise invalid(
+                        f"{self.objective} needs the queries of {source.file.location}: set data.group, "
+                        "or give its rows a qid, or put their sizes in a .query file beside it"
+                    )
