@@ -7,7 +7,7 @@ from xgbjob_worker.data.spool import batching
 
 @pytest.fixture
 def as_if_large(monkeypatch):
-    """Shrinks the sizes at which files are cut and shared out, so that small ones take the paths of large."""
+    """Shrinks the sizes at which files are cut and divided, so that small ones take the paths of large."""
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)
     monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
     monkeypatch.setattr(delimited, "BYTES_A_COLUMN", 1)

@@ -15,11 +15,13 @@ from xgbjob_worker.errors import JobError
 
 
 class AbandonedError(Exception):
-    pass
+    """Another rank has failed, so this one waits no longer."""
 
 
 @dataclass
 class Memory:
+    """What the ranks have exchanged, as the tracker would keep it."""
+
     values: dict = field(default_factory=dict)
     changed: threading.Condition = field(default_factory=threading.Condition)
     failed: bool = False
@@ -27,6 +29,8 @@ class Memory:
 
 @dataclass
 class ThreadPeers:
+    """The `Peers` of one rank that is a thread."""
+
     rank: int
     world: int
     memory: Memory
@@ -74,7 +78,7 @@ def data_of(train=None, **fields):
 
 @dataclass
 class Loaded:
-    """One rank's share, in memory."""
+    """One rank's shard, in memory."""
 
     schema: object
     files: list
@@ -88,7 +92,7 @@ class Loaded:
         return Batch.joined(self.batches[dataset]) if self.batches[dataset] else None
 
     def column(self, name, dataset="train"):
-        """A feature's values, with categories as words and None for missing."""
+        """A feature's values, with categories as they are written and None for missing."""
         if not self.batches[dataset]:
             return []
         index = [feature.column for feature in self.schema.features].index(name)
@@ -113,13 +117,13 @@ class Loaded:
 def load_rank(spec, peers, objective="reg:squarederror", **options):
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            share = load(spec, peers, Path(scratch), objective=objective, **options)
-            batches = {dataset: list(share.batches(dataset)) for dataset in share.rows}
-            assert share.own_rows == {dataset: sum(map(len, own)) for dataset, own in batches.items()}
-            share.close()
+            shard = load(spec, peers, Path(scratch), objective=objective, **options)
+            batches = {dataset: list(shard.batches(dataset)) for dataset in shard.rows}
+            assert shard.own_rows == {dataset: sum(map(len, own)) for dataset, own in batches.items()}
+            shard.close()
         finally:
             assert not list(Path(scratch).iterdir()), "scratch is left untidy"
-    return Loaded(share.schema, share.files, share.rows, share.ranks, share.warnings, batches, share.digest)
+    return Loaded(shard.schema, shard.files, shard.rows, shard.ranks, shard.warnings, batches, shard.digest)
 
 
 def load_all(world, train=None, *, objective="reg:squarederror", schema=None, num_class=None, **fields):

@@ -177,9 +177,9 @@ def test_a_folder_is_what_pandas_concatenates(write, as_if_large, seed):
         spelled = frames[-1].rename(columns=rng.choice([str.lower, str.upper]))
         folder = write(f"d/{number}.{rng.choice(['csv', 'parquet'])}", spelled).parent
     expected = pd.concat(frames).drop(columns="y")
-    shares = load_all(1 + seed % 3, folder, label="y")
-    assert [name.lower() for name in features_of(shares[0])] == list(expected)
-    rows = np.concatenate([share.whole().features for share in shares])
+    shards = load_all(1 + seed % 3, folder, label="y")
+    assert [name.lower() for name in features_of(shards[0])] == list(expected)
+    rows = np.concatenate([shard.whole().features for shard in shards])
     np.testing.assert_array_equal(
         rows[rows[:, list(expected).index("n")].argsort()], expected.to_numpy(float)
     )
@@ -187,7 +187,7 @@ def test_a_folder_is_what_pandas_concatenates(write, as_if_large, seed):
 
 class TestFieldsThatCannotTakeEffect:
     @pytest.mark.parametrize(
-        ("name", "content", "fields", "words"),
+        ("name", "content", "fields", "expected"),
         [
             ("a.parquet", row(a=1, y=0), {"label": "y", "skipRows": 1}, "data.skipRows skips lines of text"),
             ("a.pb", b"\x0a\x23\xd7\xce", {"skipRows": 1}, "data.skipRows skips lines of text"),
@@ -198,8 +198,8 @@ class TestFieldsThatCannotTakeEffect:
             ("k=1/a.csv", row(a=1, y=0), {"label": "y", "categorical": ["k"]}, "only if data.features lists"),
         ],
     )
-    def test_in_a_format(self, write, name, content, fields, words):
-        assert words in refusal(write(name, content), **fields)
+    def test_in_a_format(self, write, name, content, fields, expected):
+        assert expected in refusal(write(name, content), **fields)
 
     def test_fields_of_text_files_leave_parquet_beside_them_alone(self, write):
         fields = {"skipRows": 1, "delimiter": ";", "encoding": "cp1252", "header": True}
@@ -209,7 +209,7 @@ class TestFieldsThatCannotTakeEffect:
 
     @pytest.mark.parametrize("dataset", ["train", "test"])
     @pytest.mark.parametrize(
-        ("fields", "words"),
+        ("fields", "expected"),
         [
             ({"features": ["n"]}, "differs from the model's features in 'c'"),
             ({"features": ["n", "c", "id"]}, "differs from the model's features in 'id'"),
@@ -219,11 +219,11 @@ class TestFieldsThatCannotTakeEffect:
             ({"label": "n"}, "a feature of the model"),
         ],
     )
-    def test_with_a_model(self, write, dataset, fields, words):
+    def test_with_a_model(self, write, dataset, fields, expected):
         path = write("a.csv", row(id=1, n=2, c=3, y=0))
         trained = {"label": "y", "features": ["c", "n"], "categorical": ["c"], "numeric": ["n"]}
         schema = load_one(path, **trained).schema
-        assert words in refusal(**{dataset: path}, schema=schema, **fields)
+        assert expected in refusal(**{dataset: path}, schema=schema, **fields)
         for same in (trained, {"drop": ["id", "gone"]}):
             assert load_one(**{dataset: path}, schema=schema, **same).column("n", dataset) == [2]
 

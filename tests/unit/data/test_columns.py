@@ -54,7 +54,7 @@ def test_hashes_stay_exact_as_categories(write, name):
 
 
 @FORMATS
-def test_the_vocabulary_is_that_of_train_then_the_rest(write, name):
+def test_the_categories_are_those_of_train_then_the_rest(write, name):
     train = write(name, pd.DataFrame({"c": ["m", "z", "m"], "gate": [10, 9, None], "y": 0}))
     test = write(f"t{name}", pd.DataFrame({"c": ["z", "a"], "gate": [-1, 10], "y": 0}))
     loaded = load_one(train, test=test, label="y", categorical=["gate"])
@@ -101,16 +101,16 @@ def test_the_index_that_pandas_saves_is_no_feature(tmp_path, name):
 
 
 @pytest.mark.parametrize(
-    ("values", "words"),
+    ("values", "expected"),
     [
         ([f"{n % 20} km" for n in range(200)], "with the unit km"),
         (["UA", "ua", "DL"], "both 'UA' and 'ua'"),
         (["10", "20"], "stored as text are used as numbers"),
     ],
 )
-def test_doubtful_categories_get_a_warning(write, values, words):
+def test_doubtful_categories_get_a_warning(write, values, expected):
     path = write("a.parquet", pd.DataFrame({"a": values, "y": 0}))
-    assert words in load_one(path, label="y").warnings[0]
+    assert expected in load_one(path, label="y").warnings[0]
     assert not load_one(path, label="y", categorical=["a"]).warnings
 
 
@@ -160,7 +160,7 @@ def test_labels(write, name, labels, fields, classes, learnt):
 
 
 @pytest.mark.parametrize(
-    ("labels", "fields", "words"),
+    ("labels", "fields", "expected"),
     [
         ([0, 1, 2], BINARY, "set data.positive"),
         (["a", "b"], {"label": "y"}, "train.params.objective"),
@@ -180,8 +180,8 @@ def test_labels(write, name, labels, fields, classes, learnt):
         ([1, 2], {"label": "y", "weight": "b"}, "negative"),
     ],
 )
-def test_refusals_of_labels(write, labels, fields, words):
-    assert words in refusal(write("a.csv", pd.DataFrame({"a": 1, "b": -1, "y": labels})), **fields)
+def test_refusals_of_labels(write, labels, fields, expected):
+    assert expected in refusal(write("a.csv", pd.DataFrame({"a": 1, "b": -1, "y": labels})), **fields)
 
 
 def test_survival_bounds_and_weights(write):
@@ -232,8 +232,8 @@ def test_hive_partitions(write, tmp_path):
 
 def test_all_ranks_get_the_same_schema_and_warnings(write, as_if_large):
     frame = pd.DataFrame({"c": [f"c{n // 100:02d}" for n in range(3000)], "y": ["u", "v", None] * 1000})
-    shares = load_all(3, write("a.csv", frame.assign(n=range(3000))), **BINARY)
-    assert all((share.schema, share.warnings) == (shares[0].schema, shares[0].warnings) for share in shares)
-    for share in shares:
-        assert share.column("c") == [frame.c[n] for n in share.column("n")]
-        assert share.whole().label.tolist() == [n % 3 for n in share.column("n")]
+    shards = load_all(3, write("a.csv", frame.assign(n=range(3000))), **BINARY)
+    assert all((shard.schema, shard.warnings) == (shards[0].schema, shards[0].warnings) for shard in shards)
+    for shard in shards:
+        assert shard.column("c") == [frame.c[n] for n in shard.column("n")]
+        assert shard.whole().label.tolist() == [n % 3 for n in shard.column("n")]

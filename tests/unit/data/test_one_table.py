@@ -30,9 +30,9 @@ OPS = {
 
 
 def random_table(random):
-    def column(values, dtype, gaps=0.1):
+    def column(values, dtype, missing=0.1):
         drawn = [values[n] for n in random.integers(0, len(values), ROWS)]
-        return pd.Series(drawn, dtype=dtype).mask(random.random(ROWS) < gaps)
+        return pd.Series(drawn, dtype=dtype).mask(random.random(ROWS) < missing)
 
     start = np.datetime64("1969-12-20", "us")
     moments = [*(start + random.integers(0, 10**15, 60)), np.datetime64("9999-12-31T23:59:59.999999")]
@@ -46,11 +46,11 @@ def random_table(random):
             "region": column(["NA", "EU", "APAC", "São Paulo", "a, b"], "string"),
             "flag": column([True, False], "boolean"),
             "day": column(start + np.arange(25).astype("timedelta64[D]"), "datetime64[us]"),
-            "at": column(moments, "datetime64[us]", gaps=0),
+            "at": column(moments, "datetime64[us]", missing=0),
             "account": column(range(ID, ID + 50), "Int64"),
-            "order": column(range(ID, ID + 90), "Int64", gaps=0),
-            "user": column([str(uuid.UUID(bytes=random.bytes(16))) for _ in range(70)], "string", gaps=0),
-            "y": column(["late", "early", "on time"], "string", gaps=0.03),
+            "order": column(range(ID, ID + 90), "Int64", missing=0),
+            "user": column([str(uuid.UUID(bytes=random.bytes(16))) for _ in range(70)], "string", missing=0),
+            "y": column(["late", "early", "on time"], "string", missing=0.03),
         }
     )
 
@@ -175,6 +175,6 @@ def test_every_format_gives_the_rows_of_pandas_and_one_model(tmp_path, as_if_lar
     for path, other in zip(paths[1:], others, strict=True):
         assert (other.fingerprint(), other.digest) == (first.fingerprint(), first.digest), path.name
     assert len(set(map(model_of, [first, *others]))) == 1
-    shares = load_all(3, paths[seed % len(paths)], **fields)
-    assert (shares[0].schema, shares[0].digest) == (first.schema, first.digest)
-    assert sorted(n for share in shares for n in share.column("n", "test")) == list(test.n)
+    shards = load_all(3, paths[seed % len(paths)], **fields)
+    assert (shards[0].schema, shards[0].digest) == (first.schema, first.digest)
+    assert sorted(n for shard in shards for n in shard.column("n", "test")) == list(test.n)

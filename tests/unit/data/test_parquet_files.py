@@ -32,12 +32,12 @@ def features_of(loaded):
     return [feature.column for feature in loaded.schema.features]
 
 
-WORDS, NUMBERS = ["Oslo", None, "Bern", "Oslo"], [1.5, None, -2, 4]
+CITIES, NUMBERS = ["Oslo", None, "Bern", "Oslo"], [1.5, None, -2, 4]
 DELTAS = ["DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"]
 TEXT_TYPES = [pa.string(), pa.large_string(), pa.string_view(), pa.dictionary(pa.int8(), pa.string())]
 ENCODED = [
-    *((WORDS, kind, encoding) for kind in TEXT_TYPES for encoding in ["PLAIN", *DELTAS]),
-    *((WORDS, kind, DELTAS[0]) for kind in (pa.binary(), pa.binary_view(), pa.binary(4))),
+    *((CITIES, kind, encoding) for kind in TEXT_TYPES for encoding in ["PLAIN", *DELTAS]),
+    *((CITIES, kind, DELTAS[0]) for kind in (pa.binary(), pa.binary_view(), pa.binary(4))),
     *((NUMBERS, kind, "BYTE_STREAM_SPLIT") for kind in (pa.float16(), pa.float32(), pa.float64())),
     ([1, None, -2, 4], pa.int16(), "DELTA_BINARY_PACKED"),
     ([1, None, 200, 4], pa.uint8(), "BYTE_STREAM_SPLIT"),
@@ -163,13 +163,13 @@ def test_a_vector_that_some_files_lack(save, as_if_large):
     save({"x": [1]}, "d/1.parquet")
     save({"x": [2], "v": pa.array([None], pa.list_(pa.int8()))}, "d/2.parquet")
     folder = save({"x": [3], "V": [[4, 5]]}, "d/3.parquet").parent
-    shares = load_all(2, folder, label="y")
-    rows = [row for share in shares for row in zip(share.column("x"), share.column("v_1"), strict=True)]
+    shards = load_all(2, folder, label="y")
+    rows = [row for shard in shards for row in zip(shard.column("x"), shard.column("v_1"), strict=True)]
     assert sorted(rows) == [(1, None), (2, None), (3, 5)]
 
 
 @pytest.mark.parametrize(
-    ("columns", "words"),
+    ("columns", "expected"),
     [
         ({"v": [[1, 2], [1, 2, 3]]}, "lists of 2 and of 3 values"),
         ({"v": [[], [1]]}, "lists of 1 and of 0 values"),
@@ -179,9 +179,9 @@ def test_a_vector_that_some_files_lack(save, as_if_large):
         ({"v": [[1, 2]], "v_1": [3]}, "as other columns are"),
     ],
 )
-def test_an_unfit_vector_is_refused_unless_it_is_dropped(save, columns, words):
+def test_an_unfit_vector_is_refused_unless_it_is_dropped(save, columns, expected):
     path = save(columns | {"x": [1] * len(columns["v"])})
-    assert words in refusal(path, label="y")
+    assert expected in refusal(path, label="y")
     assert features_of(load_one(path, label="y", drop=["v"]))[-1] == "x"
 
 

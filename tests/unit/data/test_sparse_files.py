@@ -27,7 +27,7 @@ def test_libsvm_keeps_indices_weights_and_queries(write):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"),
+    ("text", "expected"),
     [
         ("1 1:1\n0 1:x\n", "'0 1:x' is not libsvm"),
         ("1 1:1\n0 1\n", "'0 1' is not libsvm"),
@@ -41,10 +41,10 @@ def test_libsvm_keeps_indices_weights_and_queries(write):
         (b"1 1:1\n\xff 1:1\n", "is not libsvm"),
     ],
 )
-def test_libsvm_refusals(write, text, words):
+def test_libsvm_refusals(write, text, expected):
     message = refusal(write("a.libsvm", text))
     assert "a.libsvm" in message
-    assert words in message
+    assert expected in message
 
 
 def test_libsvm_is_known_after_rows_with_no_feature(write):
@@ -67,10 +67,10 @@ def test_a_first_feature_is_not_taken_for_a_label_in_silence(write, tmp_path):
     )
 
 
-def test_libsvm_is_shared_out_by_byte_ranges(write, as_if_large):
-    shares = load_all(3, write("a.libsvm", "".join(f"0 0:{n} {n // 100 + 1}:1\n" for n in range(3000))))
-    assert {share.whole().features.shape[1] for share in shares} == {31}
-    assert sorted(n for share in shares for n in share.whole().features[:, 0].data) == list(range(3000))
+def test_libsvm_is_divided_by_byte_ranges(write, as_if_large):
+    shards = load_all(3, write("a.libsvm", "".join(f"0 0:{n} {n // 100 + 1}:1\n" for n in range(3000))))
+    assert {shard.whole().features.shape[1] for shard in shards} == {31}
+    assert sorted(n for shard in shards for n in shard.whole().features[:, 0].data) == list(range(3000))
 
 
 def test_group_sizes_in_a_side_file(write):

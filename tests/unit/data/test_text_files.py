@@ -143,11 +143,11 @@ REFUSED = {
 }
 
 
-@pytest.mark.parametrize(("content", "fields", "words"), REFUSED.values(), ids=REFUSED)
-def test_names_the_file_and_the_cause(write, content, fields, words):
+@pytest.mark.parametrize(("content", "fields", "expected"), REFUSED.values(), ids=REFUSED)
+def test_names_the_file_and_the_cause(write, content, fields, expected):
     message = refusal(write("trips.csv", content), **{"label": "y"} | fields)
     assert "trips.csv" in message
-    assert words in message
+    assert expected in message
 
 
 def test_files_may_order_their_columns_differently(write):
@@ -251,6 +251,6 @@ def test_every_row_arrives_once_wherever_the_cuts_fall(
     monkeypatch.setattr(text, "BLOCK_BYTES", block)
     quoted = ['"{}"'.format(note.replace('"', '""')) if set(note) & set(",\n") else note for note in notes]
     lines = ["n,note,y", *(f"{n},{note},0" for n, note in enumerate(quoted))]
-    shares = load_all(world, write("a.csv", squeeze(ending.join(lines).encode())), label="y")
-    rows = [row for share in shares for row in zip(share.column("n"), share.column("note"), strict=True)]
+    shards = load_all(world, write("a.csv", squeeze(ending.join(lines).encode())), label="y")
+    rows = [row for shard in shards for row in zip(shard.column("n"), shard.column("note"), strict=True)]
     assert sorted(rows) == list(enumerate(notes))

@@ -59,9 +59,9 @@ def test_it_is_refused_if_nothing_else_is_left(write):
 def test_past_the_limit_it_is_left_out_and_other_text_is_refused(write, as_if_large, monkeypatch, world):
     monkeypatch.setattr(limits, "CATEGORIES", 100)
     monkeypatch.setattr(cardinality, "SAMPLED", 64)
-    shares = load_all(world, write("a.csv", table(range(ROWS))), label="y")
-    assert [feature.name for feature in shares[0].schema.features] == ["n", "city"]
-    assert sorted(n for share in shares for n in share.column("n")) == list(range(ROWS))
+    shards = load_all(world, write("a.csv", table(range(ROWS))), label="y")
+    assert [feature.name for feature in shards[0].schema.features] == ["n", "city"]
+    assert sorted(n for shard in shards for n in shard.column("n")) == list(range(ROWS))
     assert "DataLimitExceeded" in refusal(
         write("b.csv", table([n % 300 for n in range(ROWS)])), world, label="y"
     )

@@ -39,8 +39,8 @@ def where(op, value, column="v"):
     return {"label": "y", "features": ["n"], "filter": [{"column": column, "op": op, "value": value}]}
 
 
-def rows(shares, dataset="train"):
-    return sorted(int(n) for share in shares for n in share.column("n", dataset))
+def rows(shards, dataset="train"):
+    return sorted(int(n) for shard in shards for n in shard.column("n", dataset))
 
 
 IDS = {
@@ -156,10 +156,10 @@ GRADES = [1.0, 1.5, 2.0, 0.1, None]
 SAME = {
     "floats": (GRADES, ["1.0", "1.50", "2", "1e-1", "NA"]),
     "float32": (pa.array(GRADES, pa.float32()), ["1", "1.5", "2", "0.1", ""]),
-    "integers with a gap": ([10, 9, None], ["10.0", " 9.0 ", ""]),
+    "integers with a null": ([10, 9, None], ["10.0", " 9.0 ", ""]),
     "booleans": ([True, False, None, True], ["TRUE", "false", "", "tRue "]),
     "padding": (["a", "b c", None], [" a", "b c\t", " "]),
-    "gaps in text": (["Oslo", None, None, "Bern"], ["Oslo", "NA", "N/A", "Bern"]),
+    "nulls in text": (["Oslo", None, None, "Bern"], ["Oslo", "NA", "N/A", "Bern"]),
     "dates": ([datetime.date(2024, 4, 7), None], ["2024/4/7 00:00", "null"]),
     "times": ([datetime.time(13, 5), datetime.time(0, 0, 1)], ["1:05 PM", "00:00:01.000"]),
 }
@@ -169,7 +169,7 @@ SAME = {
 @pytest.mark.parametrize("categorical", [None, ["v"]])
 @pytest.mark.parametrize(("values", "text"), SAME.values(), ids=SAME)
 def test_text_gives_the_rows_and_schema_of_typed_values(request, store, name, categorical, values, text):
-    if categorical and "gaps in text" in request.node.name:
+    if categorical and "nulls in text" in request.node.name:
         text = [word.replace("NA", "NULL") for word in text]
     paths, fields = (
         (store("typed.parquet", values), store(name, text)),
@@ -247,8 +247,8 @@ def test_na_is_a_value_in_filters_and_labels_even_if_it_comes_first(write, as_if
     path = write(name, frame, **{"row_group_size": 500} if "parquet" in name else {})
     assert rows(load_all(world, path, **where("!=", "APAC"))) == list(range(2000))
     assert rows(load_all(world, path, **where("==", "NA"))) == list(range(1500))
-    for share in load_all(world, path, label="y"):
-        assert share.column("v") == [regions[int(n)] for n in share.column("n")]
+    for shard in load_all(world, path, label="y"):
+        assert shard.column("v") == [regions[int(n)] for n in shard.column("n")]
     classified = load_all(world, path, label="v", objective="multi:softprob")[0]
     assert (classified.schema.classes, classified.rows) == (["APAC", "EU", "NA"], {"train": 2500})
 
@@ -268,8 +268,8 @@ def test_a_filter_does_not_guess_whether_none_is_a_value(store, op, value):
 @pytest.mark.parametrize("world", [1, 4])
 def test_a_column_has_one_type_on_any_number_of_ranks(store, as_if_large, world):
     values = ["a", "b", "c"] * 300 + ["7"] * 3000
-    shares = load_all(world, store("a.csv", values), label="y")
-    assert shares[0].schema.features[1].categories == ["7", "a", "b", "c"]
+    shards = load_all(world, store("a.csv", values), label="y")
+    assert shards[0].schema.features[1].categories == ["7", "a", "b", "c"]
 
 
 @pytest.mark.parametrize(
@@ -305,8 +305,8 @@ def test_held_out_rows_with_no_weights_weigh_one(store, name):
     train, plain = store("train.csv", [1, 2], w=[0.5, 3]), store(name, [1, 2])
     loaded = load_one(train, validation=plain, label="y", weight="w")
     continued = load_one(train, validation=plain, schema=loaded.schema)
-    for share in (loaded, continued):
-        assert [share.whole(d).weight.tolist() for d in ("train", "validation")] == [[0.5, 3], [1, 1]]
+    for shard in (loaded, continued):
+        assert [shard.whole(d).weight.tolist() for d in ("train", "validation")] == [[0.5, 3], [1, 1]]
     assert load_one(test=plain, schema=loaded.schema).whole("test").weight is None
 
 
@@ -400,7 +400,7 @@ def test_partitions_are_compared_as_their_type(store, tmp_path, keys, op, value,
 
 
 @FORMATS
-def test_a_filter_can_name_strays_and_gaps(store, name):
+def test_a_filter_can_name_strays_and_missing_values(store, name):
     path = store(name, ["1", "2", "?", None, "3"])
     assert load_one(path, **where("!=", "?") | {"features": None}).column("v") == [1, 2, 3]
     assert load_one(path, **where("not in", ["", "NA"]), missing=["?"]).column("n") == [0, 1, 4]

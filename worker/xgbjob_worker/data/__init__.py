@@ -8,7 +8,7 @@ from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.loading import Loader, load
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.prediction_parts import PredictionParts
-from xgbjob_worker.data.scan import Scan, Summary
+from xgbjob_worker.data.scan import Scan, ScanSummary
 from xgbjob_worker.data.schema import Feature, Label, Schema
 from xgbjob_worker.data.spool import Shard
 
@@ -20,8 +20,8 @@ __all__ = [
     "Plan",
     "PredictionParts",
     "Scan",
+    "ScanSummary",
     "Schema",
     "Shard",
-    "Summary",
     "load",
 ]

@@ -11,15 +11,17 @@ from xgbjob_worker.data.values.cells import Array
 
 @dataclass(frozen=True)
 class Batch:
+    """Some rows, as a matrix of features and the vectors that go with it."""
+
     features: Any
     """C-ordered float32, with NaN for missing and categories as their codes; or a CSR matrix."""
     label: Any = None
     """float32, with classes as their codes. None in rows to predict, and for a party with no label."""
     label_upper: Array | None = None
     weight: Array | None = None
-    """For each row, and the same throughout a query."""
+    """One for each row, and the same throughout a query."""
     qid: Array | None = None
-    """Never decreases, also from one batch to the next. A batch holds whole queries."""
+    """Each row's query number. It never decreases, also across batches, and a batch holds whole queries."""
     kept: dict[str, Any] = field(default_factory=dict)
     """The Arrow arrays of `predict.keep`."""
 
@@ -33,6 +35,7 @@ class Batch:
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
+        """Concatenates batches, without their `kept` columns."""
         if len(batches) == 1:
             return batches[0]
         matrices = [batch.features for batch in batches]

@@ -1,4 +1,4 @@
-"""The reasons for which data fails a job."""
+"""The errors with which data fails a job, and how their messages quote a user's values."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -9,27 +9,30 @@ from xgbjob_worker.storage.errors import fetching
 
 
 def invalid(message: str) -> JobError:
+    """The error for data that cannot be used as it is."""
     return JobError(Reason.INVALID_DATA, message)
 
 
 def too_large(message: str) -> JobError:
+    """The error for data past one of the `limits`."""
     return JobError(Reason.DATA_LIMIT_EXCEEDED, message)
 
 
 def shown(value: object) -> str:
-    """A user's value, short and on one line."""
+    """Quotes a user's value for a message, short and on one line."""
     text = repr(value)
     return text if len(text) <= 80 else f"{text[:77]}..."
 
 
 def listed(values: Sequence[object], most: int = 8) -> str:
+    """Quotes the first few values for a message, and counts the rest."""
     rest = f" and {len(values) - most:,} more" if len(values) > most else ""
     return ", ".join(map(shown, values[:most])) + rest
 
 
 @contextmanager
 def reading(field: str, location: str) -> Iterator[None]:
-    """Names the file in whatever is wrong with its contents."""
+    """Turns whatever is wrong with a file's contents into an error that names the file."""
     import pyarrow as pa
 
     with fetching(field):

@@ -1,4 +1,4 @@
-"""Input past these limits is refused. docs/data.md states them."""
+"""The limits on input, past which it is refused. docs/data.md states them."""
 
 COLUMNS = 20_000
 SPARSE_COLUMNS = 1_000_000

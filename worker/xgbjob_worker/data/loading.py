@@ -22,11 +22,19 @@ from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
-from xgbjob_worker.data.scan import Scan, Spooled
+from xgbjob_worker.data.scan import Scan, SpooledBlock
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.spool import Pile, Shard, Spool, batch_size, digest_of, pile_up, row_hashes
-from xgbjob_worker.data.threads import ahead
-from xgbjob_worker.data.types import ColumnTypes
+from xgbjob_worker.data.spool import (
+    Shard,
+    Spool,
+    SpooledDataset,
+    batch_size,
+    digest_of,
+    row_hashes,
+    write_batches,
+)
+from xgbjob_worker.data.threads import ordered_map
+from xgbjob_worker.data.types import KnownTypes
 from xgbjob_worker.peers import Alone, Peers
 
 SMALL_BYTES = 8 << 20
@@ -65,7 +73,7 @@ class Loader:
         self._scratch_limit = scratch_limit
         self._threads = threads
         self._whole_csv_files = False
-        self._types = ColumnTypes()
+        self._types = KnownTypes()
         self._scans = 0
 
     def by_pieces(self, peers: Peers) -> Shard | None:
@@ -105,10 +113,14 @@ class Loader:
         pieces = self._plan.inventory.pieces(whole_csv_files=self._whole_csv_files)
         if peers.world > 1 and pieces and not self._scans and not columns.schema:
             first = peers.once("types", lambda: self._first_types(pieces))
-            self._types = ColumnTypes.model_validate_json(first)
+            self._types = KnownTypes.model_validate_json(first)
         self._scans += 1
         reads_all = peers.world == 1 or (columns.grouped and not columns.predicts)
-        own = [partition.Hand()] * len(pieces) if reads_all else partition.select_rows(pieces, peers, counted)
+        own = (
+            [partition.RowSelection()] * len(pieces)
+            if reads_all
+            else partition.select_rows(pieces, peers, counted)
+        )
         spool = Spool(self._scratch, self._scratch_limit)
         try:
             with spool.closed_on_error():
@@ -132,7 +144,7 @@ class Loader:
             splitter, starts = self._splitter(scan, peers, f"split/{key}"), scan.starts()
             hash_sums: dict[str, list[int]] = {dataset: [] for dataset in self._plan.datasets}
 
-            def encoded(block: Spooled) -> list[tuple[str, Batch]]:
+            def encoded(block: SpooledBlock) -> list[tuple[str, Batch]]:
                 batch = encoder.encode(spool.pop(block.rows))
                 keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
                 hashes = row_hashes(batch, keys.position)
@@ -146,7 +158,7 @@ class Loader:
 
             queries = ((block.dataset, spool.get(block.keys).qid) for block in scan.blocks)
             scattered = self._plan.columns.grouped and partition.are_scattered(queries)
-            parts = (part for parts in ahead(encoded, scan.blocks, self._threads) for part in parts)
+            parts = (part for parts in ordered_map(encoded, scan.blocks, self._threads) for part in parts)
             datasets = self._write(
                 partition.sorted_by_query(parts) if scattered else parts, encoder.schema, spool
             )
@@ -166,7 +178,7 @@ class Loader:
         """The types that a single rank would give the columns, from the first block of the input."""
         with closing(Spool(self._scratch)) as spool:
             kinds = Scan(self._plan, Alone(), spool, pieces, 1, self._types).first_kinds()
-        return ColumnTypes(kinds=kinds).model_dump_json().encode()
+        return KnownTypes(kinds=kinds).model_dump_json().encode()
 
     def _splitter(self, scan: Scan, peers: Peers, key: str) -> partition.Splitter | None:
         if not self._plan.split:
@@ -179,6 +191,8 @@ class Loader:
             gather=lambda step, mine: peers.gather(f"{key}/{step}", mine),
         )
 
-    def _write(self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool) -> dict[str, Pile]:
+    def _write(
+        self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool
+    ) -> dict[str, SpooledDataset]:
         size = batch_size(schema, sparse=self._plan.inventory.layout.sparse)
-        return pile_up(rows, self._plan.datasets, size, spool, self._threads)
+        return write_batches(rows, self._plan.datasets, size, spool, self._threads)

@@ -41,7 +41,7 @@ class Plan:
         """
         read = _read_options(spec, ranking=labelled and objective.startswith("rank:"))
         inventory = Inventory.model_validate_json(
-            peers.once("files", lambda: Inventory.survey(read).model_dump_json().encode())
+            peers.once("files", lambda: Inventory.discover(read).model_dump_json().encode())
         )
         options = _column_options(spec)
         roles = assign_roles(options, inventory.layout, schema, keep, labelled=labelled, key=key)

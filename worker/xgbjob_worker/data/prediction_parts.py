@@ -1,4 +1,4 @@
-"""The rows to predict. A part is one block of the input, so parts do not depend on the number of ranks."""
+"""Loads the rows to predict, as numbered parts."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -15,6 +15,11 @@ from xgbjob_worker.storage import public
 
 
 class PredictionParts:
+    """This rank's parts of `data.test`, on scratch disk.
+
+    A part is one block of the input, so parts do not depend on the number of ranks.
+    """
+
     def __init__(
         self,
         spec: Data,
@@ -43,9 +48,9 @@ class PredictionParts:
                 for index, name in enumerate(plan.columns.roles.keep)
             }
         blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
-        tallies = [tally for tally in scan.tallies() if tally.rows]
+        block_counts = [count for count in scan.block_counts() if count.rows]
         self._paths = {
-            n: blocks[t.piece, t.block] for n, t in enumerate(tallies) if (t.piece, t.block) in blocks
+            n: blocks[t.piece, t.block] for n, t in enumerate(block_counts) if (t.piece, t.block) in blocks
         }
         self._decimal = spec.decimal
         self.kept = plan.columns.roles.keep
@@ -53,9 +58,10 @@ class PredictionParts:
         self.numbers = list(self._paths)
         """This rank's parts. All ranks' together count from 0, in the order of the input."""
         self.rows = scan.count_rows().total()
-        self.own_rows = sum(tallies[number].rows for number in self.numbers)
+        self.own_rows = sum(block_counts[number].rows for number in self.numbers)
 
     def read(self, number: int) -> Batch:
+        """One of this rank's parts, with each kept column in the type that all parts share."""
         batch = self._encoder.encode(self._spool.get(self._paths[number]))
         kept = {
             name: typed(batch.kept[name], name, common, self._decimal) for name, common in self._types.items()

@@ -1,4 +1,7 @@
-"""The one pass over a rank's input: blocks are parsed, filtered, turned into numbers and spooled."""
+"""The one pass over a rank's input, which takes each block through the four stages.
+
+A block is parsed, filtered and turned into numbers, and this rank's rows of it are spooled.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
@@ -15,87 +18,94 @@ from xgbjob_api.base import Record
 from xgbjob_api.locations import is_remote
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.data.errors import reading
-from xgbjob_worker.data.partition import Hand, own_rows
+from xgbjob_worker.data.partition import RowSelection, own_rows
+from xgbjob_worker.data.plan import Plan
 from xgbjob_worker.data.read import (
-    GroupSizes,
     Parse,
     Piece,
+    QuerySizes,
     QuoteAcrossPiecesError,
-    Source,
+    SourceFile,
     TableFile,
     open_table,
 )
 from xgbjob_worker.data.spool import Spool
-from xgbjob_worker.data.threads import ahead
+from xgbjob_worker.data.threads import ordered_map
 from xgbjob_worker.data.types import (
-    ColumnTypes,
     Converter,
     Encoder,
-    Keys,
+    KnownTypes,
+    SplitKeys,
     TableProfile,
     corrected_types,
     infer_schema,
     profile_of,
 )
-from xgbjob_worker.data.values import Kind
+from xgbjob_worker.data.values import ValueKind
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import Input, public
 
 REMOTE_THREADS = 4
-"""They mostly wait for the network."""
+"""The least number of threads for remote files, since they mostly wait for the network."""
 STREAM_BYTES_A_RANK = 128 << 20
-"""A larger piece, such as a compressed file, is shared out by blocks: each is parsed by one rank only."""
+"""A larger piece, such as a compressed file, is divided by blocks, so that one rank parses each."""
 
 
-class Tally(Record):
+class BlockCount(Record):
+    """How many rows one block has."""
+
     piece: int
     block: int
     rows: int
-    """Those that are used, by whichever rank."""
+    """Those that pass the filter and have a label, whichever rank takes them."""
     unlabelled: int
 
 
-class Summary(Record):
+class ScanSummary(Record):
     """What a rank tells the others of its scan."""
 
     quote_across_pieces: bool = False
     """The scan has met a `QuoteAcrossPiecesError`, so nothing else here is set."""
-    tallies: list[Tally] = Field(default_factory=list)
+    block_counts: list[BlockCount] = Field(default_factory=list)
     table: TableProfile = Field(default_factory=TableProfile)
 
 
 @dataclass(frozen=True)
-class Spooled:
+class SpooledBlock:
+    """Where this rank's rows of one block are on scratch disk."""
+
     piece: int
     block: int
     dataset: str
     rows: Path
     keys: Path
-    """What the split goes by, kept apart so that it can be read alone."""
+    """The `SplitKeys`, kept apart so that they can be read alone."""
 
 
 @dataclass(frozen=True)
-class Turn:
-    """A block to parse, and this rank's hand of its rows."""
+class BlockTask:
+    """A block to parse, and which of its rows this rank takes."""
 
     piece: int
     block: int
-    hand: Hand
+    selection: RowSelection
     parse: Parse
 
 
 @dataclass(frozen=True)
-class Errand:
+class FileTask:
     """Blocks of one file that one thread works through in order."""
 
-    source: Source
+    source: SourceFile
     table: TableFile
-    sizes: GroupSizes | None
-    turns: Iterable[Turn] = ()
+    sizes: QuerySizes | None
+    tasks: Iterable[BlockTask] = ()
 
 
 class Scan:
+    """One pass of one rank over its pieces of the input, and what all ranks found in theirs."""
+
     def __init__(
         self,
         plan: Plan,
@@ -103,39 +113,39 @@ class Scan:
         spool: Spool,
         pieces: Sequence[Piece],
         threads: int,
-        types: ColumnTypes,
+        types: KnownTypes,
     ) -> None:
         self.pieces = pieces
         self.converter = Converter(plan.columns, types)
-        self.blocks: list[Spooled] = []
-        self.summaries: list[Summary] = []
+        self.blocks: list[SpooledBlock] = []
+        self.summaries: list[ScanSummary] = []
         self._plan = plan
         self._types = types
         self._peers = peers
         self.spool = spool
         remote = any(is_remote(source.file.location) for source in plan.inventory.sources)
         self._threads = max(threads, REMOTE_THREADS) if remote else threads
-        self._tallies: list[Tally] = []
+        self._block_counts: list[BlockCount] = []
 
-    def run(self, hands: Sequence[Hand | None], key: str) -> None:
-        """Reads this rank's hand of each piece, and swaps summaries with the other ranks."""
-        mine = [(index, hand) for index, hand in enumerate(hands) if hand]
+    def run(self, selections: Sequence[RowSelection | None], key: str) -> None:
+        """Reads this rank's selection of each piece, and exchanges summaries with the other ranks."""
+        mine = [(index, selection) for index, selection in enumerate(selections) if selection]
         try:
-            for _, own in groupby(mine, lambda hand: self._dataset_of(hand[0])):
-                list(ahead(self._work, self._errands(list(own)), self._threads))
+            for _, own in groupby(mine, lambda selection: self._dataset_of(selection[0])):
+                list(ordered_map(self._work, self._file_tasks(list(own)), self._threads))
             self.blocks.sort(key=attrgetter("piece", "block"))
-            summary = Summary(
-                tallies=sorted(self._tallies, key=attrgetter("piece", "block")),
+            summary = ScanSummary(
+                block_counts=sorted(self._block_counts, key=attrgetter("piece", "block")),
                 table=profile_of(self.converter, self._plan.columns.options.decimal),
             )
         except QuoteAcrossPiecesError:
-            summary = Summary(quote_across_pieces=True)
+            summary = ScanSummary(quote_across_pieces=True)
         answers = self._peers.gather(key, summary.model_dump_json().encode())
-        self.summaries = list(map(Summary.model_validate_json, answers))
+        self.summaries = list(map(ScanSummary.model_validate_json, answers))
         if any(summary.quote_across_pieces for summary in self.summaries):
             raise QuoteAcrossPiecesError
 
-    def corrected_types(self) -> ColumnTypes | None:
+    def corrected_types(self) -> KnownTypes | None:
         """The types to scan again with, if all ranks' profiles together show that a column was misread."""
         return corrected_types(self.converter, self._types, [summary.table for summary in self.summaries])
 
@@ -153,8 +163,8 @@ class Scan:
     def count_rows(self) -> Counter[str]:
         """The whole job's rows by data set, before any split. Refuses a data set with none."""
         rows: Counter[str] = Counter()
-        for tally in self.tallies():
-            rows[self._dataset_of(tally.piece)] += tally.rows
+        for count in self.block_counts():
+            rows[self._dataset_of(count.piece)] += count.rows
         for dataset in self._plan.inventory.datasets:
             if not rows[dataset]:
                 filtered = " that passes data.filter" if self._plan.read.filters else ""
@@ -163,97 +173,105 @@ class Scan:
                 raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} has no row{which}")
         return rows
 
-    def training_keys(self) -> Iterator[Keys]:
+    def training_keys(self) -> Iterator[SplitKeys]:
         """Reads the split keys of this rank's blocks of `data.train` back from the spool."""
         for block in self.blocks:
             if block.dataset == "train":
                 yield self.spool.get(block.keys)
 
-    def first_kinds(self) -> dict[str, Kind]:
+    def first_kinds(self) -> dict[str, ValueKind]:
         """Reads the first block alone, for the kinds that one rank would give the columns."""
-        errand = self._open(self.pieces[0].source)
+        file_task = self._open(self.pieces[0].source)
         with suppress(QuoteAcrossPiecesError):
-            self._work(replace(errand, turns=islice(self._turns(errand, 0, Hand()), 1)))
+            self._work(replace(file_task, tasks=islice(self._block_tasks(file_task, 0, RowSelection()), 1)))
         return {column.name: column.kind for column in self.converter.columns if column.kind}
 
-    def tallies(self) -> list[Tally]:
-        """Of all ranks' blocks, in the order of the input."""
+    def block_counts(self) -> list[BlockCount]:
+        """The counts of all ranks' blocks, in the order of the input."""
         unique = {
-            (tally.piece, tally.block): tally for summary in self.summaries for tally in summary.tallies
+            (count.piece, count.block): count for summary in self.summaries for count in summary.block_counts
         }
         return [unique[key] for key in sorted(unique)]
 
     def starts(self) -> dict[tuple[int, int], int]:
-        """By piece and block, the position of its first row among those of its files' data set."""
+        """The position of each block's first row within its data set, by piece and block."""
         starts: dict[tuple[int, int], int] = {}
         rows: dict[str, int] = defaultdict(int)
-        for tally in self.tallies():
-            dataset = self._dataset_of(tally.piece)
-            starts[tally.piece, tally.block] = rows[dataset]
-            rows[dataset] += tally.rows
+        for count in self.block_counts():
+            dataset = self._dataset_of(count.piece)
+            starts[count.piece, count.block] = rows[dataset]
+            rows[dataset] += count.rows
         return starts
 
     def rows_by_piece(self) -> list[int]:
+        """The rows in each piece, whichever ranks read it."""
         rows: dict[int, int] = defaultdict(int)
-        for tally in self.tallies():
-            rows[tally.piece] += tally.rows
+        for count in self.block_counts():
+            rows[count.piece] += count.rows
         return [rows[index] for index in range(len(self.pieces))]
 
-    def _errands(self, hands: list[tuple[int, Hand]]) -> Iterator[Errand]:
-        """Blocks whose order matters are worked here and now. The rest are left to any thread."""
-        for _, own in groupby(hands, lambda hand: id(self.pieces[hand[0]].source)):
+    def _file_tasks(self, selections: list[tuple[int, RowSelection]]) -> Iterator[FileTask]:
+        """Yields the work that any thread may do.
+
+        Blocks whose order matters are worked through here and now.
+        """
+        for _, own in groupby(selections, lambda selection: id(self.pieces[selection[0]].source)):
             of_file = list(own)
             source = self.pieces[of_file[0][0]].source
-            errand = self._open(source)
-            for index, hand in of_file:
-                turns = self._turns(errand, index, hand)
-                while not self.converter.settled and (turn := next(turns, None)):
-                    self._work(replace(errand, turns=[turn]))
-                if len(hands) < self._threads:
-                    yield from (replace(errand, turns=[turn]) for turn in turns)
+            file_task = self._open(source)
+            for index, selection in of_file:
+                tasks = self._block_tasks(file_task, index, selection)
+                while not self.converter.types_known and (task := next(tasks, None)):
+                    self._work(replace(file_task, tasks=[task]))
+                if len(selections) < self._threads:
+                    yield from (replace(file_task, tasks=[task]) for task in tasks)
                 else:
-                    yield replace(errand, turns=turns)
-            if errand.sizes:
-                with _naming(source):
-                    errand.sizes.check_used_up()
+                    yield replace(file_task, tasks=tasks)
+            if file_task.sizes:
+                with _errors_naming(source):
+                    file_task.sizes.check_used_up()
 
-    def _open(self, source: Source) -> Errand:
+    def _open(self, source: SourceFile) -> FileTask:
         options, file = self._plan.read, source.file
         files = Input(options.locations[file.dataset])
-        with _naming(source):
+        with _errors_naming(source):
             table = open_table(files.open(file), source.format, options.parse)
-            return Errand(
-                source, table, GroupSizes(files.open(source.group_sizes)) if source.group_sizes else None
+            return FileTask(
+                source, table, QuerySizes(files.open(source.group_sizes)) if source.group_sizes else None
             )
 
-    def _turns(self, errand: Errand, index: int, hand: Hand) -> Iterator[Turn]:
+    def _block_tasks(self, file_task: FileTask, index: int, selection: RowSelection) -> Iterator[BlockTask]:
+        """The blocks of one piece that this rank parses."""
         piece = self.pieces[index]
-        by_blocks = self._plan.columns.predicts or piece.weight > STREAM_BYTES_A_RANK * self._peers.world
-        with _naming(errand.source):
-            columns = self.converter.columns_in(errand.source, errand.table)
+        by_blocks = self._plan.columns.predicts or piece.size > STREAM_BYTES_A_RANK * self._peers.world
+        with _errors_naming(file_task.source):
+            columns = self.converter.columns_in(file_task.source, file_task.table)
             for number, parse in enumerate(
-                errand.table.blocks(piece.number, columns, self.converter.as_text)
+                file_task.table.blocks(piece.number, columns, self.converter.text_columns)
             ):
-                if not by_blocks or hand.takes(np.array([number]))[0]:
-                    yield Turn(index, number, Hand() if by_blocks else hand, parse)
+                if not by_blocks or selection.takes(np.array([number]))[0]:
+                    yield BlockTask(index, number, RowSelection() if by_blocks else selection, parse)
 
-    def _work(self, errand: Errand) -> None:
-        for turn in errand.turns:
+    def _work(self, file_task: FileTask) -> None:
+        """Parses, filters, converts and spools the blocks of one task."""
+        for task in file_task.tasks:
             try:
-                with _naming(errand.source):
-                    block = self.converter.parsed(errand.table, turn.parse)
-                    rows = self.converter.select(errand.source, errand.table, block, errand.sizes)
-                    own = own_rows(turn.hand, turn.block, rows.count, rows.qid, self._peers)
+                with _errors_naming(file_task.source):
+                    block = self.converter.parsed(file_task.table, task.parse)
+                    rows = self.converter.select(file_task.source, file_task.table, block, file_task.sizes)
+                    own = own_rows(task.selection, task.block, rows.count, rows.qid, self._peers)
                     converted = self.converter.convert(rows, own) if len(own) else None
             except JobError:
-                if errand.table.doubtful:
+                if file_task.table.may_start_in_quotes:
                     raise QuoteAcrossPiecesError from None
                 raise
-            place = {"piece": turn.piece, "block": turn.block}
-            self._tallies.append(Tally(**place, rows=rows.count, unlabelled=rows.unlabelled))
+            place = {"piece": task.piece, "block": task.block}
+            self._block_counts.append(BlockCount(**place, rows=rows.count, unlabelled=rows.unlabelled))
             if converted:
                 paths = map(self.spool.put, converted)
-                self.blocks.append(Spooled(turn.piece, turn.block, errand.source.file.dataset, *paths))
+                self.blocks.append(
+                    SpooledBlock(task.piece, task.block, file_task.source.file.dataset, *paths)
+                )
 
     def _dataset_of(self, piece: int) -> str:
         return self.pieces[piece].source.file.dataset
@@ -261,10 +279,10 @@ class Scan:
     def _unlabelled(self) -> dict[str, int]:
         """The whole job's rows that have no label, by data set."""
         rows = dict.fromkeys(self._plan.inventory.datasets, 0)
-        for tally in self.tallies():
-            rows[self._dataset_of(tally.piece)] += tally.unlabelled
+        for count in self.block_counts():
+            rows[self._dataset_of(count.piece)] += count.unlabelled
         return rows
 
 
-def _naming(source: Source) -> AbstractContextManager[None]:
+def _errors_naming(source: SourceFile) -> AbstractContextManager[None]:
     return reading(f"data.{source.file.dataset}", source.file.location)

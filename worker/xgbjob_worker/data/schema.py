@@ -12,10 +12,12 @@ SCHEMA_VERSION = 1
 
 
 class Feature(Record):
+    """One input column of a model."""
+
     name: str
-    """As in the model."""
+    """Its name in the model."""
     column: str
-    """As in the files. A column with no name is known by its position."""
+    """Its name in the files. A column with no name is known by its position."""
     type: str = "number"
     """`number`, `category`, `boolean` (0 or 1), `date` (days since 1970) or `time` (seconds of the day)."""
     categories: list[int] | list[str] | None = None
@@ -23,6 +25,8 @@ class Feature(Record):
 
 
 class Label(Record):
+    """The columns of the label, weights and queries with which a model was trained."""
+
     column: str
     upper: str | None = None
     weight: str | None = None
@@ -31,6 +35,8 @@ class Label(Record):
 
 
 class Schema(Record):
+    """A model's features, label and classes, and how its training files wrote them."""
+
     version: int = SCHEMA_VERSION
     features: list[Feature]
     width: int | None = None

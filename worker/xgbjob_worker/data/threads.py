@@ -1,4 +1,4 @@
-"""Work done ahead on threads, with results in order and only a few of them in memory."""
+"""Runs work ahead on threads, with results in order and only a few of them in memory."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -11,7 +11,8 @@ Result = TypeVar("Result")
 MOST_THREADS = 16
 
 
-def ahead(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
+def ordered_map(work: Callable[[Job], Result], jobs: Iterable[Job], threads: int) -> Iterator[Result]:
+    """Like `map`, on several threads. Unlike `Executor.map`, it takes jobs only as results are used."""
     threads = min(threads, MOST_THREADS)
     if threads == 1:
         yield from map(work, jobs)

@@ -1,6 +1,7 @@
-"""`data.split`. Each row gets a key, and the rows with the highest keys are held out.
+"""Holds rows out for `data.split`.
 
-A key depends on the seed and on the row's position, query, `by` value or time: never on who read it.
+Each row gets a key, and the rows with the highest keys are held out. A key depends on the seed and on the
+row's position, query, `by` value or time: never on who read it.
 """
 
 import json
@@ -9,12 +10,12 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from xgbjob_api.spec.data import Split
-from xgbjob_worker.data.hashing import scramble
-from xgbjob_worker.data.types import Keys
+from xgbjob_worker.data.hashing import splitmix64
+from xgbjob_worker.data.types import SplitKeys
 from xgbjob_worker.data.values.cells import Array
 
 EXACT_UP_TO = 100_000
-"""A random split of this many rows or queries has exactly the shares asked for. Larger ones come close."""
+"""A random split of this many rows or queries has exactly the fractions asked for. Larger ones come close."""
 TOP = 2**64 - 1
 ODD = 0x9E3779B97F4A7C15
 
@@ -25,7 +26,12 @@ class Splitter:
     """Divides the rows of `data.train` into train, validation and test, alike on every rank."""
 
     def __init__(
-        self, split: Split, own_keys: Callable[[], Iterable[Keys]], rows: int, queries: int, gather: Gather
+        self,
+        split: Split,
+        own_keys: Callable[[], Iterable[SplitKeys]],
+        rows: int,
+        queries: int,
+        gather: Gather,
     ) -> None:
         """`rows` and `queries` count the whole job's. `own_keys` reads this rank's keys, block by block."""
         self._split = split
@@ -36,13 +42,13 @@ class Splitter:
         if split.time is not None:
             self._find_times(self._places(rows), gather)
         elif split.by is None and 0 < (units := queries or rows) <= EXACT_UP_TO:
-            keys = np.append(np.sort(scramble(np.arange(units), split.seed)), np.uint64(TOP))
+            keys = np.append(np.sort(splitmix64(np.arange(units), split.seed)), np.uint64(TOP))
             self._bounds = [int(keys[place]) for place in self._places(units)]
         else:
             self._bounds = [min(TOP, place) for place in self._places(2**64)]
 
-    def parts(self, keys: Keys) -> Iterable[tuple[str, Array]]:
-        """Each data set with its rows of a block, whose keys' positions count from the start of the input."""
+    def parts(self, keys: SplitKeys) -> Iterable[tuple[str, Array]]:
+        """Each data set with its rows of one block. The keys must have been `shifted`."""
         ranked, rest = self._keys(keys)
         validation, test = (
             (ranked > np.uint64(bound)) | ((ranked == np.uint64(bound)) & (rest >= np.uint64(low)))
@@ -55,23 +61,26 @@ class Splitter:
             yield "test", np.flatnonzero(test)
 
     def _places(self, count: int) -> list[int]:
-        """Where validation and test start, among `count` in order. A share gets at least one."""
+        """Where validation and test start, among `count` in order.
+
+        Each that is asked for gets at least one.
+        """
         validation, test = (
             max(1, round(s * count)) if s else 0 for s in (self._split.validation, self._split.test)
         )
         return [max(0, count - validation - test), max(0, count - test)]
 
-    def _keys(self, keys: Keys) -> tuple[Array, Array]:
+    def _keys(self, keys: SplitKeys) -> tuple[Array, Array]:
         """Each row's key, and what orders the rows with the same one."""
         if keys.value is None:
             units = keys.position if keys.qid is None else keys.qid
-            return scramble(units, self._split.seed), _zeros(len(units))
+            return splitmix64(units, self._split.seed), _zeros(len(units))
         values, rest = _sortable(keys.value), _rest(keys)
         if self._query_keys is not None:
             values, rest = (highest[keys.qid] for highest in self._query_keys)
         if self._split.by is None:
             return values, rest
-        return scramble(values + rest * np.uint64(ODD), self._split.seed), _zeros(len(values))
+        return splitmix64(values + rest * np.uint64(ODD), self._split.seed), _zeros(len(values))
 
     def _find_times(self, places: list[int], gather: Gather) -> None:
         """Sets the bounds to the keys at these places among all ranks' rows."""
@@ -96,6 +105,7 @@ class Splitter:
             self._rests = _select(tied, within, lambda n, told: gather(f"rest/{n}", told))
 
     def _highest_in_each(self, queries: int) -> tuple[Array, Array]:
+        """The highest key in each query, by which all of its rows go."""
         highest, rests = np.zeros((2, queries), np.uint64)
         for keys in self._own_keys():
             if keys.qid is not None and keys.value is not None:
@@ -111,7 +121,7 @@ def _zeros(count: int) -> Array:
     return np.broadcast_to(np.uint64(0), count)
 
 
-def _rest(keys: Keys) -> Array:
+def _rest(keys: SplitKeys) -> Array:
     return _zeros(len(keys.position)) if keys.rest is None else keys.rest
 
 

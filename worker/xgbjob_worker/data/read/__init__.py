@@ -5,35 +5,35 @@
 """
 
 from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
-from xgbjob_worker.data.read.filters import Condition, ConditionFinding, Reading
+from xgbjob_worker.data.read.filters import Condition, ConditionProfile, TextRules
 from xgbjob_worker.data.read.formats import open_table
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
-from xgbjob_worker.data.read.inventory import DATASETS, InputFile, Inventory, Piece, Source, partition_of
-from xgbjob_worker.data.read.layout import Gap, Layout
+from xgbjob_worker.data.read.inventory import DATASETS, InputFile, Inventory, Piece, SourceFile, partition_of
+from xgbjob_worker.data.read.layout import AbsentColumns, Layout
 from xgbjob_worker.data.read.options import ParseOptions, ReadOptions
-from xgbjob_worker.data.read.query_sizes import GroupSizes
+from xgbjob_worker.data.read.query_sizes import QuerySizes
 
 __all__ = [
     "DATASETS",
+    "AbsentColumns",
     "Block",
     "ColumnNames",
     "Condition",
-    "ConditionFinding",
-    "Gap",
-    "GroupSizes",
+    "ConditionProfile",
     "InputFile",
     "Inventory",
     "Layout",
     "Parse",
     "ParseOptions",
     "Piece",
+    "QuerySizes",
     "QuoteAcrossPiecesError",
     "ReadOptions",
-    "Reading",
-    "Source",
+    "SourceFile",
     "TableFile",
     "TextFile",
+    "TextRules",
     "elements",
     "open_table",
     "partition_of",

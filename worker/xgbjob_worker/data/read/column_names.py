@@ -1,4 +1,4 @@
-"""Matching column names, which exports write in whatever letter case their database prefers."""
+"""Matches column names, which exports write in whatever letter case their database prefers."""
 
 import unicodedata
 from collections import defaultdict
@@ -14,6 +14,8 @@ def folded(name: str) -> str:
 
 
 class ColumnNames:
+    """A set of names that is searched without regard to letter case."""
+
     def __init__(self, names: Iterable[str]) -> None:
         self._spellings: dict[str, list[str]] = defaultdict(list)
         for name in names:

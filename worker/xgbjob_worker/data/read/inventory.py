@@ -1,4 +1,7 @@
-"""The input files and their pieces, surveyed by one rank and frozen for the life of the job."""
+"""The input files and their pieces, which one rank lists and the tracker freezes for the life of the job.
+
+A piece is a part of a file that can be fetched alone: a range of bytes, or a Parquet row group.
+"""
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,60 +15,71 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Filter
 from xgbjob_worker.data.errors import invalid, reading
 from xgbjob_worker.data.read.column_names import ColumnNames, folded
-from xgbjob_worker.data.read.filters import admits
+from xgbjob_worker.data.read.filters import matching_partitions
 from xgbjob_worker.data.read.formats import format_of, open_table
-from xgbjob_worker.data.read.formats.aligned import Format
+from xgbjob_worker.data.read.formats.aligned import FileFormat
 from xgbjob_worker.data.read.formats.table import TableFile
 from xgbjob_worker.data.read.layout import FileColumns, Layout, merged
-from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files, held_apart
+from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files, without_overlap
 from xgbjob_worker.data.read.options import ReadOptions
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public
 from xgbjob_worker.storage.errors import fetching
 
 DATASETS = ("train", "validation", "test")
-SURVEYORS = 16
+INSPECTING_THREADS = 16
 
 
 class InputFile(File):
+    """A file, and the data set that it belongs to."""
+
     dataset: str
 
 
-class Source(Record):
+class SourceFile(Record):
+    """A file of rows, and how to read it."""
+
     file: InputFile
-    format: Format
+    format: FileFormat
     weights: list[int]
-    """One for each piece."""
+    """The size of each piece, in about the bytes that it would take as plain text."""
     group_sizes: InputFile | None = None
+    """The side file with the sizes of its queries."""
 
     @property
     def partition(self) -> dict[str, str | None]:
+        """The Hive partition keys in its path, as the job spells them."""
         return {self.format.renamed.get(key, key): value for key, value in partition_of(self.file).items()}
 
 
 @dataclass(frozen=True)
 class Piece:
-    source: Source
+    """A part of a file that can be fetched alone. It is the unit that is assigned to ranks."""
+
+    source: SourceFile
     number: int | None
-    """None for the whole file."""
-    weight: int
+    """Its position in the file, or None for the whole file."""
+    size: int
 
 
 class Inventory(Record):
-    sources: list[Source]
+    """All files of a job, and the columns that they have together."""
+
+    sources: list[SourceFile]
     layout: Layout
     warnings: list[str]
-    """Of the files that are left out."""
+    """Warnings about the files that are left out."""
 
     @classmethod
-    def survey(cls, options: ReadOptions) -> Self:
+    def discover(cls, options: ReadOptions) -> Self:
+        """Lists the files of each data set, and reads the header of each."""
         files, warnings = {}, []
         for dataset, location in options.locations.items():
             with fetching(f"data.{dataset}"):
                 files[dataset], notes = data_files(location)
             warnings += [f"data.{dataset}: {note}" for note in notes]
-        files, notes = held_apart(files)
-        found = [each for dataset, own in files.items() for each in _survey_dataset(options, dataset, own)]
+        files, notes = without_overlap(files)
+        found = [each for dataset, own in files.items() for each in _inspect_dataset(options, dataset, own)]
         if options.parse.skip_rows and not any(
             source.format.name in ("csv", "libsvm") for source, _ in found
         ):
@@ -89,16 +103,17 @@ class Inventory(Record):
 
     @property
     def files(self) -> list[InputFile]:
+        """Every file that the job reads, side files included."""
         return [file for source in self.sources for file in (source.file, source.group_sizes) if file]
 
     def pieces(self, *, whole_csv_files: bool) -> list[Piece]:
-        """With `whole_csv_files`, each CSV file is one piece."""
+        """All pieces, in the order of the input. With `whole_csv_files`, each CSV file is one piece."""
         pieces = []
         for source in self.sources:
             if whole_csv_files and source.format.name == "csv":
                 pieces.append(Piece(source, None, sum(source.weights)))
             else:
-                pieces += [Piece(source, number, weight) for number, weight in enumerate(source.weights)]
+                pieces += [Piece(source, number, size) for number, size in enumerate(source.weights)]
         return pieces
 
 
@@ -111,24 +126,28 @@ def partition_of(file: File) -> dict[str, str | None]:
     }
 
 
-def _survey_dataset(
+def _inspect_dataset(
     options: ReadOptions, dataset: str, files: list[File]
-) -> list[tuple[Source, FileColumns]]:
-    def survey(file: File) -> tuple[Source, FileColumns]:
-        return _survey_file(options, InputFile(dataset=dataset, **dict(file)))
+) -> list[tuple[SourceFile, FileColumns]]:
+    """Inspects the files of the partitions that pass the filters, and leaves out those with no columns."""
+
+    def inspect(file: File) -> tuple[SourceFile, FileColumns]:
+        return _inspect_file(options, InputFile(dataset=dataset, **dict(file)))
 
     location = public(options.locations[dataset])
     filters = options.filters
     if files and (spellings := _key_spellings(filters, files[0])):
-        own = survey(files[0])[1].columns  # A column of that very name is no partition key.
+        own = inspect(files[0])[1].columns  # A column of that very name is no partition key.
         filters = [
             r if r.column in own else r.replace(column=spellings.get(r.column, r.column)) for r in filters
         ]
-    admitted = list(compress(files, admits(filters, options.parse.missing, list(map(partition_of, files)))))
+    admitted = list(
+        compress(files, matching_partitions(filters, options.parse.missing, list(map(partition_of, files))))
+    )
     if files and not admitted:
         raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}")
-    with ThreadPoolExecutor(SURVEYORS) as pool:
-        found = [(source, columns) for source, columns in pool.map(survey, admitted) if columns.columns]
+    with ThreadPoolExecutor(INSPECTING_THREADS) as pool:
+        found = [(source, columns) for source, columns in pool.map(inspect, admitted) if columns.columns]
     if not found:
         raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} is empty")
     return found
@@ -141,7 +160,8 @@ def _key_spellings(filters: Sequence[Filter], file: File) -> dict[Column, str]:
     return {column: like[0] for column, like in found.items() if len(like) == 1 and like != [column]}
 
 
-def _survey_file(options: ReadOptions, file: InputFile) -> tuple[Source, FileColumns]:
+def _inspect_file(options: ReadOptions, file: InputFile) -> tuple[SourceFile, FileColumns]:
+    """Opens one file for its format, its columns and the sizes of its pieces."""
     files = Input(options.locations[file.dataset])
     with reading(f"data.{file.dataset}", file.location), files.open(file) as reader:
         format = format_of(reader, options.parse)
@@ -164,8 +184,8 @@ def _survey_file(options: ReadOptions, file: InputFile) -> tuple[Source, FileCol
             named=table.named,
             sparse=table.sparse,
         )
-        return Source(
-            file=file, format=Format(name=format), weights=table.weights(), group_sizes=sizes
+        return SourceFile(
+            file=file, format=FileFormat(name=format), weights=table.piece_sizes(), group_sizes=sizes
         ), columns
 
 

@@ -1,4 +1,4 @@
-"""The columns of a job, from those of its files: matched by name and united, as by `pandas.concat`."""
+"""Unites the columns of a job's files by name, as `pandas.concat` does."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -8,13 +8,13 @@ from xgbjob_api.base import Record
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, too_large
 from xgbjob_worker.data.read.column_names import elements, folded, respelled
-from xgbjob_worker.data.read.formats.aligned import Format
+from xgbjob_worker.data.read.formats.aligned import FileFormat
 from xgbjob_worker.errors import JobError
 
 
 @dataclass(frozen=True)
 class FileColumns:
-    """One file's columns, as it spells them. `Table` explains the fields."""
+    """One file's columns, as it spells them. `TableFile` explains the fields."""
 
     dataset: str
     location: str
@@ -29,7 +29,7 @@ class FileColumns:
     sparse: bool
 
 
-class Gap(Record):
+class AbsentColumns(Record):
     """Columns that some files of a data set lack, and that are null there."""
 
     dataset: str
@@ -51,22 +51,25 @@ class Layout(Record):
     partition_keys: list[str]
     indexes: list[str]
     vectors: dict[str, int]
-    """Their lengths. One that is itself among `columns` is too long, or its elements' names are taken."""
+    """The length of each vector column.
+
+    One that is itself among `columns` is too long, or its elements' names are taken.
+    """
     repeated: dict[str, list[str]]
-    gaps: list[Gap]
+    gaps: list[AbsentColumns]
     held_out: list[str]
     """Columns that only the other data sets have."""
     named: bool
     sparse: bool
 
 
-def merged(files: Sequence[FileColumns]) -> tuple[Layout, list[Format]]:
+def merged(files: Sequence[FileColumns]) -> tuple[Layout, list[FileFormat]]:
     """The job's columns, and how each file is read so that it has them."""
     first = files[0]
     for file in files:
         _check_alike(file, first)
     if first.sparse:
-        return _sparse_layout(files), [Format(name=file.format) for file in files]
+        return _sparse_layout(files), [FileFormat(name=file.format) for file in files]
     union = _Union(first.dataset)
     renamed = [union.add(file) for file in files]
     absent = union.absent(files)
@@ -87,7 +90,7 @@ def merged(files: Sequence[FileColumns]) -> tuple[Layout, list[Format]]:
     formats = []
     for file, spellings, lacking, own in zip(files, renamed, absent, union.of_files, strict=True):
         lengths = {name: length for name, length in vectors.items() if name in own or name in lacking}
-        formats.append(Format(name=file.format, renamed=spellings, absent=lacking, vectors=lengths))
+        formats.append(FileFormat(name=file.format, renamed=spellings, absent=lacking, vectors=lengths))
     return layout, formats
 
 
@@ -109,7 +112,10 @@ class _Union:
         """The indexes that have a place among the columns: those of a text file, which may have no header."""
 
     def add(self, file: FileColumns) -> dict[str, str]:
-        """Gives the job's spelling of the names that the file spells in another case."""
+        """Adds a file's columns.
+
+        Gives the job's spelling of the names that the file spells in another case.
+        """
         written = [*file.columns, *file.partition_keys]
         try:
             renamed = respelled(written, self.names)
@@ -140,7 +146,10 @@ class _Union:
         return renamed
 
     def absent(self, files: Sequence[FileColumns]) -> list[list[str]]:
-        """What is null in each file. A held-out data set must have what all of the first one's files have."""
+        """The columns that are null in each file.
+
+        A held-out data set must have those that all of the first one's files have.
+        """
         kinds: dict[str, set[frozenset[str]]] = defaultdict(set)
         for file, own in zip(files, self.of_files, strict=True):
             kinds[file.dataset].add(own)
@@ -170,19 +179,20 @@ class _Union:
         return columns, vectors
 
 
-def _gaps(files: Sequence[FileColumns], absent: list[list[str]]) -> list[Gap]:
+def _gaps(files: Sequence[FileColumns], absent: list[list[str]]) -> list[AbsentColumns]:
+    """Groups the files of each data set by the columns that they lack."""
     locations = defaultdict(list)
     for file, columns in zip(files, absent, strict=True):
         if columns:
             locations[file.dataset, tuple(columns)].append(file.location)
     return [
-        Gap(dataset=dataset, location=found[0], files=len(found), columns=list(columns))
+        AbsentColumns(dataset=dataset, location=found[0], files=len(found), columns=list(columns))
         for (dataset, columns), found in locations.items()
     ]
 
 
 def _sparse_layout(files: Sequence[FileColumns]) -> Layout:
-    """If any file has weights, the rows of the others weigh 1."""
+    """The layout of libsvm or RecordIO files. If any file has weights, the rows of the others weigh 1."""
     weighted = any("weight" in file.columns for file in files)
     columns = list(dict.fromkeys([*files[0].columns, *["weight"] * weighted]))
     return Layout(
@@ -201,6 +211,7 @@ def _sparse_layout(files: Sequence[FileColumns]) -> Layout:
 
 
 def _check_alike(file: FileColumns, first: FileColumns) -> None:
+    """Refuses a file whose columns cannot be matched with those of the first."""
     if file.sparse != first.sparse:
         raise invalid(f"of {first.location} and {file.location} only one is sparse: set data.format")
     own, usual = (list(map(folded, each.replaced)) for each in (file, first))

@@ -1,4 +1,4 @@
-"""Which of the files at a data set's location hold its rows."""
+"""Decides which of the files at a data set's location hold its rows."""
 
 import os
 import re
@@ -40,11 +40,11 @@ def data_files(location: str) -> tuple[list[File], list[str]]:
     for match in Input(location).matches():
         found = [file for file in match.files if file.size]
         if match.listings:
-            found, ours = _apart(found, _written_by_jobs(match))
-            found, others = _apart(found, _is_side_file)
+            found, ours = _partitioned(found, _written_by_jobs(match))
+            found, others = _partitioned(found, _is_side_file)
             if not found and (WILDCARD.search(match.pattern) or match.pattern.rstrip("/").endswith(PARTS)):
                 found, ours, others = (
-                    _apart(ours, _is_side_file)[0] or others,
+                    _partitioned(ours, _is_side_file)[0] or others,
                     [],
                     [],
                 )  # It can only mean these.
@@ -62,7 +62,7 @@ def data_files(location: str) -> tuple[list[File], list[str]]:
     return [file for location, file in files.items() if location not in sizes], notes
 
 
-def held_apart(files: dict[str, list[File]]) -> tuple[dict[str, list[File]], list[str]]:
+def without_overlap(files: dict[str, list[File]]) -> tuple[dict[str, list[File]], list[str]]:
     """Takes the files of a later data set out of an earlier one whose folder or glob also has them.
 
     Also gives the warnings. Data sets that name the very same files are left as they are.
@@ -87,6 +87,7 @@ def held_apart(files: dict[str, list[File]]) -> tuple[dict[str, list[File]], lis
 
 
 def _written_by_jobs(match: Match) -> Callable[[File], bool]:
+    """A test of whether a file among those matched is the output of some job."""
     own = {
         inside(folder, path)
         for folder, (files, folders) in match.listings.items()
@@ -101,7 +102,10 @@ def _written_by_jobs(match: Match) -> Callable[[File], bool]:
 
 
 def _is_prediction(file: File) -> bool:
-    """Knows a part by itself, for when its report is outside the input, or was never written."""
+    """Whether a file is a part of a job's predictions.
+
+    It goes by the file alone, since the report may be outside the input, or was never written.
+    """
     if not PART.fullmatch("/".join(file.location.split("/")[-2:])):
         return False
     import pyarrow as pa
@@ -116,6 +120,7 @@ def _is_prediction(file: File) -> bool:
 
 
 def _is_side_file(file: File) -> bool:
+    """Whether a file is a checksum, a manifest, a README or the like, and holds no rows."""
     name = file.location.rpartition("/")[2]
     if "manifest" in name.lower():
         with locate(file.location).open(file) as reader:
@@ -124,7 +129,7 @@ def _is_side_file(file: File) -> bool:
     return bool(SIDE_FILE.fullmatch(name))
 
 
-def _apart(files: Sequence[File], belongs: Callable[[File], bool]) -> tuple[list[File], list[File]]:
+def _partitioned(files: Sequence[File], belongs: Callable[[File], bool]) -> tuple[list[File], list[File]]:
     """The files that do not belong, and those that do."""
     parts: tuple[list[File], list[File]] = [], []
     for file in files:

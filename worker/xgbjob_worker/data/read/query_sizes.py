@@ -1,4 +1,4 @@
-"""The side file that gives the number of rows of each query."""
+"""Reads the side file that gives the number of rows of each query."""
 
 import numpy as np
 
@@ -7,7 +7,7 @@ from xgbjob_worker.data.values.cells import Array
 from xgbjob_worker.storage.files import Reader
 
 
-class GroupSizes:
+class QuerySizes:
     """A side file with the number of rows of each query, as LightGBM and XGBoost's own loader take it."""
 
     def __init__(self, reader: Reader) -> None:
@@ -20,11 +20,12 @@ class GroupSizes:
         self._row = 0
 
     def next(self, rows: int) -> Array:
-        """The queries of the next rows."""
+        """The query number of each of the next `rows` rows."""
         self._row += rows
         return np.searchsorted(self._ends, np.arange(self._row - rows, self._row), "right")
 
     def check_used_up(self) -> None:
+        """Refuses a file whose rows do not add up to the sizes."""
         if self._row != self._ends[-1]:
             raise invalid(
                 f"it has {self._row:,} rows, but the sizes in {self._location} add up to {self._ends[-1]:,}"

@@ -1,4 +1,4 @@
-"""Tables of Delta Lake, Iceberg and Hudi, whose files also hold the rows that were deleted or replaced."""
+"""Refuses tables of Delta Lake, Iceberg and Hudi whose files also hold rows that were deleted or replaced."""
 
 import json
 import re
@@ -32,7 +32,9 @@ def refuse_stale_rows(match: Match) -> None:
 
 
 def _above(match: Match) -> Iterator[tuple[str, Listing]]:
-    """Where the table would be, if the search began in one of its partitions or in its `data` folder."""
+    """The folders where a table would be, if the search began in one of its partitions or in its `data`
+    folder.
+    """
     for start in list(match.listings)[:1]:
         root = PARTITIONS.sub("", start, count=1)
         for folder in dict.fromkeys([root, re.sub(r"(^|/)data$", "", root)]):
@@ -46,6 +48,7 @@ def _above(match: Match) -> Iterator[tuple[str, Listing]]:
 
 
 def _stale_table(table: Folder, folders: list[str], paths: list[str]) -> str | None:
+    """The kind of table, such as `a Hudi`, if these files of it may hold stale rows."""
     if ".hoodie" in folders:
         return "a Hudi"
     if "_delta_log" in folders:

@@ -4,9 +4,9 @@
 a `Shard`.
 """
 
-from xgbjob_worker.data.spool.batching import Pile, batch_size, pile_up
+from xgbjob_worker.data.spool.batching import SpooledDataset, batch_size, write_batches
 from xgbjob_worker.data.spool.digest import digest_of, row_hashes
 from xgbjob_worker.data.spool.shard import Shard
 from xgbjob_worker.data.spool.store import Spool
 
-__all__ = ["Pile", "Shard", "Spool", "batch_size", "digest_of", "pile_up", "row_hashes"]
+__all__ = ["Shard", "Spool", "SpooledDataset", "batch_size", "digest_of", "row_hashes", "write_batches"]

@@ -10,7 +10,7 @@ from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool.store import Spool
-from xgbjob_worker.data.threads import ahead
+from xgbjob_worker.data.threads import ordered_map
 
 BATCH_ROWS = 65_536
 BATCH_CELLS = 1 << 22
@@ -18,8 +18,8 @@ SPARSE_BATCH_ROWS = 16_384
 
 
 @dataclass
-class Pile:
-    """One data set's batches."""
+class SpooledDataset:
+    """The files of one data set's batches, and totals over their rows."""
 
     paths: list[Path] = field(default_factory=list)
     rows: int = 0
@@ -27,7 +27,7 @@ class Pile:
     label_sum: float = 0
     label_squares: float = 0
 
-    def extend(self, other: "Pile") -> None:
+    def extend(self, other: "SpooledDataset") -> None:
         self.paths += other.paths
         self.rows += other.rows
         self.queries += other.queries
@@ -35,17 +35,20 @@ class Pile:
         self.label_squares += other.label_squares
 
 
-def pile_up(
+def write_batches(
     rows: Iterable[tuple[str, Batch]], datasets: list[str], size: int, spool: Spool, threads: int
-) -> dict[str, Pile]:
+) -> dict[str, SpooledDataset]:
     """Spools each data set's rows as batches of `size`, however the files were cut."""
-    piles = {dataset: Pile() for dataset in datasets}
-    for dataset, pile in ahead(lambda cut: (cut[0], _store(cut[1], spool)), _cuts(rows, size), threads):
-        piles[dataset].extend(pile)
-    return piles
+    spooled_datasets = {dataset: SpooledDataset() for dataset in datasets}
+    for dataset, spooled in ordered_map(
+        lambda cut: (cut[0], _store(cut[1], spool)), _cuts(rows, size), threads
+    ):
+        spooled_datasets[dataset].extend(spooled)
+    return spooled_datasets
 
 
 def batch_size(schema: Schema, *, sparse: bool) -> int:
+    """The rows in a batch, which are fewer for a wide table."""
     return SPARSE_BATCH_ROWS if sparse else max(1, min(BATCH_ROWS, BATCH_CELLS // len(schema.features)))
 
 
@@ -70,7 +73,8 @@ def _cuts(rows: Iterable[tuple[str, Batch]], size: int) -> Iterator[tuple[str, l
     yield from waiting.items()
 
 
-def _store(slices: list[Batch], spool: Spool) -> Pile:
+def _store(slices: list[Batch], spool: Spool) -> SpooledDataset:
+    """Joins slices into one batch, and spools it."""
     batch, queries = Batch.joined(slices), 0
     if batch.qid is not None:
         same_query = batch.qid[1:] == batch.qid[:-1]
@@ -80,4 +84,6 @@ def _store(slices: list[Batch], spool: Spool) -> Pile:
                 "data.weight differs within a query, but XGBoost weighs whole queries: make it equal"
             )
     label = np.empty(0) if batch.label is None else batch.label.astype(np.float64)
-    return Pile([spool.put(batch)], len(batch), queries, float(label.sum()), float(np.square(label).sum()))
+    return SpooledDataset(
+        [spool.put(batch)], len(batch), queries, float(label.sum()), float(np.square(label).sum())
+    )

@@ -1,4 +1,4 @@
-"""A digest of a job's rows, as XGBoost gets them, that depends on neither the files nor the ranks.
+"""Digests a job's rows as XGBoost gets them, in a way that depends on neither the files nor the ranks.
 
 Each row is hashed with its position in the input, and the hashes are added up. So ranks can digest their own
 rows in any order. It tells one table from another, and is no defence against forgery.
@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.hashing import scramble
+from xgbjob_worker.data.hashing import splitmix64
 
 MODULUS = 2**64
 _FEATURES, _POSITIONS, _LABELS, _UPPER_BOUNDS, _WEIGHTS, _QUERIES = range(1, 7)
@@ -22,9 +22,9 @@ def row_hashes(batch: Batch, positions: NDArray[Any]) -> NDArray[np.uint64]:
     """One hash for each row. Those of a data set add up, modulo `MODULUS`, to its digest."""
     features = batch.features
     if isinstance(features, np.ndarray):
-        hashes = _bits(features) @ (scramble(np.arange(features.shape[1]), _FEATURES) | np.uint64(1))
+        hashes = _bits(features) @ (splitmix64(np.arange(features.shape[1]), _FEATURES) | np.uint64(1))
     else:
-        cells = scramble(
+        cells = splitmix64(
             _bits(features.data) | features.indices.astype(np.uint64) << np.uint64(32), _FEATURES
         )
         hashes = np.diff(np.cumsum(np.insert(cells, 0, 0))[features.indptr])
@@ -34,10 +34,10 @@ def row_hashes(batch: Batch, positions: NDArray[Any]) -> NDArray[np.uint64]:
         (batch.weight, _WEIGHTS),
     ):
         if values is not None:
-            hashes += scramble(_bits(values), seed)
+            hashes += splitmix64(_bits(values), seed)
     if batch.qid is not None:
-        hashes += scramble(batch.qid, _QUERIES)
-    return scramble(hashes + scramble(positions, _POSITIONS), _FEATURES)
+        hashes += splitmix64(batch.qid, _QUERIES)
+    return splitmix64(hashes + splitmix64(positions, _POSITIONS), _FEATURES)
 
 
 def digest_of(hash_sums: Iterable[int]) -> int:

@@ -6,36 +6,40 @@ from dataclasses import dataclass
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.spool.batching import Pile
+from xgbjob_worker.data.spool.batching import SpooledDataset
 from xgbjob_worker.data.spool.store import Spool
-from xgbjob_worker.data.threads import ahead
+from xgbjob_worker.data.threads import ordered_map
 
 READERS = 4
 
 
 @dataclass(frozen=True)
 class Shard:
+    """One rank's rows, and what all ranks know of the job's."""
+
     schema: Schema
     files: list[InputFile]
     rows: dict[str, int]
-    """Of the whole job, by data set."""
+    """The whole job's number of rows, by data set."""
     digest: dict[str, int]
-    """Of the whole job's rows, by data set."""
+    """The digest of the whole job's rows, by data set."""
     ranks: int
     """How many ranks take part. Each has a training row, and the ranks above hold nothing."""
     warnings: list[str]
-    datasets: dict[str, Pile]
+    datasets: dict[str, SpooledDataset]
     spool: Spool
     threads: int
 
     @property
     def own_rows(self) -> dict[str, int]:
-        return {dataset: pile.rows for dataset, pile in self.datasets.items()}
+        """This rank's number of rows, by data set."""
+        return {dataset: spooled.rows for dataset, spooled in self.datasets.items()}
 
     def batches(self, dataset: str) -> Iterator[Batch]:
-        """The same batches each time."""
+        """Reads this rank's batches of a data set, the same ones each time."""
         paths = self.datasets[dataset].paths if dataset in self.datasets else []
-        return ahead(self.spool.get, paths, min(self.threads, READERS))
+        return ordered_map(self.spool.get, paths, min(self.threads, READERS))
 
     def close(self) -> None:
+        """Deletes the batches from scratch disk."""
         self.spool.close()

@@ -1,7 +1,4 @@
-"""Parsed rows on scratch disk, so that text is parsed once and memory holds one batch at a time.
-
-Only the process that wrote a file reads it, and the folder is its own.
-"""
+"""Keeps parsed rows on scratch disk, so that text is parsed once and memory holds one batch at a time."""
 
 import errno
 import pickle
@@ -21,6 +18,11 @@ ADVICE = "raise resources.scratch or the number of workers"
 
 
 class Spool:
+    """A folder of pickled objects, with a limit on its size.
+
+    Only the process that wrote a file reads it, and the folder is its own.
+    """
+
     def __init__(self, scratch: Path, limit: int | None = None) -> None:
         self._scratch = scratch
         self._limit = limit
@@ -33,6 +35,7 @@ class Spool:
             self._folder = Path(tempfile.mkdtemp(prefix="rows-", dir=scratch))
 
     def put(self, rows: Any) -> Path:
+        """Writes an object, and gives the path by which to get it."""
         path = self._folder / str(next(self._numbers))
         with self._named_when_full(), path.open("wb") as file:
             pickle.dump(rows, file, protocol=5)
@@ -50,6 +53,7 @@ class Spool:
             return pickle.load(file)
 
     def pop(self, path: Path) -> Any:
+        """Reads an object, and deletes its file."""
         rows = self.get(path)
         path.unlink()
         with self._lock:
@@ -69,6 +73,7 @@ class Spool:
 
     @contextmanager
     def _named_when_full(self) -> Iterator[None]:
+        """Turns a full disk into an error that says what to raise."""
         try:
             yield
         except OSError as error:

@@ -1,4 +1,4 @@
-"""Finds a word among a model's categories or classes, in whichever way either of them is spelled."""
+"""Finds a string among a model's categories or classes, in whichever way either of them is spelled."""
 
 from collections.abc import Collection, Iterator
 from functools import cached_property
@@ -10,34 +10,39 @@ from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.cells import Cells, TextCells
 
 
-class Codebook:
+class CategoryIndex:
+    """Maps strings to the codes of a fixed list of categories."""
+
     UNSEEN = -1
 
     def __init__(self, categories: Collection[Any]) -> None:
         self.codes = {str(category): code for code, category in enumerate(categories)}
 
-    def code(self, word: str, decimal: str = ".") -> int:
-        """A category that is spelled just so comes before one that only has the same value."""
-        if (code := self.codes.get(word)) is not None:
+    def code(self, string: str, decimal: str = ".") -> int:
+        """A string's code, or `UNSEEN`.
+
+        A category that is spelled just so comes before one that only has the same value.
+        """
+        if (code := self.codes.get(string)) is not None:
             return code
-        forms = _forms(word, decimal, self._answers)
+        forms = _forms(string, decimal, self._answers)
         return next((self._others[form] for form in forms if form in self._others), self.UNSEEN)
 
-    def gap_words(self, cells: Cells) -> set[str]:
-        """The usual spellings of a gap that are categories. A text file's empty cell never is."""
-        found = {word for word in literals.MISSING if word in self.codes or word in self._padded}
-        return found - {""} if isinstance(cells, TextCells) and cells.written else found
+    def missing_strings(self, cells: Cells) -> set[str]:
+        """The usual spellings of a missing value that are categories. A text file's empty cell never is."""
+        found = {string for string in literals.MISSING if string in self.codes or string in self._padded}
+        return found - {""} if isinstance(cells, TextCells) and cells.from_text else found
 
     def spelled_alike(self, cells: TextCells) -> TextCells:
-        """With their padding, where a category has just that padding."""
+        """Gives cells their padding back, where a category has just that padding."""
         if not cells.padded:
             return cells
-        pairs = zip([*cells.padded, None], cells.words, strict=True)
-        return cells.respelled([padded if padded in self.codes else word for padded, word in pairs])
+        pairs = zip([*cells.padded, None], cells.strings, strict=True)
+        return cells.respelled([padded if padded in self.codes else string for padded, string in pairs])
 
     @cached_property
     def _padded(self) -> set[str]:
-        return {word.strip() for word in self.codes if word != word.strip()}
+        return {string.strip() for string in self.codes if string != string.strip()}
 
     @cached_property
     def _answers(self) -> bool:
@@ -46,9 +51,10 @@ class Codebook:
 
     @cached_property
     def _others(self) -> dict[str, int]:
+        """The code for every other spelling of each category."""
         others = dict(self.codes)
-        for word, code in self.codes.items():
-            plain = word.strip()
+        for string, code in self.codes.items():
+            plain = string.strip()
             for form in (plain, literals.canonical(plain) or literals.identifier(plain), *_unrounded(plain)):
                 others.setdefault(form, code)
             if self._answers:
@@ -56,19 +62,23 @@ class Codebook:
         return others
 
 
-def _forms(word: str, decimal: str, answers: bool) -> Iterator[str]:
-    yield literals.canonical(word, decimal) or literals.identifier(word)
+def _forms(string: str, decimal: str, answers: bool) -> Iterator[str]:
+    """The spellings by which a string is looked up, the likeliest first."""
+    yield literals.canonical(string, decimal) or literals.identifier(string)
     if answers:
-        yield f"answer {literals.as_answer(word)}"
-    value = literals.exact(word, decimal)
+        yield f"answer {literals.as_answer(string)}"
+    value = literals.exact(string, decimal)
     if value and value.kind != "number":  # A model may know dates as days, and booleans as 0 and 1.
-        yield literals.canonical(repr(value.rounded)) or word
+        yield literals.canonical(repr(value.rounded)) or string
 
 
-def _unrounded(word: str) -> Iterator[str]:
-    """0.1 for a model's 0.10000000149011612, which was a float32, and 19.99 for its 19.990000000000002."""
-    if len(word) > 15 and literals.is_fraction(word):
-        number = float(word)
+def _unrounded(string: str) -> Iterator[str]:
+    """The short spellings of a number that a model holds with rounding errors.
+
+    They are 0.1 for 0.10000000149011612, which was a float32, and 19.99 for 19.990000000000002.
+    """
+    if len(string) > 15 and literals.is_fraction(string):
+        number = float(string)
         yield repr(float(f"{number:.15g}"))
         if float(np.float32(number)) == number:
             yield repr(float(str(np.float32(number))))

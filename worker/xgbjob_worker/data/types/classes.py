@@ -1,4 +1,4 @@
-"""The classes that all ranks agree on, and which of two is the positive one."""
+"""Derives a classifier's classes from all ranks' labels, and decides which of two is the positive one."""
 
 import re
 from collections import Counter, defaultdict
@@ -10,25 +10,25 @@ import numpy as np
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.types.categories import categories_of, kind_of
-from xgbjob_worker.data.types.category_index import Codebook
+from xgbjob_worker.data.types.category_index import CategoryIndex
 from xgbjob_worker.data.types.columns import Column
-from xgbjob_worker.data.types.labels import LabelFinding, too_many_classes
+from xgbjob_worker.data.types.labels import LabelProfile, too_many_classes
 from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.cells import Array
 
 YES = literals.YES | {"positive", "pos", "+", "ja", "oui", "si", "sí", "sim"}
 NO = (literals.NO - {"f"}) | {"negative", "neg", "-", "none", "nein", "non", "não"}
-"""Without `f`, which beside `m` is no answer."""
+"""Words for no. `f` is none, since beside `m` it is no answer."""
 MOST_POSITIVE = 0.75
-"""A class with more of the rows is seldom the one that is looked for."""
+"""The largest fraction of the rows that a positive class has, unless its name or the manifest says so."""
 
 
-def classes_of(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[Any] | None:
-    """The labels as written, or None where they are used as the numbers that they are."""
-    name, binary = plan.roles.singles["label"], plan.objective.startswith("binary:")
-    kind = kind_of(name, [finding.column for finding in findings])
-    values = sorted({value for finding in findings for value in finding.values})
+def classes_of(plan: ColumnPlan, profiles: Sequence[LabelProfile]) -> list[Any] | None:
+    """The classes as they are written, or None where the labels are used as the numbers that they are."""
+    name, binary = plan.roles.by_role["label"], plan.objective.startswith("binary:")
+    kind = kind_of(name, [profile.column for profile in profiles])
+    values = sorted({value for profile in profiles for value in profile.values})
     if plan.positive:
         if len(values) < 2 and plan.options.trains:
             raise invalid(
@@ -39,7 +39,7 @@ def classes_of(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[Any] 
         return None
     classes: list[Any]
     if kind == "category":
-        classes = sorted(categories_of(name, [finding.column for finding in findings], plan.options.decimal))
+        classes = sorted(categories_of(name, [profile.column for profile in profiles], plan.options.decimal))
     elif kind == "boolean":
         classes = [False, True]
     else:
@@ -55,12 +55,12 @@ def classes_of(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[Any] 
         return [0, 1] if set(values) <= {0, 1} else None
     classes = _checked(plan, name, classes, binary)
     textual = binary and isinstance(classes[0], str)
-    return _positive_last(name, classes, _rows_by_label(findings)["train"]) if textual else classes
+    return _positive_last(name, classes, _rows_by_label(profiles)["train"]) if textual else classes
 
 
-def check_held_out(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[str]:
-    """Warnings of labels that only held-out files have, or a refusal if most of their rows have one."""
-    rows, warnings = _rows_by_label(findings), []
+def check_held_out(plan: ColumnPlan, profiles: Sequence[LabelProfile]) -> list[str]:
+    """Warns of labels that only held-out files have, and refuses them if most of their rows have one."""
+    rows, warnings = _rows_by_label(profiles), []
     trained = rows.pop("train", None)
     if not trained or (plan.schema and not plan.positive) or len(trained) > limits.CLASSES:
         return []
@@ -80,17 +80,20 @@ def check_held_out(plan: ColumnPlan, findings: Sequence[LabelFinding]) -> list[s
 
 
 def encoder(plan: ColumnPlan, mine: Column, classes: list[Any] | None) -> Callable[[Array], Array]:
-    """From labels as this rank read them to what the model learns."""
+    """The function that turns labels, as this rank read them, into what the model learns."""
     if classes is None or plan.positive:
         return lambda labels: labels.astype(np.float32)
     if mine.kind == "category":
-        book = Codebook(classes)
-        codes = np.array([book.code(word, plan.options.decimal) for word in mine.codes], np.float32)
+        category_index = CategoryIndex(classes)
+        codes = np.array(
+            [category_index.code(string, plan.options.decimal) for string in mine.codes], np.float32
+        )
         return lambda labels: codes[labels.astype(np.intp)]
     return lambda labels: np.searchsorted(classes, labels).astype(np.float32)
 
 
 def _checked(plan: ColumnPlan, name: str, classes: list[Any], binary: bool) -> list[Any]:
+    """The classes, once their number is known to suit the objective and `num_class`."""
     if len(classes) > limits.CLASSES and not binary:
         raise too_many_classes(name)
     if binary and len(classes) != 2:
@@ -109,6 +112,7 @@ def _checked(plan: ColumnPlan, name: str, classes: list[Any], binary: bool) -> l
 
 
 def _known_classes(plan: ColumnPlan, name: str, found: list[Any]) -> list[Any] | None:
+    """The model's classes, once all labels that were found are known to be among them."""
     assert plan.schema
     known = plan.schema.classes
     if known is None:
@@ -122,8 +126,12 @@ def _known_classes(plan: ColumnPlan, name: str, found: list[Any]) -> list[Any] |
                 f"the model's classes are 0 to {most}, but the label {shown(name)} holds {listed(found)}"
             )
         return None
-    book = Codebook(known)
-    new = [label for label in found if label not in known and book.code(str(label)) == Codebook.UNSEEN]
+    category_index = CategoryIndex(known)
+    new = [
+        label
+        for label in found
+        if label not in known and category_index.code(str(label)) == CategoryIndex.UNSEEN
+    ]
     if new:
         raise invalid(
             f"the label {shown(name)} holds {listed(new, 5)}, but the model's classes are {listed(known)}"
@@ -131,38 +139,42 @@ def _known_classes(plan: ColumnPlan, name: str, found: list[Any]) -> list[Any] |
     return list(known)
 
 
-def _rows_by_label(findings: Sequence[LabelFinding]) -> dict[str, Counter[str]]:
-    """By data set. Empty where there are too many labels to count."""
+def _rows_by_label(profiles: Sequence[LabelProfile]) -> dict[str, Counter[str]]:
+    """The rows of each label, by data set. Empty where there are too many labels to count."""
     rows: dict[str, Counter[str]] = defaultdict(Counter)
-    if all(finding.counts is not None for finding in findings):
-        for finding in findings:
-            for dataset, counts in (finding.counts or {}).items():
+    if all(profile.counts is not None for profile in profiles):
+        for profile in profiles:
+            for dataset, counts in (profile.counts or {}).items():
                 rows[dataset].update(counts)
     return rows
 
 
 def _positive_last(name: str, classes: list[str], rows: Counter[str]) -> list[str]:
-    """The later of two sorted classes is positive, unless their meanings say otherwise."""
+    """Orders two classes so that the positive one is last.
+
+    That is the later one when sorted, unless their meanings say otherwise.
+    """
     negative, positive = classes
-    if _leaning(negative, positive) > _leaning(positive, negative):
+    if _polarity(negative, positive) > _polarity(positive, negative):
         negative, positive = positive, negative
-    share = rows[literals.canonical(positive) or positive] / max(1, rows.total())
-    if share > MOST_POSITIVE and _leaning(positive, negative) < 1:
+    fraction = rows[literals.canonical(positive) or positive] / max(1, rows.total())
+    if fraction > MOST_POSITIVE and _polarity(positive, negative) < 1:
         raise invalid(
-            f"the label {shown(name)} is {shown(positive)} in {share:.0%} of the rows, and that would be the "
-            f"positive class: set data.positive to {{values: [{shown(negative)}]}}, or to "
+            f"the label {shown(name)} is {shown(positive)} in {fraction:.0%} of the rows, and that would be "
+            f"the positive class: set data.positive to {{values: [{shown(negative)}]}}, or to "
             f"{{values: [{shown(positive)}]}} if that is meant"
         )
     return [negative, positive]
 
 
-def _leaning(word: str, other: str) -> int:
-    """1 for a word for yes, or for `fraud` beside `not fraud`. -1 for a word for no."""
-    word, other = word.casefold().rstrip("."), other.casefold().rstrip(".")
-    if word in YES or _denies(other, word):
+def _polarity(string: str, other: str) -> int:
+    """Whether a class means yes (1), no (-1) or neither (0). `fraud` means yes beside `not fraud`."""
+    string, other = string.casefold().rstrip("."), other.casefold().rstrip(".")
+    if string in YES or _denies(other, string):
         return 1
-    return -1 if word in NO or re.match(r"(no|not|non)[-_ ]", word) or _denies(word, other) else 0
+    return -1 if string in NO or re.match(r"(no|not|non)[-_ ]", string) or _denies(string, other) else 0
 
 
-def _denies(word: str, other: str) -> bool:
-    return word.endswith(other) and bool(re.fullmatch(r"(no|not|non)[-_ ]?", word.removesuffix(other)))
+def _denies(string: str, other: str) -> bool:
+    """Whether a string is the other one after `no`, `not` or `non`."""
+    return string.endswith(other) and bool(re.fullmatch(r"(no|not|non)[-_ ]?", string.removesuffix(other)))

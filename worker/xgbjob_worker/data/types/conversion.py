@@ -1,4 +1,4 @@
-"""From a parsed block to numbers: first which rows count, then the values of this rank's own."""
+"""Turns a parsed block into numbers: selects the rows that count, and then converts this rank's own."""
 
 import threading
 from collections import defaultdict
@@ -16,19 +16,19 @@ from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.read import (
     Block,
     Condition,
-    GroupSizes,
     Parse,
-    Reading,
-    Source,
+    QuerySizes,
+    SourceFile,
     TableFile,
+    TextRules,
     partition_of,
 )
 from xgbjob_worker.data.types import kept, split_keys
-from xgbjob_worker.data.types.columns import Column, KnownColumn
+from xgbjob_worker.data.types.columns import Column, ModelColumn
 from xgbjob_worker.data.types.labels import LabelColumn, signed_times
 from xgbjob_worker.data.types.plan import ColumnPlan
-from xgbjob_worker.data.types.queries import Queries
-from xgbjob_worker.data.types.split_keys import Keys
+from xgbjob_worker.data.types.queries import QueryNumbers
+from xgbjob_worker.data.types.split_keys import SplitKeys
 from xgbjob_worker.data.values import missing
 from xgbjob_worker.data.values.cells import (
     EXACT_IN_A_FLOAT,
@@ -39,31 +39,32 @@ from xgbjob_worker.data.values.cells import (
     arrow_strings,
     cells_of,
 )
-from xgbjob_worker.data.values.literals import Kind
-from xgbjob_worker.data.values.missing import Missing
+from xgbjob_worker.data.values.literals import ValueKind
+from xgbjob_worker.data.values.missing import MissingValues
 from xgbjob_worker.errors import JobError
 
 
-class ColumnTypes(Record):
+class KnownTypes(Record):
     """What all ranks know of the columns before they read them."""
 
-    kinds: dict[str, Kind] = Field(default_factory=dict)
-    """Of the features and the label."""
-    label: Reading = Field(default_factory=Reading)
-    filters: dict[int, Reading] = Field(default_factory=dict)
-    """By the condition's position."""
+    kinds: dict[str, ValueKind] = Field(default_factory=dict)
+    """The kinds of the features and the label, by name."""
+    label: TextRules = Field(default_factory=TextRules)
+    filters: dict[int, TextRules] = Field(default_factory=dict)
+    """The rules of each condition, by its position."""
 
 
 @dataclass(frozen=True)
-class Rows:
+class SelectedRows:
     """The rows of a block that pass the filter and have a label."""
 
-    source: Source
+    source: SourceFile
     block: Block
-    written: set[str]
+    from_text: set[str]
     """The columns that come from a text file or a path."""
     decimal: str
     positions: Array
+    """The rows' positions in the block."""
     label: Array | None = None
     qid: Array | None = None
     unlabelled: int = 0
@@ -74,48 +75,57 @@ class Rows:
         return len(self.positions)
 
     def whole(self, column: str) -> Cells:
-        """With all the block's rows. They are kept, for a column that has several roles."""
+        """A column with all the block's rows. It is cached, for a column that has several roles."""
         if column not in self._whole:
             self._whole[column] = self._cells_of(column)
         return self._whole[column]
 
     def cells(self, column: str) -> Cells:
+        """A column with only the selected rows."""
         cells = self._whole.get(column) or self._cells_of(column)
         return cells if self.count == self.block.rows else cells[self.positions]
 
     def _cells_of(self, column: str) -> Cells:
         return cells_of(
-            self.block.columns[column], column, written=column in self.written, decimal=self.decimal
+            self.block.columns[column], column, from_text=column in self.from_text, decimal=self.decimal
         )
 
 
 class Converter:
-    def __init__(self, plan: ColumnPlan, types: ColumnTypes) -> None:
+    """Converts all the blocks of one scan, and remembers what it has seen of each column."""
+
+    def __init__(self, plan: ColumnPlan, types: KnownTypes) -> None:
         roles = plan.roles
-        self._missing = gaps = Missing(plan.missing)
-        self.features = _feature_columns(plan, gaps)
-        self.label = None if plan.predicts else LabelColumn(plan, gaps, types.label)
+        self._missing = missing_values = MissingValues(plan.missing)
+        self.features = _feature_columns(plan, missing_values)
+        self.label = None if plan.predicts else LabelColumn(plan, missing_values, types.label)
         self.filters = [
             Condition(
-                column, rule, gaps, plan.options.decimal, types.filters.get(index) or _known(plan, column)
+                column,
+                rule,
+                missing_values,
+                plan.options.decimal,
+                types.filters.get(index) or _known(plan, column),
             )
             for index, (column, rule) in enumerate(roles.filters)
         ]
-        self.queries: dict[str, Queries] = defaultdict(Queries)
+        self.queries: dict[str, QueryNumbers] = defaultdict(QueryNumbers)
         self.width = 0
         self.kept_types: list[set[kept.KeptType]] = [set() for _ in roles.keep]
-        self.as_text = {*roles.keep, *(name for role, name in roles.singles.items() if role == "group")}
+        self.text_columns = {*roles.keep, *(name for role, name in roles.by_role.items() if role == "group")}
         self._plan = plan
-        self._others = {role: Column(name, gaps, numeric=True) for role, name in roles.singles.items()}
+        self._others = {
+            role: Column(name, missing_values, numeric=True) for role, name in roles.by_role.items()
+        }
         self._lock = threading.Lock()
         conditions = [*self.filters, *([self.label.positive] if self.label and self.label.positive else [])]
         self._exact = {condition.column for condition in conditions}
-        self._exact.update(name for role, name in roles.singles.items() if role in ("by", "time"))
-        self.as_text.update(condition.column for condition in conditions if condition.needs_text)
+        self._exact.update(name for role, name in roles.by_role.items() if role in ("by", "time"))
+        self.text_columns.update(condition.column for condition in conditions if condition.needs_text)
         if self.label and plan.classifies and not plan.positive:
-            self.as_text.add(self.label.column.name)
+            self.text_columns.add(self.label.column.name)
         for column in self.columns:
-            column.settle(types.kinds.get(column.name), plan.layout.location)
+            column.set_kind(types.kinds.get(column.name), plan.layout.location)
         self._note_text_columns()
 
     @property
@@ -124,36 +134,38 @@ class Converter:
         return [*self.features, *([self.label.column] if self.label else [])]
 
     @property
-    def settled(self) -> bool:
+    def types_known(self) -> bool:
         """Whether blocks may now come in any order, from several threads: every column's kind is known."""
         others = [column for role, column in self._others.items() if role in ("upper", "weight", "time")]
         known = all(column.kind for column in [*self.features, *others])
-        return known and not self._plan.grouped and (self.label is None or self.label.settled)
+        return known and not self._plan.grouped and (self.label is None or self.label.types_known)
 
     def parsed(self, table: TableFile, parse: Parse) -> Block:
-        """Parses twice if Arrow has rounded long ids that must stay exact, as it does past 64 bits."""
+        """Parses a block, and again if Arrow has rounded long ids that must stay exact, as it does past 64
+        bits.
+        """
         block = parse()
         floats = {
             name: NumericCells(array, "number").values
-            for name in (self._exact if table.written else ())
+            for name in (self._exact if table.from_text else ())
             if (array := block.columns.get(name)) is not None and pa.types.is_floating(array.type)
         }
         rounded = [name for name, values in floats.items() if (np.abs(values) >= EXACT_IN_A_FLOAT).any()]
-        self.as_text.update(rounded)
+        self.text_columns.update(rounded)
         return parse() if rounded else block
 
-    def columns_in(self, source: Source, table: TableFile) -> list[str]:
+    def columns_in(self, source: SourceFile, table: TableFile) -> list[str]:
         """The columns to read from a file. Held-out files need no weights, and none that `split` names."""
         roles = self._plan.roles
         splitting = () if source.file.dataset == "train" else ("by", "time")
         wanted = replace(
-            roles, singles={r: c for r, c in roles.singles.items() if r not in splitting}
+            roles, by_role={r: c for r, c in roles.by_role.items() if r not in splitting}
         ).columns
         present = set(table.columns)
         optional = {*source.partition, *(["weight"] if table.sparse else [])}
-        if source.file.dataset != "train" and (weight := roles.singles.get("weight")):
-            others = {role: name for role, name in roles.singles.items() if role != "weight"}
-            optional |= {weight}.difference(replace(roles, singles=others).columns)
+        if source.file.dataset != "train" and (weight := roles.by_role.get("weight")):
+            others = {role: name for role, name in roles.by_role.items() if role != "weight"}
+            optional |= {weight}.difference(replace(roles, by_role=others).columns)
         if absent := [column for column in wanted if column not in present and column not in optional]:
             raise JobError(
                 Reason.UNKNOWN_COLUMN, f"it lacks {listed(absent)}, which {self._plan.layout.location} has"
@@ -162,16 +174,23 @@ class Converter:
             raise invalid(f"it has several columns called {shown(twice[0])}")
         return [column for column in wanted if column in present] or table.columns[:1]
 
-    def select(self, source: Source, table: TableFile, block: Block, sizes: GroupSizes | None) -> Rows:
+    def select(
+        self, source: SourceFile, table: TableFile, block: Block, sizes: QuerySizes | None
+    ) -> SelectedRows:
+        """Adds the file's partition keys to a block, applies the filters, and reads the label and the
+        queries.
+        """
         own = {key: value for key, value in source.partition.items() if key not in table.columns}
         constants = {key: _constant(value, block.rows) for key, value in own.items()}
         block = replace(block, columns=block.columns | constants)
-        written = set(block.columns if table.written else own)
-        rows = Rows(source, block, written, self._plan.options.decimal, np.arange(block.rows))
+        from_text = set(block.columns if table.from_text else own)
+        rows = SelectedRows(source, block, from_text, self._plan.options.decimal, np.arange(block.rows))
         chosen_by = partition_of(source.file)
         for condition, (_, rule) in zip(self.filters, self._plan.roles.filters, strict=True):
             if not (condition.column in own and rule.column in chosen_by):
-                condition.note(rows.whole(condition.column), clues=source.file.dataset == self._plan.primary)
+                condition.note(
+                    rows.whole(condition.column), evidence=source.file.dataset == self._plan.primary
+                )
                 rows = replace(
                     rows, positions=rows.positions[condition.passing(rows.cells(condition.column))]
                 )
@@ -186,8 +205,11 @@ class Converter:
             rows = replace(rows, positions=rows.positions[~absent], label=label[~absent])
         return replace(rows, qid=self._queries(rows, sizes))
 
-    def convert(self, rows: Rows, own: Array) -> tuple[Batch, Keys]:
-        """The features are column by column, and categories and classes have this rank's own codes."""
+    def convert(self, rows: SelectedRows, own: Array) -> tuple[Batch, SplitKeys]:
+        """Converts the rows at `own` into a batch and its split keys.
+
+        The features are column by column, and categories and classes have this rank's own codes.
+        """
         if len(own) < rows.count:
             label, qid = (None if values is None else values[own] for values in (rows.label, rows.qid))
             rows = replace(rows, positions=rows.positions[own], label=label, qid=qid)
@@ -202,18 +224,19 @@ class Converter:
         if batch.label_upper is not None and self._plan.objective == "survival:cox":
             batch = replace(batch, label=signed_times(batch.label, batch.label_upper), label_upper=None)
         if self.label and self.label.counts_rows:
-            self.label.count(rows.cells(self.label.column.name).as_words(), rows.source.file.dataset)
+            self.label.count(rows.cells(self.label.column.name).as_strings(), rows.source.file.dataset)
         self._note_text_columns()
-        return batch, Keys(own, rows.qid, *self._split_value(rows))
+        return batch, SplitKeys(own, rows.qid, *self._split_value(rows))
 
     def _note_text_columns(self) -> None:
-        self.as_text.update([column.name for column in self.columns if column.kind == "category"])
+        """Has text files keep the spelling of the columns that are now known to be categories."""
+        self.text_columns.update([column.name for column in self.columns if column.kind == "category"])
 
-    def _read(self, column: Column, rows: Rows) -> Array:
+    def _read(self, column: Column, rows: SelectedRows) -> Array:
         file = rows.source.file
         return column.read(rows.cells(column.name), file.location, file.dataset)
 
-    def _dense(self, rows: Rows) -> Array:
+    def _dense(self, rows: SelectedRows) -> Array:
         matrix = np.empty((len(self.features), rows.count), np.float32)
         for values, column in zip(matrix, self.features, strict=True):
             numbers = self._read(column, rows)
@@ -223,7 +246,7 @@ class Converter:
                 raise _infinite(f"column {shown(column.name)}", numbers[np.isinf(values)][0])
         return matrix.T
 
-    def _sparse(self, rows: Rows) -> Any:
+    def _sparse(self, rows: SelectedRows) -> Any:
         matrix = rows.block.matrix if rows.count == rows.block.rows else rows.block.matrix[rows.positions]
         matrix.data = self._missing.in_floats(matrix.data)
         if (infinite := np.isinf(matrix.data)).any():
@@ -232,8 +255,8 @@ class Converter:
             self.width = max(self.width, rows.block.matrix.shape[1])
         return matrix
 
-    def _upper(self, rows: Rows) -> Array | None:
-        """An empty upper bound is an open one."""
+    def _upper(self, rows: SelectedRows) -> Array | None:
+        """The label's upper bounds. An empty one is open, so it becomes infinity."""
         if "upper" not in self._others:
             return None
         upper = self._read(self._others["upper"], rows).astype(np.float64)
@@ -243,7 +266,8 @@ class Converter:
             )
         return np.where(np.isnan(upper), np.inf, upper).astype(np.float32)
 
-    def _weight(self, rows: Rows) -> Array | None:
+    def _weight(self, rows: SelectedRows) -> Array | None:
+        """The rows' weights, which are 1 in a file that has none."""
         if "weight" not in self._others:
             return None
         if self._others["weight"].name not in rows.block.columns:
@@ -256,15 +280,17 @@ class Converter:
             )
         return weight
 
-    def _queries(self, rows: Rows, sizes: GroupSizes | None) -> Array | None:
+    def _queries(self, rows: SelectedRows, sizes: QuerySizes | None) -> Array | None:
+        """Each row's query number, from the side file or from `data.group`."""
         file = rows.source.file
         if sizes:
             numbers = NumericCells(arrow_numbers(sizes.next(rows.block.rows)[rows.positions]), "number")
             return self.queries[file.dataset].number(numbers, "qid", file.location)
-        column = self._plan.roles.singles.get("group")
+        column = self._plan.roles.by_role.get("group")
         return None if column is None else self.queries[file.dataset].number(rows.cells(column), column)
 
-    def _split_value(self, rows: Rows) -> tuple[Array | None, Array | None]:
+    def _split_value(self, rows: SelectedRows) -> tuple[Array | None, Array | None]:
+        """The `value` and the `rest` of the rows' `SplitKeys`."""
         if rows.source.file.dataset != "train":
             return None, None
         if time := self._others.get("time"):
@@ -274,45 +300,47 @@ class Converter:
                 raise invalid(f"data.split.time, {shown(time.name)}, is empty in some rows: set data.filter")
             return split_keys.of_times(cells, times, time.kind)
         if by := self._others.get("by"):
-            return split_keys.of_groups(self._missing.blanked(rows.cells(by.name)))
+            return split_keys.of_groups(self._missing.masked(rows.cells(by.name)))
         return None, None
 
-    def _kept(self, rows: Rows) -> dict[str, Any]:
+    def _kept(self, rows: SelectedRows) -> dict[str, Any]:
         arrays = {}
         for name, types in zip(self._plan.roles.keep, self.kept_types, strict=True):
-            written = name in rows.written
-            arrays[name] = kept.carried(rows.block.columns[name], rows.positions, written=written)
-            types.add(kept.type_of(arrays[name], rows.decimal, written=written))
+            from_text = name in rows.from_text
+            arrays[name] = kept.carried(rows.block.columns[name], rows.positions, from_text=from_text)
+            types.add(kept.type_of(arrays[name], rows.decimal, from_text=from_text))
         return arrays
 
 
-def _feature_columns(plan: ColumnPlan, gaps: Missing) -> list[Column]:
+def _feature_columns(plan: ColumnPlan, missing_values: MissingValues) -> list[Column]:
+    """A reader for each feature: with the model's types and codes, if there is a model."""
     roles = plan.roles
     if plan.schema and not plan.layout.sparse:
         pairs = zip(roles.features, plan.schema.features, strict=True)
-        return [KnownColumn(name, gaps, feature) for name, feature in pairs]
+        return [ModelColumn(name, missing_values, feature) for name, feature in pairs]
     return [
         Column(
             name,
-            gaps,
+            missing_values,
             categorical=name in roles.categorical,
             numeric=name in roles.numeric,
-            values=missing.ALSO_WORDS,
+            values=missing.AMBIGUOUS,
             sampled=not plan.options.features and name not in roles.categorical,
         )
         for name in roles.features
     ]
 
 
-def _known(plan: ColumnPlan, column: str) -> Reading:
-    """A filter reads a feature of a model as the model does."""
+def _known(plan: ColumnPlan, column: str) -> TextRules:
+    """The rules with which a filter starts. It reads a feature of a model as the model does."""
     if not plan.schema or column not in plan.roles.features:
-        return Reading(categorical=column in plan.roles.categorical)
+        return TextRules(categorical=column in plan.roles.categorical)
     categories = plan.schema.features[plan.roles.features.index(column)].categories
-    return Reading(values=sorted(missing.ALSO_WORDS.intersection(categories or ())), gaps_known=True)
+    return TextRules(values=sorted(missing.AMBIGUOUS.intersection(categories or ())), from_model=True)
 
 
 def _constant(value: str | None, rows: int) -> pa.Array:
+    """A column with a partition key's value in every row."""
     if value is None:
         return pa.nulls(rows, pa.string())
     return pa.DictionaryArray.from_arrays(arrow_numbers(np.zeros(rows, np.int32)), arrow_strings([value]))

@@ -7,7 +7,7 @@ import numpy as np
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.types import classes
-from xgbjob_worker.data.types.category_index import Codebook
+from xgbjob_worker.data.types.category_index import CategoryIndex
 from xgbjob_worker.data.types.conversion import Converter
 from xgbjob_worker.data.types.plan import ColumnPlan
 
@@ -23,11 +23,12 @@ class Encoder:
         self._codes = {}
         for position, index in enumerate([] if plan.schema else self._used):
             if (column := converter.features[index]).kind == "category":
-                book = Codebook(self.schema.features[position].categories or ())
+                category_index = CategoryIndex(self.schema.features[position].categories or ())
                 codes = np.array(
-                    [*(book.code(w, plan.options.decimal) for w in column.codes), np.nan], np.float32
+                    [*(category_index.code(w, plan.options.decimal) for w in column.codes), np.nan],
+                    np.float32,
                 )
-                self._codes[index] = np.where(codes == Codebook.UNSEEN, np.float32(np.nan), codes)
+                self._codes[index] = np.where(codes == CategoryIndex.UNSEEN, np.float32(np.nan), codes)
         label = converter.label
         self._label_codes = classes.encoder(plan, label.column, self.schema.classes) if label else None
 

@@ -1,11 +1,11 @@
-"""After the scan: one schema from all ranks' summaries, and this rank's way into its codes."""
+"""Derives the job's one schema from what all ranks have seen of the columns."""
 
 from collections.abc import Sequence
 
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.schema import Feature, Label, Schema
 from xgbjob_worker.data.types import categories, classes
-from xgbjob_worker.data.types.columns import Finding
+from xgbjob_worker.data.types.columns import ColumnProfile
 from xgbjob_worker.data.types.conversion import Converter
 from xgbjob_worker.data.types.encoding import Encoder
 from xgbjob_worker.data.types.plan import ColumnPlan
@@ -36,15 +36,16 @@ class _Inference:
         self._tables = tables
         self._rows = rows
         self.warnings: list[str] = []
-        self._named = {c.column for c in converter.filters if c.reading.values}
+        self._named = {c.column for c in converter.filters if c.rules.values}
         self.used = [
             index
             for index in range(len(plan.roles.features))
-            if not categories.is_left_out(self._findings(index))
+            if not categories.is_left_out(self._profiles(index))
         ]
         self.schema = self._known_schema(plan.schema) if plan.schema else self._new_schema()
 
     def _new_schema(self) -> Schema:
+        """The schema of a model that is trained from scratch."""
         plan, roles = self._plan, self._plan.roles
         if plan.layout.sparse:
             schema = Schema.numbered(max(table.width for table in self._tables))
@@ -53,7 +54,7 @@ class _Inference:
         self._note_left_out(sorted(set(roles.features).difference(columns), key=roles.features.index))
         names = legal_names(columns) if plan.layout.named else [f"f{i}" for i in range(len(columns))]
         features = [self._feature(index, name) for index, name in zip(self.used, names, strict=True)]
-        parsed = [roles.features[i] for i in self.used if any(f.parsed for f in self._findings(i))]
+        parsed = [roles.features[i] for i in self.used if any(f.parsed for f in self._profiles(i))]
         if parsed:
             self.warnings.append(
                 f"numbers that are stored as text are used as numbers: {listed(parsed)}. "
@@ -66,10 +67,11 @@ class _Inference:
         schema = Schema(features=features, named=plan.layout.named, columns=plan.layout.columns)
         return schema if plan.predicts else self._labelled(schema)
 
-    def _findings(self, index: int) -> list[Finding]:
+    def _profiles(self, index: int) -> list[ColumnProfile]:
         return [table.features[index] for table in self._tables]
 
     def _note_left_out(self, columns: list[str]) -> None:
+        """Warns of the columns that are nearly unique. Refuses if no other is left."""
         note = (
             f"text that is nearly unique, like an id, is left out: {listed(columns)}. To learn from it, "
             "and to have its values in the model, name it in data.features or data.categorical"
@@ -79,26 +81,28 @@ class _Inference:
         self.warnings += [note] if columns else []
 
     def _feature(self, index: int, name: str) -> Feature:
+        """One feature, with its type and any categories."""
         column, decimal = self._plan.roles.features[index], self._plan.options.decimal
-        findings = self._findings(index)
-        if (kind := categories.kind_of(column, findings)) != "category":
+        profiles = self._profiles(index)
+        if (kind := categories.kind_of(column, profiles)) != "category":
             return Feature(name=name, column=column, type=kind)
-        clues = categories.clues_of(findings)
+        evidence = categories.evidence_of(profiles)
         if column in self._named:
-            clues.add("named")
-        values = missing.values_among(clues)
-        if not (found := categories.categories_of(column, findings, decimal, missing.ALSO_WORDS - values)):
+            evidence.add("named")
+        values = missing.values_among(evidence)
+        if not (found := categories.categories_of(column, profiles, decimal, missing.AMBIGUOUS - values)):
             return Feature(name=name, column=column)
         if column not in self._plan.roles.categorical:
-            self.warnings += missing.notes(shown(column), clues, values)
+            self.warnings += missing.notes(shown(column), evidence, values)
             try:
-                self.warnings += categories.doubts(column, found, decimal)
+                self.warnings += categories.check_categories(column, found, decimal)
             except JobError as error:
-                location = next(finding.location for finding in findings if finding.location)
+                location = next(profile.location for profile in profiles if profile.location)
                 raise JobError(error.reason, f"{location}: {error}") from None
         return Feature(name=name, column=column, type=kind, categories=found)
 
     def _known_schema(self, schema: Schema) -> Schema:
+        """The schema of an existing model, with warnings of what that model has not seen."""
         for index, column in enumerate(self._plan.roles.features):
             if unseen := sum(table.features[index].unseen for table in self._tables):
                 self.warnings.append(
@@ -112,20 +116,21 @@ class _Inference:
         return schema if self._plan.predicts else self._labelled(schema)
 
     def _labelled(self, schema: Schema) -> Schema:
-        plan, singles = self._plan, self._plan.roles.singles
+        """Adds the label, its classes and `data.missing` to a schema."""
+        plan, by_role = self._plan, self._plan.roles.by_role
         label = Label(
-            column=singles["label"],
-            upper=singles.get("upper"),
-            weight=singles.get("weight"),
-            group=singles.get("group"),
+            column=by_role["label"],
+            upper=by_role.get("upper"),
+            weight=by_role.get("weight"),
+            group=by_role.get("group"),
             positive=plan.positive,
         )
-        findings = [table.label for table in self._tables if table.label]
-        self.warnings += classes.check_held_out(plan, findings)
-        found = classes.classes_of(plan, findings)
+        profiles = [table.label for table in self._tables if table.label]
+        self.warnings += classes.check_held_out(plan, profiles)
+        found = classes.classes_of(plan, profiles)
         self.warnings += categories.lookalikes(label.column, found or [])
         if not plan.schema:
-            clues = categories.clues_of([finding.column for finding in findings]) - {"None"}
-            self.warnings += missing.notes(shown(label.column), clues, {"NA"}.intersection(found or ()))
-        gaps = [value if isinstance(value, int | str) else str(value) for value in plan.missing]
-        return schema.replace(label=label, classes=found, missing=gaps)
+            evidence = categories.evidence_of([profile.column for profile in profiles]) - {"None"}
+            self.warnings += missing.notes(shown(label.column), evidence, {"NA"}.intersection(found or ()))
+        missing_values = [value if isinstance(value, int | str) else str(value) for value in plan.missing]
+        return schema.replace(label=label, classes=found, missing=missing_values)

@@ -1,4 +1,4 @@
-"""`predict.keep`: input columns that are carried into the predictions, with one type in all parts.
+"""Carries the input columns of `predict.keep` into the predictions, with one type in all parts.
 
 Parquet's keep their type, or get one that holds every file's. A text file's are numbers if every value in
 every file is one, and otherwise text as written, so that `007` keeps its zeros.
@@ -38,17 +38,19 @@ class KeptType(Record):
     stored: str
     """An Arrow schema with that one type, in hex."""
     large: bool
-    """A float64, or a timestamp in nanoseconds, would not hold all its values."""
+    """Whether a float64, or a timestamp in nanoseconds, would fail to hold some of its values."""
 
 
-def carried(array: pa.Array, positions: Array, *, written: bool) -> pa.Array:
+def carried(array: pa.Array, positions: Array, *, from_text: bool) -> pa.Array:
+    """A kept column's values at `positions`, as a plain array."""
     plain = array.dictionary_decode() if pa.types.is_dictionary(array.type) else array
     taken = plain.cast(_PLAIN.get(plain.type, plain.type)).take(arrow_numbers(positions))
-    return _without(taken, [""]) if written and pa.types.is_string(taken.type) else taken
+    return _without(taken, [""]) if from_text and pa.types.is_string(taken.type) else taken
 
 
-def type_of(array: pa.Array, decimal: str, *, written: bool) -> KeptType:
-    if written and pa.types.is_string(array.type):
+def type_of(array: pa.Array, decimal: str, *, from_text: bool) -> KeptType:
+    """The type that one block of a kept column needs."""
+    if from_text and pa.types.is_string(array.type):
         array = _as_numbers(array, decimal)
     stored, large = array.type, False
     if pa.types.is_integer(stored) or pa.types.is_decimal(stored):
@@ -61,7 +63,7 @@ def type_of(array: pa.Array, decimal: str, *, written: bool) -> KeptType:
 
 
 def common_type(name: str, found: Sequence[KeptType]) -> pa.DataType:
-    """The narrowest that holds all the values exactly, which at worst is text."""
+    """The narrowest type that holds all blocks' values exactly, which at worst is text."""
     stored = sorted({each.stored for each in found})
     schemas = [pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(each))) for each in stored]
     types = [schema[0].type for schema in schemas if not pa.types.is_null(schema[0].type)]
@@ -85,6 +87,7 @@ def common_type(name: str, found: Sequence[KeptType]) -> pa.DataType:
 
 
 def typed(array: pa.Array, name: str, common: pa.DataType, decimal: str) -> pa.Array:
+    """Casts one block of a kept column to the `common` type."""
     if array.type == common:
         return array
     if pa.types.is_string(array.type) and common not in (*STRINGS, *BINARIES):
@@ -92,8 +95,8 @@ def typed(array: pa.Array, name: str, common: pa.DataType, decimal: str) -> pa.A
     if array.null_count == len(array):
         return pa.nulls(len(array), common)
     if common in STRINGS and array.type not in STRINGS:
-        words = cells_of(array, name, written=False).as_words()
-        array = arrow_strings(words.words).take(arrow_numbers(words.codes))
+        strings = cells_of(array, name, from_text=False).as_strings()
+        array = arrow_strings(strings.strings).take(arrow_numbers(strings.codes))
     elif pa.types.is_decimal(array.type) and pa.types.is_floating(common):
         array = array.cast(pa.string())  # Arrow's own cast is off in the last digit.
     return array.cast(common)
@@ -101,20 +104,21 @@ def typed(array: pa.Array, name: str, common: pa.DataType, decimal: str) -> pa.A
 
 def _as_numbers(array: pa.Array, decimal: str) -> pa.Array:
     """Text as numbers, if that loses nothing, and otherwise as it is."""
-    words = _without(pc.utf8_trim_whitespace(array), sorted(MISSING))
-    if words.null_count == len(words):
-        return pa.nulls(len(words))
+    strings = _without(pc.utf8_trim_whitespace(array), sorted(MISSING))
+    if strings.null_count == len(strings):
+        return pa.nulls(len(strings))
     if decimal != ".":
-        words = pc.replace_substring(pc.replace_substring(words, ".", "?"), decimal, ".")
-    if pc.all(pc.match_substring_regex(words, WHOLE)).as_py():
+        strings = pc.replace_substring(pc.replace_substring(strings, ".", "?"), decimal, ".")
+    if pc.all(pc.match_substring_regex(strings, WHOLE)).as_py():
         try:
-            return words.cast(pa.int64())
+            return strings.cast(pa.int64())
         except pa.ArrowInvalid:
             return array
-    plain = pc.all(pc.match_substring_regex(words, FRACTION)).as_py()
-    exact = plain and not pc.any(pc.match_substring_regex(words, TOO_PRECISE)).as_py()
-    return words.cast(pa.float64()) if exact else array
+    plain = pc.all(pc.match_substring_regex(strings, FRACTION)).as_py()
+    exact = plain and not pc.any(pc.match_substring_regex(strings, TOO_PRECISE)).as_py()
+    return strings.cast(pa.float64()) if exact else array
 
 
-def _without(words: pa.Array, gaps: Sequence[str]) -> pa.Array:
-    return pc.if_else(pc.is_in(words, arrow_strings(gaps)), pa.nulls(len(words), pa.string()), words)
+def _without(strings: pa.Array, missing: Sequence[str]) -> pa.Array:
+    """The strings, with null for those in `missing`."""
+    return pc.if_else(pc.is_in(strings, arrow_strings(missing)), pa.nulls(len(strings), pa.string()), strings)

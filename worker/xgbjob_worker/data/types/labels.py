@@ -1,4 +1,4 @@
-"""The label as a rank reads it."""
+"""Reads the label column on one rank."""
 
 import threading
 from collections import Counter, defaultdict
@@ -11,76 +11,82 @@ from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Filter
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, shown, too_large
-from xgbjob_worker.data.read import Condition, ConditionFinding, Reading
+from xgbjob_worker.data.read import Condition, ConditionProfile, TextRules
 from xgbjob_worker.data.types import categories
-from xgbjob_worker.data.types.columns import Column, Finding
+from xgbjob_worker.data.types.columns import Column, ColumnProfile
 from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.values import literals, missing
 from xgbjob_worker.data.values.cells import EXACT_IN_A_FLOAT, Array, Cells, NumericCells, TextCells
-from xgbjob_worker.data.values.literals import Kind
-from xgbjob_worker.data.values.missing import Missing
+from xgbjob_worker.data.values.literals import ValueKind
+from xgbjob_worker.data.values.missing import MissingValues
 
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
-class LabelFinding(Record):
-    column: Finding
+class LabelProfile(Record):
+    """What one rank has seen of the label."""
+
+    column: ColumnProfile
     values: list[float]
     """The distinct numbers, for a classifier. Past the limit, only the lowest of them and the highest."""
     counts: dict[str, dict[str, int]] | None = Field(default_factory=dict)
-    """By data set, the rows of each label that is a class or that `positive` lists. None past the limit."""
-    positive: ConditionFinding | None = None
+    """The rows of each label that is a class or that `positive` lists, by data set. None past the limit."""
+    positive: ConditionProfile | None = None
 
 
-class _Classes(Column):
+class _ClassColumn(Column):
     """A classifier's label. Numbers that a float cannot tell apart are read as categories."""
 
-    def _judge(self, cells: Cells) -> Kind | None:
-        kind = super()._judge(cells)
+    def _infer_kind(self, cells: Cells) -> ValueKind | None:
+        kind = super()._infer_kind(cells)
         if isinstance(cells, NumericCells):
             return "category" if kind == "number" and _any_large(cells.values) else kind
-        numbers = [literals.as_number(word or "", cells.decimal) or 0 for word in cells.words]
-        only_gap_words = kind is None and any(cells.words)
-        return "category" if only_gap_words or (kind == "number" and _any_large(np.array(numbers))) else kind
+        numbers = [literals.as_number(string or "", cells.decimal) or 0 for string in cells.strings]
+        only_missing = kind is None and any(cells.strings)
+        return "category" if only_missing or (kind == "number" and _any_large(np.array(numbers))) else kind
 
 
 class LabelColumn:
-    """Gives NaN for a row with no label."""
+    """Turns the label's cells into numbers, applies `data.positive`, and counts the classes."""
 
-    def __init__(self, plan: ColumnPlan, gaps: Missing, reading: Reading) -> None:
-        name, positive = plan.roles.singles["label"], plan.positive
+    def __init__(self, plan: ColumnPlan, missing_values: MissingValues, rules: TextRules) -> None:
+        name, positive = plan.roles.by_role["label"], plan.positive
         known = (plan.schema.classes if plan.schema and not positive else None) or []
         named = name in plan.roles.categorical
         textual = named or any(isinstance(c, str) or abs(c) >= EXACT_IN_A_FLOAT for c in known)
         numeric = name in plan.roles.numeric or bool(positive and positive.above is not None)
-        values = {*reading.values, *(literals.MISSING.intersection(known) - {""})}
+        values = {*rules.values, *(literals.MISSING.intersection(known) - {""})}
         values |= {"None"} if plan.classifies else set()
-        self.reading = reading.replace(values=sorted(values))
-        self.column = (_Classes if plan.classifies and not numeric else Column)(
-            name, gaps, categorical=textual and not numeric, numeric=numeric, values=values
+        self.rules = rules.replace(values=sorted(values))
+        self.column = (_ClassColumn if plan.classifies and not numeric else Column)(
+            name, missing_values, categorical=textual and not numeric, numeric=numeric, values=values
         )
         self.positive = None
         if positive and positive.values:
             rule = Filter(column=name, op="in", value=positive.values)
-            reading = self.reading.replace(values=sorted(values | ({"NA"} if named else set())))
-            self.positive = Condition(name, rule, gaps, plan.options.decimal, reading, "data.positive")
-            self.reading = self.positive.reading
+            rules = self.rules.replace(values=sorted(values | ({"NA"} if named else set())))
+            self.positive = Condition(
+                name, rule, missing_values, plan.options.decimal, rules, "data.positive"
+            )
+            self.rules = self.positive.rules
         self._plan = plan
         self._values: Array = np.empty(0)
         self._counts: dict[str, Counter[str]] | None = defaultdict(Counter)
         self._lock = threading.Lock()
 
     @property
-    def settled(self) -> bool:
+    def types_known(self) -> bool:
+        """Whether blocks may now come in any order."""
         return self.column.kind is not None or self.positive is not None
 
     def read(self, cells: Cells, location: str, dataset: str) -> Array:
+        """The labels of one block, with NaN for a row that has none."""
         if self.positive:
-            self.positive.note(cells, clues=False)
-            present = self.positive.blanked(cells).present
+            self.positive.note(cells, evidence=False)
+            present = self.positive.masked(cells).present
             return self._noted(np.where(present, self.positive.passing(cells), np.nan))
         if self._plan.classifies and isinstance(cells, NumericCells) and cells.values.dtype == np.float32:
-            cells = self.column.blanked(cells).as_words()  # So that a class is 0.1, as in a text file.
+            cells = self.column.masked(cells).as_strings()  # So that a class is 0.1, as in a text file.
         labels, positive = self.column.read(cells, location, dataset), self._plan.positive
         if positive and positive.above is not None:
             return self._noted(np.where(np.isnan(labels), np.nan, labels > positive.above))
@@ -102,43 +108,51 @@ class LabelColumn:
 
     @property
     def counts_rows(self) -> bool:
+        """Whether the rows of each label need to be counted."""
         multi = self._plan.objective.startswith("multi:") and not self._plan.positive
         return self._counts is not None and bool(multi or self.positive or self.column.kind == "category")
 
     def count(self, cells: TextCells, dataset: str) -> None:
-        """Takes this rank's own rows, so that each row of the job counts once."""
+        """Counts the rows of each label.
+
+        It takes this rank's own rows, so that each row of the job counts once.
+        """
         found = Counter[str]()
         for code in np.flatnonzero(cells.counts).tolist():
-            word = str(cells.words[code])
-            found[literals.canonical(word, cells.decimal) or word] += int(cells.counts[code])
+            string = str(cells.strings[code])
+            found[literals.canonical(string, cells.decimal) or string] += int(cells.counts[code])
         with self._lock:
             if self._counts is not None:
                 self._counts[dataset].update(found)
                 self._counts = self._counts if len(self._counts[dataset]) <= limits.CLASSES else None
 
-    def finding(self) -> LabelFinding:
+    def profile(self) -> LabelProfile:
         counts = None
         if self._counts is not None:
             counts = {dataset: dict(sorted(rows.items())) for dataset, rows in self._counts.items()}
-        return LabelFinding(
-            column=self.column.finding(self._plan.options.decimal),
+        return LabelProfile(
+            column=self.column.profile(self._plan.options.decimal),
             values=self._values.tolist(),
             counts=counts,
-            positive=self.positive.finding() if self.positive else None,
+            positive=self.positive.profile() if self.positive else None,
         )
 
-    def review(self, findings: Sequence[LabelFinding]) -> Reading:
-        """How the label should have been read. `NA` is never a binary label's third class."""
+    def review(self, profiles: Sequence[LabelProfile]) -> TextRules:
+        """How the label should have been read, given all ranks' profiles.
+
+        `NA` is never a binary label's third class.
+        """
         if self.positive:
-            return self.positive.review([finding.positive for finding in findings if finding.positive])
-        columns = [finding.column for finding in findings]
-        classes = {word for column in columns for word in column.words}
+            return self.positive.review([profile.positive for profile in profiles if profile.positive])
+        columns = [profile.column for profile in profiles]
+        classes = {string for column in columns for string in column.strings}
         if self._plan.schema or (self._plan.objective.startswith("binary:") and len(classes) > 1):
-            return self.reading
-        values = missing.values_among(categories.clues_of(columns))
-        return self.reading.replace(values=sorted({*self.reading.values, *values}))
+            return self.rules
+        values = missing.values_among(categories.evidence_of(columns))
+        return self.rules.replace(values=sorted({*self.rules.values, *values}))
 
     def _noted(self, labels: Array) -> Array:
+        """Records the distinct labels, and gives them back."""
         distinct = np.unique(labels[~np.isnan(labels)])
         with self._lock:
             values = np.union1d(self._values, distinct)
@@ -149,7 +163,10 @@ class LabelColumn:
 
 
 def signed_times(lower: Array | None, upper: Array) -> Array | None:
-    """Cox's labels. XGBoost takes a time above 0 for an event, and any other for a censored row."""
+    """Turns a label's bounds into the labels of `survival:cox`.
+
+    XGBoost takes a time above 0 for an event, and any other for a censored row.
+    """
     if lower is None:
         return None
     times, censored = lower.astype(np.float32), np.isinf(upper)
@@ -173,4 +190,5 @@ def too_many_classes(name: str) -> Exception:
 
 
 def _any_large(numbers: Array) -> bool:
+    """Whether some number is too large for a float to tell it from the next integer."""
     return bool(((np.abs(numbers) >= EXACT_IN_A_FLOAT) & np.isfinite(numbers)).any())

@@ -1,4 +1,4 @@
-"""Finding the column that a manifest or a model names."""
+"""Finds the column that a manifest or a model names."""
 
 from collections.abc import Sequence
 from difflib import get_close_matches
@@ -11,8 +11,11 @@ from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.errors import JobError
 
 
-class Lookup:
-    """`where` is the field that names the column, for messages."""
+class ColumnLookup:
+    """Resolves names and positions to the job's columns.
+
+    Each `where` is the field that names one, for messages.
+    """
 
     def __init__(self, layout: Layout) -> None:
         self.layout = layout
@@ -31,6 +34,7 @@ class Lookup:
         return -len(self._backwards) <= column < len(self.layout.positions)
 
     def one(self, column: Column, where: str) -> str:
+        """The name of one column. Refuses one that is unknown or ambiguous."""
         if not self.has(column):
             raise self.unknown(column, where)
         if isinstance(column, int):
@@ -46,18 +50,20 @@ class Lookup:
         return name
 
     def all(self, columns: Sequence[Column] | None, where: str) -> list[str]:
+        """The names of several columns, each once."""
         return list(dict.fromkeys(self.one(column, where) for column in columns or []))
 
     def unpacked(self, columns: Sequence[Column] | None, where: str) -> list[str]:
-        """With each vector's elements in its place."""
+        """The names of several columns, with each vector's elements in its place."""
         return list(dict.fromkeys(each for name in self.all(columns, where) for each in self.elements(name)))
 
     def elements(self, name: str) -> list[str]:
+        """The names of a vector's elements, or just the name of any other column."""
         packed = name in self.layout.vectors and name not in self._columns
         return elements(name, self.layout.vectors[name]) if packed else [name]
 
     def dropped(self, columns: Sequence[Column] | None) -> set[str]:
-        """As `unpacked`, but a name that a file repeats stands for all of its columns."""
+        """The columns that `data.drop` names. A name that a file repeats stands for all of its columns."""
         names: set[str] = set()
         for column in columns or []:
             like = self._names.like(column) if isinstance(column, str) else []
@@ -66,14 +72,14 @@ class Lookup:
         return names
 
     def counterparts(self, schema: Schema) -> dict[str, str]:
-        """For each column that the model knows, the one that it is here."""
+        """Maps each column that the model knows to the one that it is here."""
         layout = self.layout
         if not (schema.named and layout.named):
             alike = schema.columns and len(schema.columns) == len(layout.columns)
             return dict(zip(schema.columns or [], layout.columns, strict=True)) if alike else {}
         label = schema.label
-        singles = [label.column, label.upper, label.weight, label.group] if label else []
-        used = {*(feature.column for feature in schema.features), *filter(None, singles)}
+        by_role = [label.column, label.upper, label.weight, label.group] if label else []
+        used = {*(feature.column for feature in schema.features), *filter(None, by_role)}
         wanted, known = ColumnNames(used), {*used, *(schema.columns or [])}
         try:
             spellings = respelled([name for name in self.names if wanted.like(name)], sorted(known))
@@ -85,6 +91,7 @@ class Lookup:
         return {spellings.get(name, name): name for name in self.names}
 
     def repeated(self, name: str) -> JobError:
+        """The error for a name that a file has several times."""
         return invalid(
             f"{self.layout.location} has {len(self.layout.repeated[name])} columns called {shown(name)}: "
             "give the one to use or to drop by its position, or rename them in data.columns, "
@@ -92,6 +99,7 @@ class Lookup:
         )
 
     def unknown(self, column: Column, where: str) -> JobError:
+        """The error for a column that the files lack, with the closest name."""
         lowered = {name.lower(): name for name in self.names}
         close = get_close_matches(str(column).lower(), lowered, 1) if isinstance(column, str) else []
         hint = (

@@ -1,4 +1,4 @@
-"""All that is known before a row is read, and is the same on every rank."""
+"""What is known of the columns before a row is read."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -13,12 +13,14 @@ from xgbjob_worker.data.types.roles import Roles
 
 @dataclass(frozen=True)
 class ColumnPlan:
+    """The columns' roles, with the objective and the model that decide how they are read."""
+
     options: ColumnOptions
     inventory: Inventory
     roles: Roles
     objective: str
     schema: Schema | None
-    """That of the model which is continued, scored or applied."""
+    """The schema of the model that is continued, scored or applied."""
     num_class: int | None = None
 
     @property
@@ -32,11 +34,13 @@ class ColumnPlan:
 
     @property
     def grouped(self) -> bool:
-        return "group" in self.roles.singles or any(source.group_sizes for source in self.inventory.sources)
+        """Whether the rows belong to queries."""
+        return "group" in self.roles.by_role or any(source.group_sizes for source in self.inventory.sources)
 
     @property
     def predicts(self) -> bool:
-        return "label" not in self.roles.singles
+        """Whether the rows are read without a label."""
+        return "label" not in self.roles.by_role
 
     @property
     def classifies(self) -> bool:
@@ -44,23 +48,27 @@ class ColumnPlan:
 
     @property
     def missing(self) -> list[Any]:
-        """The job's spellings add to the model's."""
+        """The spellings of a missing value: the model's, and then those that the job adds."""
         inherited = self.schema.missing if self.schema else []
         spelled = set(map(str, inherited))
         return [*inherited, *(value for value in self.options.missing if str(value) not in spelled)]
 
     @property
     def positive(self) -> Positive | None:
-        """The model's rule still holds while the label is the same column."""
+        """The rule that makes the label binary.
+
+        The model's still holds while the label is the same column.
+        """
         label = self.schema.label if self.schema else None
-        same = label and (self.options.label is None or label.column == self.roles.singles.get("label"))
+        same = label and (self.options.label is None or label.column == self.roles.by_role.get("label"))
         inherited = label.positive if label and same else None
         return self.options.positive or inherited
 
     def check_objective(self) -> None:
-        if self.objective == "survival:aft" and "upper" not in self.roles.singles:
+        """Refuses an objective that lacks the bounds or the queries that it needs."""
+        if self.objective == "survival:aft" and "upper" not in self.roles.by_role:
             raise invalid("survival:aft needs both bounds of the label: set data.labelUpper")
-        if (self.grouped or self.objective.startswith("rank:")) and "group" not in self.roles.singles:
+        if (self.grouped or self.objective.startswith("rank:")) and "group" not in self.roles.by_role:
             for source in self.inventory.sources:
                 if not source.group_sizes:
                     raise invalid(

@@ -1,4 +1,4 @@
-"""Queries are numbered as they first appear. Every rank reads all rows, so all number them alike."""
+"""Numbers the queries as they first appear. Every rank reads all rows, so all number them alike."""
 
 import numpy as np
 
@@ -7,8 +7,8 @@ from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.cells import Array, Cells
 
 
-class Queries:
-    """Those of one data set."""
+class QueryNumbers:
+    """The numbers of one data set's queries."""
 
     def __init__(self) -> None:
         self._numbers: dict[tuple[str, str], int] = {}
@@ -17,16 +17,16 @@ class Queries:
         return len(self._numbers)
 
     def number(self, cells: Cells, column: str, scope: str = "") -> Array:
-        """Equal values are one query within the same `scope`."""
-        words = cells.as_words()
-        codes, firsts = np.unique(words.codes, return_index=True)
-        numbers = np.zeros(len(words.words), np.int64)
+        """Each row's query number. Equal values are one query within the same `scope`."""
+        strings = cells.as_strings()
+        codes, firsts = np.unique(strings.codes, return_index=True)
+        numbers = np.zeros(len(strings.strings), np.int64)
         for code in codes[np.argsort(firsts)].tolist():
-            if not (word := words.words[code]):
+            if not (string := strings.strings[code]):
                 raise invalid(
                     f"the query column {shown(column)} is empty in some rows: fill it, or set data.filter"
                 )
             numbers[code] = self._numbers.setdefault(
-                (scope, literals.identifier(word, words.decimal)), len(self._numbers)
+                (scope, literals.identifier(string, strings.decimal)), len(self._numbers)
             )
-        return numbers[words.codes]
+        return numbers[strings.codes]

@@ -1,4 +1,4 @@
-"""What each column is for."""
+"""Decides what each column is for: a feature, the label, a weight, or another role."""
 
 import re
 from collections import defaultdict
@@ -7,19 +7,21 @@ from dataclasses import dataclass, field, replace
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Filter
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.read import Gap, Layout
+from xgbjob_worker.data.read import AbsentColumns, Layout
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.types import selection
-from xgbjob_worker.data.types.lookup import Lookup
+from xgbjob_worker.data.types.lookup import ColumnLookup
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.errors import JobError
 
 
 @dataclass(frozen=True)
 class Roles:
+    """The job's columns by what they are for, named as the files name them."""
+
     features: list[str]
-    """Empty for a sparse format."""
-    singles: dict[str, str]
+    """The features in order. Empty for a sparse format."""
+    by_role: dict[str, str]
     """The column of each of `label`, `upper`, `weight`, `group`, `by` and `time` that has one."""
     filters: list[tuple[str, Filter]]
     categorical: set[str]
@@ -29,8 +31,9 @@ class Roles:
 
     @property
     def columns(self) -> list[str]:
+        """Every column that has to be read."""
         filtered = [column for column, _ in self.filters]
-        return list(dict.fromkeys([*self.features, *self.singles.values(), *filtered, *self.keep]))
+        return list(dict.fromkeys([*self.features, *self.by_role.values(), *filtered, *self.keep]))
 
 
 def assign_roles(
@@ -42,29 +45,30 @@ def assign_roles(
     labelled: bool = True,
     key: Column | None = None,
 ) -> Roles:
-    """`keep` is given for predictions, which need no label and no other single column.
+    """Matches the manifest and the model to the files' columns.
 
-    A party of a federated job may have no label, and a `key` that identifies its rows, which is kept.
+    `keep` is given for predictions, which need no label, weight or query. A party of a federated job may not
+    be `labelled`, and may have a `key` that identifies its rows, which is kept.
     """
-    lookup = Lookup(layout)
+    lookup = ColumnLookup(layout)
     if layout.sparse:
         _check_sparse(options, schema)
-    singles = _singles(options, lookup, schema, optional=keep is not None)
-    if keep is None and labelled and "label" not in singles:
+    by_role = _columns_by_role(options, lookup, schema, optional=keep is not None)
+    if keep is None and labelled and "label" not in by_role:
         raise invalid(f"set data.label to one of the columns of {layout.location}: {listed(layout.columns)}")
     kept = lookup.all(keep, "predict.keep") if key is None else [lookup.one(key, "data.id")]
     if layout.sparse:
         features = []
     elif schema:
-        features = selection.of_model(options, lookup, schema, {*singles.values()}, kept)
-        if keep is None and singles.get("label") in features:
-            raise invalid(f"data.label names {shown(singles['label'])}, which is a feature of the model")
+        features = selection.of_model(options, lookup, schema, {*by_role.values()}, kept)
+        if keep is None and by_role.get("label") in features:
+            raise invalid(f"data.label names {shown(by_role['label'])}, which is a feature of the model")
     else:
-        features = selection.chosen(options, lookup, {*singles.values(), *kept})
-        _check_features(features, singles, layout)
+        features = selection.chosen(options, lookup, {*by_role.values(), *kept})
+        _check_features(features, by_role, layout)
     roles = Roles(
         features=features,
-        singles=singles if keep is None else {},
+        by_role=by_role if keep is None else {},
         filters=[(lookup.one(rule.column, "data.filter"), rule) for rule in options.filter],
         categorical=set(lookup.unpacked(options.categorical, "data.categorical")),
         numeric=set(lookup.unpacked(options.numeric, "data.numeric")),
@@ -72,7 +76,7 @@ def assign_roles(
     )
     _check_types(roles, layout, schema, chosen=bool(options.features))
     warnings = _gaps(roles, lookup, kept if key is not None else [])
-    if keep is None and "weight" not in singles and schema and schema.label and schema.label.weight:
+    if keep is None and "weight" not in by_role and schema and schema.label and schema.label.weight:
         warnings.append(f"all rows weigh the same, since none has the model's {shown(schema.label.weight)}")
     if options.trains and not layout.sparse:
         warnings += selection.left_out(options, lookup, schema, set(roles.columns))
@@ -81,7 +85,7 @@ def assign_roles(
 
 
 def legal_names(columns: list[str]) -> list[str]:
-    """XGBoost forbids `[`, `]` and `<` in a feature's name."""
+    """The features' names in the model: distinct, and without the `[`, `]` and `<` that XGBoost forbids."""
     names, taken = [], set(columns)
     for column in columns:
         name = re.sub(r"[\[\]<]", "_", column)
@@ -92,8 +96,8 @@ def legal_names(columns: list[str]) -> list[str]:
     return names
 
 
-def _singles(
-    options: ColumnOptions, lookup: Lookup, schema: Schema | None, *, optional: bool
+def _columns_by_role(
+    options: ColumnOptions, lookup: ColumnLookup, schema: Schema | None, *, optional: bool
 ) -> dict[str, str]:
     """The column of each role: from the spec, or else as the format or the model has it."""
     layout = lookup.layout
@@ -115,7 +119,7 @@ def _singles(
         here = lookup.counterparts(schema)
         usual = {role: here.get(getattr(schema.label, role) or "") for role in ("upper", "weight", "group")}
         usual["label"] = here.get(schema.label.column)
-    singles = {}
+    by_role = {}
     for role, (where, column) in given.items():
         if column is None:
             name = usual.get(role)
@@ -126,18 +130,19 @@ def _singles(
                 f"{where}: {shown(name)} holds vectors, so name an element, as in {shown(f'{name}_0')}"
             )
         if name is not None:
-            singles[role] = name
-    return singles
+            by_role[role] = name
+    return by_role
 
 
-def _check_features(features: list[str], singles: dict[str, str], layout: Layout) -> None:
+def _check_features(features: list[str], by_role: dict[str, str], layout: Layout) -> None:
     if not features:
         raise invalid(f"{layout.location} has no column left to learn from: see data.drop and data.delimiter")
-    if leaked := [singles[role] for role in ("label", "upper") if singles.get(role) in features]:
+    if leaked := [by_role[role] for role in ("label", "upper") if by_role.get(role) in features]:
         raise invalid(f"data.features lists the label {shown(leaked[0])}: remove it there")
 
 
 def _renamings(features: list[str]) -> list[str]:
+    """Warns of the features that the model knows by another name."""
     renamed = [pair for pair in zip(features, legal_names(features), strict=True) if pair[0] != pair[1]]
     if not renamed:
         return []
@@ -166,14 +171,14 @@ def _check_types(roles: Roles, layout: Layout, schema: Schema | None, *, chosen:
             )
 
 
-def _gaps(roles: Roles, lookup: Lookup, key: list[str]) -> list[str]:
+def _gaps(roles: Roles, lookup: ColumnLookup, key: list[str]) -> list[str]:
     """Warns of columns that some files lack. Refuses a file that lacks a role's column, or all features."""
     used = set(roles.columns)
-    gaps: dict[str, list[Gap]] = defaultdict(list)
+    gaps: dict[str, list[AbsentColumns]] = defaultdict(list)
     for gap in lookup.layout.gaps:
         lacking = {element for name in gap.columns for element in (name, *lookup.elements(name))}
         unneeded = () if gap.dataset == "train" else ("by", "time")
-        needed = [*key, *(name for role, name in roles.singles.items() if role not in unneeded)]
+        needed = [*key, *(name for role, name in roles.by_role.items() if role not in unneeded)]
         if lacking.issuperset(roles.features):
             needed += roles.features
         if absent := [name for name in needed if name in lacking]:
@@ -196,6 +201,7 @@ def _gaps(roles: Roles, lookup: Lookup, key: list[str]) -> list[str]:
 
 
 def _check_sparse(options: ColumnOptions, schema: Schema | None) -> None:
+    """Refuses what libsvm and RecordIO cannot have."""
     for name in ("features", "drop", "categorical", "numeric", "columns"):
         if getattr(options, name):
             raise invalid(f"data.{name} is for CSV and Parquet: libsvm and RecordIO have no named columns")

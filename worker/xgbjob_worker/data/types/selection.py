@@ -1,15 +1,15 @@
-"""Which columns are the features: those that the spec chooses, or those that a model was trained on."""
+"""Chooses the features: the columns that the manifest asks for, or those that a model was trained on."""
 
 from collections.abc import Collection
 
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, listed, shown, too_large
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.types.lookup import Lookup
+from xgbjob_worker.data.types.lookup import ColumnLookup
 from xgbjob_worker.data.types.options import ColumnOptions
 
 
-def chosen(options: ColumnOptions, lookup: Lookup, taken: Collection[str]) -> list[str]:
+def chosen(options: ColumnOptions, lookup: ColumnLookup, taken: Collection[str]) -> list[str]:
     """`data.features`, or else all columns that are neither `taken` by another role nor dropped."""
     layout = lookup.layout
     if options.features:
@@ -36,9 +36,13 @@ def chosen(options: ColumnOptions, lookup: Lookup, taken: Collection[str]) -> li
 
 
 def of_model(
-    options: ColumnOptions, lookup: Lookup, schema: Schema, taken: Collection[str], kept: Collection[str]
+    options: ColumnOptions,
+    lookup: ColumnLookup,
+    schema: Schema,
+    taken: Collection[str],
+    kept: Collection[str],
 ) -> list[str]:
-    """By name where the model and the file both have names, and otherwise by position."""
+    """The columns that hold a model's features: by name where both have names, and otherwise by position."""
     if schema.width:
         raise invalid(f"the model takes {schema.width:,} features, which only libsvm and RecordIO can hold")
     trained = [feature.column for feature in schema.features]
@@ -63,7 +67,7 @@ def of_model(
 
 
 def left_out(
-    options: ColumnOptions, lookup: Lookup, schema: Schema | None, used: Collection[str]
+    options: ColumnOptions, lookup: ColumnLookup, schema: Schema | None, used: Collection[str]
 ) -> list[str]:
     """Warnings of the columns that training leaves out without being told to."""
     if options.features:
@@ -84,8 +88,8 @@ def left_out(
     return [f"{what}: {listed(names)}" for what, names in found.items() if names]
 
 
-def _check_choice(options: ColumnOptions, lookup: Lookup, features: list[str]) -> None:
-    """A model's features are settled, so the spec may only repeat them."""
+def _check_choice(options: ColumnOptions, lookup: ColumnLookup, features: list[str]) -> None:
+    """Refuses a `data.features` or `data.drop` that differs from the model's features."""
     dropped = lookup.dropped([column for column in options.drop if lookup.has(column)])
     if needed := [name for name in features if name in dropped]:
         raise invalid(f"data.drop lists {listed(needed)}, which the model needs: remove it there")
@@ -98,8 +102,8 @@ def _check_choice(options: ColumnOptions, lookup: Lookup, features: list[str]) -
         )
 
 
-def _check_lengths(lookup: Lookup, schema: Schema, here: dict[str, str]) -> None:
-    """A vector of another length than in training was put together from other columns."""
+def _check_lengths(lookup: ColumnLookup, schema: Schema, here: dict[str, str]) -> None:
+    """Refuses a vector of another length than in training, which was put together from other columns."""
     used = {here.get(feature.column) for feature in schema.features}
     known = {here.get(column) for column in schema.columns or []}
     for vector in lookup.layout.vectors if schema.columns else ():

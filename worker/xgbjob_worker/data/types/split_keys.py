@@ -1,4 +1,4 @@
-"""What `data.split` goes by, taken from a block's cells with none of their digits lost.
+"""Takes the values that `data.split` goes by from a block's cells, with none of their digits lost.
 
 A float64 cannot hold a 19-digit id or a time in nanoseconds, so what it lacks is kept beside it.
 """
@@ -20,32 +20,39 @@ from xgbjob_worker.data.values.cells import (
 )
 
 LOW_BITS = 11
-"""Those of a 64-bit integer that a float64 has no room for."""
+"""The bits of a 64-bit integer that a float64 has no room for."""
 _PARTS = np.dtype([("value", np.float64), ("rest", np.uint64)])
 
 
 @dataclass(frozen=True)
-class Keys:
+class SplitKeys:
+    """What decides the data set of each row of a block."""
+
     position: Array
-    """Among the rows that pass the filter and have a label: of the block, or of all input once `shifted`."""
+    """Each row's place among those that pass the filter and have a label: in the block, until it is
+    `shifted`.
+    """
     qid: Array | None
     value: Array | None = None
     """The time, or a number that stands for the `by` column's value."""
     rest: Array | None = None
     """Orders and tells apart the rows with the same `value`. None where it is 0 throughout."""
 
-    def shifted(self, start: int) -> "Keys":
-        """With positions in the whole data set, for a block whose first row is at `start`."""
+    def shifted(self, start: int) -> "SplitKeys":
+        """The keys with positions in the whole data set, for a block whose first row is at `start`."""
         return replace(self, position=self.position.astype(np.int64) + start)
 
 
-def of_times(cells: Cells, values: Array, kind: literals.Kind | None) -> tuple[Array, Array | None]:
-    """`values` are the cells as a model takes them. None is missing."""
+def of_times(cells: Cells, values: Array, kind: literals.ValueKind | None) -> tuple[Array, Array | None]:
+    """The `value` and the `rest` for `split.time`.
+
+    `values` are the cells as a model takes them, and none is missing.
+    """
     if kind != "date":
         return _of_numbers(cells, values)
     if isinstance(cells, TextCells):
         parts = cells.translate(
-            lambda word: divmod(dates.instant(word) or 0, dates.NANOSECONDS), (0, 0), _PARTS
+            lambda string: divmod(dates.instant(string) or 0, dates.NANOSECONDS), (0, 0), _PARTS
         )
         return _without_zeros(parts["value"], parts["rest"])
     if pa.types.is_date32(cells.array.type):
@@ -56,19 +63,23 @@ def of_times(cells: Cells, values: Array, kind: literals.Kind | None) -> tuple[A
 
 
 def of_groups(cells: Cells) -> tuple[Array, Array | None]:
-    """A number stands for itself, so that it splits alike however it is stored, and text for its hash."""
+    """The `value` and the `rest` for `split.by`.
+
+    A number stands for itself, so that it splits alike however it is stored, and text for its hash.
+    """
     if isinstance(cells, NumericCells) and cells.array.type != pa.float32():
         return _of_numbers(cells, cells.values)
-    words = cells.as_words()
+    strings = cells.as_strings()
 
-    def number(word: str) -> float:
-        found = literals.quantity(word, words.decimal)
-        return int.from_bytes(blake2b(word.encode(), digest_size=6).digest()) if found is None else found
+    def number(string: str) -> float:
+        found = literals.quantity(string, strings.decimal)
+        return int.from_bytes(blake2b(string.encode(), digest_size=6).digest()) if found is None else found
 
-    return _of_numbers(words, words.translate(number, np.nan, np.float64))
+    return _of_numbers(strings, strings.translate(number, np.nan, np.float64))
 
 
 def _of_numbers(cells: Cells, values: Array) -> tuple[Array, Array | None]:
+    """Divides numbers into the part that a float64 holds, and the rest."""
     values = values.astype(np.float64)
     rows = np.flatnonzero((np.abs(values) >= EXACT_IN_A_FLOAT) & np.isfinite(values))
     if not len(rows):
@@ -78,14 +89,14 @@ def _of_numbers(cells: Cells, values: Array) -> tuple[Array, Array | None]:
         high, rest[rows] = np.divmod(large.ticks, 1 << LOW_BITS)
         values[rows] = high * float(1 << LOW_BITS)
     else:
-        words = large.as_words()
-        parts = words.translate(lambda word: _parts(word, words.decimal), (0, 0), _PARTS)
+        strings = large.as_strings()
+        parts = strings.translate(lambda string: _parts(string, strings.decimal), (0, 0), _PARTS)
         values[rows], rest[rows] = parts["value"], parts["rest"]
     return _without_zeros(values, rest)
 
 
-def _parts(word: str, decimal: str) -> tuple[float, int]:
-    value = literals.exact(word, decimal)
+def _parts(string: str, decimal: str) -> tuple[float, int]:
+    value = literals.exact(string, decimal)
     assert value
     number = int(value.amount)
     rest = number % (1 << max(LOW_BITS, number.bit_length() - 53))

@@ -13,14 +13,14 @@ from xgbjob_worker.data.values.cells import (
     arrow_strings,
     cells_of,
 )
-from xgbjob_worker.data.values.literals import Kind
+from xgbjob_worker.data.values.literals import ValueKind
 
 __all__ = [
     "Array",
     "Cells",
-    "Kind",
     "NumericCells",
     "TextCells",
+    "ValueKind",
     "arrow_numbers",
     "arrow_strings",
     "cells_of",

@@ -1,7 +1,7 @@
 """One column of a block: `TextCells` if it is stored as text, and otherwise `NumericCells`.
 
-`pyarrow.array`, `pyarrow.scalar` and `to_numpy` import pandas wherever it is installed, which costs as much
-as reading a million rows. So values cross between Arrow and Python by the three functions at the end.
+`pyarrow.array`, `pyarrow.scalar` and Arrow's `to_numpy` import pandas wherever it is installed, which costs
+as much as reading a million rows. So values cross between Arrow and Python by the three functions at the end.
 """
 
 from collections.abc import Callable, Collection, Mapping, Sequence
@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.values import literals
 from xgbjob_worker.data.values.dates import SECONDS_A_DAY
-from xgbjob_worker.data.values.literals import Exact, Kind
+from xgbjob_worker.data.values.literals import ExactValue, ValueKind
 
 Array = NDArray[Any]
 TICKS_A_SECOND = {"s": 1, "ms": 10**3, "us": 10**6, "ns": 10**9}
@@ -34,47 +34,50 @@ class TextCells:
     """Dictionary-encoded text, so that Python sees each distinct value once."""
 
     codes: Array
-    words: list[str | None]
-    """Without padding. None stands for a missing value. Some may be unused."""
+    """Each row's position in `strings`."""
+    strings: list[str | None]
+    """The distinct values, without padding. None stands for a missing value. Some may be unused."""
     decimal: str = "."
-    written: bool = False
-    """They come from a text file, which has no types and no null."""
+    from_text: bool = False
+    """Whether they come from a text file, which has no types and no null."""
     padded: Sequence[str] = ()
-    """The words as Parquet stores them, if any has padding."""
+    """The strings as Parquet stores them, if any has padding."""
 
     def __getitem__(self, rows: Array) -> "TextCells":
         return replace(self, codes=self.codes[rows])
 
     @cached_property
     def counts(self) -> Array:
-        """The number of rows with each word."""
-        return np.bincount(self.codes, minlength=len(self.words))
+        """The number of rows with each string."""
+        return np.bincount(self.codes, minlength=len(self.strings))
 
     @property
     def present(self) -> Array:
-        return np.array([word is not None for word in self.words]).take(self.codes)
+        """Which rows have a value."""
+        return np.array([string is not None for string in self.strings]).take(self.codes)
 
-    def as_words(self) -> "TextCells":
+    def as_strings(self) -> "TextCells":
         return self
 
-    def respelled(self, words: list[str | None]) -> "TextCells":
-        return replace(self, words=words)
+    def respelled(self, strings: list[str | None]) -> "TextCells":
+        """The same rows, with another string for each code."""
+        return replace(self, strings=strings)
 
     def translate(self, meaning: Callable[[str], Any], missing: Any, dtype: Any) -> Array:
-        """Each row's meaning. Each word in use is asked for once."""
-        table = np.empty(len(self.words), dtype)
+        """Maps each row by `meaning`, which is called once for each string in use."""
+        table = np.empty(len(self.strings), dtype)
         used = np.flatnonzero(self.counts)
-        words = map(self.words.__getitem__, used.tolist())
-        table[used] = np.array([missing if word is None else meaning(word) for word in words], dtype)
+        strings = map(self.strings.__getitem__, used.tolist())
+        table[used] = np.array([missing if string is None else meaning(string) for string in strings], dtype)
         return table.take(self.codes)
 
     def coded(self, known: Mapping[str, int], other: Callable[[str], int]) -> Array:
-        """Each row's code as a float32. `other` is asked for the words in use that are not `known`."""
+        """Each row's code as a float32. `other` is asked for the strings in use that are not `known`."""
         get: Callable[[Any, float], float] = known.get
-        table = np.fromiter(map(get, self.words, repeat(np.nan)), np.float32, len(self.words))
+        table = np.fromiter(map(get, self.strings, repeat(np.nan)), np.float32, len(self.strings))
         for code in np.flatnonzero(np.isnan(table) & (self.counts > 0)).tolist():
-            if (word := self.words[code]) is not None:
-                table[code] = other(word)
+            if (string := self.strings[code]) is not None:
+                table[code] = other(string)
         return table.take(self.codes)
 
 
@@ -83,14 +86,14 @@ class NumericCells:
     """Numbers, booleans, dates or times, in the type that they are stored in."""
 
     array: pa.Array
-    kind: Kind
+    kind: ValueKind
 
     def __getitem__(self, rows: Array) -> "NumericCells":
         return NumericCells(self.array.take(arrow_numbers(rows)), self.kind)
 
     @cached_property
     def values(self) -> Array:
-        """As a model takes them: dates in days, times in seconds, and NaN where missing."""
+        """The values as a model takes them: dates in days, times in seconds, and NaN where missing."""
         stored = self.array.type
         if pa.types.is_decimal(stored):
             return _decimals(self.array)
@@ -113,29 +116,31 @@ class NumericCells:
 
     @property
     def present(self) -> Array:
+        """Which rows have a value."""
         return to_numpy(pc.invert(self.array.is_null(nan_is_null=True)).cast(pa.uint8())).view(bool)
 
     def only(self, present: Array) -> "NumericCells":
-        """With the other rows missing."""
+        """The same cells, with the rows that are not `present` set to missing."""
         if present.all():
             return self
         mask = arrow_numbers(present.view(np.uint8)).cast(pa.bool_())
         return NumericCells(pc.if_else(mask, self.array, pa.nulls(1, self.array.type)[0]), self.kind)
 
-    def among(self, bounds: Collection[Exact]) -> Array:
+    def among(self, bounds: Collection[ExactValue]) -> Array:
         """Which rows equal one of `bounds`."""
         found = np.isin(self.values, self._as_stored(bounds))
         amounts = {bound.amount for bound in bounds}
         return self._decided(found, found, amounts.__contains__) if self._may_round(bounds) else found
 
-    def compared(self, op: Callable[[Any, Any], Any], bound: Exact) -> Array:
+    def compared(self, op: Callable[[Any, Any], Any], bound: ExactValue) -> Array:
+        """Which rows satisfy `op(value, bound)`, with no digit lost to rounding."""
         rounded = self._as_stored([bound])[0]
         holds: Array = op(self.values, rounded)
         if not self._may_round([bound]):
             return holds
         return self._decided(holds, self.values == rounded, lambda amount: op(amount, bound.amount))
 
-    def as_words(self) -> TextCells:
+    def as_strings(self) -> TextCells:
         """Each value in its canonical spelling."""
         stored = self.array.type
         encoded = self.array.dictionary_encode()
@@ -151,13 +156,13 @@ class NumericCells:
             texts = [None if text == "nan" else literals.canonical(text) or text for text in texts]
         return TextCells(_codes(encoded), [*texts, None])
 
-    def _as_stored(self, bounds: Collection[Exact]) -> Array:
-        """So that 0.1 equals the 0.1 of a float32 column."""
+    def _as_stored(self, bounds: Collection[ExactValue]) -> Array:
+        """Rounds bounds to the column's precision, so that 0.1 equals the 0.1 of a float32 column."""
         with np.errstate(over="ignore"):
             dtype = self.values.dtype if self.values.dtype.kind == "f" else np.float64
             return np.array([bound.rounded for bound in bounds], dtype)
 
-    def _may_round(self, bounds: Collection[Exact]) -> bool:
+    def _may_round(self, bounds: Collection[ExactValue]) -> bool:
         """Whether a value that is not one of `bounds` could round to the same float."""
         stored = self.array.type
         if pa.types.is_integer(stored):
@@ -165,20 +170,24 @@ class NumericCells:
         return bool(pa.types.is_decimal(stored) or pa.types.is_timestamp(stored))
 
     def _decided(self, holds: Array, tied: Array, test: Callable[[Any], bool]) -> Array:
-        """Rounding keeps the order, so only the rows that it has tied need all their digits."""
+        """Corrects `holds` in the rows that rounding has `tied`, by a test of all their digits.
 
-        def passes(word: str) -> bool:
-            return (value := literals.exact(word)) is not None and test(value.amount)
+        Rounding keeps the order, so the other rows need none.
+        """
+
+        def passes(string: str) -> bool:
+            return (value := literals.exact(string)) is not None and test(value.amount)
 
         rows = np.flatnonzero(tied)
-        holds[rows] = self[rows].as_words().translate(passes, False, bool)
+        holds[rows] = self[rows].as_strings().translate(passes, False, bool)
         return holds
 
 
 Cells = NumericCells | TextCells
 
 
-def cells_of(array: pa.Array, name: str, *, written: bool, decimal: str = ".") -> Cells:
+def cells_of(array: pa.Array, name: str, *, from_text: bool, decimal: str = ".") -> Cells:
+    """Wraps an Arrow array of any type that can be learnt from. `name` is the column's, for messages."""
     if isinstance(array, pa.ExtensionArray):
         array = array.storage
     if pa.types.is_dictionary(array.type) and not _is_text(array.type.value_type):
@@ -190,13 +199,13 @@ def cells_of(array: pa.Array, name: str, *, written: bool, decimal: str = ".") -
         if pa.types.is_decimal(array.type) and array.type.bit_width < 128:
             wider = pa.decimal128(array.type.precision, array.type.scale)
         return NumericCells(array.cast(wider) if wider else array, _kind(array.type, name))
-    texts = _texts(array.dictionary, name, written)
+    texts = _texts(array.dictionary, name, from_text)
     trimmed = pc.utf8_trim_whitespace(texts)
-    padded = () if written or trimmed.equals(texts) else texts.to_pylist()
-    return TextCells(_codes(array), [*trimmed.to_pylist(), None], decimal, written, padded)
+    padded = () if from_text or trimmed.equals(texts) else texts.to_pylist()
+    return TextCells(_codes(array), [*trimmed.to_pylist(), None], decimal, from_text, padded)
 
 
-def _kind(stored: pa.DataType, name: str) -> Kind:
+def _kind(stored: pa.DataType, name: str) -> ValueKind:
     types = pa.types
     if (
         types.is_integer(stored)
@@ -219,7 +228,7 @@ def _is_text(stored: pa.DataType) -> bool:
 
 
 def _codes(encoded: pa.DictionaryArray) -> Array:
-    """A null gets the code after the last value's."""
+    """Each row's dictionary code. A null gets the code after the last value's."""
     codes = encoded.indices
     if codes.null_count:
         codes = codes.cast(pa.int32()).fill_null(
@@ -228,10 +237,11 @@ def _codes(encoded: pa.DictionaryArray) -> Array:
     return to_numpy(codes)
 
 
-def _texts(dictionary: pa.Array, name: str, written: bool) -> pa.Array:
+def _texts(dictionary: pa.Array, name: str, from_text: bool) -> pa.Array:
+    """A dictionary's values as strings, though they may be stored as bytes."""
     if dictionary.type in STRINGS:
         return dictionary.cast(pa.large_string())
-    if written:
+    if from_text:
         raise invalid(f"column {shown(name)} is not UTF-8: set data.encoding, such as to cp1252")
     return arrow_strings(
         [None if value is None else _spelled_bytes(value) for value in dictionary.to_pylist()]
@@ -239,7 +249,10 @@ def _texts(dictionary: pa.Array, name: str, written: bool) -> pa.Array:
 
 
 def _spelled_bytes(value: bytes) -> str:
-    """Old writers store text as bytes. Other bytes are ids, and are spelled as a UUID or in hex."""
+    """Bytes as a string.
+
+    Old writers store text as bytes. Other bytes are ids, and are spelled as a UUID or in hex.
+    """
     text = value.decode(errors="surrogateescape")
     if "".join(text.split()).isprintable():
         return text
@@ -247,6 +260,7 @@ def _spelled_bytes(value: bytes) -> str:
 
 
 def _filled(array: pa.Array) -> Array:
+    """The numbers as a NumPy array, with NaN for null."""
     if not array.null_count:
         return to_numpy(array)
     floats = array if pa.types.is_floating(array.type) else array.cast(pa.float64(), safe=False)
@@ -254,7 +268,10 @@ def _filled(array: pa.Array) -> Array:
 
 
 def _decimals(array: pa.Array) -> Array:
-    """The nearest floats. Arrow's own cast is off in the last digit, and makes 19.99 19.990000000000002."""
+    """Converts decimals to the nearest floats.
+
+    Arrow's own cast is off in the last digit, and makes 19.99 19.990000000000002.
+    """
     stored = array.type
     if stored.bit_width == 128 and 0 <= stored.scale <= 22:  # Up to there a power of ten is an exact float.
         digits = _filled(array.view(pa.decimal128(stored.precision, 0)).cast(pa.float64()))
@@ -264,7 +281,7 @@ def _decimals(array: pa.Array) -> Array:
 
 
 def _in_days(ticks: Array, stored: pa.DataType) -> Array:
-    """Rounded in the steps of `dates.days`."""
+    """Converts stored dates or timestamps to days, rounded in the same steps as `dates.days`."""
     if pa.types.is_date32(stored):
         return ticks
     if stored.unit == "ns":
@@ -281,14 +298,16 @@ def to_numpy(array: pa.Array) -> Array:
 
 
 def arrow_numbers(values: Array) -> pa.Array:
+    """A NumPy array as an Arrow array."""
     if not len(values):  # DLPack refuses it.
         return pa.nulls(0, pa.from_numpy_dtype(values.dtype))
     return pa.Array.from_dlpack(np.ravel(values))  # Unlike ascontiguousarray, also for one row of a column.
 
 
-def arrow_strings(words: Sequence[str | None]) -> pa.Array:
+def arrow_strings(strings: Sequence[str | None]) -> pa.Array:
+    """Python strings as an Arrow array."""
     builder = pa.lib.StringBuilder()
-    builder.append_values(words)
+    builder.append_values(strings)
     return builder.finish()
 
 

@@ -1,4 +1,4 @@
-"""Dates and times of day as exports write them. Only forms that can be read in one way are taken."""
+"""Parses dates and times of day as exports write them. Only forms that can be read in one way are taken."""
 
 import re
 from datetime import UTC, datetime, time, timedelta
@@ -16,7 +16,7 @@ _DAY = r"(?P<day>\d\d?)(?:st|nd|rd|th|\.)?"
 _YEAR = r"(?P<year>\d{4})"
 _WEEKDAYS = "mon|tue|wed|thu|fri|sat|sun"
 _WEEKDAY = rf"(?:(?:{_WEEKDAYS})[a-z]*\.?,? +)?"
-FIRST_WORDS = "|".join([_WEEKDAYS, *(name[:3] for name in _NAMES.split())])
+START = "|".join([_WEEKDAYS, *(name[:3] for name in _NAMES.split())])
 """A pattern for how a date starts, if not with a digit."""
 _REST = r"(?:(?:,? +|[T:])(?P<clock>\d.*))?"
 _FORMS = [
@@ -40,9 +40,9 @@ _DATE_LIKE = re.compile(
 )
 
 
-def instant(word: str) -> int | None:
+def instant(string: str) -> int | None:
     """Nanoseconds since 1970, for a date with its year first or its month by name. No zone means UTC."""
-    if not (found := _form_of(word)):
+    if not (found := _form_of(string)):
         return None
     month = _MONTHS.get(found["month"].lower()) or int(found["month"])
     try:
@@ -53,25 +53,28 @@ def instant(word: str) -> int | None:
     return clock and (days * SECONDS_A_DAY - clock[1]) * NANOSECONDS + clock[0]
 
 
-def time_of_day(word: str) -> int | None:
+def time_of_day(string: str) -> int | None:
     """Nanoseconds since midnight, by the clock that is written."""
-    clock = _clock(word) if ":" in word[1:3] else None
+    clock = _clock(string) if ":" in string[1:3] else None
     return clock and clock[0]
 
 
-def looks_like_date(word: str) -> bool:
-    """Also where it cannot be read, as `01/02/2024` cannot."""
-    return bool(_DATE_LIKE.fullmatch(word) or _form_of(word))
+def looks_like_date(string: str) -> bool:
+    """Whether a string is meant as a date, even one that cannot be read, such as `01/02/2024`."""
+    return bool(_DATE_LIKE.fullmatch(string) or _form_of(string))
 
 
 def days(nanoseconds: int) -> float:
-    """Rounded in the same steps as a stored timestamp is, so that both give the same number."""
+    """Converts nanoseconds to days.
+
+    It rounds in the same steps as a stored timestamp, so that both give the same number.
+    """
     microseconds, rest = divmod(nanoseconds, 1000)
     return (float(microseconds) + rest / 1000) / (SECONDS_A_DAY * 1e6)
 
 
 def spelled_instant(nanoseconds: int) -> str:
-    """In UTC, and no longer than it takes: `2024-12-31` or `2024-12-31 23:59:59.5`."""
+    """Writes an instant in UTC, and no longer than it takes: `2024-12-31` or `2024-12-31 23:59:59.5`."""
     day, rest = divmod(nanoseconds, SECONDS_A_DAY * NANOSECONDS)
     try:
         date = (EPOCH + timedelta(day)).date().isoformat()
@@ -81,18 +84,19 @@ def spelled_instant(nanoseconds: int) -> str:
 
 
 def spelled_time(nanoseconds: int) -> str:
+    """Writes a time of day as `23:59:59`, with a fraction only if it has one."""
     seconds, fraction = divmod(nanoseconds, NANOSECONDS)
     whole = time(seconds // 3600, seconds // 60 % 60, seconds % 60).isoformat()
     return f"{whole}.{fraction:09d}".rstrip("0") if fraction else whole
 
 
-def _form_of(word: str) -> re.Match[str] | None:
-    return next(filter(None, (form.fullmatch(word) for form in _FORMS)), None) if len(word) > 7 else None
+def _form_of(string: str) -> re.Match[str] | None:
+    return next(filter(None, (form.fullmatch(string) for form in _FORMS)), None) if len(string) > 7 else None
 
 
-def _clock(word: str) -> tuple[int, int] | None:
+def _clock(string: str) -> tuple[int, int] | None:
     """Nanoseconds since midnight, and the seconds by which its zone is ahead of UTC."""
-    if not (found := _CLOCK.fullmatch(word)):
+    if not (found := _CLOCK.fullmatch(string)):
         return None
     hour, minute, second, hours, minutes, seconds = (
         int(part or 0) for part in found.group("hour", "minute", "second", "hours", "minutes", "seconds")

@@ -1,7 +1,8 @@
-"""A party's way from its own files to its share. It reads them alone, and no row or location leaves it.
+"""Loads a party's shard from its own files.
 
-Horizontal parties swap column names, categories and classes, so that all use the same codes. Vertical ones
-swap their columns' descriptions, row counts and digests.
+It reads them alone, and no row or location leaves it. Horizontal parties exchange column names, categories
+and classes, so that all use the same codes. Vertical ones exchange their columns' descriptions, row counts
+and digests.
 """
 
 import hashlib
@@ -14,16 +15,16 @@ import numpy as np
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
-from xgbjob_worker.data import Feature, Loader, Plan, Scan, Schema, Shard, Summary
+from xgbjob_worker.data import Feature, Loader, Plan, Scan, ScanSummary, Schema, Shard
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.read import DATASETS
 from xgbjob_worker.data.types import (
-    Finding,
-    LabelFinding,
-    Spread,
+    Cardinality,
+    ColumnProfile,
+    LabelProfile,
     TableProfile,
+    cardinality_of,
     check_held_out,
-    spread_of,
     too_many_categories,
 )
 from xgbjob_worker.data.values import cells_of, literals
@@ -57,6 +58,7 @@ def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
 
 
 def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
+    """Loads a horizontal party's shard, with the categories and classes of all parties together."""
     scan = loader.scan(Alone(), "own")
     own = scan.summaries[0].table
     with scan.spool.closed_on_error():
@@ -64,56 +66,65 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
         notes = check_held_out(plan.columns, [own.label]) if plan.columns.positive and own.label else []
         features = _without_unique(plan, own.features, parties)
         mine = _redacted(own.replace(features=features), plan, f"party {parties.name}")
-        told = parties.gather("findings", mine.document())
-    counts = scan.summaries[0].tallies
+        told = parties.gather("profiles", mine.document())
+    counts = scan.summaries[0].block_counts
     scan.summaries = [
-        Summary(table=TableProfile.model_validate(table), tallies=counts if index == parties.index else [])
+        ScanSummary(
+            table=TableProfile.model_validate(table), block_counts=counts if index == parties.index else []
+        )
         for index, table in enumerate(told)
     ]
     try:
-        share, _ = loader.build_shard(scan, Alone(), "own")
+        shard, _ = loader.build_shard(scan, Alone(), "own")
     except JobError as error:
         if error.reason == Reason.NO_ROWS:
             raise mismatch(f"party {parties.name}: {error}") from None
         raise (mismatch(str(error)) if error.reason == Reason.INVALID_DATA else error) from None
     parties.require_same(
         "codes",
-        digest([share.schema.model_dump_json(include={"features", "classes"}).encode()]),
+        digest([shard.schema.model_dump_json(include={"features", "classes"}).encode()]),
         lambda _, __, other: (
             f"reads its columns or classes differently from {other}: compare their data settings"
         ),
     )
-    told = parties.gather("rows", share.rows)
-    rows = {dataset: sum(rows[dataset] for rows in told) for dataset in share.rows}
-    return replace(share, rows=rows, warnings=share.warnings + notes)
+    told = parties.gather("rows", shard.rows)
+    rows = {dataset: sum(rows[dataset] for rows in told) for dataset in shard.rows}
+    return replace(shard, rows=rows, warnings=shard.warnings + notes)
 
 
-def _without_unique(plan: Plan, findings: list[Finding], parties: Comparison) -> list[Finding]:
-    """Blanks the columns that are nearly unique at any party, or over all. Only counts are told to agree."""
-    spreads = [spread_of([finding]) for finding in findings]
-    for name, finding, spread in zip(plan.columns.roles.features, findings, spreads, strict=True):
-        if finding.crowded and not spread.nearly_unique:
+def _without_unique(plan: Plan, profiles: list[ColumnProfile], parties: Comparison) -> list[ColumnProfile]:
+    """Blanks the profiles of the columns that are nearly unique at any party, or over all.
+
+    Only counts are exchanged to agree on that.
+    """
+    cardinalities = [cardinality_of([profile]) for profile in profiles]
+    for name, profile, cardinality in zip(plan.columns.roles.features, profiles, cardinalities, strict=True):
+        if profile.over_limit and not cardinality.nearly_unique:
             raise too_many_categories(name)
-    told = np.array(parties.gather("spreads", spreads)).reshape(len(parties.names), -1, len(Spread._fields))
+    told = np.array(parties.gather("cardinalities", cardinalities)).reshape(
+        len(parties.names), -1, len(Cardinality._fields)
+    )
     every = np.concatenate([told, told.sum(axis=0, keepdims=True)])
     return [
-        Finding(left_out=True)
-        if any(Spread(*counts).nearly_unique for counts in every[:, index])
-        else finding
-        for index, finding in enumerate(findings)
+        ColumnProfile(left_out=True)
+        if any(Cardinality(*counts).nearly_unique for counts in every[:, index])
+        else profile
+        for index, profile in enumerate(profiles)
     ]
 
 
 def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
-    """Without locations, hashes of values, a soft label's values, or the labels that `positive` reads."""
+    """The profile without locations, hashes of values, a soft label's values, or the labels that `positive`
+    reads.
+    """
 
-    def nameless(finding: Finding) -> Finding:
-        return finding.replace(location=party, sample=None)
+    def nameless(profile: ColumnProfile) -> ColumnProfile:
+        return profile.replace(location=party, sample=None)
 
     assert table.label
     values = table.label.values
     soft = len(values) > 2 and 0 <= values[0] <= values[-1] <= 1
-    label = LabelFinding(
+    label = LabelProfile(
         column=nameless(table.label.column),
         values=[0, 0.5, 1] if soft else values,
         counts=None if plan.columns.positive else table.label.counts,
@@ -125,12 +136,15 @@ def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
 def vertical(
     loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool, external_memory: bool
 ) -> Shard:
-    """The share's schema is still that of this party's own columns. `aligned` rows need no ids."""
+    """Loads a vertical party's shard, and checks that all parties hold the same rows.
+
+    The shard's schema is still that of this party's own columns. `aligned` rows need no ids.
+    """
     if plan.columns.layout.sparse or external_memory:
         raise invalid("a vertical party needs CSV or Parquet, and cannot use data.externalMemory")
     scan = loader.scan(Alone(), "own")
     ids, keys = _row_digests(plan, scan)
-    share, _ = loader.build_shard(scan, Alone(), "own")
+    shard, _ = loader.build_shard(scan, Alone(), "own")
 
     def counted(theirs: dict[str, int], usual: dict[str, int], other: str) -> str:
         dataset = next(dataset for dataset in usual if theirs[dataset] != usual[dataset])
@@ -145,7 +159,7 @@ def vertical(
         dataset = next(dataset for dataset in usual if theirs.get(dataset) != usual[dataset])
         return f"has other ids in data.{dataset} than {other}, or has them in another order: sort both by id"
 
-    parties.require_same("rows", share.rows, counted)
+    parties.require_same("rows", shard.rows, counted)
     parties.require_same("ids", ids, identified)
     if not ids and not aligned:
         raise mismatch(ROWS_LINE_UP.message)
@@ -157,11 +171,11 @@ def vertical(
             "all need the same data.split and data.group, with the same values in those columns"
         ),
     )
-    return share
+    return shard
 
 
 def _row_digests(plan: Plan, scan: Scan) -> tuple[dict[str, str], str]:
-    """Of each data set's ids, and of all that decides where a row goes. Neither depends on block sizes."""
+    """Digests each data set's ids, and all that decides where a row goes. Neither depends on block sizes."""
     ids = {dataset: hashlib.sha256() for dataset in plan.inventory.datasets if plan.columns.roles.keep}
     values, queries = hashlib.sha256(), hashlib.sha256()
     for block in scan.blocks:
@@ -180,21 +194,21 @@ def _row_digests(plan: Plan, scan: Scan) -> tuple[dict[str, str], str]:
 
 
 def _spelled_ids(column: Any, name: str, decimal: str) -> bytes:
-    """The same for the same ids, whether they are stored as text, integers, floats, decimals or UUIDs."""
-    words = cells_of(column, name, written=False, decimal=decimal).as_words()
+    """Spells ids in one way, whether they are stored as text, integers, floats, decimals or UUIDs."""
+    strings = cells_of(column, name, from_text=False, decimal=decimal).as_strings()
 
-    def spelled(word: str) -> str:
+    def spelled(string: str) -> str:
         return (
             ""
-            if word in literals.MISSING
-            else literals.canonical(word, words.decimal) or literals.identifier(word)
+            if string in literals.MISSING
+            else literals.canonical(string, strings.decimal) or literals.identifier(string)
         )
 
-    return "".join(words.translate(lambda word: f"{spelled(word)}\0", "\0", object)).encode()
+    return "".join(strings.translate(lambda string: f"{spelled(string)}\0", "\0", object)).encode()
 
 
 def joined_schema(schemas: list[Schema], names: list[str], holder: int) -> Schema:
-    """That of a table with all vertical parties' columns side by side, in the order of `parties`."""
+    """The schema of a table with all vertical parties' columns side by side, in the order of `parties`."""
     named = any(schema.named for schema in schemas)
     features: list[Feature] = []
     owners: dict[str, str] = {}
@@ -213,14 +227,17 @@ def joined_schema(schemas: list[Schema], names: list[str], holder: int) -> Schem
     return schemas[holder].replace(features=features, named=named, missing=list(missing.values()))
 
 
-def content_digest(share: Shard) -> str:
-    """Stands for the files in the fingerprint, so their locations need not be told, and may change."""
+def content_digest(shard: Shard) -> str:
+    """Digests a party's rows.
+
+    That stands for the files in the fingerprint, so their locations need not be told, and may change.
+    """
 
     def parts() -> Iterable[Any]:
-        yield share.schema.model_dump_json(include={"features", "classes"}).encode()
-        for dataset in share.datasets:
+        yield shard.schema.model_dump_json(include={"features", "classes"}).encode()
+        for dataset in shard.datasets:
             yield dataset.encode()
-            for batch in share.batches(dataset):
+            for batch in shard.batches(dataset):
                 cells = batch.features
                 matrix = (
                     [cells] if isinstance(cells, np.ndarray) else [cells.data, cells.indices, cells.indptr]
@@ -232,6 +249,7 @@ def content_digest(share: Shard) -> str:
 
 
 def digest(parts: Iterable[Any]) -> str:
+    """The SHA-256 of these buffers in a row, in hex."""
     hashed = hashlib.sha256()
     for part in parts:
         hashed.update(part)

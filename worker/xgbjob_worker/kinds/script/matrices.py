@@ -62,5 +62,5 @@ def _numbers(block: Block, table: TableFile, name: str) -> Array:
             )
         return value
 
-    cells = cells_of(block.columns[name], name, written=table.written)
+    cells = cells_of(block.columns[name], name, from_text=table.from_text)
     return cells.values if isinstance(cells, NumericCells) else cells.translate(number, np.nan, np.float64)

@@ -1,9 +1,9 @@
-"""The file formats, behind the one face in `table.py`. Each is imported only when a file needs it."""
+"""The file formats, each of which implements `TableFile`. A format is imported only when a file needs it."""
 
 import re
 from importlib import import_module
 
-from xgbjob_worker.data.read.formats.aligned import AlignedTable, Format
+from xgbjob_worker.data.read.formats.aligned import AlignedTable, FileFormat
 from xgbjob_worker.data.read.formats.table import TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
 from xgbjob_worker.data.read.options import ParseOptions
@@ -22,12 +22,12 @@ SUFFIXES = {
     "recordio": ("pb", "pbr", "rec", "recordio"),
 }
 LIBSVM = re.compile(rb"(#.*+\s++|[-+.\deE]++ *+[\r\n]++)*+[-+.\deE:]+[ \t]+(qid|\d+):[-+.\deE]+(\s|$)")
-"""A row with a feature, after any comments and rows that have only a label."""
+"""Matches a row with a feature, after any comments and rows that have only a label."""
 
 
-def open_table(reader: Reader, format: str | Format, options: ParseOptions) -> TableFile:
-    """With a format's name the file has its own columns, and with a `Format` those of the job."""
-    if isinstance(format, Format):
+def open_table(reader: Reader, format: str | FileFormat, options: ParseOptions) -> TableFile:
+    """Opens a file. With a format's name it has its own columns, and with a `FileFormat` those of the job."""
+    if isinstance(format, FileFormat):
         return AlignedTable(open_table(reader, format.name, options), format)
     module, name = TABLES[format]
     table: TableFile = getattr(import_module(f"{__name__}.{module}"), name)(reader, options)
@@ -35,7 +35,7 @@ def open_table(reader: Reader, format: str | Format, options: ParseOptions) -> T
 
 
 def format_of(reader: Reader, options: ParseOptions) -> str:
-    """From data.format, or the file's name, or its first bytes."""
+    """The name of a file's format: from `data.format`, or the file's name, or its first bytes."""
     if options.format:
         return options.format
     for suffix in reversed(reader.file.location.rpartition("/")[2].lower().split(".")[1:]):

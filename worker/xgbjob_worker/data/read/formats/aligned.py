@@ -1,4 +1,4 @@
-"""A file with the columns of the job, whatever its own are."""
+"""Gives a file the columns of the job, whatever its own are."""
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ from xgbjob_worker.data.read.formats.table import Block, Parse, TableFile
 from xgbjob_worker.data.read.formats.vectors import unpacked
 
 
-class Format(Record):
+class FileFormat(Record):
     """How one file is read."""
 
     name: str
@@ -26,7 +26,9 @@ class Format(Record):
 
 
 class AlignedTable(TableFile):
-    def __init__(self, table: TableFile, format: Format) -> None:
+    """Wraps a file to rename its columns, add those that it lacks as nulls, and unpack its vectors."""
+
+    def __init__(self, table: TableFile, format: FileFormat) -> None:
         table.columns = [format.renamed.get(name, name) for name in table.columns]
         table.vectors = self.vectors = format.vectors
         self._table = table
@@ -35,20 +37,22 @@ class AlignedTable(TableFile):
             element: vector for vector, length in self.vectors.items() for element in elements(vector, length)
         }
         self.columns = [*table.columns, *format.absent, *self._vector_of]
-        self.named, self.sparse, self.written = table.named, table.sparse, table.written
+        self.named, self.sparse, self.from_text = table.named, table.sparse, table.from_text
 
     @property
-    def doubtful(self) -> bool:  # type: ignore[override]
-        return self._table.doubtful
+    def may_start_in_quotes(self) -> bool:  # type: ignore[override]
+        return self._table.may_start_in_quotes
 
-    def weights(self) -> list[int]:
-        return self._table.weights()
+    def piece_sizes(self) -> list[int]:
+        return self._table.piece_sizes()
 
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         needed = dict.fromkeys(self._vector_of.get(name, name) for name in columns)
         vectors = {self._vector_of[name] for name in columns if name in self._vector_of}
         stored = [name for name in needed if name not in self._absent] or self._table.columns[:1]
-        for parse in self._table.blocks(piece, stored, as_text):
+        for parse in self._table.blocks(piece, stored, text_columns):
             yield partial(self._completed, parse, needed, vectors) if vectors or self._absent else parse
 
     def _completed(self, parse: Parse, needed: Collection[str], vectors: Collection[str]) -> Block:

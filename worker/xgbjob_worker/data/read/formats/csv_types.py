@@ -8,16 +8,16 @@ import pyarrow.csv as arrow_csv
 from xgbjob_worker.data.read.options import ParseOptions
 from xgbjob_worker.data.values import literals
 
-WORDS = pa.dictionary(pa.int32(), pa.string())
+TEXT_TYPE = pa.dictionary(pa.int32(), pa.string())
 
 
 def convert_options(
-    options: ParseOptions, columns: Sequence[str], as_text: Collection[str]
+    options: ParseOptions, columns: Sequence[str], text_columns: Collection[str]
 ) -> arrow_csv.ConvertOptions:
-    """Reads only `columns`. Those in `as_text` keep their spelling."""
+    """Arrow's options to read only `columns`. Those in `text_columns` keep their spelling."""
     return arrow_csv.ConvertOptions(
         include_columns=columns,
-        column_types=dict.fromkeys([name for name in columns if name in as_text], WORDS),
+        column_types=dict.fromkeys([name for name in columns if name in text_columns], TEXT_TYPE),
         null_values=[*literals.MISSING, *map(str, options.missing)],
         true_values=literals.TRUE,
         false_values=literals.FALSE,

@@ -1,4 +1,4 @@
-"""CSV and TSV. We find the rows' edges, so that a rank parses only its own blocks; Arrow parses them."""
+"""Reads CSV and TSV. We find the rows' edges, so that Arrow parses only a rank's own blocks."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -11,7 +11,7 @@ import pyarrow.csv as arrow_csv
 from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.read.column_names import distinct, in_given_spelling
 from xgbjob_worker.data.read.formats.csv_types import convert_options
-from xgbjob_worker.data.read.formats.header import Sample, sample_of
+from xgbjob_worker.data.read.formats.header import HeadRows, sample_of
 from xgbjob_worker.data.read.formats.quotes import Quotes
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
@@ -19,11 +19,13 @@ from xgbjob_worker.data.read.options import ParseOptions
 from xgbjob_worker.storage.files import Reader
 
 BYTES_A_COLUMN = 4096
-"""A wide file gets larger blocks, so that each still holds many rows."""
+"""The least size of a block for each column, so that a wide file's blocks still hold many rows."""
 
 
 class CsvTable(TableFile):
-    written = True
+    """A CSV or TSV file. Opening it finds the delimiter and the header."""
+
+    from_text = True
 
     def __init__(self, reader: Reader, options: ParseOptions) -> None:
         self._options = options
@@ -35,33 +37,35 @@ class CsvTable(TableFile):
         self.indexes = [name for name in self.columns if re.fullmatch(r"Unnamed: \d+(\.\d+)?", name)]
         self._text.block_bytes = max(self._text.block_bytes, BYTES_A_COLUMN * len(self.columns))
 
-    def weights(self) -> list[int]:
-        return self._text.weights() if self.columns else []
+    def piece_sizes(self) -> list[int]:
+        return self._text.piece_sizes() if self.columns else []
 
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         if piece is not None and self._text.ranged:
-            yield partial(self._parse_piece, piece, columns, as_text)
+            yield partial(self._parse_piece, piece, columns, text_columns)
         else:
             for text in self._text.stream(self._quotes.last_row_end):
-                yield partial(self._parse_block, text, columns, as_text)
+                yield partial(self._parse_block, text, columns, text_columns)
 
-    def _parse_piece(self, piece: int, columns: Sequence[str], as_text: Collection[str]) -> Block:
+    def _parse_piece(self, piece: int, columns: Sequence[str], text_columns: Collection[str]) -> Block:
         text = self._text.piece(piece)
         if piece and b'"' in text:
-            self.doubtful = True
+            self.may_start_in_quotes = True
         if self._quotes.unclosed(text) is not None:
             raise QuoteAcrossPiecesError
-        return self._parse(text, columns, as_text)
+        return self._parse(text, columns, text_columns)
 
-    def _parse_block(self, text: bytes, columns: Sequence[str], as_text: Collection[str]) -> Block:
+    def _parse_block(self, text: bytes, columns: Sequence[str], text_columns: Collection[str]) -> Block:
         self._quotes.check(text)
-        return self._parse(text, columns, as_text)
+        return self._parse(text, columns, text_columns)
 
-    def _parse(self, text: bytes, columns: Sequence[str], as_text: Collection[str]) -> Block:
+    def _parse(self, text: bytes, columns: Sequence[str], text_columns: Collection[str]) -> Block:
         text = self._quotes.unpadded(text)
         wrong: list[Any] = []
         try:
-            table = self._read(text, columns, as_text, wrong)
+            table = self._read(text, columns, text_columns, wrong)
         except pa.ArrowInvalid as error:
             if wrong:
                 raise invalid(
@@ -73,7 +77,11 @@ class CsvTable(TableFile):
             raise
         return Block(table.num_rows, {name: _single(table[name]) for name in columns})
 
-    def _read(self, text: bytes, columns: Sequence[str], as_text: Collection[str], wrong: list[Any]) -> Any:
+    def _read(
+        self, text: bytes, columns: Sequence[str], text_columns: Collection[str], wrong: list[Any]
+    ) -> Any:
+        """Parses one block with Arrow. A row with the wrong number of fields is added to `wrong`."""
+
         def skip_if_blank(row: Any) -> str:
             if not row.text.replace(self._delimiter, "").strip():
                 return "skip"
@@ -84,10 +92,10 @@ class CsvTable(TableFile):
         parse = arrow_csv.ParseOptions(
             delimiter=self._delimiter, newlines_in_values=True, invalid_row_handler=skip_if_blank
         )
-        convert = convert_options(self._options, columns, as_text)
+        convert = convert_options(self._options, columns, text_columns)
         return arrow_csv.read_csv(pa.BufferReader(text or b"\n"), read, parse, convert)
 
-    def _read_header(self, sample: Sample) -> list[str]:
+    def _read_header(self, sample: HeadRows) -> list[str]:
         """Gives the columns' names, and moves the text's start to the first row of data."""
         options, row = self._options, sample.rows[0]
         if "\ufffd" in row.text:
@@ -122,5 +130,5 @@ class CsvTable(TableFile):
 
 
 def _single(column: pa.ChunkedArray) -> pa.Array:
-    """`combine_chunks` would copy even one chunk."""
+    """The column as one array. `combine_chunks` would copy even one chunk."""
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()

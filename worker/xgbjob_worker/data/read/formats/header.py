@@ -1,4 +1,4 @@
-"""The first rows of a CSV file, which show its delimiter, any title, and whether it has a header."""
+"""Finds a CSV file's delimiter, any title, and whether it has a header, from its first rows."""
 
 import re
 from collections import Counter
@@ -26,6 +26,8 @@ COMPARED_ROWS = 8
 
 @dataclass(frozen=True)
 class Row:
+    """One of the first rows of a file."""
+
     text: str
     delimiter: str
     width: int
@@ -34,7 +36,10 @@ class Row:
 
     @cached_property
     def cells(self) -> list[str]:
-        """Arrow gives the fields of a header as they are written. It gives none if a quote stays open."""
+        """The fields as they are written.
+
+        Arrow parses them as a header, and gives none if a quote stays open.
+        """
         if self.width > limits.COLUMNS:
             raise too_large(f"it has {self.width:,} columns, and the limit is {limits.COLUMNS:,}")
         if '"' not in self.text:
@@ -45,10 +50,11 @@ class Row:
 
     @property
     def filled(self) -> int:
+        """The number of fields that are not empty."""
         return sum(map(bool, self.cells))
 
 
-class Sample:
+class HeadRows:
     """The first rows, as one delimiter cuts them."""
 
     def __init__(self, rows: list[Row], delimiter: str, options: ParseOptions) -> None:
@@ -64,11 +70,13 @@ class Sample:
         return widths.count(widths[0]) if widths and widths[0] > 1 else 0
 
     @property
-    def numeric_share(self) -> float:
+    def numeric_fraction(self) -> float:
+        """The fraction of the cells that are numbers, with either decimal mark."""
         cells = [cell for row in self.rows[:COMPARED_ROWS] for cell in row.cells]
         return sum(any(literals.as_number(c, mark) is not None for mark in ".,") for c in cells) / len(cells)
 
     def starts_with_data(self) -> bool:
+        """Whether the first row is plainly no header."""
         return self._is_header(self.rows) is False
 
     def _title_rows(self, rows: list[Row]) -> int:
@@ -90,7 +98,11 @@ class Sample:
         return first if header or (plain and (header is None or options.header)) else 0
 
     def _is_header(self, rows: list[Row]) -> bool | None:
-        """True for a word above a number. False for mostly numbers, or for cells like those below them."""
+        """Whether the first row is a header, or None if nothing shows it.
+
+        It is if it has text above a number. It is not if it has mostly numbers, or cells like those below
+        them.
+        """
         first = rows[0]
         numbers = [self._is_number(cell) for cell in first.cells]
         if 2 * sum(numbers) >= first.filled:
@@ -109,8 +121,10 @@ class Sample:
         return literals.as_number(cell, self._options.decimal) is not None
 
 
-def sample_of(head: bytes, options: ParseOptions, location: str) -> Sample:
-    """Cut by `data.delimiter`, or else by the delimiter that gives most rows the same number of fields."""
+def sample_of(head: bytes, options: ParseOptions, location: str) -> HeadRows:
+    """A file's first rows, cut by `data.delimiter`, or else by the delimiter that gives most rows the same
+    width.
+    """
     usual = "\t" if re.search(r"\.(tsv|tab)(\.\w+)?$", location, re.IGNORECASE) else ","
     delimiter = "\t" if options.delimiter == "\\t" else options.delimiter or usual
     if len(delimiter.encode()) != 1 or delimiter in '"\r\n':
@@ -119,9 +133,9 @@ def sample_of(head: bytes, options: ParseOptions, location: str) -> Sample:
     others = [] if fixed else [other for other in DELIMITERS if other != delimiter and other.encode() in head]
     rows = _rows(head[:GLANCE_BYTES], delimiter, COMPARED_ROWS + 2)[:-1]  # The last may be cut short.
     if len(rows) > COMPARED_ROWS and _is_table(rows) and not any(other in rows[0].text for other in others):
-        return Sample(rows, delimiter, options)
+        return HeadRows(rows, delimiter, options)
     return _likeliest(
-        [Sample(_rows(head, each, SAMPLE_ROWS), each, options) for each in [delimiter, *others]]
+        [HeadRows(_rows(head, each, SAMPLE_ROWS), each, options) for each in [delimiter, *others]]
     )
 
 
@@ -130,13 +144,16 @@ def _is_table(rows: list[Row]) -> bool:
     return all(row.width == rows[0].width for row in rows) and 2 * rows[0].filled > rows[0].width > 2
 
 
-def _likeliest(samples: list[Sample]) -> Sample:
-    """The best supported, and of those the one with most numbers. The first is the usual one."""
+def _likeliest(samples: list[HeadRows]) -> HeadRows:
+    """Chooses the delimiter with the best support, and among those the one with most numbers.
+
+    The first sample is that of the usual one.
+    """
     support = max(sample.support for sample in samples)
     best = [sample for sample in samples if sample.support == support] if support else samples[:1]
     if len(best) > 1:
-        share = max(sample.numeric_share for sample in best)
-        best = [sample for sample in best if sample.numeric_share == share]
+        fraction = max(sample.numeric_fraction for sample in best)
+        best = [sample for sample in best if sample.numeric_fraction == fraction]
     first, *others = best
     if others and (
         first is not samples[0] or any(each.rows[0].width >= first.rows[0].width for each in others)

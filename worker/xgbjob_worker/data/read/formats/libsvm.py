@@ -1,4 +1,4 @@
-"""libsvm: `LABEL[:WEIGHT] [qid:QUERY] INDEX:VALUE ... [# comment]`, cut up by Arrow's string kernels."""
+"""Reads libsvm, `LABEL[:WEIGHT] [qid:QUERY] INDEX:VALUE ... [# comment]`, with Arrow's string kernels."""
 
 import re
 from collections.abc import Collection, Iterator, Sequence
@@ -23,9 +23,11 @@ _COMMENT = re.compile(rb"#[^\r\n]*")
 
 
 class LibsvmTable(TableFile):
+    """A libsvm file. Its first rows show whether it has weights and queries."""
+
     named = False
     sparse = True
-    written = True
+    from_text = True
 
     def __init__(self, reader: Reader, options: ParseOptions) -> None:
         if options.header:
@@ -38,10 +40,12 @@ class LibsvmTable(TableFile):
         grouped = bool(rows) and b"qid:" in rows[0]
         self.columns = ["label", *["weight"] * weighted, *["qid"] * grouped]
 
-    def weights(self) -> list[int]:
-        return self._text.weights()
+    def piece_sizes(self) -> list[int]:
+        return self._text.piece_sizes()
 
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         if piece is not None and self._text.ranged:
             yield lambda: self._parse(self._text.piece(piece))
         else:
@@ -52,9 +56,10 @@ class LibsvmTable(TableFile):
         try:
             return self._cut(text)
         except (pa.ArrowInvalid, _MalformedError):
-            raise _first_mistake(text) from None
+            raise _first_error(text) from None
 
     def _cut(self, text: bytes) -> Block:
+        """Splits text into lines, tokens and their parts, and builds the block from those."""
         offsets = pa.py_buffer(np.array([0, len(text)], np.int32))
         whole = pa.Array.from_buffers(
             pa.string(), 1, [None, offsets, pa.py_buffer(text.replace(b"\r", b"\n"))]
@@ -89,6 +94,8 @@ class LibsvmTable(TableFile):
 
 
 class _MalformedError(Exception):
+    """Some row is not libsvm. `_first_error` then finds which."""
+
     pass
 
 
@@ -100,7 +107,8 @@ def _floats(parts: pa.Array, positions: Array) -> Array:
     return to_numpy(_take(parts, positions).cast(pa.float64()))
 
 
-def _first_mistake(text: bytes) -> JobError:
+def _first_error(text: bytes) -> JobError:
+    """The error that quotes the first row that is not libsvm."""
     row = next((row for row in text.splitlines() if not _ROW.fullmatch(row)), None)
     if row is None:
         return invalid("some rows have a qid and others have none")

@@ -1,4 +1,4 @@
-"""Parquet. A piece is a row group, of which only the columns in use are fetched."""
+"""Reads Parquet. A piece is a row group, of which only the columns in use are fetched."""
 
 import json
 from collections import Counter
@@ -29,6 +29,8 @@ DELTA_STRINGS = {"DELTA_BYTE_ARRAY", "DELTA_LENGTH_BYTE_ARRAY"}
 
 
 class ParquetTable(TableFile):
+    """A Parquet file. Opening it reads only the footer."""
+
     def __init__(self, reader: Reader, options: ParseOptions) -> None:
         self._reader = reader
         file = self._open(None, [])
@@ -55,11 +57,13 @@ class ParquetTable(TableFile):
                 return int(length)
         return 0
 
-    def weights(self) -> list[int]:
+    def piece_sizes(self) -> list[int]:
         cells = self._cells(self.columns[: len(self._schema)])
         return [rows * cells * BYTES_A_CELL for rows in self._group_rows(self._metadata.num_row_groups)]
 
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         stored = dict(zip(self.columns, range(len(self._schema)), strict=False))
         read = [name for name in columns if name in stored] or self.columns[:1]
         rows = max(1, min(BLOCK_ROWS, BLOCK_CELLS // max(1, self._cells(columns))))
@@ -73,7 +77,10 @@ class ParquetTable(TableFile):
             start = end
 
     def _renamed(self, stored: list[str], index: Collection[str], given: list[str]) -> list[str]:
-        """`data.columns` may leave out the index, as pandas does."""
+        """The names that `data.columns` gives to the stored columns.
+
+        It may leave out the index, as pandas does.
+        """
         own = stored if len(given) == len(stored) else [name for name in stored if name not in index]
         if len(given) != len(own):
             raise invalid(f"it has {len(own)} columns, but data.columns names {len(given)}")
@@ -83,12 +90,14 @@ class ParquetTable(TableFile):
         return names if own is stored else [name if name in index else next(others) for name in stored]
 
     def _cells(self, columns: Sequence[str]) -> int:
+        """The number of values that these columns have in each row."""
         return sum(self.vectors.get(name, 1) for name in columns)
 
     def _group_rows(self, groups: int) -> list[int]:
         return [self._metadata.row_group(group).num_rows for group in range(groups)]
 
     def _batches(self, piece: int | None, positions: list[int], rows: int) -> Iterator[list[pa.Array]]:
+        """Reads the columns at `positions`, so many `rows` at a time."""
         fields = [self._fields[position] for position in positions]
         deltas = self._delta_encoded(piece)
         forced = any(pa.types.is_dictionary(field.type) for field in fields if field.name in deltas)
@@ -105,6 +114,7 @@ class ParquetTable(TableFile):
             yield list(map(_as_typed, arrays, fields)) if deltas else arrays
 
     def _delta_encoded(self, piece: int | None) -> set[str]:
+        """The text columns that Arrow cannot read as dictionaries in this piece."""
         groups = range(self._metadata.num_row_groups) if piece is None else [piece]
         return {
             name
@@ -115,19 +125,23 @@ class ParquetTable(TableFile):
 
     @cached_property
     def _text_leaves(self) -> dict[int, str]:
-        """By Parquet's number for them, the columns that may be read as dictionaries."""
+        """The columns that may be read as dictionaries, by Parquet's number for them."""
         names = {*self._strings, *(f.name for f in self._fields if pa.types.is_dictionary(f.type))}
         leaves = enumerate(self._metadata.schema if names else ())
         return {number: leaf.path for number, leaf in leaves if leaf.path in names}
 
     @cached_property
     def _repeats(self) -> dict[int, int]:
-        """By position, how many columns of the same name are before it."""
+        """How many columns of the same name are before each column, by position."""
         names = [name for name, count in Counter(self._schema.names).items() if count > 1]
         return {p: n for name in names for n, p in enumerate(self._schema.get_all_field_indices(name))}
 
     def _open(self, metadata: Any, dictionaries: list[str]) -> Any:
-        """In nanoseconds, Spark's INT96 timestamps would wrap around after the year 2262."""
+        """Opens the file with Arrow.
+
+        Spark's INT96 timestamps are read in microseconds, since nanoseconds would wrap around after the year
+        2262.
+        """
         return pq.ParquetFile(
             self._reader.view(),
             metadata=metadata,

@@ -1,4 +1,4 @@
-"""Where the quoted values of a CSV file are.
+"""Finds the quoted values of a CSV file.
 
 Arrow cuts rows into fields, but it cannot say where a block of rows may end, and it takes a quote that is
 never closed as a reason to swallow the rows below.
@@ -13,6 +13,8 @@ QUOTED = re.compile(rb'"(?:[^"]++|"")*+"')
 
 
 class Quotes:
+    """Finds the quotes in text whose fields are separated by one delimiter."""
+
     def __init__(self, delimiter: str) -> None:
         parts = {b"edge": re.escape(delimiter.encode()) + rb"\r\n", b"quoted": QUOTED.pattern}
         self._padded = re.compile(rb"(?<![^%(edge)s]) *(%(quoted)s)" % parts)
@@ -21,7 +23,7 @@ class Quotes:
         )
 
     def unpadded(self, text: bytes) -> bytes:
-        """Without the spaces before opening quotes, after which Arrow would take those for text."""
+        """Removes the spaces before opening quotes, after which Arrow would take those for text."""
         return self._padded.sub(rb"\1", text) if b'"' in text and b' "' in text else text
 
     def unclosed(self, text: bytes) -> int | None:
@@ -30,6 +32,7 @@ class Quotes:
         return closed.end() if closed and closed.end() < len(text) else None
 
     def check(self, text: bytes) -> None:
+        """Refuses text with a quote that is not closed."""
         if (quote := self.unclosed(text)) is not None:
             start = text[quote : quote + 60].decode(errors="replace")
             raise invalid(
@@ -38,6 +41,7 @@ class Quotes:
             )
 
     def last_row_end(self, text: bytes) -> int:
+        """The offset after the last line break that is outside quotes, or 0."""
         end = last_line_end(text)
         while (quote := self.unclosed(text[:end])) is not None:
             if QUOTED.match(text, quote, end):

@@ -1,4 +1,4 @@
-"""SageMaker's RecordIO-protobuf: framed records, each with one tensor of features and one label."""
+"""Reads SageMaker's RecordIO-protobuf: framed records, each with one tensor of features and one label."""
 
 import io
 import struct
@@ -33,6 +33,8 @@ MESSAGES: dict[str, dict[str, tuple[int, Any]]] = {
 
 
 class RecordioTable(TableFile):
+    """A RecordIO file. It is one piece, since records can be found only from its start."""
+
     named = False
     sparse = True
 
@@ -42,10 +44,12 @@ class RecordioTable(TableFile):
         self._reader = reader
         self.columns = ["label"]
 
-    def weights(self) -> list[int]:
+    def piece_sizes(self) -> list[int]:
         return [self._reader.file.size]
 
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         records, size = [], 0
         for record in self._records():
             records.append(record)
@@ -89,12 +93,14 @@ def _parse(records: list[bytes]) -> Block:
 
 
 def _tensor(entries: Any) -> Any:
+    """The tensor called `values` among a record's entries, or None."""
     values = (value for entry in entries if entry.key == [b"values"] for value in entry.value)
     return next((tensors[0] for value in values for _, tensors in value.ListFields()), None)
 
 
 @cache
 def _record_type() -> Any:
+    """Builds the protobuf class of a record from `MESSAGES`, so that no generated code is needed."""
     file = descriptor_pb2.FileDescriptorProto(name="record.proto", syntax="proto3")
     for name, fields in MESSAGES.items():
         described = file.message_type.add(name=name)

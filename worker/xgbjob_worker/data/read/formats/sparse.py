@@ -1,4 +1,4 @@
-"""What the sparse formats share: rows of (index, value) pairs become a CSR matrix."""
+"""Turns the (index, value) pairs of the sparse formats into a CSR matrix."""
 
 from typing import Any
 
@@ -11,7 +11,10 @@ from xgbjob_worker.data.values.cells import Array
 
 
 def sparse_matrix(values: Array, indices: Array, lengths: Array, width: int = 0) -> Any:
-    """Indices stay as they are written, as in XGBoost: a file that counts from 1 has an empty column 0."""
+    """Builds a CSR matrix from rows of the given `lengths`.
+
+    Indices stay as they are written, as in XGBoost: a file that counts from 1 has an empty column 0.
+    """
     width = max(width, int(indices.max(initial=0)) + 1)
     if width > limits.SPARSE_COLUMNS:
         raise too_large(f"it has feature {width - 1:,}, and the limit is {limits.SPARSE_COLUMNS:,} columns")

@@ -1,4 +1,4 @@
-"""What every format gives: a file is cut into pieces that can be fetched alone, and those into blocks."""
+"""Every format's interface: a file is cut into pieces that can be fetched alone, and those into blocks."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -13,6 +13,8 @@ BLOCK_ROWS = 65_536
 
 @dataclass(frozen=True)
 class Block:
+    """Some consecutive rows of a file, parsed into Arrow columns."""
+
     rows: int
     columns: dict[str, pa.Array]
     matrix: Any = None
@@ -20,6 +22,7 @@ class Block:
 
 
 Parse = Callable[[], Block]
+"""Parses one block when it is called."""
 
 
 class TableFile(ABC):
@@ -33,30 +36,32 @@ class TableFile(ABC):
     """The file's own names, where `data.columns` takes their place."""
     named = True
     sparse = False
-    written = False
-    """The file is text, so its strings may stand for numbers."""
+    from_text = False
+    """Whether the file is text, so that its strings may stand for numbers."""
     indexes: Sequence[str] = ()
     """Columns that only identify the rows."""
     vector_columns: Sequence[str] = ()
     """Columns whose type can hold a vector."""
     vectors: Mapping[str, int] = MappingProxyType({})
     """The lengths of the vectors in use, which count towards the sizes of pieces and blocks."""
-    doubtful = False
-    """A piece may have begun inside a quoted value, and then its errors mean nothing."""
+    may_start_in_quotes = False
+    """Whether a piece may have begun inside a quoted value. If so, its errors mean nothing."""
 
     def vector_length(self, column: str) -> int:
         """The length of the first vector in one of `vector_columns`, or 0 if it holds none."""
         return 0
 
     @abstractmethod
-    def weights(self) -> list[int]:
-        """For each piece, about how many bytes it would take as plain text."""
+    def piece_sizes(self) -> list[int]:
+        """About how many bytes each piece would take as plain text."""
 
     @abstractmethod
-    def blocks(self, piece: int | None, columns: Sequence[str], as_text: Collection[str]) -> Iterator[Parse]:
+    def blocks(
+        self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
+    ) -> Iterator[Parse]:
         """The blocks of a piece, or of the whole file. One that is never called is not parsed.
 
-        Columns in `as_text` keep their spelling. The caller may add to them between blocks.
+        Columns in `text_columns` keep their spelling. The caller may add to them between blocks.
         """
 
 

@@ -1,4 +1,4 @@
-"""A text file as blocks of whole lines, whatever its compression and encoding."""
+"""Reads a text file as blocks of whole lines, whatever its compression and encoding."""
 
 import codecs
 import io
@@ -34,7 +34,10 @@ def last_line_end(data: bytes, start: int = 0, end: int | None = None) -> int:
 
 
 class TextFile:
-    """Plain UTF-8 is cut into pieces by byte ranges. Anything else is one piece, read from its start."""
+    """A text file.
+
+    Plain UTF-8 is cut into pieces by byte ranges. Anything else is one piece, read from its start.
+    """
 
     def __init__(self, reader: Reader, options: ParseOptions) -> None:
         self._reader = reader
@@ -54,9 +57,11 @@ class TextFile:
 
     @property
     def ranged(self) -> bool:
+        """Whether it can be read by byte ranges."""
         return not self._compression and self._encoding == "utf-8"
 
-    def weights(self) -> list[int]:
+    def piece_sizes(self) -> list[int]:
+        """About how many bytes each piece would take as plain text."""
         size = self._reader.file.size
         if not self.ranged:
             return [size * (USUAL_COMPRESSION_RATIO if self._compression else 1)]
@@ -76,7 +81,7 @@ class TextFile:
         raise _long_line()
 
     def stream(self, cut: Callable[[bytes], int] = last_line_end) -> Iterator[bytes]:
-        """The whole file. `cut` finds where the last whole row of some text ends."""
+        """Reads the whole file in blocks. `cut` finds where the last whole row of some text ends."""
         rest, skip = b"", self.start
         for chunk in self._chunks(self.block_bytes):
             rest, skip = rest + chunk[skip:], max(0, skip - len(chunk))
@@ -89,6 +94,7 @@ class TextFile:
             yield rest
 
     def _read_head(self) -> bytes:
+        """Reads the first lines, and moves `start` past a byte-order mark, skipped lines and blank ones."""
         head, skipped = b"", 0
         for chunk in self._chunks(1 << 16):
             if not head and not self.start and chunk.startswith(codecs.BOM_UTF8):
@@ -128,6 +134,7 @@ class TextFile:
 
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
+    """Opens the one file in a zip archive."""
     try:
         archive = ZipFile(raw)
         names = [name for name in archive.namelist() if not re.search(r"(^|/)(\.|__MACOSX/)|/$", name)]
@@ -139,6 +146,7 @@ def _only_member(raw: IO[bytes]) -> IO[bytes]:
 
 
 def _checked(text: bytes) -> bytes:
+    """The text itself, unless it has a line past the limit."""
     offset = 0
     while len(text) - offset > limits.LINE_BYTES:
         offset = last_line_end(text, offset, offset + limits.LINE_BYTES + 1)

@@ -1,4 +1,4 @@
-"""A column that holds a vector in each row: lists of numbers of one length, or Spark ML's vectors."""
+"""Unpacks a column that holds a vector in each row: lists of numbers of one length, or Spark ML's vectors."""
 
 from typing import Any
 
@@ -10,10 +10,11 @@ from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.errors import JobError
 
 SPARK_FIELDS = ["type", "size", "indices", "values"]
-"""A dense vector has only values. A sparse one has its size and indices too."""
+"""The fields of Spark's vectors. A dense one has only values. A sparse one has its size and indices too."""
 
 
 def is_vector(stored: pa.DataType) -> bool:
+    """Whether a column of this type holds vectors."""
     stored = getattr(stored, "storage_type", stored)
     if pa.types.is_struct(stored):
         fields = {field.name: field.type for field in stored}

@@ -1,4 +1,4 @@
-"""Every row once, in even and alike shares, with splits that do not depend on the number of ranks."""
+"""Every row once, in even and alike shards, with splits that do not depend on the number of ranks."""
 
 import gzip
 import os
@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from tests.unit.data.ranks import Memory, ThreadPeers, data_of, load_all, load_rank, on_ranks, refusal
 from xgbjob_worker.data import PredictionParts, scan
 from xgbjob_worker.data.partition import splits
-from xgbjob_worker.data.partition.assignment import CIRCLE, deal
+from xgbjob_worker.data.partition.assignment import CIRCLE, assign_pieces
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 
@@ -45,57 +45,57 @@ def stored(request, write, as_if_large):
     return store
 
 
-def numbers(shares, dataset="train"):
-    return sorted(int(n) for share in shares for n in share.column("n", dataset))
+def numbers(shards, dataset="train"):
+    return sorted(int(n) for shard in shards for n in shard.column("n", dataset))
 
 
 @pytest.mark.parametrize("world", [2, 5])
-def test_a_sorted_input_gives_even_and_alike_shares(stored, frame, world):
-    shares = load_all(world, stored(frame.assign(y=frame.n >= 0.8 * ROWS)), label="y")
-    assert numbers(shares) == list(range(ROWS))
-    for share in shares:
-        assert len(share.whole()) == pytest.approx(ROWS / world, rel=0.1)
-        assert share.whole().label.mean() == pytest.approx(0.2, abs=0.07)
-        assert all(batch.features.flags.c_contiguous for batch in share.batches["train"])
+def test_a_sorted_input_gives_even_and_alike_shards(stored, frame, world):
+    shards = load_all(world, stored(frame.assign(y=frame.n >= 0.8 * ROWS)), label="y")
+    assert numbers(shards) == list(range(ROWS))
+    for shard in shards:
+        assert len(shard.whole()) == pytest.approx(ROWS / world, rel=0.1)
+        assert shard.whole().label.mean() == pytest.approx(0.2, abs=0.07)
+        assert all(batch.features.flags.c_contiguous for batch in shard.batches["train"])
 
 
-def test_a_filter_does_not_leave_shares_uneven(stored, frame):
-    shares = load_all(4, stored(frame), label="y", filter=[{"column": "n", "op": "<", "value": 200}])
-    assert [len(share.whole()) for share in shares] == pytest.approx([50] * 4, abs=4)
+def test_a_filter_does_not_leave_shards_uneven(stored, frame):
+    shards = load_all(4, stored(frame), label="y", filter=[{"column": "n", "op": "<", "value": 200}])
+    assert [len(shard.whole()) for shard in shards] == pytest.approx([50] * 4, abs=4)
 
 
-def test_a_large_stream_is_shared_out_by_blocks(write, frame, as_if_large, monkeypatch):
+def test_a_large_stream_is_divided_by_blocks(write, frame, as_if_large, monkeypatch):
     monkeypatch.setattr(scan, "STREAM_BYTES_A_RANK", 1)
-    shares = load_all(2, write("a.gz", gzip.compress(frame.to_csv(index=False).encode())), label="y")
-    assert numbers(shares) == list(range(ROWS))
-    assert shares[0].column("n")[:50] == list(range(50))
+    shards = load_all(2, write("a.gz", gzip.compress(frame.to_csv(index=False).encode())), label="y")
+    assert numbers(shards) == list(range(ROWS))
+    assert shards[0].column("n")[:50] == list(range(50))
 
 
 def test_alternating_labels_do_not_part_by_rank(write):
-    shares = load_all(2, write("a.csv", "n,y\n" + "1,0\n1,1\n" * 200), label="y")
-    assert [share.whole().label.mean() for share in shares] == pytest.approx([0.5, 0.5], abs=0.1)
+    shards = load_all(2, write("a.csv", "n,y\n" + "1,0\n1,1\n" * 200), label="y")
+    assert [shard.whole().label.mean() for shard in shards] == pytest.approx([0.5, 0.5], abs=0.1)
 
 
 @pytest.mark.parametrize("large", [False, True])
 def test_fewer_rows_than_ranks(write, request, large):
     if large:
         request.getfixturevalue("as_if_large")
-    shares = load_all(
+    shards = load_all(
         4, write("a.csv", "n,y\n0,0\n1,1\n"), test=write("b.csv", "n,y\n" + "5,0\n" * 6), label="y"
     )
-    assert {share.ranks for share in shares} == {2}
-    assert [len(share.column("n")) for share in shares] == [1, 1, 0, 0]
-    assert [len(share.column("n", "test")) for share in shares] == [3, 3, 0, 0]
+    assert {shard.ranks for shard in shards} == {2}
+    assert [len(shard.column("n")) for shard in shards] == [1, 1, 0, 0]
+    assert [len(shard.column("n", "test")) for shard in shards] == [3, 3, 0, 0]
 
 
 @pytest.mark.parametrize("how", [{}, {"seed": 5}, {"by": "user"}, {"time": "day"}], ids=str)
 def test_a_split_depends_on_neither_ranks_nor_format(stored, write, frame, how):
     fields = {"label": "y", "split": {"validation": 0.16, "test": 0.2, **how}}
     alone = load_all(1, write("reference.parquet", frame), **fields)
-    shares = load_all(3, stored(frame), **fields)
-    parts = {dataset: numbers(shares, dataset) for dataset in ("train", "validation", "test")}
+    shards = load_all(3, stored(frame), **fields)
+    parts = {dataset: numbers(shards, dataset) for dataset in ("train", "validation", "test")}
     assert parts == {dataset: numbers(alone, dataset) for dataset in parts}
-    assert shares[0].rows == {dataset: len(rows) for dataset, rows in parts.items()}
+    assert shards[0].rows == {dataset: len(rows) for dataset, rows in parts.items()}
     assert sorted(n for rows in parts.values() for n in rows) == list(range(ROWS))
     slack = 200 if "by" in how else 20 if "time" in how else 0
     assert [len(rows) for rows in parts.values()] == pytest.approx([2560, 640, 800], abs=slack)
@@ -126,10 +126,10 @@ def test_a_split_that_leaves_nothing_is_refused(write):
 def test_queries_stay_whole(write, frame, as_if_large, shuffled, how):
     path = write("a.csv", frame.sample(frac=1, random_state=0) if shuffled else frame)
     fields = {"label": "y", "group": "query", "features": ["n", "query"], "split": {"validation": 0.3, **how}}
-    shares = load_all(3, path, objective="rank:ndcg", **fields)
-    assert numbers(shares, "validation") == numbers(load_all(1, path, **fields), "validation")
+    shards = load_all(3, path, objective="rank:ndcg", **fields)
+    assert numbers(shards, "validation") == numbers(load_all(1, path, **fields), "validation")
     homes = []
-    for batches in (batches for share in shares for batches in share.batches.values()):
+    for batches in (batches for shard in shards for batches in shard.batches.values()):
         assert (np.diff(np.concatenate([batch.qid for batch in batches])) >= 0).all()
         homes += [
             pair for batch in batches for pair in set(zip(batch.features[:, 1], batch.qid, strict=True))
@@ -139,16 +139,16 @@ def test_queries_stay_whole(write, frame, as_if_large, shuffled, how):
 
 def test_fewer_queries_than_ranks_and_their_weights(write):
     path = write("a.csv", "q,n,w,y\na,1,1,0\nb,2,3,1\na,3,1,1\n")
-    shares = load_all(3, path, label="y", group="q", weight="w")
-    assert (shares[0].ranks, sorted(share.column("n") for share in shares)) == (2, [[], [1, 3], [2]])
+    shards = load_all(3, path, label="y", group="q", weight="w")
+    assert (shards[0].ranks, sorted(shard.column("n") for shard in shards)) == (2, [[], [1, 3], [2]])
     assert "differs within a query" in refusal(path, label="y", group="q", weight="n")
 
 
-def test_a_replacement_gets_the_same_share_alone(stored, frame):
+def test_a_replacement_gets_the_same_shard_alone(stored, frame):
     spec, memory = data_of(stored(frame), label="y", split={"validation": 0.2, "time": "day"}), Memory()
-    shares = on_ranks(3, lambda peers: load_rank(spec, peers), memory)
+    shards = on_ranks(3, lambda peers: load_rank(spec, peers), memory)
     again = load_rank(spec, ThreadPeers(1, 3, memory), threads=3)
-    assert again.fingerprint() == shares[1].fingerprint()
+    assert again.fingerprint() == shards[1].fingerprint()
     assert load_rank(spec, ThreadPeers(1, 3, memory), threads=16).fingerprint() == again.fingerprint()
 
 
@@ -200,15 +200,15 @@ def test_parts_to_predict_do_not_depend_on_the_ranks(stored, frame, tmp_path):
 @given(
     st.lists(st.integers(1000, 10**9), min_size=1, max_size=40), st.integers(1, 9), st.sampled_from([1, 8])
 )
-def test_hands_cover_each_piece_and_fill_each_rank_evenly(weights, world, rounds):
+def test_selections_cover_each_piece_and_fill_each_rank_evenly(sizes, world, rounds):
     loads = np.zeros(world)
-    for weight, hands in zip(weights, deal(weights, world, rounds), strict=True):
-        edges = [edge for hand in hands.values() for edge in (hand.low, hand.high)]
+    for size, selections in zip(sizes, assign_pieces(sizes, world, rounds), strict=True):
+        edges = [edge for selection in selections.values() for edge in (selection.low, selection.high)]
         assert [0, *edges[1::2]] == [*edges[::2], CIRCLE]
-        for rank, hand in hands.items():
-            loads[rank] += weight * (hand.high - hand.low) / CIRCLE
+        for rank, selection in selections.items():
+            loads[rank] += size * (selection.high - selection.low) / CIRCLE
     assert loads.max() <= 1.011 * loads.mean() + 1
 
 
-def test_equal_pieces_are_dealt_whole():
-    assert [list(hands) for hands in deal([100] * 4, 2)] == [[0], [1], [0], [1]]
+def test_equal_pieces_are_assigned_whole():
+    assert [list(selections) for selections in assign_pieces([100] * 4, 2)] == [[0], [1], [0], [1]]
