@@ -22,14 +22,16 @@ DOCKER ?= docker
 FLAVORS ?= cpu gpu federated
 TESTS ?= tests/cluster
 
-.PHONY: help demo test lint test-local test-cluster cluster-demo deploy retest cluster-down images generate \
-	constraints bench test-gpu
+.PHONY: help demo check test lint test-unit test-local test-cluster cluster-demo deploy retest cluster-down \
+	images generate constraints bench test-gpu
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 15
 
-demo: $(OLDEST)/.ready ## Train examples/flights.yaml on two local workers
-	$(OLDEST)/xgbjob run examples/flights.yaml
+demo: $(NEWEST)/.ready ## Train examples/flights.yaml on two local workers
+	$(NEWEST)/xgbjob run examples/flights.yaml
+
+check: lint test-unit ## Run the linters and the unit tier
 
 test: lint test-local test-cluster ## Run the linters and all three tiers of tests
 
@@ -39,17 +41,22 @@ lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 	$(NEWEST)/mypy
 	$(NEWEST)/lint-imports --no-logo
 
+test-unit: $(NEWEST)/.ready ## Run the unit tier
+	$(NEWEST)/pytest -q -n auto --dist worksteal tests/unit
+
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
-NEWEST_ONLY := functions host sagemaker saving scripts storage
+NEWEST_ONLY := functions host input_folders sagemaker saving scripts storage terminal
 without = $(1:%=--ignore tests/runtime/test_%.py)
+# Runtime tests often wait, so one more of them than there are cores runs at a time.
+RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
 
-test-local: $(OLDEST)/.ready $(NEWEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
+test-local: test-unit $(OLDEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	@# The test of a cut network needs ip and iptables, which come with the node.
 	@if hack/cluster check 2>/dev/null; then hack/install node; fi
-	$(TOOLS) hack/side-by-side \
-		"$(OLDEST)/pytest -q tests/unit tests/runtime $(call without,$(NEWEST_ONLY))" \
-		"$(NEWEST)/pytest -q -p no:cacheprovider tests/runtime $(call without,$(OLDEST_ONLY))"
+	$(TOOLS) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
+	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
+	$(TOOLS) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
 
 test-cluster: $(OLDEST)/.ready $(NEWEST)/.ready ## Run the cluster tier, on a throwaway cluster
 	$(NEWEST)/pytest -q -rfEs $(TESTS)
@@ -83,8 +90,8 @@ images: ## Build the images and push them to REGISTRY
 	$(call publish,operator,-f operator/Dockerfile)
 	$(foreach flavor,$(FLAVORS),$(call publish,$(subst -cpu,,worker-$(flavor)),-f worker/Dockerfile --build-arg FLAVOR=$(flavor)))
 
-generate: $(OLDEST)/.ready ## Write the CRD and docs/reference.md from the models
-	$(OLDEST)/python -m hack.generate
+generate: $(NEWEST)/.ready ## Write the CRD and docs/reference.md from the models
+	$(NEWEST)/python -m hack.generate
 
 constraints: | $(UV) ## Pin what pyproject.toml newly needs; with UPGRADE=1, renew every pin
 	$(UV) pip compile -q pyproject.toml -o constraints.txt --universal --python-version 3.11 --no-annotate \

@@ -14,7 +14,8 @@ from xgbjob.commands.printing import echo, echo_json
 from xgbjob.errors import JobFailed, XgbjobError
 
 if TYPE_CHECKING:
-    from xgbjob import Client, Job
+    from xgbjob.cluster.client import Client
+    from xgbjob.cluster.job import Job
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
@@ -51,7 +52,7 @@ def connection_arguments(context: click.Context | None = None) -> dict[str, Any]
 
 
 def _client(context: click.Context | None = None) -> "Client":
-    from xgbjob import Client
+    from xgbjob.cluster.client import Client
 
     return Client(**connection_arguments(context))
 
