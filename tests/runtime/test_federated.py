@@ -225,7 +225,7 @@ def test_the_tracker_knows_a_party_by_its_certificate_alone(tmp_path):
                 return answer.status, answer.read().decode()
 
         tracker = json.loads(
-            post("/v1/pulse", HeartbeatRequest(instructions=HeartbeatResponse()).encode())[1]
+            post("/v1/heartbeat", HeartbeatRequest(instructions=HeartbeatResponse()).encode())[1]
         )["tracker"]
         status, briefing = post("/v1/assignment")
         assert (status, '"west"' in briefing, str(tmp_path) in briefing) == (200, True, False)

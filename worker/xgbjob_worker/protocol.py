@@ -1,7 +1,7 @@
 """What ranks and their tracker tell each other. Both come from one release, so this can change freely.
 
 Every request is a POST. 200 answers it; 204 says "not yet, ask again"; 409 says that the rank's view is out
-of date, and its next orders will say how; 410 tells the rank to exit.
+of date, and its next heartbeat's answer will say how; 410 tells the rank to exit.
 """
 
 from enum import StrEnum
@@ -13,16 +13,19 @@ from xgbjob_api.base import Record
 from xgbjob_api.protocol.report import CallResult, Failure
 from xgbjob_worker.fingerprint import Fingerprint
 
+ROUTE_PREFIX = "/v1/"
 RANK_HEADER = "X-Xgbjob-Rank"
 TRACKER_HEADER = "X-Xgbjob-Tracker"
 LONG_POLL_SECONDS = 1.0
 
 
 class Dismissed(Exception):
-    """The job has ended, or this worker has been replaced."""
+    """The rank should exit: the job has ended, or its worker has been replaced."""
 
 
 class Message(Record):
+    """The body of a request or an answer, as JSON that may hold NaN and infinities."""
+
     model_config = ConfigDict(ser_json_inf_nan="constants")
 
     def encode(self) -> bytes:
@@ -30,7 +33,7 @@ class Message(Record):
 
 
 class RankId(Message):
-    """One life of one rank's process."""
+    """Identifies one process of one rank. A restart gives another."""
 
     index: int
     attempt: int
@@ -40,6 +43,8 @@ class RankId(Message):
 
 
 class Activity(StrEnum):
+    """What a rank is doing."""
+
     WAITING = "waiting"
     LOADING = "loading"
     BUILDING = "building"
@@ -49,7 +54,7 @@ class Activity(StrEnum):
 
 
 class HeartbeatResponse(Message):
-    """The tracker's answer to a pulse."""
+    """The tracker's answer to a heartbeat: the rank's current instructions."""
 
     tracker: str = ""
     """Differs for every tracker process, so that a rank notices a replacement."""
@@ -58,7 +63,7 @@ class HeartbeatResponse(Message):
     ended: int = 0
     """Generations up to this number are over."""
     leave: bool = False
-    """Hand over what you hold, and exit."""
+    """Send the rounds that you hold, and exit."""
     probe: dict[int, tuple[str, int]] = Field(default_factory=dict)
     """The generation has stalled: say which of these ranks you cannot reach."""
 
@@ -77,7 +82,7 @@ class HeartbeatRequest(Message):
     round_seconds: float | None = None
     metrics: dict[str, float] = Field(default_factory=dict)
     cpu_seconds: float = 0
-    """Used by all threads but the one that pulses."""
+    """Used by all threads but the one that sends heartbeats."""
     memory_bytes: int = 0
     device: str | None = None
     address: tuple[str, int] | None = None
@@ -86,7 +91,7 @@ class HeartbeatRequest(Message):
 
 
 class LoadResult(Message):
-    """What a rank knows once it has read its share."""
+    """What a rank knows once it has read its shard."""
 
     fingerprint: Fingerprint
     """Covers all that decides the result, so that no job takes up another's state."""
@@ -102,7 +107,7 @@ class LoadResult(Message):
 
 
 class Handover(Message):
-    """Says that a rank is outside any generation, and what it holds."""
+    """Says that a rank is outside any generation, and how many finished rounds it holds."""
 
     round: int
     error: str | None = None
@@ -139,6 +144,6 @@ class TaskResult(Message):
     failure: Failure | None = None
     """A function's exception. It ends the job, since the other ranks may be waiting for this one."""
     xgboost: str | None = None
-    """Its version. The rank fills in this and the next two, since a short job can end between two pulses."""
+    """Its version. The rank fills in this and the next two, since a job can end between two heartbeats."""
     device: str | None = None
     memory_bytes: int = 0

@@ -13,7 +13,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.federated import task
 from xgbjob_worker.kinds.federated.comparison import Comparison
-from xgbjob_worker.kinds.federated.tracker import briefing
+from xgbjob_worker.kinds.federated.tracker import spec_for_party
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.task import RankContext
 
@@ -24,7 +24,7 @@ def load(spec, folder, memory=None):
     spec = JobSpec.model_validate(spec)
     tasks = []
     for index in range(spec.size):
-        told = Assignment(name="job", uid="uid", spec=briefing(spec, index), home="").encode()
+        told = Assignment(name="job", uid="uid", spec=spec_for_party(spec, index), home="").encode()
         context = RankContext(Device(), 1, folder / f"scratch-{index}")
         tasks.append(task.create(Assignment.model_validate_json(told), index, context))
     return on_ranks(spec.size, lambda peers: tasks[peers.rank].load(peers), memory)

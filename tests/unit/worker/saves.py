@@ -79,7 +79,7 @@ class Job:
 
     def succeed(self):
         """What the next tracker does."""
-        complete = completion.recall(self.assignment)
+        complete = completion.find_committed(self.assignment)
         return complete() if complete else self.start().stage().conclude()
 
 

@@ -39,7 +39,7 @@ class Predecessors:
         with suppress(OSError):
             folder_of(self._home, self._fingerprint.former).write(SUCCESSOR, self._fingerprint.value.encode())
 
-    def succeed(self) -> str | None:
+    def become_latest(self) -> str | None:
         """Makes this job the latest. Returns why it starts afresh, if it would be expected to resume."""
         files, folders = locate(self._home.uri).children()
         ours = self._fingerprint

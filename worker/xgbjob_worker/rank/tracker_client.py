@@ -1,18 +1,21 @@
-"""A rank's connection to whichever process is the tracker at the moment."""
+"""A rank's client for whichever process is the tracker at the moment."""
 
-import http.client
 import itertools
+import ssl
 import threading
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from http import HTTPStatus
+from http.client import responses
 from urllib.parse import urlencode, urlsplit
 
-from xgbjob_api.protocol.report import TOKEN_HEADER
+from xgbjob_api.retry import Backoff
+from xgbjob_worker.http import Client
 from xgbjob_worker.protocol import (
     LONG_POLL_SECONDS,
     RANK_HEADER,
+    ROUTE_PREFIX,
     TRACKER_HEADER,
     Dismissed,
     HeartbeatResponse,
@@ -20,126 +23,136 @@ from xgbjob_worker.protocol import (
 )
 
 ANSWER_SECONDS = LONG_POLL_SECONDS + 4
-RETRY_SECONDS = 0.05
 
 
 class Interrupted(Exception):
     """What the rank was doing is no longer wanted, or no longer possible. It should start over."""
 
 
+class _ThreadState(threading.local):
+    """One thread's connection, and how many of its tries in a row have failed."""
+
+    def __init__(self, make_client: Callable[[], Client]) -> None:
+        self.client = make_client()
+        self.failures = 0
+
+
 class TrackerClient:
-    """Safe for several threads: each has a connection of its own."""
+    """Sends a rank's requests, and repeats them while the tracker is away or being replaced.
+
+    It is safe for several threads: each has a connection of its own.
+    """
 
     meets_peers = True
     """Whether ranks connect to each other, and not only to the tracker."""
+    connect_seconds: float = 0.3
+    """A Service that is not programmed yet drops packets, and TCP would wait a second to resend."""
+    retry = Backoff(first=0.05, longest=0.05)
+    """The pace stays quick, since every pause adds to the time that a recovery takes."""
 
-    def __init__(self, url: str, token: str, identity: RankId) -> None:
+    def __init__(self, url: str, credentials: str | ssl.SSLContext, identity: RankId) -> None:
         self.identity = identity
         self.instructions = HeartbeatResponse()
         """The tracker's latest, kept current by the heartbeat."""
         self.address = urlsplit(url)
         self.own_host: str | None = None
-        self._headers = {TOKEN_HEADER: token, RANK_HEADER: identity.model_dump_json()}
-        self._connections = threading.local()
-        self._standing: dict[str, bytes] = {}
-        self._briefed = ""
+        """This worker's IP address on the way to the tracker, once it has connected."""
+        self._rank_header = {RANK_HEADER: identity.model_dump_json()}
+        self._thread = _ThreadState(lambda: Client(url, credentials, connect_timeout=self.connect_seconds))
+        self._told: dict[str, bytes] = {}
+        """What every tracker must be told, by route."""
+        self._up_to_date = ""
+        """The tracker that has been told all of that."""
 
     def send(
         self, path: str, body: bytes, tracker: str = "", timeout: float = ANSWER_SECONDS
     ) -> bytes | None:
-        """One try. None if there is no answer yet."""
+        """Tries a request once, and pauses if that fails. Returns None if there is no answer yet."""
+        client, headers = self._thread.client, self._rank_header | {TRACKER_HEADER: tracker}
         try:
-            connection = self._connect()
-            connection.sock.settimeout(timeout)
-            connection.request("POST", f"/v1/{path}", body, self._headers | {TRACKER_HEADER: tracker})
-            response = connection.getresponse()
-            answer = response.read()
-        except (OSError, http.client.HTTPException) as error:
-            self._disconnect(error)
-            time.sleep(RETRY_SECONDS)
+            self.own_host = client.connect()
+            self._on_connected()
+            status, answer = client.post(ROUTE_PREFIX + path, body, headers=headers, timeout=timeout)
+        except OSError as error:
+            self._on_unreachable(error)
+            self._pause()
             return None
-        match response.status:
-            case HTTPStatus.OK:
-                return answer
-            case HTTPStatus.NO_CONTENT:
-                return None
+        match status:
+            case HTTPStatus.OK | HTTPStatus.NO_CONTENT:
+                self._thread.failures = 0
+                return answer if status == HTTPStatus.OK else None
             case HTTPStatus.CONFLICT:
-                time.sleep(RETRY_SECONDS)
+                self._pause()
                 return None
             case HTTPStatus.GONE:
                 raise Dismissed(answer.decode())
-        raise RuntimeError(f"The tracker refused {path}: {response.status} {response.reason}")
+        raise RuntimeError(f"The tracker refused {path}: {status} {responses.get(status, '')}")
 
     def ask(
         self, path: str, body: bytes = b"", *, wanted: Callable[[], bool], timeout: float = ANSWER_SECONDS
     ) -> bytes:
-        """Tries until there is an answer, for as long as it is still `wanted`."""
+        """Repeats a request until it is answered. Raises Interrupted once it is no longer `wanted`."""
         allowed = timeout
         while True:
             tracker, began = self.instructions.tracker, time.monotonic()
             if not wanted():
-                break
-            if tracker != self._briefed:
-                self._brief(tracker)
+                raise Interrupted
+            if tracker != self._up_to_date:
+                self._tell_again(tracker)
             elif (answer := self.send(path, body, tracker, allowed)) is not None:
                 return answer
             elif time.monotonic() - began >= allowed:
                 # A slow tracker gets more time, so that a large request cannot fail forever. One that said
                 # "not yet" gets none, since its node may vanish and leave the next try unanswered.
                 allowed = min(allowed + timeout, 60 * timeout)
-        raise Interrupted
 
     def tell(self, path: str, body: bytes, *, wanted: Callable[[], bool]) -> None:
-        """Says something that every later tracker must be told too."""
+        """Sends something that every later tracker must be told too."""
         self.ask(path, body, wanted=wanted)
-        self._standing[path] = body
+        self._told[path] = body
 
-    def _brief(self, tracker: str) -> None:
-        if all(self.send(path, body, tracker) is not None for path, body in list(self._standing.items())):
-            self._briefed = tracker
+    def _tell_again(self, tracker: str) -> None:
+        if all(self.send(path, body, tracker) is not None for path, body in list(self._told.items())):
+            self._up_to_date = tracker
 
-    def _connect(self) -> http.client.HTTPConnection:
-        connection: http.client.HTTPConnection | None = getattr(self._connections, "open", None)
-        if connection is None or connection.sock is None:
-            self._connections.open = connection = self._new_connection()
-            connection.connect()
-            self.own_host = connection.sock.getsockname()[0]
-        return connection
+    def _pause(self) -> None:
+        self._thread.failures += 1
+        time.sleep(self.retry.delay(self._thread.failures))
 
-    def _new_connection(self) -> http.client.HTTPConnection:
-        # A Service that is not programmed yet drops packets, and TCP would wait a second to resend.
-        return http.client.HTTPConnection(self.address.netloc, timeout=0.3)
+    def _on_connected(self) -> None:
+        """Called before each request, once its connection is open."""
 
-    def _disconnect(self, cause: Exception) -> None:
-        self._connections.open.close()
+    def _on_unreachable(self, cause: OSError) -> None:
+        """Called when a try gets no answer. A subclass may give up here, by raising Dismissed."""
 
 
 def route(path: str, **query: object) -> str:
+    """Joins a route and its query."""
     return f"{path}?{urlencode(query)}"
 
 
 @dataclass(frozen=True)
 class TrackerPeers:
-    """`Peers`, through the tracker."""
+    """Implements `Peers` through the tracker, which remembers the values for a rank's replacement."""
 
-    link: TrackerClient
+    tracker: TrackerClient
     world: int
     wanted: Callable[[], bool]
 
     @property
     def rank(self) -> int:
-        return self.link.identity.rank
+        return self.tracker.identity.rank
 
     def once(self, key: str, compute: Callable[[], bytes]) -> bytes:
         # Rank 0 computes what the tracker lacks, and the others wait for it. An empty answer means "lacks".
-        known = self.link.ask(route("frozen", key=key), wanted=self.wanted)
+        known = self.tracker.ask(route("frozen", key=key), wanted=self.wanted)
         value = known[1:] if known else compute()
-        self.link.tell(route("freeze", key=key), value, wanted=self.wanted)
+        self.tracker.tell(route("freeze", key=key), value, wanted=self.wanted)
         return value
 
     def gather(self, key: str, mine: bytes) -> list[bytes]:
-        self.link.tell(route("offer", key=key, world=self.world), mine, wanted=self.wanted)
-        answer = self.link.ask(route("gather", key=key, world=self.world), wanted=self.wanted)
+        self.tracker.tell(route("offer", key=key, world=self.world), mine, wanted=self.wanted)
+        answer = self.tracker.ask(route("gather", key=key, world=self.world), wanted=self.wanted)
         sizes, _, joined = answer.partition(b"\n")
         bounds = itertools.accumulate(map(int, sizes.split()), initial=0)
         return [joined[start:end] for start, end in itertools.pairwise(bounds)]

@@ -1,4 +1,4 @@
-"""The end of a job that has done its work: the gate, report.json, and the final report."""
+"""Ends a job that has done its work: the quality gate, report.json, and the final report."""
 
 import platform
 from collections.abc import Callable, Sequence
@@ -23,20 +23,24 @@ def conclude(
     output: OutputWriter,
     report: Report,
     timeline: Timeline,
-    outcomes: Sequence[TaskResult],
+    results: Sequence[TaskResult],
     model: bytes | None,
 ) -> Report:
-    outcome = outcomes[0]
-    metrics = finite(outcome.metrics)
+    """Publishes the results if they pass the quality gate, and returns the final report.
+
+    The job's metrics are those of the first result. Its files are those of all.
+    """
+    result = results[0]
+    metrics = finite(result.metrics)
     failure = quality_gate.judge(assignment.spec.require or [], metrics)
     report = report.replace(
         stage=Stage.FAILED if failure else Stage.SUCCEEDED,
         failure=failure,
         metrics=metrics,
-        rows=outcome.rows or report.rows,
-        warnings=report.warnings + outcome.warnings,
-        progress=report.progress and report.progress.replace(round=outcome.round, eta_seconds=None),
-        model=output.describe(model, outcome.best_iteration) if model and not failure else None,
+        rows=result.rows or report.rows,
+        warnings=report.warnings + result.warnings,
+        progress=report.progress and report.progress.replace(round=result.round, eta_seconds=None),
+        model=output.describe(model, result.best_iteration) if model and not failure else None,
     )
     document = {
         "formatVersion": REPORT_VERSION,
@@ -44,7 +48,7 @@ def conclude(
         "task": assignment.spec.task,
         "time": datetime.now(UTC).isoformat(timespec="seconds"),
         "failure": failure and failure.document(),
-        "metrics": outcome.metrics,
+        "metrics": result.metrics,
         "watched": report.watched,
         "positiveClass": report.positive_class,
         "model": report.model and report.model.document(),
@@ -55,36 +59,37 @@ def conclude(
         "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
         "recoveries": [{"round": r.round, "seconds": round(r.seconds, 2)} for r in timeline.recoveries],
         "warnings": report.warnings,
-        "versions": {"xgbjob": __version__, "python": platform.python_version(), "xgboost": outcome.xgboost},
-        **outcome.details,
+        "versions": {"xgbjob": __version__, "python": platform.python_version(), "xgboost": result.xgboost},
+        **result.details,
     }
     if failure:
         folder = output.reject(document)
         message = f"{failure.message} Nothing was published; the report is in {folder.uri}."
         return report.replace(failure=failure.replace(message=message), output=folder.uri)
-    parts = [part for each in outcomes for part in each.parts]
-    written = {name: digest for each in outcomes for name, digest in each.written.items()}
-    output.publish(document, outcome.data_schema, model, parts, written)
+    parts = [part for each in results for part in each.parts]
+    written = {name: digest for each in results for name, digest in each.written.items()}
+    output.publish(document, result.data_schema, model, parts, written)
     return report
 
 
-def recall(assignment: Assignment) -> Callable[[], Report] | None:
-    """What is left to do if an earlier tracker has committed the job's results: it gives the final report.
+def find_committed(assignment: Assignment) -> Callable[[], Report] | None:
+    """Looks for results that an earlier tracker of this job has committed.
 
-    The workers cannot do the work again, since the results may have replaced the model that they start from.
+    Returns a function that puts them in place and gives the final report. The workers cannot do the work
+    again, since the results may have replaced the model that they start from.
     """
     if (folder := named_folder(assignment)) is None:
         return None
     output, document = OutputWriter(folder, assignment, None), None
     with suppress(JobError):
         document = output.published()
-    if not (document and document["workers"]):  # A party's copy tells of no workers.
+    if not (document and document["workers"]):  # A copy that a rank wrote tells of no workers.
         return None
     metrics = {key: value for key, value in document["metrics"].items() if value is not None}
     known = {"stage": Stage.SUCCEEDED, "metrics": metrics, "ranks": document["workers"], "output": folder.uri}
     report = Report.model_validate(document | known)
 
-    def complete() -> Report:
+    def finish() -> Report:
         try:
             output.settle()
         except JobError as error:
@@ -93,4 +98,4 @@ def recall(assignment: Assignment) -> Callable[[], Report] | None:
             return report.replace(stage=Stage.FAILED, failure=failure, model=None)
         return report
 
-    return complete
+    return finish

@@ -4,6 +4,8 @@ from collections import defaultdict
 
 
 class Offers:
+    """Owns the values that ranks have offered each other, by the size of the world and a key."""
+
     def __init__(self) -> None:
         self._offers: dict[tuple[int, str], dict[int, bytes]] = defaultdict(dict)
 
@@ -14,7 +16,7 @@ class Offers:
         return len(offers) == world
 
     def gathered(self, world: int, key: str) -> bytes | None:
-        """A line of sizes, then all ranks' values. None while one is missing."""
+        """Packs all ranks' values, after a line with their sizes. None while one is missing."""
         offers = self._offers[world, key]
         if len(offers) < world:
             return None

@@ -1,7 +1,7 @@
 """When a generation starts and ends.
 
-A generation is one communicator over one set of processes. It starts once every seat's ranks have loaded
-their share and handed over their rounds, and it ends for good as soon as one of them drops out.
+A generation is one communicator over one set of processes. It starts once all ranks have loaded their shards
+and sent their finished rounds, and it ends for good as soon as one of them drops out.
 """
 
 import logging
@@ -13,115 +13,125 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.tracker import watchdog
 from xgbjob_worker.tracker.membership import Membership, RankState
-from xgbjob_worker.tracker.rabit import Rendezvous
+from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 
 log = logging.getLogger(__name__)
 
-FRUITLESS_LIMIT = 5
-"""Generations of the same processes that may break without a new round, before the job fails."""
+MAX_STARTS_WITHOUT_PROGRESS = 5
+"""How many generations of the same processes may break without a new round, before the job fails."""
 GPU_TIMEOUT_SECONDS = 1800
 CPU_TIMEOUT_SECONDS = 7 * 24 * 3600
 """XGBoost's own limit for one collective call. On CPUs the watchdog knows better."""
 
 
 @dataclass
-class Running:
+class RunningGeneration:
+    """The generation that has started and not ended."""
+
     generation: Generation
-    members: list[RankState]
-    rabit: Rendezvous | None
+    ranks: list[RankState]
+    rendezvous: Rendezvous | None
     round: int
     round_at: float
+    """When rank 0 was first seen at that round."""
     probing: bool = False
+    """Whether it has stalled, and its ranks are asked to probe each other."""
+
+    @property
+    def working(self) -> list[RankState]:
+        """The ranks that have work. The others sit out."""
+        return self.ranks[: self.generation.ranks]
 
 
 class Generations:
+    """Owns the running generation, and counts those that are over."""
+
     def __init__(
-        self, membership: Membership, meet: Callable[[int], Rendezvous], on_end: Callable[[], None]
+        self, membership: Membership, rendezvous: RendezvousRunner, on_end: Callable[[], None]
     ) -> None:
-        self.current: Running | None = None
+        self.current: RunningGeneration | None = None
         self.ended = 0
         self._membership = membership
-        self._meet = meet
+        self._rendezvous = rendezvous
         self._on_end = on_end
         self._last_start: tuple[list[RankState], int] | None = None
-        self._fruitless = 0
+        self._starts_without_progress = 0
         self._last_cause = ""
 
-    def includes(self, rank_state: RankState) -> bool:
-        return self.current is not None and rank_state in self.current.members
+    def includes(self, rank: RankState) -> bool:
+        return self.current is not None and rank in self.current.ranks
 
     def start_if_ready(self, round_: int, now: float) -> bool:
+        """Starts a generation if all ranks wait for one and their rendezvous is up. True if it did."""
         world = self._membership.world
         if self.current or not world:
             return False
-        members = self._membership.seated
-        if len(members) < world or any(member.waiting_in != world for member in members):
+        ranks = self._membership.current
+        if len(ranks) < world or any(rank.waiting_in != world for rank in ranks):
             return False
-        self._count_fruitless(members, round_)
-        assert members[0].loaded
-        ranks = members[0].loaded.ranks
-        rabit = self._meet(ranks) if ranks > 1 and members[0].loaded.communicator else None
-        timeout = GPU_TIMEOUT_SECONDS if members[0].on_gpu else CPU_TIMEOUT_SECONDS
-        arguments = rabit.arguments | {"dmlc_timeout": timeout} if rabit else {}
-        generation = Generation(number=self.ended + 1, ranks=ranks, rabit=arguments)
-        for member in members:
-            member.waiting_in, member.ahead, member.outcome, member.worked = 0, True, None, now
-        self.current = Running(generation, members, rabit, round_, now)
-        log.info("Generation %d starts with %d ranks, at round %d", generation.number, ranks, round_)
+        loaded = ranks[0].loaded
+        assert loaded
+        repeats = self._starts_without_progress + 1 if self._last_start == (ranks, round_) else 0
+        if repeats >= MAX_STARTS_WITHOUT_PROGRESS:
+            raise JobError(
+                Reason.COMMUNICATION_FAILED,
+                f"The ranks lost each other {repeats} times in a row at round {round_}. Workers must "
+                f"reach each other and the tracker on every TCP port. The last time, {self._last_cause}",
+            )
+        rendezvous, arguments = None, {}
+        if loaded.ranks > 1 and loaded.communicator:
+            if (rendezvous := self._rendezvous.take(loaded.ranks)) is None:
+                return False
+            timeout = GPU_TIMEOUT_SECONDS if ranks[0].on_gpu else CPU_TIMEOUT_SECONDS
+            arguments = rendezvous.arguments | {"dmlc_timeout": timeout}
+        generation = Generation(number=self.ended + 1, ranks=loaded.ranks, rabit=arguments)
+        for rank in ranks:
+            rank.enter_generation(now)
+        self.current = RunningGeneration(generation, ranks, rendezvous, round_, now)
+        self._last_start, self._starts_without_progress = (ranks, round_), repeats
+        log.info("Generation %d starts with %d ranks, at round %d", generation.number, loaded.ranks, round_)
         return True
 
     def end(self, cause: str, now: float) -> None:
+        """Ends the running generation, if there is one."""
         if (running := self.current) is None:
             return
         log.info("Generation %d ends: %s", running.generation.number, cause)
         self.current, self.ended, self._last_cause = None, running.generation.number, cause
-        for member in running.members:
-            member.worked = now
-        if running.rabit:
-            running.rabit.stop()
+        for rank in running.ranks:
+            rank.worked_at = now
+        if running.rendezvous:
+            self._rendezvous.stop(running.rendezvous)
         self._on_end()
 
     def end_if_incomplete(self, now: float) -> None:
+        """Ends the running generation if its ranks are no longer the job's."""
         if (running := self.current) is None:
             return
-        if len(running.members) != self._membership.world:
+        if len(running.ranks) != self._membership.world:
             self.end("the number of workers has changed", now)
-        elif gone := [
-            member for member in running.members if not self._membership.holds_worker_state(member)
-        ]:
+        elif gone := [rank for rank in running.ranks if not self._membership.is_current(rank)]:
             self.end(f"{gone[0].name} is being replaced", now)
 
     def investigate_stall(self, now: float, timeout: float) -> bool:
         """Ends a stalled generation, once its ranks have probed each other. True while it is stalled."""
         if (running := self.current) is None:
             return False
-        members = running.members[: running.generation.ranks]
-        if members[0].heartbeat.round != running.round:
-            running.round, running.round_at = members[0].heartbeat.round, now
-        running.probing = watchdog.stalled(members, running.round_at, now, timeout) or running.probing
-        probers = [member.heartbeat for member in members if member.heartbeat.address]
+        ranks = running.working
+        if ranks[0].heartbeat.round != running.round:
+            running.round, running.round_at = ranks[0].heartbeat.round, now
+        running.probing = watchdog.stalled(ranks, running.round_at, now, timeout) or running.probing
+        probers = [rank.heartbeat for rank in ranks if rank.heartbeat.address]
         if running.probing and all(heartbeat.unreachable is not None for heartbeat in probers):
-            if unhealthy := watchdog.cut_off(members):
-                self._membership.blame(unhealthy)
-            self.end(
-                unhealthy.message if unhealthy else f"the ranks waited for each other for {timeout:g} s", now
-            )
+            if unhealthy := watchdog.cut_off(ranks):
+                self._membership.mark_unhealthy(unhealthy)
+            cause = unhealthy.message if unhealthy else f"the ranks waited for each other for {timeout:g} s"
+            self.end(cause, now)
         return running.probing
 
-    def probes(self, rank_state: RankState) -> dict[int, tuple[str, int]]:
+    def probes(self, rank: RankState) -> dict[int, tuple[str, int]]:
+        """The addresses that this rank should try to reach, by rank. Empty unless there is a stall."""
         if not (self.current and self.current.probing):
             return {}
-        peers = self.current.members[: self.current.generation.ranks]
-        return {
-            p.identity.rank: p.heartbeat.address for p in peers if p is not rank_state and p.heartbeat.address
-        }
-
-    def _count_fruitless(self, members: list[RankState], round_: int) -> None:
-        self._fruitless = self._fruitless + 1 if self._last_start == (members, round_) else 0
-        self._last_start = (members, round_)
-        if self._fruitless >= FRUITLESS_LIMIT:
-            raise JobError(
-                Reason.COMMUNICATION_FAILED,
-                f"The ranks lost each other {FRUITLESS_LIMIT} times in a row at round {round_}. Workers must "
-                f"reach each other and the tracker on every TCP port. The last time, {self._last_cause}",
-            )
+        peers = (peer for peer in self.current.working if peer is not rank)
+        return {peer.identity.rank: peer.heartbeat.address for peer in peers if peer.heartbeat.address}

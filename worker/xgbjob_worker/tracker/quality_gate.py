@@ -1,4 +1,4 @@
-"""`spec.require`: the bounds that final metrics must meet."""
+"""Checks a job's final metrics against the bounds in `spec.require`."""
 
 from collections.abc import Mapping, Sequence
 
@@ -8,7 +8,10 @@ from xgbjob_api.spec import Requirement
 
 
 def judge(requirements: Sequence[Requirement], metrics: Mapping[str, float]) -> Failure | None:
-    """`metrics` holds finite values only, so one that is absent could not be computed."""
+    """Returns a failure that lists the bounds which the metrics miss, or None if they meet all.
+
+    `metrics` holds finite values only, so one that is absent could not be computed.
+    """
     misses = []
     for bound in requirements:
         value = metrics.get(bound.metric)

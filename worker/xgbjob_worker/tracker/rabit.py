@@ -12,27 +12,24 @@ import runpy
 import subprocess
 import sys
 from importlib.util import find_spec
-from typing import Any, Protocol
+from typing import Any
 
 SORT_BY_TASK = 1
 
 
-class Rendezvous(Protocol):
-    """Where the ranks of one generation meet."""
-
-    arguments: dict[str, str | int]
-
-    def stop(self) -> None: ...
-
-
 class Rabit:
-    def __init__(self, host: str, ranks: int, log: int | None = None, **otherwise: Any) -> None:
-        """What ranks print through XGBoost goes to the descriptor `log`, or else to standard error."""
+    """A running rabit tracker, through which so many ranks find each other."""
+
+    def __init__(self, host: str, ranks: int, log: int | None = None, **overrides: Any) -> None:
+        """Starts the child, and waits until it listens. Raises ValueError if it exits instead.
+
+        What ranks print through XGBoost goes to the descriptor `log`, or else to standard error.
+        """
         package = find_spec("xgboost")
         assert package is not None
         assert package.submodule_search_locations
         config = {"dmlc_communicator": "rabit", "host": host, "port": 0, "n_workers": ranks}
-        config |= {"sortby": SORT_BY_TASK, "timeout": 0, **otherwise}
+        config |= {"sortby": SORT_BY_TASK, "timeout": 0, **overrides}
         self._child = subprocess.Popen(
             [sys.executable, "-I", "-S", __file__, *package.submodule_search_locations, json.dumps(config)],
             stdin=subprocess.PIPE,
@@ -49,6 +46,7 @@ class Rabit:
 
 
 def _serve(package: str, config: str) -> None:
+    """The child's program: starts XGBoost's tracker, prints its arguments, and waits to be ended."""
     library = ctypes.CDLL(runpy.run_path(f"{package}/libpath.py")["find_lib_path"]()[0])
     library.XGBGetLastError.restype = ctypes.c_char_p
 

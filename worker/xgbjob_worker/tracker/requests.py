@@ -1,12 +1,20 @@
-"""What each request of a rank does. A method returns the answer, or None for "not yet"."""
+"""The tracker's answers to its ranks. `protocol.py` has the messages, and says what each status means."""
 
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TypeVar
 
-from xgbjob_api.protocol.report import Failure
+from pydantic import ValidationError
+
+from xgbjob_api.protocol.report import Failure, Report
 from xgbjob_worker.checkpoint.journal import Segment
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.http import Request, Response
 from xgbjob_worker.protocol import (
     LONG_POLL_SECONDS,
+    RANK_HEADER,
+    ROUTE_PREFIX,
+    TRACKER_HEADER,
     Dismissed,
     Handover,
     HeartbeatRequest,
@@ -15,11 +23,12 @@ from xgbjob_worker.protocol import (
     TaskResult,
 )
 from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.membership import RankState
 
 T = TypeVar("T")
 
 PROGRESS_SECONDS = 0.2
-"""The time between rank 0's pulses, which carry the round."""
+"""The time between rank 0's heartbeats, which carry the round."""
 
 
 class OutOfDate(Exception):
@@ -27,143 +36,198 @@ class OutOfDate(Exception):
 
 
 class RankRequest:
+    """One request of a rank. Each route is a method, which returns the answer, or None for "not yet".
+
+    A kind of job adds routes, or takes some away, in a subclass.
+    """
+
     ROUTES = frozenset({
         "heartbeat", "assignment", "frozen", "freeze", "offer", "gather", "loaded",
         "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
     })  # fmt: skip
-    SLOW = frozenset({"loaded", "journal", "decline", "output"})
-    """These take the lock themselves, and let go of it for their slow part."""
+    UNLOCKED = frozenset({"loaded", "journal", "decline", "output"})
+    """The routes that wait for storage, and so take the job's lock themselves. The others run under it."""
 
-    def __init__(self, job: Job, identity: RankId, body: bytes) -> None:
+    _sender: RankState
+
+    def __init__(self, job: Job, request: Request) -> None:
         self._job = job
-        self._body = body
-        with job.lock:
-            self._dismiss_if_final()
-            known = job.membership.ranks.get(identity.rank)
-            self._sender = job.membership.hear(identity, job.now)
-            if self._sender is not known:
-                job.advance()
+        self._request = request
+        self._route = request.path.removeprefix(ROUTE_PREFIX)
+        self._body = request.body
 
-    def answer(self, route: str, query: dict[str, str]) -> bytes | None:
-        handler: Callable[..., bytes | None] = getattr(self, route)
-        if route in self.SLOW:
-            return handler(**query)
-        with self._job.lock:
-            return handler(**query)
+    def respond(self) -> Response:
+        """Runs the route, and turns its answer or its error into a status."""
+        if self._route not in self.ROUTES:
+            return Response(HTTPStatus.NOT_FOUND)
+        try:
+            answer = self._run()
+        except ValidationError as error:
+            return Response(HTTPStatus.BAD_REQUEST, str(error).encode())
+        except Dismissed as dismissal:
+            return Response(HTTPStatus.GONE, str(dismissal).encode())
+        except OutOfDate:
+            return Response(HTTPStatus.CONFLICT)
+        except JobError as error:
+            self._job.fail(error.failure)
+            return Response(HTTPStatus.CONFLICT)
+        except OSError as error:  # The server would take it for a caller that has hung up.
+            raise RuntimeError(f"The tracker's storage is out of service: {error}") from error
+        return Response(HTTPStatus.NO_CONTENT) if answer is None else Response(HTTPStatus.OK, answer)
 
     def heartbeat(self) -> bytes:
+        """Records a heartbeat, and answers with the rank's instructions once they change, or in a moment."""
         job, sender, heartbeat = self._job, self._sender, HeartbeatRequest.model_validate_json(self._body)
-        news = sender.identity.rank == 0 and heartbeat.activity != sender.heartbeat.activity
-        sender.take(heartbeat, job.now)
-        if news:
+        is_first = sender.identity.rank == 0
+        new_activity = is_first and heartbeat.activity != sender.heartbeat.activity
+        sender.record(heartbeat, job.clock.now)
+        if new_activity:
             job.advance()
-        seconds = min(
-            PROGRESS_SECONDS if sender.identity.rank == 0 else LONG_POLL_SECONDS, job.stall_timeout / 5
-        )
+        seconds = min(PROGRESS_SECONDS if is_first else LONG_POLL_SECONDS, job.stall_timeout / 5)
         self._wait(lambda: job.instructions(sender) != heartbeat.instructions, seconds)
         return job.instructions(sender).encode()
 
     def assignment(self) -> bytes:
+        """Says what the job is."""
         return self._job.assignment.encode().encode()
 
     def frozen(self, key: str) -> bytes | None:
-        values = self._job.memory.frozen
+        """Answers with `=` and a frozen value. If there is none, rank 0 gets nothing, and the others wait."""
+        values = self._job.stored.frozen
         if self._sender.identity.rank == 0 and key not in values:
             return b""
         return b"=" + values[key] if self._wait(lambda: key in values) else None
 
     def freeze(self, key: str) -> bytes:
-        if key not in self._job.memory.frozen:
-            self._job.memory.frozen[key] = self._body
-            self._job.remember()
+        """Keeps the first value that is sent for this key, for the rest of the job."""
+        if key not in self._job.stored.frozen:
+            self._job.stored.frozen[key] = self._body
+            self._job.store()
             self._job.changed.notify_all()
         return b""
 
     def offer(self, key: str, world: str) -> bytes:
+        """Takes the sender's value for a `gather`."""
         if self._job.offers.add(int(world), key, self._sender.identity.rank, self._body):
             self._job.changed.notify_all()
         return b""
 
     def gather(self, key: str, world: str) -> bytes | None:
+        """Answers with the values that all ranks have offered for this key."""
         return self._wait(lambda: self._job.offers.gathered(int(world), key))
 
     def loaded(self) -> bytes:
+        """Notes that the sender has read its shard, and opens the storage that its fingerprint names."""
         loaded = LoadResult.model_validate_json(self._body)
-        self._job.open(loaded.fingerprint)
+        self._job.kind.open_storage(loaded.fingerprint)
         with self._job.lock:
             self._sender.loaded = loaded
         return b""
 
     def handover(self) -> bytes:
+        """Notes that the sender is outside any generation, and answers with the rounds that we hold."""
         job, sender, handover = self._job, self._sender, Handover.model_validate_json(self._body)
-        sender.waiting_in, sender.ahead = 0, handover.round > job.round
+        sender.waiting_in, sender.has_unsent_rounds = 0, handover.round > job.storage.round
         if job.generations.includes(sender):
-            job.generations.end(f"{sender.name} left: {handover.error or 'it was told to'}", job.now)
+            job.end_generation(f"{sender.name} left: {handover.error or 'it was told to'}")
         job.advance()
-        return str(job.round).encode()
+        return str(job.storage.round).encode()
 
     def join(self, world: str) -> bytes | None:
+        """Notes that the sender is ready, and answers with the next generation once that starts."""
         job, sender = self._job, self._sender
         if not job.generations.includes(sender):
-            sender.waiting_in, sender.ahead = int(world), False
+            sender.waiting_in, sender.has_unsent_rounds = int(world), False
             job.advance()
         running = self._wait(lambda: job.generations.includes(sender) and job.generations.current)
         return running.generation.encode() if running else None
 
     def journal(self) -> bytes:
-        with self._job.lock:
-            self._require_membership()
-        assert self._job.writer
-        return self._job.former_journal() or self._job.writer.archive()
+        """Answers with the finished rounds that the generation starts from."""
+        self._require_generation()
+        return self._job.storage.journal()
 
     def decline(self) -> bytes:
-        with self._job.lock:
-            self._require_membership()
-        self._job.decline_former(self._body.decode())
+        """Notes why the ranks will not resume from the rounds that release 0.1.0 stored."""
+        self._require_generation()
+        self._job.storage.decline_former(self._body.decode())
         return b""
 
     def segment(self) -> bytes:
-        # A running generation has taken the journal as it is, and only its own members may add to it.
+        """Adds rounds to the journal. While a generation runs, only its own ranks may."""
         if self._job.generations.current:
-            self._require_membership()
-        assert self._job.writer
-        self._job.writer.add(Segment.decode(self._body))
+            self._require_generation()
+        assert self._job.storage.checkpoints
+        self._job.storage.checkpoints.add(Segment.decode(self._body))
         return b""
 
     def output(self, name: str) -> bytes:
-        with self._job.lock:
-            self._require_membership()
-        assert self._job.output
-        self._job.output.write(name, self._body)
+        """Stages a file of the job's output."""
+        self._require_generation()
+        assert self._job.storage.output
+        self._job.storage.output.write(name, self._body)
         return b""
 
     def model(self) -> bytes:
-        self._require_membership()
-        self._job.model = self._body
+        """Takes the finished model."""
+        self._require_generation()
+        self._job.storage.model = self._body
         return b""
 
     def finish(self) -> None:
-        self._require_membership()
-        if self._sender.outcome is None:
-            self._sender.outcome = TaskResult.model_validate_json(self._body)
+        """Takes the sender's result. The only answer is its dismissal, once the job has ended."""
+        self._require_generation()
+        if self._sender.result is None:
+            self._sender.result = TaskResult.model_validate_json(self._body)
             self._job.advance()
         self._wait(lambda: not self._job.generations.includes(self._sender))
 
     def fail(self) -> None:
-        self._job.fail(Failure.model_validate_json(self._body))
+        """Fails the job. The only answer is the sender's dismissal."""
+        self._fail_job(Failure.model_validate_json(self._body))
+
+    def _run(self) -> bytes | None:
+        job, headers = self._job, self._request.headers
+        # A rank learns which tracker it is talking to from its heartbeat.
+        if self._route not in ("heartbeat", "assignment") and headers.get(TRACKER_HEADER) != job.tracker_id:
+            raise OutOfDate
+        identity = RankId.model_validate_json(headers.get(RANK_HEADER, ""))
+        route: Callable[..., bytes | None] = getattr(self, self._route)
+        with job.lock:
+            self._admit(identity)
+            if self._route not in self.UNLOCKED:
+                return route(**self._request.query)
+        return route(**self._request.query)
+
+    def _admit(self, identity: RankId) -> None:
+        """Finds or adds the sender among the job's ranks, or raises Dismissed."""
+        job = self._job
+        self._dismiss_if_ended()
+        known = job.membership.ranks.get(identity.rank)
+        self._sender = job.membership.admit(identity, job.clock.now)
+        if self._sender is not known:
+            job.advance()
+
+    def _fail_job(self, failure: Failure) -> None:
+        self._job.fail(failure)
         self._wait(lambda: False)
 
     def _wait(self, answer: Callable[[], T], seconds: float = LONG_POLL_SECONDS) -> T:
-        self._job.changed.wait_for(lambda: self._job.final or answer(), seconds)
-        self._dismiss_if_final()
+        """Lets go of the lock until there is an answer or the time is up, and returns what there is then."""
+        self._job.changed.wait_for(lambda: self._job.ending.final or answer(), seconds)
+        self._dismiss_if_ended()
         return answer()
 
-    def _dismiss_if_final(self) -> None:
-        if final := self._job.final:
-            raise Dismissed(
-                f"The job has failed: {final.failure.message}" if final.failure else "The job is done"
-            )
+    def _dismiss_if_ended(self) -> None:
+        if final := self._job.ending.final:
+            raise Dismissed(self._dismissal(final))
 
-    def _require_membership(self) -> None:
-        if not self._job.generations.includes(self._sender):
-            raise OutOfDate
+    def _dismissal(self, final: Report) -> str:
+        """What the sender is told of how the job ended."""
+        return f"The job has failed: {final.failure.message}" if final.failure else "The job is done"
+
+    def _require_generation(self) -> None:
+        """Raises OutOfDate unless the sender is in the running generation."""
+        with self._job.lock:
+            if not self._job.generations.includes(self._sender):
+                raise OutOfDate

@@ -17,7 +17,9 @@ from xgbjob_worker.tracker.timeline import Timeline
 log = logging.getLogger(__name__)
 
 
-class _Stored(Record):
+class _StateFile(Record):
+    """The content of `HOME/NAME/.jobs/UID.json`. Frozen values are in base64."""
+
     format_version: int = 1
     frozen: dict[str, str] = Field(default_factory=dict)
     found: list[str] | None = None
@@ -26,30 +28,39 @@ class _Stored(Record):
 
 
 class StoredState:
+    """Owns the part of a job's state that outlives its tracker."""
+
     def __init__(self, folder: Folder, uid: str) -> None:
         self._folder, self._name = folder, f"{uid}.json"
-        self._writer = ThreadPoolExecutor(1, "memory")
+        self._writer = ThreadPoolExecutor(1, "stored-state")
         self._pending: Future[None] | None = None
+        self.is_successor = False
+        """Whether the job has had an earlier tracker."""
         self.frozen: dict[str, bytes] = {}
+        """Values that are computed once and then hold for the whole job, such as its list of files."""
         self.found: list[str] | None = None
         """The UIDs of the jobs whose results were in the output when this one started."""
         self.timeline = Timeline()
+        self.final: Report | None = None
+        """The final report, if the job ended under an earlier tracker."""
 
-    def recall(self) -> Report | None:
-        """Takes up the last tracker's state. Returns its final report, if the job has ended."""
+    def restore(self) -> None:
+        """Reads what the last tracker stored, and counts its replacement as the start of a recovery."""
+        self.is_successor = True
         try:
-            stored = _Stored.model_validate_json(self._folder.read(self._name))
+            stored = _StateFile.model_validate_json(self._folder.read(self._name))
         except (OSError, ValidationError) as error:
             log.info("The last tracker left nothing to go on from: %s", error)
-            return None
+            return
         self.frozen = {key: base64.b64decode(value) for key, value in stored.frozen.items()}
-        self.found, self.timeline = stored.found, stored.timeline
-        return stored.final
+        self.found, self.timeline, self.final = stored.found, stored.timeline, stored.final
+        if self.timeline.seconds:
+            self.timeline.interrupt(0)
 
     def store(self, final: Report | None = None) -> Future[None]:
-        """Writes in the background. A state that is still waiting its turn gives way to this one."""
+        """Writes the state in the background. An earlier write that has not begun is dropped."""
         frozen = {key: base64.b64encode(value).decode() for key, value in self.frozen.items()}
-        stored = _Stored(frozen=frozen, found=self.found, timeline=self.timeline, final=final)
+        stored = _StateFile(frozen=frozen, found=self.found, timeline=self.timeline, final=final)
         data = stored.model_dump_json().encode()
         if self._pending:
             self._pending.cancel()

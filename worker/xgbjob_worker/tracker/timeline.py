@@ -7,6 +7,8 @@ from xgbjob_worker.protocol import Activity
 
 
 class Recovery(Record):
+    """One interruption of the job, and how long it took until work went on."""
+
     model_config = ConfigDict(frozen=False)
 
     round: int
@@ -15,6 +17,8 @@ class Recovery(Record):
 
 
 class Timeline(Record):
+    """Adds up the seconds that a job spends on each activity and each recovery."""
+
     model_config = ConfigDict(frozen=False)
 
     seconds: dict[str, float] = Field(default_factory=dict)
@@ -23,15 +27,18 @@ class Timeline(Record):
     recovering: bool = False
 
     def interrupt(self, round_: int) -> None:
+        """Begins a recovery, unless one is under way."""
         if not self.recovering:
             self.recovering = True
             self.recoveries.append(Recovery(round=round_))
 
     def resume(self, round_: int) -> None:
+        """Notes the round that a new generation starts from."""
         if self.recovering:
             self.recoveries[-1].round = round_
 
     def spend(self, seconds: float, activity: Activity) -> None:
+        """Counts time. A recovery lasts until rank 0 boosts or scores again."""
         self.recovering &= activity not in (Activity.BOOSTING, Activity.SCORING)
         if self.recovering:
             self.recoveries[-1].seconds += seconds

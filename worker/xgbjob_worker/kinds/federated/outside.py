@@ -18,7 +18,7 @@ from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
-from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Admission
+from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
 from xgbjob_worker.kinds.federated.party import Party
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.main import launch_ranks
@@ -46,7 +46,7 @@ def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
         url, keys, RankId(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid())
     )
     link.timeout = choices.timeout
-    place = Admission.model_validate_json(link.ask("seat", wanted=lambda: True))
+    place = Admission.model_validate_json(link.ask(ADMISSION_ROUTE, wanted=lambda: True))
     if place.version != __version__:
         raise Dismissed(f"The job runs xgbjob {place.version}, and this is {__version__}: install the same.")
     log.info("Joined the job at %s", link.address.netloc)

@@ -1,7 +1,5 @@
 """Mutual TLS between parties and their tracker. Each side trusts the job's own authority, and no other."""
 
-import contextlib
-import http.client
 import logging
 import math
 import socket
@@ -10,13 +8,13 @@ import time
 from pathlib import Path
 
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
+from xgbjob_api.retry import Backoff
 from xgbjob_worker.protocol import Dismissed, RankId
 from xgbjob_worker.rank.tracker_client import TrackerClient
 
 log = logging.getLogger(__name__)
 
 HANDSHAKE_SECONDS = 5
-_RETRY_SECONDS = 0.1
 _SECONDS_BETWEEN_WARNINGS = 30
 _WRONG_NAME = (62, 64)
 """OpenSSL's codes for a certificate of another host name or address."""
@@ -29,7 +27,7 @@ _ANOTHER_JOB = (
 
 
 def context(keys: Path, *, server: bool) -> ssl.SSLContext:
-    """Raises OSError unless all three files are there and sound."""
+    """Builds one side's TLS settings from its folder of keys. Raises OSError unless all three are sound."""
     purpose = ssl.Purpose.CLIENT_AUTH if server else ssl.Purpose.SERVER_AUTH
     secured = ssl.create_default_context(purpose, cafile=keys / AUTHORITY_FILE)
     secured.load_cert_chain(keys / CERTIFICATE_FILE, keys / KEY_FILE)
@@ -38,32 +36,18 @@ def context(keys: Path, *, server: bool) -> ssl.SSLContext:
     return secured
 
 
-def accept(connection: socket.socket, secured: ssl.SSLContext) -> tuple[ssl.SSLSocket, str]:
-    """The connection under TLS, and the name in the caller's certificate."""
-    connection.settimeout(2 * HANDSHAKE_SECONDS)
-    try:
-        wrapped = secured.wrap_socket(connection.dup(), server_side=True)
-    except ssl.SSLError:
-        # Closing with data unread would reset the connection before the caller has read why it is refused.
-        with contextlib.suppress(OSError):
-            connection.shutdown(socket.SHUT_WR)
-            for _ in range(16):
-                connection.recv(1 << 16)
-        raise
-    subject = (wrapped.getpeercert() or {})["subject"]
-    return wrapped, str(subject[0][0][1])
-
-
 class TlsTrackerClient(TrackerClient):
-    """A party's line to the tracker. Raises Dismissed if either side refuses the other's certificate."""
+    """A party's client for the tracker. Raises Dismissed if either side refuses the other's certificate."""
 
     meets_peers = False
+    connect_seconds = HANDSHAKE_SECONDS
+    retry = Backoff(first=0.15, longest=0.15)
     timeout = math.inf
     """For how many seconds the tracker may be out of reach before the job is taken to be gone."""
 
     def __init__(self, url: str, keys: Path, identity: RankId) -> None:
-        super().__init__(url, "", identity)
         self._context = context(keys, server=False)
+        super().__init__(url, self._context, identity)
         self._warn_at = time.monotonic() + HANDSHAKE_SECONDS
         self._silent_since = math.inf
 
@@ -73,18 +57,11 @@ class TlsTrackerClient(TrackerClient):
         with socket.create_connection((host, port), HANDSHAKE_SECONDS) as connection:
             self._context.wrap_socket(connection, server_hostname=host).close()
 
-    def _connect(self) -> http.client.HTTPConnection:
-        connection = super()._connect()
+    def _on_connected(self) -> None:
         self._silent_since = math.inf
-        return connection
 
-    def _new_connection(self) -> http.client.HTTPConnection:
-        return http.client.HTTPSConnection(
-            self.address.netloc, timeout=HANDSHAKE_SECONDS, context=self._context
-        )
-
-    def _disconnect(self, cause: Exception) -> None:
-        super()._disconnect(cause)
+    def _on_unreachable(self, cause: OSError) -> None:
+        """Gives up if a certificate was refused or `timeout` has passed, and otherwise warns now and then."""
         if refusal := _refusal(cause):
             raise Dismissed(f"Refused at {self.address.netloc}: {refusal}.")
         self._silent_since = since = min(self._silent_since, time.monotonic())
@@ -96,10 +73,10 @@ class TlsTrackerClient(TrackerClient):
         if time.monotonic() > self._warn_at:
             self._warn_at = time.monotonic() + _SECONDS_BETWEEN_WARNINGS
             log.warning("No answer from the tracker at %s (%s); still trying", self.address.netloc, cause)
-        time.sleep(_RETRY_SECONDS)
 
 
 def _refusal(error: Exception) -> str | None:
+    """Explains an error that says that one side refused the other's certificate. None for any other."""
     if not isinstance(error, ssl.SSLCertVerificationError):
         return _ANOTHER_JOB if isinstance(error, ssl.SSLError) and error.reason in _REFUSALS else None
     if error.verify_code in _WRONG_NAME:

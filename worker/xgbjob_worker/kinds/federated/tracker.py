@@ -10,165 +10,178 @@ import threading
 import time
 from http import HTTPStatus
 from pathlib import Path
-from typing import Any
 
 from xgbjob_api import __version__
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
-from xgbjob_api.protocol.report import SYNC_PATH, Failure
+from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, Failure, Report
+from xgbjob_api.retry import Backoff
 from xgbjob_api.spec import Checkpoint, Federated, JobSpec, Party, PartyData
+from xgbjob_worker.http import Request, Response, Server, listen
 from xgbjob_worker.kinds.federated import release, tls
-from xgbjob_worker.kinds.federated.messages import COMMON_REASONS, DONE, Admission
-from xgbjob_worker.protocol import Dismissed, RankId
+from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
+from xgbjob_worker.protocol import RankId
+from xgbjob_worker.tracker import supervisor
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.rabit import Rabit
+from xgbjob_worker.tracker.rendezvous import Rendezvous
 from xgbjob_worker.tracker.requests import RankRequest
-from xgbjob_worker.tracker.server import Handler, Server
+from xgbjob_worker.tracker.tracker import Tracker
 
-_ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "output"}
-
-
-def open_job(assignment: Assignment, launch: TrackerLaunch) -> Job:
-    assert launch.keys
-    assert launch.party_port
-    keys, address = Path(launch.keys), (launch.party_host or launch.host, launch.party_port)
-    job = Job(assignment, launch, _FederatedServer(keys, launch.party_port + 1).restart)
-    threading.Thread(
-        target=lambda: _PartyServer(_listen(address), job, keys).serve_forever(), daemon=True
-    ).start()
-    return job
+LISTEN_SECONDS = 10
+LISTEN_RETRY = Backoff(first=0.1, longest=0.1)
 
 
-def _listen(address: tuple[str, int]) -> socket.socket:
-    """Under `xgbjob run`, a tracker that is being replaced may hold the port a little longer."""
-    deadline = time.monotonic() + 10
+class FederatedTracker(Tracker):
+    """A tracker whose ranks are parties: they call a second port, under mutual TLS."""
+
+    def __init__(self, assignment: Assignment, launch: TrackerLaunch) -> None:
+        assert launch.keys
+        assert launch.party_port
+        keys = Path(launch.keys)
+        # This also checks the keys: given an empty path or file, XGBoost could serve plaintext.
+        self._tls = tls.context(keys, server=True)
+        self._party_address = launch.party_host or launch.host, launch.party_port
+        self._federated_server = _FederatedServer(keys, launch.party_port + 1)
+        super().__init__(assignment, launch)
+
+    def serve(self, listener: socket.socket, token: str) -> None:
+        super().serve(listener, token)
+        threading.Thread(target=self._serve_parties, daemon=True).start()
+
+    def respond_to_rank(self, request: Request) -> Response:
+        """Refuses, since the token does not say which party is calling."""
+        return Response(HTTPStatus.NOT_FOUND)
+
+    def start_rendezvous(self, ranks: int) -> Rendezvous:
+        self._federated_server.restart(ranks)
+        return self._federated_server
+
+    def _serve_parties(self) -> None:
+        listener = _listen_when_free(*self._party_address)
+        Server(listener, self._respond_to_party, credentials=self._tls).serve_forever()
+
+    def _respond_to_party(self, request: Request) -> Response:
+        if request.path == HEALTH_PATH:
+            return supervisor.health(self.job)
+        if request.path == SYNC_PATH:
+            return Response(HTTPStatus.FORBIDDEN)
+        try:
+            return _PartyRequest(self.job, request).respond()
+        except _WrongParty:
+            return Response(HTTPStatus.FORBIDDEN)
+        except (AssertionError, LookupError, TypeError, ValueError) as error:
+            # What a party sends must not end the tracker.
+            return Response(HTTPStatus.BAD_REQUEST, type(error).__name__.encode())
+
+
+def _listen_when_free(host: str, port: int) -> socket.socket:
+    """Listens on a port, which under `xgbjob run` a tracker that is being replaced may still hold."""
+    deadline, pauses = time.monotonic() + LISTEN_SECONDS, iter(LISTEN_RETRY)
     while True:
         try:
-            return socket.create_server(address, backlog=socket.SOMAXCONN)
+            return listen(host, port)
         except OSError as error:
             if error.errno != errno.EADDRINUSE or time.monotonic() > deadline:
                 raise
-            time.sleep(0.1)
+            time.sleep(next(pauses))
 
 
 class _FederatedServer:
-    """A fresh one for each generation, since it counts its parties' calls and never forgets a lost one."""
+    """XGBoost's federated server, in a child process on a fixed port.
+
+    Each generation needs a new one, since it counts its parties' calls and never forgets a lost party.
+    """
 
     def __init__(self, keys: Path, port: int) -> None:
-        tls.context(keys, server=True)  # Given an empty path or file, XGBoost could serve plaintext.
         self.arguments: dict[str, str | int] = {}
+        self._keys = keys
+        self._port = port
         self._process: Rabit | None = None
-        self._settings: dict[str, Any] = {
-            "dmlc_communicator": "federated",
-            "port": port,
-            "federated_secure": True,
-            "server_key_path": str(keys / KEY_FILE),
-            "server_cert_path": str(keys / CERTIFICATE_FILE),
-            "client_cert_path": str(keys / AUTHORITY_FILE),
-        }
 
-    def restart(self, parties: int) -> "_FederatedServer":
+    def restart(self, parties: int) -> None:
         if self._process:
             self._process.stop()
         try:
-            self._process = Rabit("", parties, **self._settings)
+            self._process = Rabit(
+                "",
+                parties,
+                dmlc_communicator="federated",
+                port=self._port,
+                federated_secure=True,
+                server_key_path=str(self._keys / KEY_FILE),
+                server_cert_path=str(self._keys / CERTIFICATE_FILE),
+                client_cert_path=str(self._keys / AUTHORITY_FILE),
+            )
         except ValueError:
             release.require()
             raise
-        return self
 
     def stop(self) -> None:
-        """It stays until its successor starts: a call to no server waits forever, and cannot be severed."""
+        """Leaves it running until the next restart: a call to no server waits forever, and cannot be cut."""
 
 
-class _PartyServer(Server):
-    def __init__(self, listener: socket.socket, job: Job, keys: Path) -> None:
-        super().__init__(listener, job, "", _PartyHandler)
-        self.context = tls.context(keys, server=True)
-
-
-class _PartyHandler(Handler):
-    server: _PartyServer
-
-    def setup(self) -> None:
-        federated = self.server.job.assignment.spec.federated
-        assert federated
-        self.request, name = tls.accept(self.request, self.server.context)
-        self._index = federated.names.index(name)
-        self._party = federated.parties[self._index]
-        super().setup()
-
-    def finish(self) -> None:
-        super().finish()
-        self.request.close()
-
-    def _is_authorized(self) -> bool:
-        return True
-
-    def _serves(self, route: str) -> bool:
-        return route in _ROUTES and (route != "model" or self._index == 0)
-
-    def _route(self, path: str, query: dict[str, str], body: bytes) -> tuple[HTTPStatus, bytes]:
-        job = self.server.job
-        if path == SYNC_PATH:
-            return HTTPStatus.FORBIDDEN, b""
-        if path == "/v1/seat":
-            with job.lock:
-                if job.final:
-                    return HTTPStatus.GONE, b"The job has already ended"
-                attempt = job.membership.next_attempt(self._index)
-            return HTTPStatus.OK, Admission(index=self._index, attempt=attempt, version=__version__).encode()
-        try:
-            return super()._route(path, query, body)
-        except _Impostor:
-            return HTTPStatus.FORBIDDEN, b""
-        except (AssertionError, LookupError, TypeError, ValueError) as error:
-            # What a party sends must not end the tracker.
-            return HTTPStatus.BAD_REQUEST, type(error).__name__.encode()
-
-    def _request(self, identity: RankId, body: bytes) -> RankRequest:
-        job = self.server.job
-        if (identity.index, identity.rank, identity.ranks_per_worker) != (self._index, self._index, 1):
-            raise _Impostor
-        with job.lock:
-            if self._party.external and not job.membership.superseded(identity.index, identity.attempt):
-                job.membership.pardon(identity.index)
-            return _PartyRequest(job, identity, body, self._party.name)
-
-
-class _Impostor(Exception):
-    """A request claims another seat than its certificate's."""
+class _WrongParty(Exception):
+    """A request claims another worker index than its certificate's."""
 
 
 class _PartyRequest(RankRequest):
-    def __init__(self, job: Job, identity: RankId, body: bytes, party: str) -> None:
-        super().__init__(job, identity, body)
-        self._party = self._sender.party = party
+    """One request of the party that its certificate names."""
+
+    ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "output"}
+
+    def __init__(self, job: Job, request: Request) -> None:
+        super().__init__(job, request)
+        federated = job.assignment.spec.federated
+        assert federated
+        self._index = federated.names.index(request.common_name or "")
+        self._party = federated.parties[self._index]
+
+    def respond(self) -> Response:
+        if self._request.method != "POST" or (self._route == "model" and self._index != 0):
+            return Response(HTTPStatus.NOT_FOUND)
+        return self._admission() if self._route == ADMISSION_ROUTE else super().respond()
 
     def assignment(self) -> bytes:
+        """Says what the job is, as far as this party may know."""
         whole = self._job.assignment
-        return (
-            whole.replace(spec=briefing(whole.spec, self._sender.identity.index), home="").encode().encode()
-        )
+        return whole.replace(spec=spec_for_party(whole.spec, self._index), home="").encode().encode()
 
     def fail(self) -> None:
+        """Fails the job, naming the party unless the failure concerns them all."""
         failure = Failure.model_validate_json(self._body)
         if failure.reason not in COMMON_REASONS:
-            failure = failure.replace(message=f"party {self._party}: {failure.message}")
-        self._job.fail(failure)
-        self._wait(lambda: False)
+            failure = failure.replace(message=f"party {self._party.name}: {failure.message}")
+        self._fail_job(failure)
 
-    def _dismiss_if_final(self) -> None:
-        if (final := self._job.final) is None:
-            return
+    def _admission(self) -> Response:
+        """Gives an outside party its index and its attempt, which no supervisor does."""
+        with self._job.lock:
+            if self._job.ending.final:
+                return Response(HTTPStatus.GONE, b"The job has already ended")
+            attempt = self._job.membership.next_attempt(self._index)
+        admission = Admission(index=self._index, attempt=attempt, version=__version__)
+        return Response(HTTPStatus.OK, admission.encode())
+
+    def _admit(self, identity: RankId) -> None:
+        membership = self._job.membership
+        if (identity.index, identity.rank, identity.ranks_per_worker) != (self._index, self._index, 1):
+            raise _WrongParty
+        if self._party.external and not membership.superseded(identity.index, identity.attempt):
+            membership.clear_unhealthy(identity.index)
+        super()._admit(identity)
+        self._sender.name = f"party {self._party.name}"
+
+    def _dismissal(self, final: Report) -> str:
+        """What a party is told of how the job ended. It learns nothing of another party's own failure."""
         if (failure := final.failure) is None:
-            raise Dismissed(DONE)
+            return DONE
         told = failure.message if failure.reason in COMMON_REASONS else "its owner can see why in its status"
-        raise Dismissed(f"The job has failed ({failure.reason}): {told}")
+        return f"The job has failed ({failure.reason}): {told}"
 
 
-def briefing(spec: JobSpec, index: int) -> JobSpec:
-    """What one party may know of the job. Of the others, that is their names and who has the label."""
+def spec_for_party(spec: JobSpec, index: int) -> JobSpec:
+    """The spec as one party may know it: of the others, only their names and who has the label."""
     assert spec.federated
     federated, own = spec.federated, spec.of_worker(index)
     holder = federated.order[0] if federated.vertical else None

@@ -116,7 +116,7 @@ class Mirror:
     def _refuse(self, name: str, cause: str) -> None:
         if name not in self._refused:
             self._refused.add(name)
-            self._ask("checkpoint_trouble", body=os.fsencode(f"The checkpoint {name} is not kept: {cause}"))
+            self._ask("checkpoint_error", body=os.fsencode(f"The checkpoint {name} is not kept: {cause}"))
 
     def _ask(
         self, path: str, wanted: Callable[[], bool] = lambda: True, body: bytes = b"", **query: str

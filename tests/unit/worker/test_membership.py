@@ -18,71 +18,71 @@ def worker_states(*attempts, state="Running"):
 
 def group(size=3):
     membership = Membership(worker_states(*[0] * size))
-    return membership, [membership.hear(identity(index), 0) for index in range(size)]
+    return membership, [membership.admit(identity(index), 0) for index in range(size)]
 
 
 def beat(membership, index, now, **heartbeat):
-    membership.hear(identity(index), now).take(
+    membership.admit(identity(index), now).record(
         HeartbeatRequest(instructions=HeartbeatResponse(), **{"device": "cpu"} | heartbeat), now
     )
 
 
-def blamed(membership, now, ended=0):
+def unhealthy_at(membership, now, ended=0):
     return [
         (unhealthy.index, unhealthy.reason)
-        for unhealthy in watchdog.absentees(membership, ended, now, TIMEOUT)
+        for unhealthy in watchdog.unhealthy_workers(membership, ended, now, TIMEOUT)
     ]
 
 
-def test_a_replaced_worker_may_hand_over_until_its_successor_appears():
+def test_a_replaced_worker_may_send_its_rounds_until_its_successor_appears():
     membership, (_, old, _) = group()
-    membership.direct(worker_states(0, 1, 0), 1)
-    assert membership.hear(identity(1), 2) is old
-    assert not membership.holds_worker_state(old)
-    assert membership.holds_worker_state(membership.hear(identity(1, attempt=1), 3))
+    membership.update(worker_states(0, 1, 0), 1)
+    assert membership.admit(identity(1), 2) is old
+    assert not membership.is_current(old)
+    assert membership.is_current(membership.admit(identity(1, attempt=1), 3))
     with pytest.raises(Dismissed):
-        membership.hear(identity(1), 4)
+        membership.admit(identity(1), 4)
 
 
 def test_a_worker_that_comes_back_from_the_dead_is_shut_out():
     membership, _ = group()
-    membership.blame(UnhealthyWorker(index=2, attempt=0, reason="Silent", message=""))
+    membership.mark_unhealthy(UnhealthyWorker(index=2, attempt=0, reason="Silent", message=""))
     successor = Membership([])
-    successor.direct(worker_states(0, 0, 1), 0)
+    successor.update(worker_states(0, 0, 1), 0)
     for tracker in (membership, successor):
         with pytest.raises(Dismissed):
-            tracker.hear(identity(2), 99)
+            tracker.admit(identity(2), 99)
 
 
-def test_a_successor_that_outruns_the_directive_is_seated_and_clears_the_blame():
+def test_a_successor_that_outruns_the_directive_is_admitted_and_counts_as_healthy():
     membership, _ = group()
-    membership.blame(UnhealthyWorker(index=2, attempt=0, reason="Silent", message=""))
-    assert membership.hear(identity(2, attempt=1), 1) in membership.seated
+    membership.mark_unhealthy(UnhealthyWorker(index=2, attempt=0, reason="Silent", message=""))
+    assert membership.admit(identity(2, attempt=1), 1) in membership.current
     assert membership.unhealthy_workers == []
 
 
-def test_only_the_silent_worker_is_blamed_however_idle_the_others_are():
+def test_only_the_silent_worker_is_unhealthy_however_idle_the_others_are():
     membership, _ = group()
     for index in (0, 2):
         beat(membership, index, 61, activity="loading")
-    assert (blamed(membership, 59), blamed(membership, 61)) == ([], [(1, "Silent")])
+    assert (unhealthy_at(membership, 59), unhealthy_at(membership, 61)) == ([], [(1, "Silent")])
 
 
 @pytest.mark.parametrize(
-    ("state", "blame"), [("Starting", []), ("Running", [(0, "Silent")]), ("Exited", [(0, "Exited")])]
+    ("state", "expected"), [("Starting", []), ("Running", [(0, "Silent")]), ("Exited", [(0, "Exited")])]
 )
-def test_a_worker_that_was_never_heard_is_judged_by_its_pod(state, blame):
+def test_a_worker_that_was_never_heard_is_judged_by_its_pod(state, expected):
     membership = Membership([])
-    membership.direct(worker_states(0, state=state), 0)
-    assert blamed(membership, 1000) == blame
+    membership.update(worker_states(0, state=state), 0)
+    assert unhealthy_at(membership, 1000) == expected
 
 
-def test_a_rank_that_idles_in_a_generation_that_is_over_is_blamed():
+def test_a_rank_that_idles_in_a_generation_that_is_over_is_unhealthy():
     membership, _ = group()
     beat(membership, 0, 61)
     beat(membership, 1, 61, generation=1)
     beat(membership, 2, 61, generation=1, cpu_seconds=50)
-    assert blamed(membership, 61, ended=1) == [(1, "Stalled")]
+    assert unhealthy_at(membership, 61, ended=1) == [(1, "Stalled")]
 
 
 @pytest.mark.parametrize(
@@ -96,18 +96,18 @@ def test_a_rank_that_idles_in_a_generation_that_is_over_is_blamed():
     ],
 )
 def test_a_stall_is_told_from_a_long_round(heartbeat, stalled):
-    membership, members = group()
+    membership, ranks = group()
     for index in range(3):
         beat(membership, index, 61, **{"generation": 1, "activity": "boosting"} | heartbeat)
-    assert watchdog.stalled(members, 0, 61, TIMEOUT) == stalled
+    assert watchdog.stalled(ranks, 0, 61, TIMEOUT) == stalled
 
 
 @pytest.mark.parametrize(
     ("unreachable", "index"), [([[1], [0, 2], [1]], 1), ([[], [0], [0]], 0), ([[], [], []], None)]
 )
-def test_a_cut_is_blamed_on_the_worker_with_the_most_broken_links(unreachable, index):
-    membership, members = group()
+def test_a_cut_is_put_down_to_the_worker_with_the_most_broken_links(unreachable, index):
+    membership, ranks = group()
     for rank, peers in enumerate(unreachable):
         beat(membership, rank, 1, unreachable=peers)
-    unhealthy = watchdog.cut_off(members)
+    unhealthy = watchdog.cut_off(ranks)
     assert (unhealthy and unhealthy.index) == index

@@ -1,0 +1,40 @@
+"""How a job gets its final report, once."""
+
+import threading
+from collections.abc import Callable
+
+from xgbjob_api.protocol.report import Report
+from xgbjob_worker.tracker.stored_state import StoredState
+
+
+class Ending:
+    """Whether the job has begun to end, and its final report once it has one. The first ending stands."""
+
+    def __init__(
+        self, stored: StoredState, lock: threading.RLock, on_final: Callable[[Report], None]
+    ) -> None:
+        self.final = stored.final
+        self.begun = self.final is not None
+        """From then on no generation starts, and nothing but the final report is stored."""
+        self._stored = stored
+        self._lock = lock
+        self._on_final = on_final
+
+    def begin(self, make_report: Callable[[], Report]) -> None:
+        """Ends the job with what `make_report` returns, on a thread, unless it has already begun to end."""
+        with self._lock:
+            if not self.begun:
+                self.begun = True
+                threading.Thread(target=self._finish, args=[make_report], name="ending", daemon=True).start()
+
+    def leave_to_successor(self) -> None:
+        """Keeps a tracker that is about to exit from ending the job."""
+        self.begun = True
+
+    def _finish(self, make_report: Callable[[], Report]) -> None:
+        """Stores the final report before anyone hears of it, so that a successor would tell the same."""
+        final = make_report()
+        self._stored.store(final).result()
+        with self._lock:
+            self.final = final
+            self._on_final(final)

@@ -1,0 +1,133 @@
+"""A job's checkpoints and output, as its tracker holds them."""
+
+import threading
+from collections.abc import Callable
+
+from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.reasons import Reason
+from xgbjob_worker.checkpoint.files import Checkpoints, reading
+from xgbjob_worker.checkpoint.journal import pack
+from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
+from xgbjob_worker.checkpoint.writer import CheckpointWriter
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.output.writer import OutputWriter, named_folder
+from xgbjob_worker.storage import Folder
+from xgbjob_worker.tracker.stored_state import StoredState
+
+FRESH_START = "fresh-start"
+"""The frozen value that says why the job did not resume."""
+
+OpenCheckpoints = Callable[[Folder, Predecessors], str | None]
+"""Opens a kind's own files in the checkpoint folder. Returns why it declines release 0.1.0's, if it does."""
+
+
+class JobStorage:
+    """Opens the checkpoints and the output once the job's fingerprint is known.
+
+    Its methods wait for storage, so call them without the job's lock. Its properties are quick.
+    """
+
+    def __init__(
+        self,
+        assignment: Assignment,
+        stored: StoredState,
+        lock: threading.RLock,
+        on_change: Callable[[], None],
+    ) -> None:
+        """`on_change` is called under `lock`, after a checkpoint or a new warning."""
+        self.checkpoints: CheckpointWriter | None = None
+        self.output: OutputWriter | None = None
+        self.model: bytes | None = None
+        """The finished model, from when rank 0 sends it until it is published."""
+        self._assignment = assignment
+        self._stored = stored
+        self._lock = lock
+        self._on_change = on_change
+        self._opening = threading.Lock()
+        self._former: Checkpoints | None = None
+        """Those that release 0.1.0 stored for this job."""
+
+    @property
+    def round(self) -> int:
+        """How many finished rounds the journal holds."""
+        return self.checkpoints.journal.round if self.checkpoints else 0
+
+    @property
+    def caught_up(self) -> bool:
+        """Whether no round is still waiting to be written."""
+        return self.checkpoints is None or self.checkpoints.caught_up
+
+    @property
+    def warnings(self) -> list[str]:
+        """Why the job did not resume, if it could be expected to."""
+        reason = self._stored.frozen.get(FRESH_START)
+        return [reason.decode()] if reason else []
+
+    def check_output(self) -> None:
+        """Raises JobError for a bad `spec.output` now, rather than after a long load."""
+        if folder := named_folder(self._assignment):
+            with self._opening:
+                self._stored.found = OutputWriter(folder, self._assignment, None).claim(self._stored.found)
+
+    def open(
+        self, fingerprint: Fingerprint, *, resumable: bool, open_checkpoints: OpenCheckpoints | None = None
+    ) -> None:
+        """Opens what belongs to this fingerprint, or on later calls checks that it is still the same.
+
+        A `resumable` job also looks at what earlier jobs of its name have left.
+        """
+        with self._opening:
+            if self.output:
+                if fingerprint.value != self.output.owner["fingerprint"]:
+                    message = "The workers see different data: it changed while the job ran."
+                    raise JobError(Reason.INPUT_CHANGED, message)
+                return
+            job = self._assignment
+            home = Folder(job.home) / job.name
+            folder = folder_of(home, fingerprint.value)
+            output = OutputWriter(
+                named_folder(job) or folder / "output", job, fingerprint.value, former=fingerprint.former
+            )
+            self._stored.found = output.claim(self._stored.found)
+            files = Checkpoints(folder / "checkpoints", fingerprint.value, job.spec.checkpoint.keep)
+            predecessors = Predecessors(home, fingerprint)
+            with reading():
+                self.checkpoints = CheckpointWriter(files, self._lock, self._on_change)
+                if resumable:
+                    self._warn_of_fresh_start(predecessors.become_latest())
+                    if (former := predecessors.former_checkpoints()) and fingerprint.former:
+                        self._former = Checkpoints(former, fingerprint.former, keep=1)
+                declined = open_checkpoints and open_checkpoints(files.folder, predecessors)
+            if declined:
+                self._warn_of_fresh_start(declined)
+                output.disown_former()
+            self.output = output
+
+    def journal(self) -> bytes:
+        """Packs the rounds that a generation starts from.
+
+        While the journal is empty, those are the rounds that release 0.1.0 stored, for the ranks to check.
+        """
+        assert self.checkpoints
+        if self._former and not self.round and not self.warnings:
+            with reading():
+                segments = self._former.load()
+            if segments:
+                return pack(segments, former=True)
+        return self.checkpoints.archive()
+
+    def decline_former(self, cause: str) -> None:
+        """Leaves release 0.1.0's checkpoints unused. Their output then counts as another job's."""
+        assert self._former
+        assert self.output
+        self._warn_of_fresh_start(fresh_start(self._former.folder, cause))
+        with self._opening:
+            self.output.disown_former()
+
+    def _warn_of_fresh_start(self, reason: str | None) -> None:
+        """Puts the reason among the job's warnings, where it stays also after the tracker is replaced."""
+        if reason:
+            with self._lock:
+                self._stored.frozen.setdefault(FRESH_START, reason.encode())
+                self._on_change()
