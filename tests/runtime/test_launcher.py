@@ -18,7 +18,7 @@ ECHO = "import json, os, sys; print(json.dumps([sys.argv[1:], os.environ['PLAIN'
 
 @pytest.fixture(scope="module")
 def launcher(tmp_path_factory):
-    return Launcher(tmp_path_factory.mktemp("keeper"), beside=False)
+    return Launcher(tmp_path_factory.mktemp("launcher"), beside=False)
 
 
 def finish(launcher, command, variables):

@@ -245,7 +245,7 @@ def test_calls_that_look_alike_are_told_apart_by_their_order(job):
 
 @pytest.mark.parametrize("kind", [xgboost.DMatrix, xgboost.QuantileDMatrix])
 def test_a_matrix_too_large_to_copy_is_told_from_another(job, monkeypatch, kind):
-    monkeypatch.setattr("xgbjob_script.calls.MOST_COPIED_CELLS", 300)
+    monkeypatch.setattr("xgbjob_script.calls.MAX_COPIED_CELLS", 300)
     job.lose(3, **call(kind=kind))
     job.restart()
     (x := X[:200].copy())[199, 3] += 0.25
@@ -256,7 +256,7 @@ def test_a_matrix_too_large_to_copy_is_told_from_another(job, monkeypatch, kind)
 
 def test_a_large_quantile_matrix_is_told_from_one_with_a_shuffled_column(job, monkeypatch):
     """Both have the same labels and bins."""
-    monkeypatch.setattr("xgbjob_script.calls.MOST_COPIED_CELLS", 300)
+    monkeypatch.setattr("xgbjob_script.calls.MAX_COPIED_CELLS", 300)
     job.lose(3, **call(kind=xgboost.QuantileDMatrix))
     job.restart()
     (x := X[:200].copy())[:, 0] = X[:200, 0][::-1]

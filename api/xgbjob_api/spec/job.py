@@ -165,18 +165,22 @@ class JobSpec(Section):
         )
 
     @property
+    def data_inputs(self) -> list[str]:
+        """The inputs that are neither a model nor a party's own."""
+        script = self.script.inputs if self.script else ()
+        locations = (self.data.train, self.data.validation, self.data.test, *script)
+        return [location for location in locations if isinstance(location, str)]
+
+    @property
     def inputs(self) -> list[str]:
         """Every location that the workers read."""
         if self.federated:
             return [location for index in self.internal_workers for location in self.of_worker(index).inputs]
         locations = (
-            self.data.train,
-            self.data.validation,
-            self.data.test,
+            *self.data_inputs,
             self.train and self.train.initial_model,
             self.evaluate and self.evaluate.model,
             self.predict and self.predict.model,
-            *(self.script.inputs if self.script else ()),
             self.function and self.function.storage,
         )
         return [location for location in locations if isinstance(location, str)]

@@ -11,7 +11,7 @@ from xgbjob_api.spec import Script
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import code
 from xgbjob_worker.kinds.script.channels import relative_names
-from xgbjob_worker.kinds.script.transcript import Transcript
+from xgbjob_worker.kinds.script.script_log import ScriptLog
 from xgbjob_worker.rank.heartbeat import RankProgress
 from xgbjob_worker.storage import File
 
@@ -84,7 +84,7 @@ def test_a_mistake_is_named(tmp_path, text, complaint):
 def test_source_that_is_missing_damaged_or_too_large_is_refused(tmp_path):
     (tmp_path / "cut.tar.gz").write_bytes(b"\x1f\x8b")
     with zipfile.ZipFile(buffer := io.BytesIO(), "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("zeros", bytes(code.MOST_BYTES + 1))
+        archive.writestr("zeros", bytes(code.MAX_BYTES + 1))
     (tmp_path / "large.zip").write_bytes(buffer.getvalue())
     for name, reason in {
         "absent": "DataNotFound",
@@ -112,5 +112,5 @@ def test_source_that_is_missing_damaged_or_too_large_is_refused(tmp_path):
     ],
 )
 def test_xgboosts_usual_lines_are_read(line, rounds_done, metrics, capfd):
-    Transcript(Script(command=["run"]), progress := RankProgress(), labelled=False).hear(0, line)
+    ScriptLog(Script(command=["run"]), progress := RankProgress(), labelled=False).add_line(0, line)
     assert (progress.round, progress.metrics, capfd.readouterr().out) == (rounds_done, metrics, line + "\n")

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from xgbjob_worker.kinds.script.exits import BYSTANDER_SECONDS, LINGER_SECONDS, SETTLE_SECONDS, Exits
+from xgbjob_worker.kinds.script.exits import LINGER_SECONDS, LOST_PEER_SECONDS, SETTLE_SECONDS, Exits
 from xgbjob_worker.kinds.script.messages import Exit, ResultFile
 from xgbjob_worker.kinds.script.results import _EMPTY, arrange
 
@@ -13,7 +13,7 @@ def exits(*ends, master_decides=False):
     """Of three processes. Each end is a rank and its code, with True after them for a lost connection."""
     made = Exits(3, master_decides)
     fatal = [
-        made.add(Exit(rank=rank, worker=rank, code=code, bystander=bool(lost)), 0)
+        made.add(Exit(rank=rank, worker=rank, code=code, lost_peer=bool(lost)), 0)
         for rank, code, *lost in ends
     ]
     return made, any(fatal)
@@ -26,7 +26,7 @@ def exits(*ends, master_decides=False):
         ([(1, 2)], SETTLE_SECONDS + 1, 1),
         ([(2, 1), (1, 2), (0, 0)], 0, 2),
         ([(0, 1, True)], SETTLE_SECONDS + 1, None),
-        ([(0, 1, True)], BYSTANDER_SECONDS + 1, 0),
+        ([(0, 1, True)], LOST_PEER_SECONDS + 1, 0),
         ([(0, 134, True), (2, 5)], SETTLE_SECONDS + 1, 2),
         ([(0, 0), (1, 0)], 1000, None),
     ],

@@ -54,5 +54,5 @@ def test_every_curve_stays_inside_its_frame(seed):
     curve = [centre + spread * seeded.random() for _ in range(seeded.choice([1, 2, 5000]))]
     svg = ElementTree.fromstring(chart.learning_curve({"train": curve}, 1, [0, len(curve)]))
     points = [tuple(map(float, point.split(","))) for point in svg.find("g/polyline").get("points").split()]
-    assert 0 < len(points) <= chart.MOST_POINTS + 1
+    assert 0 < len(points) <= chart.MAX_POINTS + 1
     assert all(chart.LEFT <= x <= chart.RIGHT and chart.TOP <= y <= chart.BOTTOM for x, y in points)

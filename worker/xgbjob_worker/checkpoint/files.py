@@ -22,6 +22,8 @@ FORMAT_VERSION = 1
 
 
 class Span(NamedTuple):
+    """The rounds that one checkpoint file holds."""
+
     start: int
     end: int
 
@@ -31,6 +33,8 @@ class Span(NamedTuple):
 
 
 class Checkpoints:
+    """Reads and writes the checkpoint files of one fingerprint, and keeps the last `keep` full ones."""
+
     def __init__(self, folder: Folder, fingerprint: str, keep: int) -> None:
         self.folder = folder
         self.newest: Span | None = None
@@ -42,7 +46,7 @@ class Checkpoints:
         self._full_rounds: list[int] = []
 
     def load(self) -> list[Segment]:
-        """The newest full checkpoint that verifies, and the increments that verify and follow on."""
+        """Reads the newest full checkpoint that verifies, and the increments that verify and follow on."""
         spans = sorted(self._spans(), key=lambda span: -span.end)
         following: dict[int, list[Span]] = {}
         for span in spans:
@@ -80,6 +84,7 @@ class Checkpoints:
                 self.folder.delete(span.name)
 
     def _first_whole(self, candidates: Sequence[Span], before: Sequence[Segment]) -> list[Segment]:
+        """Reads the first candidate that is undamaged and continues `before`."""
         expected = self._labels | {"after": before[-1].digest if before else None}
         for span in candidates:
             try:

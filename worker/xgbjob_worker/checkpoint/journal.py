@@ -22,6 +22,8 @@ History = list[dict[str, float]]
 
 @dataclass(frozen=True)
 class Segment:
+    """The trees and metrics of some consecutive rounds."""
+
     start: int
     history: History
     model: bytes
@@ -48,6 +50,7 @@ class Segment:
 
 
 def diverged(round_: int) -> JobError:
+    """The error for ranks whose models differ."""
     return JobError(
         Reason.DIVERGED,
         f"The ranks hold different models after round {round_}, so none was saved. "

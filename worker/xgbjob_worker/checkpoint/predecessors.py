@@ -10,16 +10,19 @@ from xgbjob_worker.storage.folder import locate
 log = logging.getLogger(__name__)
 
 LATEST = ".fingerprint.json"
-"""That of the latest job of the name. Release 0.1.0 wrote none."""
+"""Holds the fingerprint of the latest job of the name. Release 0.1.0 wrote none."""
 SUCCESSOR = ".successor"
 """In a folder of release 0.1.0, the fingerprint of the job that has taken its checkpoints over."""
 
 
 def folder_of(home: Folder, fingerprint: str) -> Folder:
+    """The folder of one fingerprint's checkpoints, and by default its output."""
     return home / fingerprint[:12]
 
 
 class Predecessors:
+    """Looks at what earlier jobs of one name have stored, on behalf of a job with this fingerprint."""
+
     def __init__(self, home: Folder, fingerprint: Fingerprint) -> None:
         self._home = home
         self._fingerprint = fingerprint
@@ -72,4 +75,5 @@ class Predecessors:
 
 
 def fresh_start(folder: Folder, cause: str) -> str:
+    """The warning that a job does not resume from a folder's checkpoints."""
     return f"This job starts afresh. The checkpoints in {folder.uri} are kept but not used: {cause}."

@@ -7,16 +7,17 @@ from collections.abc import Callable
 from datetime import UTC, datetime
 
 from xgbjob_api.protocol.report import CheckpointReport
+from xgbjob_api.retry import Backoff
 from xgbjob_worker.checkpoint.files import Checkpoints
 from xgbjob_worker.checkpoint.journal import Journal, Segment, pack
 
 log = logging.getLogger(__name__)
 
-RETRY_SECONDS = 2
+RETRY = Backoff(first=2, longest=2)
 
 
 class CheckpointWriter:
-    """Keeps the files up with the journal. A slow disk gets fewer, larger checkpoints."""
+    """Owns the journal, and writes it to files as it grows. A slow disk gets fewer, larger checkpoints."""
 
     def __init__(
         self, checkpoints: Checkpoints, lock: threading.RLock, on_change: Callable[[], None]
@@ -31,7 +32,7 @@ class CheckpointWriter:
         self._tried = self.journal.round
         self._packing = threading.Lock()
         self._archive = 0, pack([])
-        threading.Thread(target=self._run, name="saver", daemon=True).start()
+        threading.Thread(target=self._run, name="checkpoints", daemon=True).start()
 
     def add(self, segment: Segment) -> None:
         with self._wake:
@@ -39,7 +40,7 @@ class CheckpointWriter:
             self._wake.notify()
 
     def archive(self) -> bytes:
-        """The journal, packed once however many ranks ask for it. Call this without the job's lock."""
+        """Packs the journal, once however many ranks ask for it. Call this without the job's lock."""
         with self._packing:
             with self._wake:
                 round_, segments = self.journal.round, list(self.journal.segments)
@@ -53,11 +54,13 @@ class CheckpointWriter:
         return self._tried == self.journal.round
 
     def _run(self) -> None:
+        failures = 0
         while True:
             with self._wake:
-                self._wake.wait_for(lambda: not self.caught_up, RETRY_SECONDS if self.error else None)
+                self._wake.wait_for(lambda: not self.caught_up, RETRY.delay(failures) if failures else None)
                 segments = list(self.journal.segments)
             newest, error = self._save(segments)
+            failures = failures + 1 if error else 0
             with self._wake:
                 if error != self.error:
                     log.warning("%s", error or "Checkpoints are being written again")

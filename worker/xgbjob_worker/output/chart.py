@@ -6,13 +6,13 @@ from html import escape
 
 WIDTH, HEIGHT = 520, 266
 LEFT, RIGHT, TOP, BOTTOM = 52, 506, 34, 228
-MOST_POINTS = 600
+MAX_POINTS = 600
 
 
 def learning_curve(
     curves: Mapping[str, Sequence[float | None]], best_round: int | None, recoveries: Sequence[int]
 ) -> str:
-    """`curves` holds each data set's value after each round; None where it was not finite."""
+    """Draws one metric's curves. `curves` holds each data set's value by round; None where not finite."""
     values = [value for curve in curves.values() for value in curve if value is not None]
     if not values:
         return ""
@@ -46,7 +46,7 @@ def learning_curve(
     ]
     shapes += [mark("recovery", round_, "recovery", 26) for round_ in sorted(set(recoveries))]
     shapes += [mark("best", best_round, f"best: round {best_round}", 12)] if best_round else []
-    shown = [*range(0, rounds, math.ceil(rounds / MOST_POINTS)), rounds - 1]
+    shown = [*range(0, rounds, math.ceil(rounds / MAX_POINTS)), rounds - 1]
     for place, (dataset, curve) in enumerate(curves.items()):
         points = " ".join(f"{x(i + 1)},{y(value)}" for i in shown if (value := curve[i]) is not None)
         shapes.append(

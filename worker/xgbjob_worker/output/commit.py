@@ -42,7 +42,7 @@ _MANIFEST = re.compile(rf"{re.escape(HIDDEN)}[0-9a-f]{{32}}\.json")
 _LARGEST_REPORT_BYTES = 256 << 20
 _TRIES = 20
 _REQUESTS = 16
-"""How many a bucket gets at a time."""
+"""How many requests a bucket gets at a time."""
 
 
 def _inside(name: str) -> str:
@@ -57,6 +57,8 @@ Digests = dict[Name, str]
 
 
 class Manifest(Record):
+    """The list of what one commit moves into place and removes."""
+
     format_version: int = 1
     staging: Name
     moves: Digests
@@ -124,6 +126,7 @@ class Snapshot:
         return self.folder.read(name)
 
     def get(self, name: str) -> bytes | None:
+        """Reads a file, or returns None if there is none."""
         with suppress(FileNotFoundError, NotADirectoryError, IsADirectoryError):
             return self.read(name)
         return None
@@ -156,7 +159,7 @@ class Snapshot:
 def consistently(
     folder: Folder, read: Callable[[Snapshot], T], take: Callable[[Folder], Snapshot] = Snapshot
 ) -> T:
-    """What `read` makes of the folder, tried again if a commit came in between."""
+    """Calls `read` on a snapshot of the folder, again and again until no commit came in between."""
     for _ in range(_TRIES):
         snapshot = take(folder)
         try:
@@ -171,7 +174,7 @@ def consistently(
 
 
 def settled(folder: Folder) -> Snapshot:
-    """The folder once it has no unfinished commit."""
+    """Finishes any unfinished commit, and returns a snapshot of the folder."""
     while manifest := (snapshot := Snapshot(folder)).manifest:
         with suppress(FileChangedError):  # Its writer is finishing it too.
             _require_untouched(snapshot, manifest)
@@ -225,7 +228,7 @@ def parents(names: Iterable[str]) -> set[str]:
 
 
 def _require_untouched(snapshot: Snapshot, manifest: Manifest) -> None:
-    """Someone may have put a file of their own in the way since the commit's writer died."""
+    """Raises FileExistsError if someone has put a file in the way since the commit's writer died."""
     folder, staged = snapshot.folder, set((snapshot.folder / manifest.staging).names())
     waiting = {name for name, content in manifest.moves.items() if staged_name(name, content) in staged}
     for name, file in folder.find(waiting | manifest.removals).items():
@@ -238,6 +241,7 @@ def _require_untouched(snapshot: Snapshot, manifest: Manifest) -> None:
 
 
 def _each(folder: Folder, act: Callable[[str], None], names: Iterable[str]) -> None:
+    """Acts on each name, in parallel if the folder is in a bucket."""
     if not is_remote(folder.uri):
         for name in sorted(names):
             act(name)
@@ -256,6 +260,7 @@ def _hidden(folder: Folder) -> tuple[list[str], list[str]]:
 
 
 def _valid_manifest(folder: Folder, names: Iterable[str]) -> Manifest | None:
+    """Reads the first of these manifests that applies to the folder as it is."""
     for name in names:
         with suppress(FileNotFoundError, ValidationError):
             manifest = Manifest.model_validate_json(folder.read(name))
@@ -265,7 +270,10 @@ def _valid_manifest(folder: Folder, names: Iterable[str]) -> Manifest | None:
 
 
 def _reports(folder: Folder) -> Digests:
-    """report.json is read last, since it is the first to change. A file far too large gets no digest."""
+    """Digests the folder's reports, but for a file that is far too large.
+
+    report.json is read last, since it is the first to change.
+    """
     reports = {}
     for name in reversed(REPORTS):
         with suppress(FileNotFoundError, PermissionError):

@@ -37,6 +37,7 @@ class Html(str):
 
 
 def render(report: Mapping[str, Any]) -> str:
+    """Makes the page from the content of report.json."""
     job, failure = report["job"], report["failure"]
     rows = ", ".join(f"{count:,} {dataset}" for dataset, count in report["rows"].items())
     facts = [
@@ -61,6 +62,7 @@ def render(report: Mapping[str, Any]) -> str:
 
 
 def _cards(report: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
+    """Yields the title and the markup of each section."""
     recoveries = [recovery["round"] for recovery in report["recoveries"]]
     for metric, curves in _by_metric(report.get("history", {})).items():
         yield f"{metric} by round", learning_curve(curves, report.get("bestRound"), recoveries)

@@ -36,7 +36,7 @@ _ADVICE = "Choose another output ({name} and {uid} are filled in), or set overwr
 
 
 class Overwrite:
-    """One job's view of one state of its output folder. A refusal is a JobError."""
+    """Applies the rules of replacement to one job and one snapshot. A refusal is a JobError."""
 
     def __init__(
         self, snapshot: Snapshot, job: Assignment, fingerprint: str | None, former: str | None
@@ -63,20 +63,26 @@ class Overwrite:
         return self._all
 
     def require_no_rival(self, found: Collection[str] | None) -> None:
-        """`found` are the UIDs of the jobs whose results were there when this one started, if it has."""
+        """Refuses if another job has saved competing results while this one ran.
+
+        `found` are the UIDs of the jobs whose results were there when this one started, if it has.
+        """
         if found is None:
             return
         for result in self.succeeded:
             other = result.summary
-            rival = result.report == REPORT or other.task == self._task
-            if rival and other.job.uid not in (*found, self._job.uid):
+            competes = result.report == REPORT or other.task == self._task
+            if competes and other.job.uid not in (*found, self._job.uid):
                 raise self._refusal(
                     f"the results of the job {other.job.name}, which finished while this one ran. "
                     "Choose another output, or make this job again with overwrite: true."
                 )
 
     def require_consent(self, replaced: Iterable[Result], own: Summary | None = None) -> None:
-        """`own` is this job's report, once it has done its work."""
+        """Refuses to replace another job's results without `overwrite: true`.
+
+        `own` is this job's report, once it has done its work.
+        """
         for result in replaced:
             other = result.summary
             if not (self._job.spec.overwrite or other.failure or other.job.uid == self._job.uid):
@@ -101,15 +107,18 @@ class Overwrite:
             needed |= {f"{PARTS}/part-000000.parquet", *filter(PART.fullmatch, parts)}
         elif self._task not in SCORING:
             needed |= {MODEL, *[SCHEMA] * (self._task == "train")}
-        if obstacle := next(self._obstacles(needed, going), None):
+        if name := next(self._in_the_way(needed, going), None):
             raise JobError(
                 Reason.OUTPUT_EXISTS,
-                f"{(self._folder / obstacle).uri} is in the way, and is not what a job wrote there, so not "
+                f"{(self._folder / name).uri} is in the way, and is not what a job wrote there, so not "
                 "even overwrite replaces it. Move it away, or choose another output.",
             )
 
     def require_inputs_kept(self, going: Collection[str], inputs: Iterable[str] | None = None) -> None:
-        """`inputs` are the files that the job has read, if it has. Only a model may be read and replaced."""
+        """Refuses to replace a file that the job reads, unless it is a model.
+
+        `inputs` are the files that the job has read, if it has.
+        """
         at_stake = {
             canonical((self._folder / name).uri)
             for name in going
@@ -125,7 +134,7 @@ class Overwrite:
                 )
 
     def _require_same_job(self, result: Result, own: Summary | None) -> None:
-        """A job that is made again with the same name, data and parameters counts as the same job."""
+        """Refuses unless the result has the same job name, data and parameters, and no more rounds."""
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
             raise self._refusal(
@@ -163,7 +172,7 @@ class Overwrite:
         return bool(ours) and ours == theirs
 
     def _same_work(self, earlier: Summary, own: Summary | None = None) -> bool:
-        """As far as is known."""
+        """Whether an earlier result is of the same data and parameters, as far as is known."""
         if self._former and earlier.job.fingerprint == self._former:
             return not (own and self._task == "train" and _trained_on_other_rows(earlier, own))
         return self._fingerprint in (None, earlier.job.fingerprint)
@@ -172,7 +181,8 @@ class Overwrite:
         train = self._job.spec.train
         return rounds_kept(train, earlier.history) if train and self._fingerprint else None
 
-    def _obstacles(self, needed: Collection[str], going: Collection[str]) -> Iterator[str]:
+    def _in_the_way(self, needed: Collection[str], going: Collection[str]) -> Iterator[str]:
+        """Yields the files and folders that would stay where this job needs a name."""
         for name, file in sorted(self._folder.find({*needed, *parents(needed)}).items()):
             own_marker = name == MARKER and self.succeeded and not file.size
             if name not in going and not own_marker:
@@ -190,15 +200,8 @@ class Overwrite:
 
     def _sure_inputs(self, results: Collection[str]) -> Iterator[str]:
         """The results that an input names and nothing else. Among other files, they are not read as data."""
-        spec = self._job.spec
-        data = (
-            spec.data.train,
-            spec.data.validation,
-            spec.data.test,
-            *(spec.script.inputs if spec.script else ()),
-        )
-        for location in data:
-            if isinstance(location, str) and _store(location) == _store(self._folder.uri):
+        for location in self._job.spec.data_inputs:
+            if _store(location) == _store(self._folder.uri):
                 with suppress(OSError):  # The workers say what is wrong with an input.
                     for match in Input(location).matches():
                         if all(canonical(file.location) in results for file in match.files):
@@ -226,7 +229,7 @@ def rounds_kept(train: Train, history: dict[str, list[float | None]]) -> int | N
 
 
 def _trained_on_other_rows(former: Summary, own: Summary) -> bool:
-    """Release 0.1.0 knew files by size and time. Where its checkpoints are gone, only its report can tell.
+    """Whether a report of release 0.1.0, which knew files by size and time, tells of other rows.
 
     Like workers and the same XGBoost score the same rows alike, but for metrics that the release averaged.
     """

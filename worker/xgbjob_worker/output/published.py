@@ -37,6 +37,8 @@ _WORK = re.compile("[0-9a-f]{12}")
 
 
 class Owner(Record):
+    """The job that wrote a result."""
+
     name: str
     namespace: str | None = None
     uid: str
@@ -123,6 +125,7 @@ def own_files(folder: Folder) -> set[str]:
 
 
 def results(snapshot: Snapshot) -> list[Result]:
+    """Reads the results that a folder's reports tell of."""
     found = []
     for name, content in snapshot.reports().items():
         if summary := summarize(content):
@@ -150,13 +153,14 @@ def model_and_schema(folder: Folder) -> tuple[bytes, bytes | None] | None:
 
 
 def summarize(report: bytes) -> Summary | None:
-    """None for a file that is no job's report."""
+    """Parses a report. None for a file that is no job's report."""
     with suppress(ValidationError):
         return Summary.model_validate_json(report)
     return None
 
 
 def page_of(report: str) -> str:
+    """The name of a report's HTML page."""
     return report.removesuffix(".json") + ".html"
 
 
@@ -205,7 +209,10 @@ def _former_files(snapshot: Snapshot, summary: Summary) -> dict[str, str | None]
 
 
 def _former_model(snapshot: Snapshot, scoring: Summary) -> list[str]:
-    """A job that scored into its model's folder took the place of the report that told of the model."""
+    """The model files that a scoring result of release 0.1.0 answers for.
+
+    A job that scored into its model's folder took the place of the report that told of the model.
+    """
     model = snapshot.get(MODEL) if snapshot.get(SCHEMA) else None
     return [MODEL, SCHEMA] if model and scoring.input_model == _Model(sha256=digest(model)) else []
 

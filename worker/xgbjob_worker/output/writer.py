@@ -42,13 +42,14 @@ IDLE_SECONDS = 3600
 
 
 def named_folder(assignment: Assignment) -> Folder | None:
+    """The folder that `spec.output` names, if it is set."""
     if (output := assignment.spec.output) is None:
         return None
     return Folder(filled_in(output, assignment.name, assignment.uid))
 
 
 class OutputWriter:
-    """Every method raises JobError if the folder cannot be used."""
+    """Stages and publishes one job's results. Every method raises JobError if the folder cannot be used."""
 
     def __init__(
         self, folder: Folder, assignment: Assignment, fingerprint: str | None, *, former: str | None = None
@@ -166,6 +167,7 @@ class OutputWriter:
                 discard(self.folder / self._staging)
 
     def describe(self, model: bytes, best_iteration: int | None) -> ModelStatus:
+        """Says where the model will be, for the job's status."""
         return ModelStatus(uri=(self.folder / MODEL).uri, sha256=digest(model), best_iteration=best_iteration)
 
     def _save(
@@ -175,6 +177,8 @@ class OutputWriter:
         parts: Collection[str],
         written: Mapping[str, str],
     ) -> None:
+        """Commits the results and puts them in place, starting over if another writer commits first."""
+
         def prepare(snapshot: Snapshot) -> tuple[Snapshot, Manifest]:
             return snapshot, self._prepare(snapshot, report, contents, parts, written)
 
@@ -237,7 +241,7 @@ class OutputWriter:
         )
 
     def _digests(self, parts: Collection[str], staged: Collection[str], rules: Overwrite) -> Digests:
-        """Those of parts that this job has staged, or has published before it lost its tracker."""
+        """The digests of parts that this job has staged, or has published before it lost its tracker."""
         by_name = {f"{name}-": content for name, _, content in (each.rpartition("-") for each in staged)}
         own = next(
             (result.files for result in rules.succeeded if result.summary.job.uid == self._job.uid), {}
@@ -255,7 +259,10 @@ class OutputWriter:
         return manifest is not None and manifest.staging == self._staging
 
     def _refuse_to_continue_twice(self) -> None:
-        """A job that is made again after dying in its final save would add its rounds to its own model."""
+        """Refuses if the job's initial model is what an earlier job of its name was saving when it died.
+
+        The job would otherwise add its rounds to its own model.
+        """
         train = self._job.spec.train
         spellings = (canonical((self.folder / name).uri) for name in ("", dirname(MODEL), MODEL))
         if not (train and train.initial_model and canonical(train.initial_model) in spellings):
@@ -275,7 +282,7 @@ class OutputWriter:
             )
 
     def _settled(self, folder: Folder) -> Snapshot:
-        """A rival's save is left to the rival, which is most likely still at it."""
+        """Finishes an unfinished commit, unless it is a rival's, which is most likely still at it."""
         if (snapshot := Snapshot(folder)).manifest is None:
             return snapshot
         self._rules(snapshot).require_no_rival(self._found)
@@ -285,7 +292,7 @@ class OutputWriter:
             raise JobError(Reason.OUTPUT_EXISTS, f"{error}.") from error
 
     def _free_space(self) -> None:
-        """So that the files of jobs that died cannot keep every later one from saving."""
+        """Removes what dead jobs have staged, so that it cannot keep every later job from saving."""
         with suppress(OSError):
             snapshot = Snapshot(self.folder)
             for name in [] if snapshot.manifest else snapshot.stagings:

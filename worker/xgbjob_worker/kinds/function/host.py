@@ -23,7 +23,8 @@ from socketserver import TCPServer
 from typing import Any
 from urllib.parse import urlsplit
 
-import xgbjob_worker.kinds.function.task  # noqa: F401 (each rank would import it otherwise)
+import xgbjob_worker.kinds.function.task
+import xgbjob_worker.kinds.function.tracker  # noqa: F401 (each call would import these otherwise)
 from xgbjob_api.protocol.function_host import (
     END_CALL_PATH,
     LOG_HEADING,

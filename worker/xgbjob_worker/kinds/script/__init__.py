@@ -1,4 +1,7 @@
-"""What the agent of a user's script does for it. `tasks/script.py` tells the steps in order.
+"""`spec.script`: runs a user's own program on every worker.
+
+A rank is then an agent beside that program. `task.py` tells its steps in order, and `tracker.py` is the
+tracker's side.
 
 `python-path/` is no part of this package: it is copied to where the script can import from it.
 """

@@ -1,4 +1,4 @@
-"""Copying each channel's files to a worker's disk."""
+"""Copies each channel's files to a worker's disk."""
 
 import errno
 import hashlib
@@ -21,12 +21,12 @@ from xgbjob_worker.storage.errors import fetching
 from xgbjob_worker.storage.folder import canonical
 
 CHUNK_BYTES = 8 << 20
-AT_ONCE = 4
+PARALLEL_COPIES = 4
 _FILES = TypeAdapter(list[File])
 
 
-class Staged:
-    """This worker's copy of a channel. `files` are those of all workers."""
+class LocalChannel:
+    """This worker's copy of a channel, made when it is constructed. `files` are those of all workers."""
 
     def __init__(
         self, name: str, channel: Channel, peers: Peers, folder: Path, processes: int, output: str | None
@@ -39,9 +39,9 @@ class Staged:
         self._own = [folder_of(channel, folder, process, processes) for process in range(processes)]
         self._copies: dict[Path, File] = {}
         for process, own in enumerate(self._own):
-            dealt = named[peers.rank * processes + process :: peers.world * processes]
+            shard = named[peers.rank * processes + process :: peers.world * processes]
             self._copies |= {
-                own / path: file for path, file in (dealt if channel.distribution == "Sharded" else named)
+                own / path: file for path, file in (shard if channel.distribution == "Sharded" else named)
             }
         self._digests = self._fill()
         digests = dict(self._digests)
@@ -57,28 +57,31 @@ class Staged:
 
     def refresh(self) -> None:
         """Copies the channel again if a script has changed it, as by unpacking a file in place."""
-        if self._look() != self._filled and self._fill() != self._digests:
+        if self._stat_files() != self._filled and self._fill() != self._digests:
             raise JobError(Reason.INPUT_CHANGED, f"{self._field}: a file was changed after the job started")
 
     def _fill(self) -> dict[str, str]:
-        """Returns each copied file's SHA-256, by its location."""
+        """Copies the files afresh, and returns each one's SHA-256 by its location."""
         files = self._copies.values()
         with fetching(self._field):
             empty(self._folder)
             for own in self._own:
                 own.mkdir(exist_ok=True)
-            with ThreadPoolExecutor(AT_ONCE) as pool:
+            with ThreadPoolExecutor(PARALLEL_COPIES) as pool:
                 digests = list(pool.map(partial(_copy, self._source), files, self._copies))
-        self._filled = self._look()
+        self._filled = self._stat_files()
         return {file.location: digest for file, digest in zip(files, digests, strict=True)}
 
-    def _look(self) -> dict[Path, tuple[int, int]]:
+    def _stat_files(self) -> dict[Path, tuple[int, int]]:
         found = {path: path.lstat() for path in self._folder.rglob("*")}
         return {path: (status.st_size, status.st_mtime_ns) for path, status in found.items()}
 
 
 def _files(uri: str, output: str | None) -> list[File]:
-    """Earlier results in the job's own output are left out, unless the channel can only mean them."""
+    """Lists a channel's files.
+
+    Earlier results in the job's own output are left out, unless the channel can only mean them.
+    """
     files = Input(uri).files()
     if output is None:
         return files
@@ -91,7 +94,7 @@ def _files(uri: str, output: str | None) -> list[File]:
 
 
 def folder_of(channel: Channel, folder: Path, process: int, processes: int) -> Path:
-    """A worker's processes share a folder, unless each has files of its own."""
+    """Where one process finds a channel. A worker's processes share it, unless each has its own files."""
     return folder / str(process) if channel.distribution == "Sharded" and processes > 1 else folder
 
 
@@ -104,6 +107,7 @@ def relative_names(uri: str, files: list[File]) -> list[str]:
 
 
 def _copy(source: Input, file: File, path: Path) -> str:
+    """Copies one file, and returns its SHA-256."""
     digest = hashlib.sha256()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

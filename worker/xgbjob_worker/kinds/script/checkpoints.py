@@ -8,16 +8,16 @@ from dataclasses import dataclass, field
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.folder import locate
 
-_OURS = ".xgbjob/"
-_COPIED = f"{_OURS}copied"
+_INTERNAL = ".xgbjob/"
+_COPIED = f"{_INTERNAL}copied"
 """Says that the checkpoints of release 0.1.0 have been copied here, all of them."""
-_DIFFERING = f"{_OURS}differing/"
+_DIFFERING = f"{_INTERNAL}differing/"
 """Holds a worker's file that differs from another worker's of that name. No start finds it."""
 
 
 @dataclass
 class _Writers:
-    """Those of one name, in one generation."""
+    """The workers that have written one name in one generation."""
 
     latest: dict[int, bytes] = field(default_factory=dict)
     """The digest of what each worker last wrote."""
@@ -28,7 +28,7 @@ class _Writers:
 
 
 class ScriptCheckpoints:
-    """Not safe for several threads.
+    """Stores the checkpoint files of all workers in one folder. It is not safe for several threads.
 
     Workers' files of one name may be each one's own state, or one state at different rounds. Neither may go
     to another worker unless it is the same, so the name holds only a version that all its writers wrote.
@@ -45,6 +45,7 @@ class ScriptCheckpoints:
         return _oldest_first(self.folder)
 
     def write(self, name: str, content: bytes, worker: int, generation: int) -> None:
+        """Stores a worker's file: under its name if all its writers agree, and otherwise apart."""
         writers = self._writers_of(name, generation)
         if not content and writers.latest.keys() - {worker}:
             return  # Workers often open a file that only one of them fills.
@@ -66,7 +67,7 @@ class ScriptCheckpoints:
             writers.stored, self.disputed = [], self.disputed or name
 
     def delete(self, name: str, worker: int, generation: int) -> None:
-        """A file stays for as long as another worker that has written it still has it."""
+        """Deletes a file, once no other worker that has written it still has it."""
         writers = self._writers_of(name, generation)
         writers.latest.pop(worker, None)
         if not writers.latest:
@@ -96,8 +97,8 @@ def _apart(name: str, worker: int) -> str:
 
 
 def _oldest_first(folder: Folder) -> list[str]:
-    """An object store's times are whole seconds, within which `9` comes before `10`."""
-    times = {name: time for name, time in _times(folder) if not name.startswith(_OURS)}
+    """Lists the files by time. A bucket's times are whole seconds, within which `9` comes before `10`."""
+    times = {name: time for name, time in _times(folder) if not name.startswith(_INTERNAL)}
     return sorted(times, key=lambda name: (times[name], len(name), name))
 
 

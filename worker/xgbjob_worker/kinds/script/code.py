@@ -1,4 +1,7 @@
-"""The script's code. One worker reads it, and all get that copy, so an edit cannot split a running job."""
+"""Packs and unpacks the script's code.
+
+One worker reads it, and all get that copy, so an edit cannot split a running job.
+"""
 
 import io
 import tarfile
@@ -14,7 +17,7 @@ from xgbjob_worker.storage import File, Input, public
 from xgbjob_worker.storage.errors import fetching
 from xgbjob_worker.storage.folder import locate
 
-MOST_BYTES = 64 << 20
+MAX_BYTES = 64 << 20
 TAR_SUFFIXES = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 NOT_CODE = (".git", ".venv", "__pycache__", "xgbjob-runs")
 
@@ -22,7 +25,7 @@ Files = Iterable[tuple[str, bytes]]
 
 
 def pack(script: Script) -> bytes:
-    """A zip archive whose bytes depend on nothing but the files' names and contents."""
+    """Reads the code into a zip archive whose bytes depend on nothing but the files' names and contents."""
     location = script.source or script_folders.CONFIG_MAP
     with fetching("script.source" if script.source else "script.configMap"):
         files = sorted(_read(location))
@@ -36,13 +39,14 @@ def pack(script: Script) -> bytes:
 
 
 def unpack(packed: bytes, folder: Path) -> None:
-    """Neither a ConfigMap nor a bucket says which files are programs, so all may be run."""
+    """Extracts the code and makes every file executable, since no ConfigMap or bucket says which are."""
     with zipfile.ZipFile(io.BytesIO(packed)) as archive:
         for name in archive.namelist():
             Path(archive.extract(name, folder)).chmod(0o775)
 
 
 def _read(location: str) -> Files:
+    """Reads a folder, an archive or a single file."""
     file = None if location.endswith("/") else locate(location).stat()
     if file is None:
         files = dict(_walk(location.rstrip("/") or "/", ""))
@@ -60,7 +64,10 @@ def _read(location: str) -> Files:
 
 
 def _walk(location: str, prefix: str) -> Iterator[tuple[str, File]]:
-    """Unlike data, code includes names such as `__init__.py`. The kubelet's own begin with two dots."""
+    """Lists the files under a folder.
+
+    Unlike data, code includes names such as `__init__.py`. The kubelet's own begin with two dots.
+    """
     files, folders = locate(location).children()
     yield from ((prefix + name, file) for name, file in files.items())
     for name in folders:
@@ -86,8 +93,8 @@ def _untar(content: bytes) -> Files:
 
 
 def _check_size(sizes: Iterable[int]) -> None:
-    if sum(sizes) > MOST_BYTES:
+    if sum(sizes) > MAX_BYTES:
         raise JobError(
             Reason.DATA_LIMIT_EXCEEDED,
-            f"script.source holds over {MOST_BYTES >> 20} MiB: put data in a channel, libraries in the image",
+            f"script.source holds over {MAX_BYTES >> 20} MiB: put data in a channel, libraries in the image",
         )

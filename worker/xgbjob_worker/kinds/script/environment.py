@@ -28,7 +28,7 @@ CHANGED = (
     "Pods that have started since then have the new values."
 )
 
-_THE_SHELLS = re.compile(
+_SET_BY_SHELL = re.compile(
     r"_|(OLD)?PWD|SHLVL|TERM|PATH|HOME|TMPDIR|COLUMNS|LINES|CUDA_VISIBLE_DEVICES|XGBJOB_.*"
 )
 _PROGRAM = re.compile(rb"(?<![\w./-])[\w./-]{1,200}\.(?:py|sh)\b")
@@ -36,7 +36,7 @@ _MODULE = re.compile(rb"(?:\bimport|\bfrom| -m) +(\w[\w.]{0,200})")
 
 
 def agree(peers: Peers, own: Mapping[str, str]) -> dict[str, str]:
-    """The parts that the job started with, so that a rotated password neither fails nor restarts it.
+    """Returns the parts that the job started with, so that a rotated password neither fails nor restarts it.
 
     A template can be edited while the job is suspended, and then counts anew.
     """
@@ -53,16 +53,17 @@ def agree(peers: Peers, own: Mapping[str, str]) -> dict[str, str]:
 
 
 def declared(job_name: str) -> dict[str, str]:
-    """What the manifest asks for, with the values that it has now."""
+    """Digests the env, the ConfigMaps and the template that the manifest asks for, as they are now."""
     parts = {
         ENV: _copies(""),
         CONFIG_MAPS: _copies(CONFIG_MAP_MARK),
         TEMPLATE: os.environ.get(TEMPLATE_VARIABLE),
     }
-    return {name: _concealed(part, job_name) for name, part in parts.items() if part}
+    return {name: _slow_digest(part, job_name) for name, part in parts.items() if part}
 
 
 def _copies(mark: str) -> dict[str, str]:
+    """The prefixed copies of the script's variables that the agent is given, without credentials."""
     return {
         name: value
         for name, value in os.environ.items()
@@ -72,7 +73,7 @@ def _copies(mark: str) -> dict[str, str]:
 
 
 def local(script: Script, packed_code: bytes, job_name: str) -> dict[str, str]:
-    """What a local script also sees: programs that are not copied, and shell variables that it names."""
+    """Digests what a local script also sees: programs that are not copied, and variables that it names."""
     command = " ".join(word for index in (0, 1) for word in script.on_worker(index).command).encode()
     programs = {} if script.has_code else _programs(command)
     texts = [command, *programs.values()]
@@ -82,17 +83,17 @@ def local(script: Script, packed_code: bytes, job_name: str) -> dict[str, str]:
     variables = {
         name: value
         for name, value in os.environ.items()
-        if not (name in CREDENTIALS or PREFIX + name in os.environ or _THE_SHELLS.fullmatch(name))
-        and any(_names(text, os.fsencode(name)) for text in texts)
+        if not (name in CREDENTIALS or PREFIX + name in os.environ or _SET_BY_SHELL.fullmatch(name))
+        and any(_mentions(text, os.fsencode(name)) for text in texts)
     }
     parts = {
         "shell variables": variables,
         "programs": [hashlib.sha256(t).hexdigest() for t in programs.values()],
     }
-    return {name: _concealed(part, job_name) for name, part in parts.items() if part}
+    return {name: _slow_digest(part, job_name) for name, part in parts.items() if part}
 
 
-def _names(text: bytes, name: bytes) -> bool:
+def _mentions(text: bytes, name: bytes) -> bool:
     return name in text and re.search(rb"\b%b\b" % re.escape(name), text) is not None
 
 
@@ -113,6 +114,6 @@ def _programs(command: bytes) -> dict[Path, bytes]:
     return found
 
 
-def _concealed(value: object, salt: str) -> str:
-    """A digest is stored with the checkpoints. This one is as slow to guess from as a password's."""
+def _slow_digest(value: object, salt: str) -> str:
+    """A digest that is as slow to guess from as a password's, since it is stored with the checkpoints."""
     return hashlib.scrypt(digest_of(value).encode(), salt=salt.encode(), n=1 << 14, r=8, p=1, dklen=32).hex()

@@ -10,7 +10,7 @@ from xgbjob_worker.kinds.script.messages import Exit
 
 SETTLE_SECONDS = 2
 """How long after a failure a peer's earlier death may still be reported."""
-BYSTANDER_SECONDS = 15
+LOST_PEER_SECONDS = 15
 """The same, while all failures speak of a lost peer. The one that raised first may be slow to exit."""
 LINGER_SECONDS = 5
 """How long Kubeflow's workers may go on after their master has succeeded."""
@@ -18,15 +18,17 @@ LINGER_SECONDS = 5
 
 @dataclass
 class Exits:
+    """Collects the exits of one start's processes. With `master_decides`, rank 0's success counts."""
+
     size: int
     master_decides: bool
     by_rank: dict[int, tuple[float, Exit]] = field(default_factory=dict)
     """With the time of each, in that order."""
 
     def add(self, ended: Exit, now: float) -> bool:
-        """True for a death that ends this start at once."""
+        """Records an exit. Returns True for a death that ends this start at once."""
         self.by_rank.setdefault(ended.rank, (now, ended))
-        return ended.by_signal and not ended.bystander and self._master_succeeded is None
+        return ended.by_signal and not ended.lost_peer and self._master_succeeded is None
 
     def succeeded(self, now: float) -> bool:
         complete = len(self.by_rank) == self.size
@@ -35,12 +37,15 @@ class Exits:
         return complete and not self._failures
 
     def cause(self, heard: float) -> Exit | None:
-        """The first failure, once it stands. All workers with a running process were alive at `heard`."""
+        """Returns the first failure, once it stands.
+
+        All workers with a running process were alive at the time `heard`.
+        """
         failures = self._failures
         if not failures or self._master_succeeded is not None:
             return None
-        moment, first = min(failures, key=lambda failure: failure[1].bystander)
-        timeout = BYSTANDER_SECONDS if first.bystander else SETTLE_SECONDS
+        moment, first = min(failures, key=lambda failure: failure[1].lost_peer)
+        timeout = LOST_PEER_SECONDS if first.lost_peer else SETTLE_SECONDS
         return first if len(self.by_rank) == self.size or heard > moment + timeout else None
 
     @property

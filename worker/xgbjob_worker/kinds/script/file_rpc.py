@@ -14,25 +14,27 @@ from xgbjob_worker.rank.tracker_client import Interrupted
 
 log = logging.getLogger(__name__)
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 
 
 class FileRpcServer:
+    """Watches a folder on a thread, and turns each `*.question` file into an `*.answer` file."""
+
     def __init__(self, folder: Path, services: Mapping[str, Callable[..., Any]]) -> None:
         """A service takes the question's path, then its arguments."""
         self._folder = folder
         self._services = services
         self._closed = threading.Event()
-        self._clerk = threading.Thread(target=self._serve, name="desk", daemon=True)
-        self._clerk.start()
+        self._thread = threading.Thread(target=self._serve, name="file-rpc", daemon=True)
+        self._thread.start()
 
     def close(self) -> None:
         self._closed.set()
-        self._clerk.join()
+        self._thread.join()
 
     def _serve(self) -> None:
         with contextlib.suppress(Interrupted, Dismissed):
-            while not self._closed.wait(LOOK_SECONDS):
+            while not self._closed.wait(POLL_SECONDS):
                 for question in sorted(self._folder.glob("*.question")):
                     question.write_text(json.dumps(self._answer(question)))
                     question.rename(question.with_suffix(".answer"))

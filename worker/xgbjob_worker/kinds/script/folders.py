@@ -9,6 +9,8 @@ from xgbjob_api.spec import Script
 
 
 class Folders:
+    """Makes the folders that a script and its agent share, and knows their paths."""
+
     def __init__(self, script: Script, scratch: Path) -> None:
         self.in_pod = names.HOME_VARIABLE in os.environ
         self.home = home = Path(os.environ.get(names.HOME_VARIABLE, scratch / "ml"))
@@ -22,13 +24,14 @@ class Folders:
         self.config = home / names.CONFIG
         self.data = home / names.DATA
         self.agent = home / names.AGENT
-        self.desk = self.agent / "desk"
+        self.rpc = self.agent / "desk"
+        """Where the script and its agent leave each other requests and answers."""
         self.hosts = scratch.parent / names.HOSTS
         if self.in_pod:
             os.umask(0o002)  # The script may be another user, but it is in the pod's group.
         for name in names.shared(script):
             (home / name).mkdir(parents=True, exist_ok=True)
-        self._offer_modules(script)
+        self._copy_modules(script)
 
     def results_of(self, process: int) -> tuple[Path, Path]:
         """A process's model folder and output folder. In a shared one, it could overwrite another's files."""
@@ -36,21 +39,23 @@ class Folders:
         return (own / "model", own / "data") if process else (self.model, self.output_data)
 
     def reset(self, processes: int) -> None:
-        for folder in (self.model, self.checkpoints, self.output, self.desk):
+        """Empties the folders that a script writes to."""
+        for folder in (self.model, self.checkpoints, self.output, self.rpc):
             empty(folder)
         self.output_intermediate.mkdir()
         for process in range(processes):
             for folder in self.results_of(process):
                 folder.mkdir(parents=True, exist_ok=True)
 
-    def _offer_modules(self, script: Script) -> None:
+    def _copy_modules(self, script: Script) -> None:
+        """Copies `python-path/` to where the script can import from it."""
         withheld = ["__pycache__", *["sagemaker_*"] * (script.convention != "sagemaker")]
         modules = Path(__file__).with_name("python-path")
         shutil.copytree(modules, self.agent / modules.name, ignore=shutil.ignore_patterns(*withheld))
 
 
 def empty(folder: Path) -> None:
-    """The folder itself stays, since it may be a mount."""
+    """Deletes all that a folder holds. The folder itself stays, since it may be a mount."""
     folder.mkdir(exist_ok=True)
     for path in folder.iterdir():
         if path.is_dir() and not path.is_symlink():
@@ -60,7 +65,10 @@ def empty(folder: Path) -> None:
 
 
 def files_in(folder: Path, *, linked_folders: bool = False) -> dict[str, Path]:
-    """By relative name. A link to a file counts as that file. A link that leads in a circle is left out."""
+    """Lists the files under a folder, by relative name.
+
+    A link to a file counts as that file. A link that leads in a circle is left out.
+    """
     paths = []
     for parent, folders, files in os.walk(folder, followlinks=linked_folders):
         here = Path(parent)

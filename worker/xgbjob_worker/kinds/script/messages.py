@@ -6,9 +6,9 @@ from pydantic import Field
 
 from xgbjob_worker.protocol import Message
 
-MOST_FILE_BYTES = 2 << 30
+MAX_FILE_BYTES = 2 << 30
 """A checkpoint or a result passes through the tracker's memory whole."""
-MOST_JOB_METRICS = 256
+MAX_JOB_METRICS = 256
 """Of all workers together, since they go into status."""
 
 
@@ -29,9 +29,9 @@ class Exit(Message):
     worker: int
     code: int
     """128 + N for a death by signal N."""
-    words: str = ""
+    detail: str = ""
     """Its failure file, or else its last lines."""
-    bystander: bool = False
+    lost_peer: bool = False
     """Its last lines speak of a lost connection, so the cause may lie with another rank."""
 
     @property
@@ -40,13 +40,14 @@ class Exit(Message):
 
     @property
     def how(self) -> str:
+        """Completes "The script ..."."""
         names = {128 + number: number.name for number in signal.Signals}
         return f"was killed by {names[self.code]}" if self.code in names else f"exited with code {self.code}"
 
     @property
-    def sentence(self) -> str:
-        words = self.words and f": {self.words}"
-        return f"The script {self.how} on rank {self.rank} (worker-{self.worker}){words}"
+    def message(self) -> str:
+        detail = self.detail and f": {self.detail}"
+        return f"The script {self.how} on rank {self.rank} (worker-{self.worker}){detail}"
 
 
 class ResultFile(Message):
@@ -58,7 +59,7 @@ class ResultFile(Message):
     sha256: str
 
 
-class Result(Message):
+class ScriptResult(Message):
     """What one worker, or the tracker, has seen of a script that has succeeded."""
 
     round: int = 0
@@ -70,6 +71,6 @@ class Result(Message):
 class Verdict(Message):
     """How one start has ended, as one worker is told."""
 
-    seen: Result = Field(default_factory=Result)
+    seen: ScriptResult = Field(default_factory=ScriptResult)
     killed: Exit | None = None
     """A death on this worker that seemed to follow from a lost peer, though none was lost."""

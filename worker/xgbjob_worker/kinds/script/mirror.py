@@ -1,4 +1,4 @@
-"""Keeps the tracker's copy of the checkpoint folder up with a worker's, and the other way before a start.
+"""Copies a worker's checkpoint folder to the tracker while the script runs, and back before it starts.
 
 Files go in the order in which they were written, and removals last, so that the copy is at any moment
 much like a folder that the script has had.
@@ -14,23 +14,26 @@ from pathlib import Path
 from typing import IO
 
 from xgbjob_worker.kinds.script.folders import files_in
-from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES
+from xgbjob_worker.kinds.script.messages import MAX_FILE_BYTES
 from xgbjob_worker.protocol import Dismissed
 from xgbjob_worker.rank.process_group import STORE_SECONDS
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, route
 
-LOOK_SECONDS = 0.5
+POLL_SECONDS = 0.5
 REST_SECONDS = 0.05
 """A file that changes within this time is still being written."""
-MOST_OPEN = 200
+MAX_OPEN_FILES = 200
 UNFINISHED = (".tmp", ".part", ".sagemaker-ignore")
 
 Stamp = tuple[int, int, int]
+"""Tells one version of a file from another: its time, its inode and its size."""
 
 
-class Mirror:
-    def __init__(self, link: TrackerClient, folder: Path, longest_pause: float) -> None:
-        self._link = link
+class CheckpointMirror:
+    """Keeps one worker's checkpoint folder and the tracker's copy alike, for one start of the script."""
+
+    def __init__(self, tracker: TrackerClient, folder: Path, longest_pause: float) -> None:
+        self._tracker = tracker
         self._folder = folder
         self._longest_pause = longest_pause
         self._stored: dict[str, Stamp] = {}
@@ -48,6 +51,7 @@ class Mirror:
             self._stored[name] = _stamp(path.stat())
 
     def follow(self) -> None:
+        """Begins to send changes in the background."""
         self._follower = threading.Thread(target=self._follow, name="mirror", daemon=True)
         self._follower.start()
 
@@ -56,29 +60,32 @@ class Mirror:
         self._stopping.set()
         if self._follower:
             self._follower.join()
-            self._pass_on()
+            self._sync()
 
     def _follow(self) -> None:
-        """A slow store gets fewer copies, and leaves the script the network."""
-        pause = LOOK_SECONDS
+        """Sends changes until told to stop. A slow store gets fewer copies, which spares the network."""
+        pause = POLL_SECONDS
         with contextlib.suppress(Dismissed, Interrupted):
             while not self._stopping.wait(pause):
                 began = time.monotonic()
-                self._pass_on()
-                pause = min(max(LOOK_SECONDS, 4 * (time.monotonic() - began)), self._longest_pause)
+                self._sync()
+                pause = min(max(POLL_SECONDS, 4 * (time.monotonic() - began)), self._longest_pause)
 
-    def _pass_on(self) -> None:
-        stamps = self._look()
+    def _sync(self) -> None:
+        """Sends the files that have changed, then deletes those that are gone."""
+        stamps = self._scan()
         changed = sorted(
             (name for name in stamps if stamps[name] != self._stored.get(name)), key=stamps.__getitem__
         )
-        sent = sum(self._send(changed[at : at + MOST_OPEN]) for at in range(0, len(changed), MOST_OPEN))
+        sent = sum(
+            self._send(changed[at : at + MAX_OPEN_FILES]) for at in range(0, len(changed), MAX_OPEN_FILES)
+        )
         if sent or not changed:  # Otherwise what is gone may be all that the tracker has.
             for name in self._stored.keys() - stamps.keys():
                 self._ask("checkpoint_delete", name=name)
                 del self._stored[name]
 
-    def _look(self) -> dict[str, Stamp]:
+    def _scan(self) -> dict[str, Stamp]:
         stamps = {}
         for name, path in files_in(self._folder).items():
             with contextlib.suppress(FileNotFoundError):
@@ -87,7 +94,10 @@ class Mirror:
         return stamps
 
     def _send(self, names: list[str]) -> int:
-        """Opens all first, since a script that keeps its last few checkpoints may soon remove them."""
+        """Sends files, and returns how many were stored.
+
+        It opens all first, since a script that keeps its last few checkpoints may soon remove them.
+        """
         with contextlib.ExitStack() as stack:
             opened = {}
             for name in names:
@@ -102,8 +112,8 @@ class Mirror:
             return sum(self._send_if_whole(name, *found) for name, found in opened.items())
 
     def _send_if_whole(self, name: str, file: IO[bytes], stamp: Stamp) -> bool:
-        if stamp[-1] > MOST_FILE_BYTES:
-            self._refuse(name, f"it is over {MOST_FILE_BYTES >> 30} GiB")
+        if stamp[-1] > MAX_FILE_BYTES:
+            self._refuse(name, f"it is over {MAX_FILE_BYTES >> 30} GiB")
             return False
         content = file.read()
         if _stamp(os.fstat(file.fileno())) != stamp or not self._ask(
@@ -114,6 +124,7 @@ class Mirror:
         return True
 
     def _refuse(self, name: str, cause: str) -> None:
+        """Reports, once, that a file cannot be kept."""
         if name not in self._refused:
             self._refused.add(name)
             self._ask("checkpoint_error", body=os.fsencode(f"The checkpoint {name} is not kept: {cause}"))
@@ -121,7 +132,7 @@ class Mirror:
     def _ask(
         self, path: str, wanted: Callable[[], bool] = lambda: True, body: bytes = b"", **query: str
     ) -> bytes:
-        return self._link.ask(route(path, **query), body, wanted=wanted, timeout=STORE_SECONDS)
+        return self._tracker.ask(route(path, **query), body, wanted=wanted, timeout=STORE_SECONDS)
 
 
 def _stamp(status: os.stat_result) -> Stamp:

@@ -15,15 +15,18 @@ from collections import deque
 from collections.abc import Callable, Sequence
 
 LONGEST_LINE = 4096
-MOST_WAITING = 20_000
+MAX_WAITING = 20_000
 CPU_SECONDS = 0.5
 """For one pattern on one line."""
-STRIKES = 3
+MAX_TIMEOUTS = 3
+"""How often a pattern may run out of time before it is dropped."""
 CATCH_UP_SECONDS = 10
 _BEHIND = "script.metrics could not keep up with the output, and some lines were passed over."
 
 
-class Patterns:
+class MetricMatcher:
+    """Matches lines against named patterns, and calls `found` with each number, on a thread of its own."""
+
     def __init__(
         self,
         patterns: Sequence[tuple[str, str]],
@@ -31,7 +34,7 @@ class Patterns:
         warn: Callable[[str], None],
     ) -> None:
         self._found, self._warn = found, warn
-        self._waiting: deque[str | None] = deque(maxlen=MOST_WAITING)
+        self._waiting: deque[str | None] = deque(maxlen=MAX_WAITING)
         self._arrived = threading.Event()
         self._child = subprocess.Popen(
             [sys.executable, "-I", "-S", "-X", "utf8", __file__, json.dumps(patterns)],
@@ -43,16 +46,17 @@ class Patterns:
         threading.Thread(target=self._feed, daemon=True).start()
 
     def offer(self, line: str) -> None:
-        if len(self._waiting) == MOST_WAITING:
+        if len(self._waiting) == MAX_WAITING:
             self._warn(_BEHIND)
         self._waiting.append(line[:LONGEST_LINE])
         self._arrived.set()
 
-    def close(self, *, patiently: bool) -> None:
+    def close(self, *, wait: bool) -> None:
+        """Ends the child, with `wait` only after it has had some time to catch up."""
         self._waiting.append(None)
         self._arrived.set()
-        self._listener.join(CATCH_UP_SECONDS * patiently)
-        if patiently and self._listener.is_alive():
+        self._listener.join(CATCH_UP_SECONDS * wait)
+        if wait and self._listener.is_alive():
             self._warn(_BEHIND)
         self._child.kill()
         self._child.wait()
@@ -81,14 +85,16 @@ class Patterns:
 
 
 def _serve(listed: str) -> None:
+    """The child's program: prints a name and a number for each match, or a null for a timeout."""
+
     def time_out(*_: object) -> None:
         raise TimeoutError
 
     signal.signal(signal.SIGVTALRM, time_out)
     # CloudWatch shows a tab as #011, and so patterns from AWS spell it.
-    strikes = {(name, re.compile(regex.replace("#011", "\t"))): 0 for name, regex in json.loads(listed)}
+    timeouts = {(name, re.compile(regex.replace("#011", "\t"))): 0 for name, regex in json.loads(listed)}
     for line in sys.stdin:
-        for name, pattern in [entry for entry, count in strikes.items() if count < STRIKES]:
+        for name, pattern in [entry for entry, count in timeouts.items() if count < MAX_TIMEOUTS]:
             try:
                 signal.setitimer(signal.ITIMER_VIRTUAL, CPU_SECONDS)
                 match = pattern.search(line.removesuffix("\n"))
@@ -96,7 +102,7 @@ def _serve(listed: str) -> None:
                 if match:
                     print(json.dumps([name, float(match[1])]), flush=True)
             except TimeoutError:
-                strikes[name, pattern] += 1
+                timeouts[name, pattern] += 1
                 print(json.dumps([name, None]), flush=True)
             except (TypeError, ValueError):
                 pass  # The group holds no number.

@@ -58,7 +58,7 @@ class ScriptRequest(RankRequest):
         """Records the exit of a process. The answer says whether the worker should crash as it did."""
         job, ended = self._job, Exit.model_validate_json(self._body)
         if fatal := self._exits().add(ended, job.clock.now):
-            job.end_generation(ended.sentence)
+            job.end_generation(ended.message)
         job.advance()
         return b"crash" if fatal else b""
 
@@ -86,7 +86,7 @@ class ScriptRequest(RankRequest):
         elif cause.by_signal:
             self._wait(lambda: not job.generations.includes(self._sender))
         else:
-            self._fail_job(Failure(reason=Reason.SCRIPT_FAILED, message=cause.sentence))
+            self._fail_job(Failure(reason=Reason.SCRIPT_FAILED, message=cause.message))
         return b""
 
     def abandon(self) -> bytes:

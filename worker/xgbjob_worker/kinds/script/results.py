@@ -1,4 +1,4 @@
-"""From the model and output folders of all processes to the job's output."""
+"""Collects the files that a script's processes leave, and names them in the job's output."""
 
 import hashlib
 import itertools
@@ -8,7 +8,7 @@ from pathlib import Path, PurePosixPath
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script.folders import Folders, files_in
-from xgbjob_worker.kinds.script.messages import MOST_FILE_BYTES, ResultFile
+from xgbjob_worker.kinds.script.messages import MAX_FILE_BYTES, ResultFile
 from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORTS
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.published import page_of
@@ -16,12 +16,12 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 TAKEN = (MARKER, *REPORTS, *map(page_of, REPORTS))
 """The job's own files. A script's of these names go into `script/`."""
-MOST_NAMED = 3
+MAX_NAMED = 3
 _EMPTY = hashlib.sha256().hexdigest()
 
 
 def collect(folders: Folders, worker: int, processes: int) -> dict[ResultFile, Path]:
-    """This worker's files. The model folder comes first, so that it keeps its names."""
+    """Finds this worker's files. The model folder comes first, so that it keeps its names."""
     files = {}
     for process in range(processes):
         model, output = (files_in(each, linked_folders=True) for each in folders.results_of(process))
@@ -38,9 +38,9 @@ def _is_taken(name: str) -> bool:
 
 def _digest(path: Path) -> str:
     try:
-        if path.stat().st_size > MOST_FILE_BYTES:
+        if path.stat().st_size > MAX_FILE_BYTES:
             raise JobError(
-                Reason.OUTPUT_UNWRITABLE, f"{path} is over {MOST_FILE_BYTES >> 30} GiB: write it in parts."
+                Reason.OUTPUT_UNWRITABLE, f"{path} is over {MAX_FILE_BYTES >> 30} GiB: write it in parts."
             )
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
@@ -70,6 +70,8 @@ def arrange(files: Sequence[ResultFile]) -> dict[ResultFile, str]:
 
 
 class _Tree:
+    """A set of paths in which no name is both a file and a folder."""
+
     def __init__(self) -> None:
         self.files: dict[str, ResultFile] = {}
         self._folders: set[str] = set()
@@ -89,12 +91,13 @@ def clashes(names: dict[ResultFile, str]) -> list[str]:
     moved = [name for file, name in names.items() if name != file.name]
     if not moved:
         return []
-    more = f" and {len(moved) - MOST_NAMED} more" * (len(moved) > MOST_NAMED)
-    named = ", ".join(moved[:MOST_NAMED])
+    more = f" and {len(moved) - MAX_NAMED} more" * (len(moved) > MAX_NAMED)
+    named = ", ".join(moved[:MAX_NAMED])
     return [f"The script wrote different files of one name. All are kept: see {named}{more}."]
 
 
 def deliver(group: ProcessGroup, files: Iterable[tuple[str, Path]]) -> None:
+    """Sends files to the tracker, under their names in the output."""
     for name, path in files:
         if name == MODEL:
             group.submit_model(path.read_bytes())

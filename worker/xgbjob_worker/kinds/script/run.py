@@ -1,4 +1,4 @@
-"""One worker's part in one start of the script, from the restored checkpoints to the tracker's verdict."""
+"""Runs the script once on one worker, from restoring its checkpoints to the tracker's verdict."""
 
 import contextlib
 import itertools
@@ -17,18 +17,18 @@ from pathlib import Path
 from typing import Any
 
 from xgbjob_worker.kinds.script import conventions, sagemaker
-from xgbjob_worker.kinds.script.conventions import Place
+from xgbjob_worker.kinds.script.conventions import ScriptContext
 from xgbjob_worker.kinds.script.file_rpc import FileRpcServer
 from xgbjob_worker.kinds.script.launcher import Launcher, Process
-from xgbjob_worker.kinds.script.messages import Exit, Host, Result, Verdict
-from xgbjob_worker.kinds.script.mirror import Mirror
-from xgbjob_worker.kinds.script.transcript import Transcript
+from xgbjob_worker.kinds.script.messages import Exit, Host, ScriptResult, Verdict
+from xgbjob_worker.kinds.script.mirror import CheckpointMirror
+from xgbjob_worker.kinds.script.script_log import ScriptLog
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
 from xgbjob_worker.tracker.rabit import Rabit
 
-LOOK_SECONDS = 0.05
+POLL_SECONDS = 0.05
 FAILURE_CHARACTERS = 1024
 CONVENTIONS = {
     "xgboost": conventions.xgboost,
@@ -45,24 +45,29 @@ class Killed(Exception):
         self.ended = ended
 
 
-class Run:
+class ScriptRun:
+    """One start of the script on this worker, with the services that it needs meanwhile."""
+
     def __init__(
-        self, place: Place, launcher: Launcher, group: ProcessGroup, checkpoint_seconds: int
+        self, context: ScriptContext, launcher: Launcher, group: ProcessGroup, checkpoint_seconds: int
     ) -> None:
-        self.transcript = Transcript(place.script, group.progress, labelled=place.processes > 1)
-        self._place, self._launcher, self._group = place, launcher, group
+        self.script_log = ScriptLog(context.script, group.progress, labelled=context.processes > 1)
+        self._context, self._launcher, self._group = context, launcher, group
         self._tracker = group.tracker.instructions.tracker
-        self._mirror = Mirror(group.tracker, place.folders.checkpoints, checkpoint_seconds)
+        self._mirror = CheckpointMirror(group.tracker, context.folders.checkpoints, checkpoint_seconds)
         self._services = contextlib.ExitStack()
         self._opened: Counter[int] = Counter()
         """How many communicators each rank has asked for."""
         self._communicators: list[tuple[dict[str, str | int], contextlib.ExitStack]] = []
         """How to join each, and how to stop its tracker."""
-        self._gatherings = itertools.count()
+        self._gathers = itertools.count()
         self._over = False
 
-    def to_success(self) -> Result:
-        """Returns what the tracker has seen. Raises Killed, or Interrupted if the group must start again."""
+    def run_to_success(self) -> ScriptResult:
+        """Runs the script, and returns the round and metrics that the tracker has seen.
+
+        Raises Killed, or Interrupted if all workers must start again.
+        """
         verdict = None
         try:
             self._mirror.restore(self._wanted)
@@ -70,48 +75,54 @@ class Run:
             verdict = self._watch(self._start([Host.model_validate_json(host) for host in hosts]))
         finally:
             self._over = True
-            self._launcher.stop(self._place.script.grace_period_seconds, None if verdict else self._abandon)
+            self._launcher.stop(self._context.script.grace_period_seconds, None if verdict else self._abandon)
             self._mirror.finish()
             self._services.close()
-            self.transcript.close(patiently=verdict is not None)
+            self.script_log.close(wait=verdict is not None)
         return verdict
 
-    def pool(self, mine: Result) -> list[Result]:
+    def gather_results(self, mine: ScriptResult) -> list[ScriptResult]:
+        """Swaps this worker's result for those of all workers."""
         answers = TrackerPeers(self._group.tracker, self._group.size, self._group.wanted).gather(
             self._key("results"), mine.encode()
         )
-        return [Result.model_validate_json(answer) for answer in answers]
+        return [ScriptResult.model_validate_json(answer) for answer in answers]
 
     def _wanted(self) -> bool:
         return self._group.wanted() and not self._over
 
     def _key(self, name: object) -> str:
+        """A key for a gather that no other generation uses."""
         return f"{self._tracker}/{self._group.generation.number}/{name}"
 
     def _gather(self, mine: bytes) -> list[bytes]:
         exchange = TrackerPeers(self._group.tracker, self._group.size, self._wanted)
-        return exchange.gather(self._key(next(self._gatherings)), mine)
+        return exchange.gather(self._key(next(self._gathers)), mine)
 
     def _host(self) -> Host:
-        place, address = self._place, self._group.tracker.own_host
+        """Describes this worker to the others. Worker 0 first opens what the convention has them meet at."""
+        context, address = self._context, self._group.tracker.own_host
         assert address
-        host = Host(address=address, port=place.script.port)
-        if place.index == 0 and place.script.convention == "xgboost":
-            return host.replace(rabit=self._start_rabit(self._group.size * place.processes, self._services))
-        if place.index == 0 and place.script.convention == "kubeflow":
+        host = Host(address=address, port=context.script.port)
+        if context.index == 0 and context.script.convention == "xgboost":
+            return host.replace(rabit=self._start_rabit(self._group.size * context.processes, self._services))
+        if context.index == 0 and context.script.convention == "kubeflow":
             return host.replace(port=_free_port(address, host.port))
         return host
 
     def _start_rabit(self, ranks: int, ending: contextlib.ExitStack) -> dict[str, str | int]:
-        """Here, not in the tracker's pod: with several ranks, XGBoost prints its scores through it."""
+        """Starts a rabit tracker that `ending` stops, and returns the arguments that join it.
 
-        def pass_on() -> None:
+        It runs here, not in the tracker's pod, since with several ranks XGBoost prints its scores through it.
+        """
+
+        def forward_lines() -> None:
             with os.fdopen(ours, encoding="utf-8", errors="replace") as lines:
                 for line in lines:
-                    self.transcript.hear(None, re.sub(r"^\[\d\d:\d\d:\d\d\] ", "", line.rstrip("\n")))
+                    self.script_log.add_line(None, re.sub(r"^\[\d\d:\d\d:\d\d\] ", "", line.rstrip("\n")))
 
         ours, theirs = os.pipe()
-        reader = threading.Thread(target=pass_on, daemon=True)
+        reader = threading.Thread(target=forward_lines, daemon=True)
         reader.start()
         rabit = Rabit(str(self._group.tracker.own_host), ranks, theirs)
         os.close(theirs)
@@ -120,53 +131,57 @@ class Run:
         return rabit.arguments
 
     def _start(self, hosts: list[Host]) -> dict[int, Process]:
-        place, processes = self._place, {}
+        """Starts this worker's processes, and returns them by rank."""
+        context, processes = self._context, {}
         services: dict[str, Callable[..., Any]]
         services = {"tracker": self._next_tracker, "communicator": self._communicator, "matrix": _matrix}
-        self._services.callback(FileRpcServer(place.folders.desk, services).close)
-        for process in range(place.processes):
-            variables = conventions.everyones(place, process)
-            variables |= CONVENTIONS[place.script.convention](place, hosts, process)
-            rank = place.index * place.processes + process
-            command = conventions.command(place.script, variables)
-            processes[rank] = self._launcher.start(command, variables, partial(self.transcript.hear, rank))
-        self.transcript.heard = time.monotonic()
+        self._services.callback(FileRpcServer(context.folders.rpc, services).close)
+        for process in range(context.processes):
+            variables = conventions.common_variables(context, process)
+            variables |= CONVENTIONS[context.script.convention](context, hosts, process)
+            rank = context.index * context.processes + process
+            command = conventions.command(context.script, variables)
+            processes[rank] = self._launcher.start(
+                command, variables, partial(self.script_log.add_line, rank)
+            )
+        self.script_log.last_line_at = time.monotonic()
         self._group.progress.activity = Activity.BOOSTING
         self._mirror.follow()
         return processes
 
     def _next_tracker(self, _: Path, rank: int) -> dict[str, str | int]:
-        """For `xgbjob_script.communicator`: all ranks' first calls get one tracker, their second another."""
+        """Answers `xgbjob_script.communicator`: the n-th calls of all ranks get the same rabit tracker."""
         number = self._opened[rank]
         self._opened[rank] += 1
         if number == len(self._communicators):
             if number >= 2:  # All ranks have joined the last one, and so have left the one before.
                 self._communicators[number - 2][1].close()
             ending = self._services.enter_context(contextlib.ExitStack())
-            ranks = self._group.size * self._place.processes
-            mine = self._start_rabit(ranks, ending) if self._place.index == 0 else {}
+            ranks = self._group.size * self._context.processes
+            mine = self._start_rabit(ranks, ending) if self._context.index == 0 else {}
             self._communicators.append((json.loads(self._gather(json.dumps(mine).encode())[0]), ending))
         return self._communicators[number][0]
 
     def _communicator(self, _: Path, has_data: bool, columns: int) -> dict[str, Any]:
-        """For `rabit_run`: one communicator among the hosts that have data."""
-        index = self._place.index
+        """Answers `rabit_run`, with one communicator among the hosts that have data."""
+        index = self._context.index
         widths = self._gather(str(columns).encode() if has_data else b"")
-        members = [host for host, width in enumerate(widths) if width]
-        leads = len(members) > 1 and members[0] == index
-        rabit = self._start_rabit(len(members), self._services) if leads else {}
+        with_data = [host for host, width in enumerate(widths) if width]
+        leads = len(with_data) > 1 and with_data[0] == index
+        rabit = self._start_rabit(len(with_data), self._services) if leads else {}
         offered = self._gather(json.dumps(rabit).encode())
         return {
-            "size": len(members),
-            "columns": max((int(widths[host]) for host in members), default=0),
-            "rank": members.index(index) if has_data else None,
-            "rabit": json.loads(offered[members[0]]) if members else {},
+            "size": len(with_data),
+            "columns": max((int(widths[host]) for host in with_data), default=0),
+            "rank": with_data.index(index) if has_data else None,
+            "rabit": json.loads(offered[with_data[0]]) if with_data else {},
         }
 
-    def _watch(self, running: dict[int, Process]) -> Result:
-        courier = ThreadPoolExecutor(1, "verdict")
-        verdict = courier.submit(self._await_verdict)
-        courier.shutdown(wait=False)
+    def _watch(self, running: dict[int, Process]) -> ScriptResult:
+        """Reports each process's exit, until the tracker has a verdict."""
+        pool = ThreadPoolExecutor(1, "verdict")
+        verdict = pool.submit(self._await_verdict)
+        pool.shutdown(wait=False)
         while not verdict.done():
             self._group.check()
             for rank, process in list(running.items()):
@@ -175,27 +190,27 @@ class Run:
                     ended = self._describe(rank, process.code)
                     if self._group.tracker.ask("exited", ended.encode(), wanted=self._wanted):
                         raise Killed(ended)
-            time.sleep(LOOK_SECONDS)
+            time.sleep(POLL_SECONDS)
         if killed := verdict.result().killed:
             raise Killed(killed)
         return verdict.result().seen
 
     def _await_verdict(self) -> Verdict:
         while True:
-            path = route("verdict", quiet=time.monotonic() - self.transcript.heard)
+            path = route("verdict", quiet=time.monotonic() - self.script_log.last_line_at)
             if answer := self._group.tracker.ask(path, wanted=self._wanted):
                 return Verdict.model_validate_json(answer)
 
     def _describe(self, rank: int, code: int) -> Exit:
-        words = ""
-        with contextlib.suppress(OSError), self._place.folders.failure.open(errors="replace") as file:
-            words = file.read(FAILURE_CHARACTERS).strip()
+        detail = ""
+        with contextlib.suppress(OSError), self._context.folders.failure.open(errors="replace") as file:
+            detail = file.read(FAILURE_CHARACTERS).strip()
         return Exit(
             rank=rank,
-            worker=self._place.index,
+            worker=self._context.index,
             code=code,
-            words=words or self.transcript.last_words(rank),
-            bystander=(code < 128 or code in _AFTER_A_LOST_PEER) and self.transcript.lost_a_peer(rank),
+            detail=detail or self.script_log.last_lines(rank),
+            lost_peer=(code < 128 or code in _AFTER_A_LOST_PEER) and self.script_log.lost_a_peer(rank),
         )
 
     def _abandon(self) -> None:
@@ -211,13 +226,17 @@ class Run:
 
 
 def _matrix(question: Path, **arguments: Any) -> list[str]:
+    """Answers `get_dmatrix`, with the paths of the parsed blocks."""
     from xgbjob_worker.kinds.script import matrices  # It loads Arrow, which most scripts have no use for.
 
     return matrices.parse(**arguments, folder=question.with_suffix(".blocks"))
 
 
 def _free_port(address: str, preferred: int) -> int:
-    """XGBoost's tracker cannot listen on a port that the last start has only just left."""
+    """Returns the preferred port if it can be bound, or else another.
+
+    XGBoost's tracker cannot listen on a port that the last start has only just left.
+    """
     with socket.socket(socket.AF_INET6 if ":" in address else socket.AF_INET) as probe:
         try:
             probe.bind((address, preferred))

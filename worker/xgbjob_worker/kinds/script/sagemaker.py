@@ -7,7 +7,7 @@ import socket
 from typing import Any
 
 from xgbjob_worker.kinds.script import conventions
-from xgbjob_worker.kinds.script.conventions import Place
+from xgbjob_worker.kinds.script.conventions import ScriptContext
 from xgbjob_worker.kinds.script.messages import Host
 
 GROUP = "homogeneousCluster"
@@ -22,50 +22,54 @@ _ALSO_VARIABLES = (
 """The keys of `SM_TRAINING_ENV` that have a variable of the same name."""
 
 
-def prepare(place: Place, hosts: list[Host], process: int) -> dict[str, str]:
-    """Writes the files, and returns the variables."""
-    whole = _training_env(place, _name_hosts(place, hosts))
+def prepare(context: ScriptContext, hosts: list[Host], process: int) -> dict[str, str]:
+    """Writes SageMaker's configuration files, and returns its variables."""
+    whole = _training_env(context, _name_hosts(context, hosts))
     files = {
-        "hyperparameters": {key: _stored(value) for key, value in place.script.hyperparameters.items()},
+        "hyperparameters": {key: _stored(value) for key, value in context.script.hyperparameters.items()},
         "resourceconfig": whole["resource_config"],
         "inputdataconfig": whole["input_data_config"],
     }
     for name, content in files.items():
-        (place.folders.config / f"{name}.json").write_text(json.dumps(content))
+        (context.folders.config / f"{name}.json").write_text(json.dumps(content))
     values = {key: whole[key] for key in _ALSO_VARIABLES} | {
         "hps": whole["hyperparameters"],
         "framework_params": whole["additional_framework_parameters"],
-        "channels": sorted(place.script.channels),
-        "user_args": conventions.arguments(place.script),
+        "channels": sorted(context.script.channels),
+        "user_args": conventions.arguments(context.script),
         "training_env": whole,
     }
     values |= {f"channel_{name}": folder for name, folder in whole["channel_input_dirs"].items()}
     values |= {f"hp_{key}": value for key, value in whole["hyperparameters"].items()}
     return {f"SM_{key.upper()}": _variable(value) for key, value in values.items()} | {
-        "SAGEMAKER_BASE_DIR": str(place.folders.home),
-        "TRAINING_JOB_NAME": place.job_name,
+        "SAGEMAKER_BASE_DIR": str(context.folders.home),
+        "TRAINING_JOB_NAME": context.job_name,
     }
 
 
-def _name_hosts(place: Place, hosts: list[Host]) -> list[str]:
-    """By index. With no /etc/hosts to write, they are loopback addresses, which sort as the indexes do."""
-    if not place.folders.in_pod:
+def _name_hosts(context: ScriptContext, hosts: list[Host]) -> list[str]:
+    """Gives each host a name that resolves, and returns the names by index.
+
+    With no /etc/hosts to write, they are loopback addresses, which sort as the indexes do.
+    """
+    if not context.folders.in_pod:
         return [f"127.0.{100 + index // 100}.{100 + index % 100}" for index in range(len(hosts))]
     addresses = {f"algo-{number}": host.address for number, host in enumerate(hosts, 1)}
-    kubelets = place.folders.hosts.read_text().partition(_OWN_HOSTS)[0].rstrip()
+    kubelets = context.folders.hosts.read_text().partition(_OWN_HOSTS)[0].rstrip()
     ours = "".join(f"{address}\t{name}\n" for name, address in addresses.items())
-    place.folders.hosts.write_text(f"{kubelets}\n{_OWN_HOSTS}{ours}")  # In place, since it is mounted.
+    context.folders.hosts.write_text(f"{kubelets}\n{_OWN_HOSTS}{ours}")  # In place, since it is mounted.
     return list(addresses)
 
 
-def _training_env(place: Place, names: list[str]) -> dict[str, Any]:
-    script, folders, hosts, host = place.script, place.folders, sorted(names), names[place.index]
+def _training_env(context: ScriptContext, names: list[str]) -> dict[str, Any]:
+    """The content of `SM_TRAINING_ENV`."""
+    script, folders, hosts, host = context.script, context.folders, sorted(names), names[context.index]
     interface = "eth0" if folders.in_pod else socket.if_indextoname(1)
     group = {"instance_group_name": GROUP, "instance_type": "local", "hosts": hosts}
     entry_point = next((word for word in script.command if word.endswith((".py", ".sh"))), script.command[0])
     hyperparameters = conventions.hyperparameters(script)
     return {
-        "job_name": place.job_name,
+        "job_name": context.job_name,
         "hosts": hosts,
         "current_host": host,
         "master_hostname": hosts[0],
@@ -87,8 +91,8 @@ def _training_env(place: Place, names: list[str]) -> dict[str, Any]:
         "distribution_instance_groups": [],
         "distribution_hosts": [],
         "is_hetero": False,
-        "num_cpus": place.threads or os.cpu_count(),
-        "num_gpus": place.gpus,
+        "num_cpus": context.threads or os.cpu_count(),
+        "num_gpus": context.gpus,
         "num_neurons": 0,
         "hyperparameters": hyperparameters,
         "additional_framework_parameters": {
@@ -98,7 +102,7 @@ def _training_env(place: Place, names: list[str]) -> dict[str, Any]:
         "module_name": entry_point.removesuffix(".py"),
         "framework_module": None,
         "log_level": logging.INFO,
-        "input_data_config": _input_data_config(place),
+        "input_data_config": _input_data_config(context),
         "channel_input_dirs": {name: str(folders.data / name) for name in script.channels},
         "module_dir": str(folders.code),
         "model_dir": str(folders.model),
@@ -110,7 +114,7 @@ def _training_env(place: Place, names: list[str]) -> dict[str, Any]:
     }
 
 
-def _input_data_config(place: Place) -> dict[str, dict[str, str]]:
+def _input_data_config(context: ScriptContext) -> dict[str, dict[str, str]]:
     distributions = {"Replicated": "FullyReplicated", "Sharded": "ShardedByS3Key"}
     return {
         name: {
@@ -119,12 +123,12 @@ def _input_data_config(place: Place) -> dict[str, dict[str, str]]:
             "RecordWrapperType": "None",
             **({"ContentType": channel.content_type} if channel.content_type else {}),
         }
-        for name, channel in place.script.channels.items()
+        for name, channel in context.script.channels.items()
     }
 
 
 def _stored(value: Any) -> str:
-    """The file holds texts, which AWS's toolkit reads as JSON where it can."""
+    """Spells a value for hyperparameters.json, whose texts AWS's toolkit reads as JSON where it can."""
     if isinstance(value, str):
         try:
             json.loads(value)

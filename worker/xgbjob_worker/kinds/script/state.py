@@ -16,7 +16,7 @@ from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.script.checkpoints import ScriptCheckpoints
 from xgbjob_worker.kinds.script.environment import CONFIG_MAPS, ENV, TEMPLATE
 from xgbjob_worker.kinds.script.exits import Exits
-from xgbjob_worker.kinds.script.messages import MOST_JOB_METRICS, Result
+from xgbjob_worker.kinds.script.messages import MAX_JOB_METRICS, ScriptResult
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.reporting import finite
@@ -34,7 +34,7 @@ class ScriptState:
 
     def __init__(self, spec: JobSpec) -> None:
         assert spec.script
-        self.seen = Result()
+        self.seen = ScriptResult()
         """The last round and metrics. They outlive a start: a script that resumes at its end prints none."""
         self.folder_lock = threading.Lock()
         self.quiet: dict[int, float] = {}
@@ -114,9 +114,9 @@ class ScriptState:
         metrics = dict(self.seen.metrics)
         for rank in reversed(ranks):
             metrics |= (rank.result or rank.heartbeat).metrics
-        metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
+        metrics = dict(itertools.islice(metrics.items(), MAX_JOB_METRICS))
         rounds_done = max(((each.result or each.heartbeat).round for each in ranks), default=0)
-        self.seen = seen = Result(round=rounds_done or self.seen.round, metrics=metrics)
+        self.seen = seen = ScriptResult(round=rounds_done or self.seen.round, metrics=metrics)
         self._rounds = max((each.heartbeat.rounds for each in ranks), default=0) or self._rounds
         paces = (each.heartbeat.round_seconds for each in ranks if report.stage is Stage.WORKING)
         pace, left = next(filter(None, paces), None), self._rounds - seen.round

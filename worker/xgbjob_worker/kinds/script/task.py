@@ -1,4 +1,4 @@
-"""`spec.script`: lay out the code and the channels, run the user's program, and hand in what it leaves.
+"""`spec.script`: lay out the code and the channels, run the user's program, and deliver its files.
 
 The rank is the script's agent. A generation is one start of the script on all workers.
 """
@@ -14,11 +14,11 @@ from xgbjob_api.protocol.launch import EXIT_TERMINATED
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.kinds.script import channels, code, environment, results
-from xgbjob_worker.kinds.script.conventions import Place
+from xgbjob_worker.kinds.script.conventions import ScriptContext
 from xgbjob_worker.kinds.script.folders import Folders, empty
 from xgbjob_worker.kinds.script.launcher import Launcher
-from xgbjob_worker.kinds.script.messages import MOST_JOB_METRICS, Exit, Result
-from xgbjob_worker.kinds.script.run import Killed, Run
+from xgbjob_worker.kinds.script.messages import MAX_JOB_METRICS, Exit, ScriptResult
+from xgbjob_worker.kinds.script.run import Killed, ScriptRun
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -30,6 +30,8 @@ log = logging.getLogger(__name__)
 
 
 class Script(Task):
+    """The task of a script's agent."""
+
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         super().__init__(spec, context)
         assert spec.script
@@ -38,7 +40,7 @@ class Script(Task):
         self._launcher = Launcher(self._folders.agent, beside=self._folders.in_pod)
         self._processes = spec.script.processes(spec.resources.gpu)
         self._code = b""
-        self._channels: dict[str, channels.Staged] = {}
+        self._channels: dict[str, channels.LocalChannel] = {}
 
     @property
     def stop_seconds(self) -> float:
@@ -48,11 +50,12 @@ class Script(Task):
         self._launcher.stop(self._script.grace_period_seconds)
 
     def load(self, peers: Peers) -> LoadResult:
+        """Fetches the code and the channels, and waits until the script's container is up."""
         script, folders = self._script, self._folders
         self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
         output = self.spec.output and filled_in(self.spec.output, self.context.job_name, "{uid}")
         self._channels = {
-            name: channels.Staged(name, channel, peers, folders.data / name, self._processes, output)
+            name: channels.LocalChannel(name, channel, peers, folders.data / name, self._processes, output)
             for name, channel in sorted(script.channels.items())
         }
         declared = own = environment.declared(self.context.job_name)
@@ -69,6 +72,7 @@ class Script(Task):
         )
 
     def _fingerprint(self, given: dict[str, str]) -> Fingerprint:
+        """Covers the script's command, code, channels and hyperparameters, and the parts that are `given`."""
         script = self._script
         commands = [script.on_worker(index).command for index in (0, 1)]
         both = {
@@ -85,34 +89,37 @@ class Script(Task):
         return Fingerprint.of(both | parts | given, former)
 
     def run(self, group: ProcessGroup) -> TaskResult:
+        """Starts the script once, and if it succeeds on all workers delivers its files."""
         group.progress.device = None  # The script chooses its own.
         self._lay_out()
-        run = Run(self._place(group), self._launcher, group, self.spec.checkpoint.every_seconds)
+        run = ScriptRun(
+            self._script_context(group), self._launcher, group, self.spec.checkpoint.every_seconds
+        )
         try:
-            earlier = run.to_success()
+            earlier = run.run_to_success()
         except Killed as death:
             _crash(death.ended)
         group.progress.activity = Activity.SCORING
         files = results.collect(self._folders, group.rank, self._processes)
-        everyones = run.pool(
-            Result(
+        results_of_all = run.gather_results(
+            ScriptResult(
                 round=group.progress.round,
                 metrics=group.progress.metrics,
-                warnings=list(run.transcript.warnings),
+                warnings=list(run.script_log.warnings),
                 files=list(files),
             )
         )
         metrics = {
-            key: value for each in [earlier, *reversed(everyones)] for key, value in each.metrics.items()
+            key: value for each in [earlier, *reversed(results_of_all)] for key, value in each.metrics.items()
         }
-        metrics = dict(itertools.islice(metrics.items(), MOST_JOB_METRICS))
-        names = results.arrange([file for each in everyones for file in each.files])
+        metrics = dict(itertools.islice(metrics.items(), MAX_JOB_METRICS))
+        names = results.arrange([file for each in results_of_all for file in each.files])
         if quality_gate.judge(self.spec.require or [], finite(metrics)) is None:
             results.deliver(group, ((names[file], path) for file, path in files.items() if file in names))
-        warnings = [warning for each in everyones for warning in each.warnings]
+        warnings = [warning for each in results_of_all for warning in each.warnings]
         return TaskResult(
             metrics=metrics,
-            round=max(each.round for each in everyones) or earlier.round,
+            round=max(each.round for each in results_of_all) or earlier.round,
             warnings=[*dict.fromkeys(warnings), *results.clashes(names)],
             details={
                 "params": self._script.hyperparameters,
@@ -122,7 +129,7 @@ class Script(Task):
         )
 
     def _lay_out(self) -> None:
-        """Every start finds what a new pod would."""
+        """Resets the folders, the code and the channels, so that every start finds what a new pod would."""
         self._folders.reset(self._processes)
         if self._code:
             empty(self._folders.code)
@@ -133,9 +140,9 @@ class Script(Task):
     def _files(self) -> dict[str, list[dict[str, Any]]]:
         return {name: [file.document() for file in each.files] for name, each in self._channels.items()}
 
-    def _place(self, group: ProcessGroup) -> Place:
+    def _script_context(self, group: ProcessGroup) -> ScriptContext:
         limited = self.spec.resources.cpu or not self._folders.in_pod
-        return Place(
+        return ScriptContext(
             job_name=self.context.job_name,
             script=self._script.on_worker(group.rank),
             folders=self._folders,
@@ -146,7 +153,7 @@ class Script(Task):
 
 
 def _crash(ended: Exit) -> NoReturn:
-    """The worker dies as its script did, so that the supervisor counts a crash and replaces it."""
-    last_line = ended.words.rpartition("\n")[2]
+    """Exits as the script did, so that the supervisor counts a crash and replaces the worker."""
+    last_line = ended.detail.rpartition("\n")[2]
     log.error("The script %s%s", ended.how, last_line and f", after: {last_line}")
     sys.exit(1 if ended.code == EXIT_TERMINATED else ended.code)  # A worker's own SIGTERM is no crash.

@@ -6,6 +6,6 @@ import socket
 
 
 def _wait_hostname_resolution() -> None:
-    """There is nothing to wait for: every host has its name before any script starts."""
+    """Resolves every host's name. There is no wait, since all have theirs before any script starts."""
     for host in json.loads(os.environ["SM_HOSTS"]):
         socket.getaddrinfo(host, None)

@@ -29,11 +29,13 @@ def load_checkpoint(checkpoint_dir: str | None, max_try: int = 5) -> tuple[xgboo
 def save_checkpoint(
     checkpoint_dir: str, start_iteration: int = 0, max_to_keep: int = 5, **_: Any
 ) -> TrainingCallback:
-    """A callback. The model itself says which round it is at."""
+    """Returns a callback that saves a checkpoint after each round. The model says which round it is at."""
     return _Saver(_moved(checkpoint_dir), max_to_keep)
 
 
 class _Saver(TrainingCallback):
+    """Saves rank 0's model after each round, and keeps the last few."""
+
     def __init__(self, folder: Path, kept: int) -> None:
         super().__init__()
         self._folder, self._kept = folder, kept
@@ -45,6 +47,6 @@ class _Saver(TrainingCallback):
 
 
 def _moved(folder: str) -> Path:
-    """Scripts spell out /opt/ml/checkpoints, which a local run has elsewhere."""
+    """Maps a path under /opt/ml, which scripts spell out, to where a local run has it."""
     path = Path(folder)
     return Path(os.environ["SAGEMAKER_BASE_DIR"], path.relative_to(_HOME)) if _HOME in path.parents else path

@@ -40,7 +40,7 @@ def get_dmatrix(
     files = [file for place in places if place for file in _files(Path(place).absolute())]
     if not files:
         return None
-    with tempfile.TemporaryDirectory(dir=agent.desk()) as shared:
+    with tempfile.TemporaryDirectory(dir=agent.rpc_folder()) as shared:
         Path(shared).chmod(0o775)
         paths = [str(_within_reach(file, Path(shared, f"{n}-{file.name}"))) for n, file in enumerate(files)]
         weighted = kind == CSV and int(csv_weights) == 1
@@ -53,11 +53,15 @@ def get_dmatrix(
 
 
 def widest() -> int:
+    """The most columns that any matrix from a libsvm file has."""
     return max((matrix.num_col() for matrix in _libsvm), default=0)
 
 
 def widen(columns: int) -> None:
-    """A libsvm file ends at the last feature that it happens to use, and XGBoost needs all hosts to agree."""
+    """Pads the matrices from libsvm files to so many columns, since XGBoost needs all hosts to agree.
+
+    A libsvm file ends at the last feature that it happens to use.
+    """
     for matrix in _libsvm:
         if matrix.num_col() < columns:
             features = matrix.get_data()
@@ -79,7 +83,7 @@ def _files(place: Path) -> list[Path]:
 
 
 def _within_reach(file: Path, copy: Path) -> Path:
-    """Of the script's files, the agent sees the channels."""
+    """Returns a path at which the agent can read the file: its own in a channel, or else a copy."""
     channels = [
         Path(value).resolve() for name, value in os.environ.items() if name.startswith("XGBJOB_CHANNEL_")
     ]

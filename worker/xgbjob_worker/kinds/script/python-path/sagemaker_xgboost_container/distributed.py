@@ -36,15 +36,15 @@ def rabit_run(
 
     Every host must call this. The ports and the retries are accepted, and not needed.
     """
-    place = agent.ask("communicator", has_data=bool(include_in_training), columns=data_utils.widest())
-    if not place["size"]:
+    joined = agent.ask("communicator", has_data=bool(include_in_training), columns=data_utils.widest())
+    if not joined["size"]:
         raise RuntimeError("No host has training data: check the channel's files and their content type")
     if not include_in_training:
         print(f"{current_host} has no training data, and sits out", flush=True)
         sys.exit(0)
-    data_utils.widen(place["columns"])
+    data_utils.widen(joined["columns"])
     if update_rabit_args:
-        args["is_master"] = place["rank"] == 0
-    together = collective.CommunicatorContext(**place["rabit"], dmlc_task_id=f"{place['rank']:06d}")
-    with together if place["size"] > 1 else contextlib.nullcontext():
+        args["is_master"] = joined["rank"] == 0
+    together = collective.CommunicatorContext(**joined["rabit"], dmlc_task_id=f"{joined['rank']:06d}")
+    with together if joined["size"] > 1 else contextlib.nullcontext():
         exec_fun(**args)

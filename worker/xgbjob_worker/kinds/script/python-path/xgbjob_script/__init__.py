@@ -22,7 +22,7 @@ from xgboost import collective
 
 from . import agent
 from .boosting import Boosting
-from .calls import Call
+from .calls import TrainCall
 
 __all__ = ["communicator", "train"]
 
@@ -45,12 +45,12 @@ def communicator() -> Iterator[int]:
 
 @contextlib.contextmanager
 def _tracker() -> Iterator[dict[str, Any]]:
-    """XGBoost's tracker serves one communicator, so the agents start one for each."""
+    """Gives the address of a rabit tracker. One serves one communicator, so the agents start one for each."""
     if not agent.in_job():
         port = int(os.environ["DMLC_TRACKER_PORT"])
         yield {"dmlc_tracker_uri": os.environ["DMLC_TRACKER_URI"], "dmlc_tracker_port": port}
         return
-    with (agent.desk() / f"communicator-{agent.rank()}.lock").open("w") as lock:
+    with (agent.rpc_folder() / f"communicator-{agent.rank()}.lock").open("w") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:
@@ -74,7 +74,7 @@ def train(
 ) -> xgboost.Booster:
     """`xgboost.train`, which goes on from this call's newest checkpoint."""
     home = checkpoint_dir or os.environ.get("XGBJOB_CHECKPOINT_DIR")
-    call = Call(params, dtrain, num_boost_round, **options)
+    call = TrainCall(params, dtrain, num_boost_round, **options)
     boosting = Boosting(call, Path(home).absolute() if home else None)
     # XGBoost checks the arguments, makes the booster and cleans it up, but can only count rounds from 0.
     booster = xgboost.train(

@@ -1,4 +1,4 @@
-"""The agent that runs beside the script. Both have a folder, the desk, which is empty at every start."""
+"""Calls the agent that runs beside the script, through files in a folder that both can reach."""
 
 import hashlib
 import json
@@ -9,12 +9,14 @@ from pathlib import Path
 from typing import Any
 
 
-def desk() -> Path:
+def rpc_folder() -> Path:
+    """The folder that the script and the agent share. It is empty at every start."""
     return Path(os.environ["XGBJOB_DESK"])
 
 
 def ask(service: str, **arguments: Any) -> Any:
-    draft = desk() / uuid.uuid4().hex
+    """Calls one of the agent's services, and waits for its answer. Raises ValueError for an error."""
+    draft = rpc_folder() / uuid.uuid4().hex
     draft.write_text(json.dumps([service, arguments]))
     draft.rename(draft.with_suffix(".question"))
     while not (path := draft.with_suffix(".answer")).exists():
@@ -30,7 +32,7 @@ def in_job() -> bool:
 
 
 def rank() -> int:
-    """This process's among all of the job's, also outside a communicator."""
+    """This process's rank among all of the job's, also outside a communicator."""
     return int(os.environ.get("XGBJOB_PROCESS", 0))
 
 
@@ -49,4 +51,4 @@ def is_claimed(folder: Path) -> bool:
 
 
 def _claim_file(folder: Path) -> Path:
-    return desk() / f"{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()}.claim"
+    return rpc_folder() / f"{hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()}.claim"

@@ -17,17 +17,17 @@ from xgboost.callback import CallbackContainer, TrainingCallback
 from xgboost.core import XGBoostError
 
 from . import checkpoints, configs
-from .callbacks import States, Unstorable
-from .calls import Call, total
-from .checkpoints import Checkpoint, Search
+from .callbacks import CallbackStates, Unstorable
+from .calls import TrainCall, total
+from .checkpoints import Checkpoint, CheckpointSearch
 
 T = TypeVar("T")
 
 
 class Boosting(TrainingCallback):
-    """Does all rounds in `before_training`, so that XGBoost and the callbacks get their true numbers."""
+    """A callback that does all rounds in `before_training`, so that each has its true number."""
 
-    def __init__(self, call: Call, home: Path | None) -> None:
+    def __init__(self, call: TrainCall, home: Path | None) -> None:
         super().__init__()
         self._call, self._home = call, home
         self._folder: Path | None = None
@@ -43,7 +43,7 @@ class Boosting(TrainingCallback):
         call, callbacks = self._call, self._callbacks
         checkpoint = self._find(self._home, model) if self._home else None
         model = callbacks.before_training(model)
-        self._states = States(call.callbacks, model)
+        self._states = CallbackStates(call.callbacks, model)
         self._done = checkpoint.rounds if checkpoint else 0
         self._print(f"Round {self._done} of {call.num_boost_round}")
         stopped = checkpoint is not None and self._resume(model, checkpoint)
@@ -58,10 +58,13 @@ class Boosting(TrainingCallback):
         return callbacks.after_training(model)
 
     def _find(self, home: Path, start: xgboost.Booster) -> Checkpoint | None:
-        """Rank 0 looks, so that all ranks go on from one file whatever their folders hold."""
+        """Finds this call's newest checkpoint, and the folder for its next.
+
+        Rank 0 looks, so that all ranks go on from one file whatever their folders hold.
+        """
         call = self._call
         self._identity = call.identify(start)
-        search = Search(home, self._identity, call.num_boost_round)
+        search = CheckpointSearch(home, self._identity, call.num_boost_round)
         checkpoint = _on_rank_0(search.own)
         while checkpoint and not self._has_these_rows(checkpoint):
             checkpoint = _on_rank_0(search.own)
@@ -74,7 +77,10 @@ class Boosting(TrainingCallback):
         return checkpoint
 
     def _has_these_rows(self, checkpoint: Checkpoint) -> bool:
-        """Rows that are too many for a digest must give the margins that they gave when it was saved."""
+        """Whether the checkpoint was trained on this call's rows.
+
+        Rows that are too many for a digest must give the margins that they gave when it was saved.
+        """
         stored = checkpoint.identity
         if stored is None or stored.whole or stored.world != self._identity.world:
             return True
@@ -83,7 +89,7 @@ class Boosting(TrainingCallback):
         return bool(np.isclose(squares, checkpoint.state["squares"], rtol=1e-7, atol=0))
 
     def _squared_margins(self, booster: xgboost.Booster) -> Any:
-        """Every other row counts twice, so that the sum also tells which row has which margin."""
+        """Sums the squared margins. Every other row counts twice, so that the order of rows matters too."""
         squares = np.square(self._margins(booster))
         return np.array([squares.sum(dtype=np.float64) + squares[::2].sum(dtype=np.float64)])
 
@@ -95,7 +101,7 @@ class Boosting(TrainingCallback):
         return booster.predict(self._call.dtrain, output_margin=True)
 
     def _resume(self, model: xgboost.Booster, checkpoint: Checkpoint) -> bool:
-        """Returns whether a callback stops training at the checkpoint's round."""
+        """Loads a checkpoint into the model and the callbacks. Returns whether one stops training there."""
         call = self._call
         if dict(call.settings).get("tree_method") == "approx" and call.obj is None:
             self._first_round()  # With a constant Hessian, the matrix keeps the bins of its first sample.
@@ -156,6 +162,8 @@ class Boosting(TrainingCallback):
 
 
 class _AfterRound(TrainingCallback):
+    """A callback that calls a function after each round."""
+
     def __init__(self, action: Callable[[xgboost.Booster], None]) -> None:
         super().__init__()
         self._action = action

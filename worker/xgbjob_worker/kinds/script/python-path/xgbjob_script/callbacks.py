@@ -15,7 +15,7 @@ from .descriptions import walk
 
 _COLLECTIONS = {kind.__name__: kind for kind in (list, tuple, set, dict, collections.OrderedDict)}
 _SETTERS = {"set_param", "load_config", "load_model"}
-_MOST_NUMBERS = 10_000
+_MAX_NUMBERS = 10_000
 
 
 def only_watches(callback: TrainingCallback) -> bool:
@@ -40,8 +40,8 @@ class Unstorable(Exception):
     """A value that JSON cannot stand for."""
 
 
-class States:
-    """The attributes that callbacks have changed since the first round began, as JSON."""
+class CallbackStates:
+    """Saves and restores the attributes that callbacks have changed since the first round began."""
 
     def __init__(self, callbacks: Sequence[TrainingCallback], booster: object) -> None:
         kinds = [type(callback).__qualname__ for callback in callbacks]
@@ -54,7 +54,10 @@ class States:
         }
 
     def save(self) -> dict[str, dict[str, Any]]:
-        """Raises Unstorable, with its name, for an attribute on which the returned model may depend."""
+        """Returns the changed attributes as JSON values.
+
+        Raises Unstorable, with its name, for an attribute on which the returned model may depend.
+        """
         states: dict[str, dict[str, Any]] = collections.defaultdict(dict)
         for key, callback in self._callbacks.items():
             for name, value in vars(callback).items():
@@ -68,7 +71,10 @@ class States:
         return states
 
     def restore(self, states: dict[str, dict[str, Any]]) -> list[TrainingCallback]:
-        """Returns those that must hear of the last round again, since it was saved before they did."""
+        """Sets the saved attributes, and returns the callbacks that must be called for the last round again.
+
+        The checkpoint was saved before they heard of that round.
+        """
         for key, callback in self._callbacks.items():
             for name, stored in states.get(key, {}).items():
                 held, value = vars(callback).get(name), _decode(stored)
@@ -99,7 +105,7 @@ def _may_replace_model(callback: TrainingCallback) -> bool:
 
 
 class _Opaque:
-    """Equal to another that holds the very same object."""
+    """Wraps a value that cannot be stored. It equals another that wraps the very same object."""
 
     def __init__(self, value: object) -> None:
         self.value = value
@@ -116,9 +122,9 @@ def _snapshot(value: Any) -> Any:
 
 
 def _encode(value: Any) -> Any:
-    """JSON alone would turn tuples into lists, and keys into text."""
+    """Turns a value into JSON that keeps its types. JSON alone would make tuples lists, and keys text."""
     if isinstance(value, (np.generic, np.ndarray)) and value.dtype.kind in "biuf":
-        if value.size <= _MOST_NUMBERS:
+        if value.size <= _MAX_NUMBERS:
             return ["numpy", value.tolist(), value.dtype.str]
     elif value is None or type(value) in (bool, int, float, str):
         return value

@@ -18,7 +18,7 @@ from . import agent
 from .callbacks import only_watches
 from .descriptions import digest
 
-MOST_COPIED_CELLS = 1 << 24
+MAX_COPIED_CELLS = 1 << 24
 """How much of a matrix is copied at once for its digest."""
 _QUANTILE = (xgboost.QuantileDMatrix, getattr(xgboost, "ExtMemQuantileDMatrix", xgboost.QuantileDMatrix))
 _RUNTIME = ("nthread", "n_jobs", "verbosity", "device", "validate_parameters")
@@ -26,7 +26,7 @@ _FIELDS = ("label", "weight", "base_margin", "label_lower_bound", "label_upper_b
 
 
 @dataclasses.dataclass
-class Call:
+class TrainCall:
     """The arguments of `xgboost.train`."""
 
     params: Any
@@ -52,7 +52,7 @@ class Call:
 
     @property
     def settings(self) -> list[tuple[str, Any]]:
-        """`params` may be a map, or pairs that repeat `eval_metric`."""
+        """The parameters as pairs. `params` may be a map, or pairs that repeat `eval_metric`."""
         return list(self.params.items() if hasattr(self.params, "items") else self.params or ())
 
     @property
@@ -61,7 +61,10 @@ class Call:
         return self.evals_result is not None or not all(map(only_watches, self.callbacks))
 
     def identify(self, start: xgboost.Booster) -> Identity:
-        """A collective call. `start` is the booster before the first round."""
+        """Digests what decides this call's model, together with all other ranks.
+
+        `start` is the booster before the first round.
+        """
         world = collective.get_world_size()
         evals = self.evals if self.needs_history else []
         others = [matrix is self.dtrain or _digest_rows(matrix) for matrix, _ in evals]
@@ -84,6 +87,8 @@ class Call:
 
 @dataclasses.dataclass(frozen=True)
 class Identity:
+    """What tells one call of `train` from another. It is stored in the call's checkpoints."""
+
     parts: dict[str, str]
     """Digests that stay the same when the same rows are dealt to another number of ranks."""
     world: int
@@ -98,12 +103,12 @@ class Identity:
 
 
 def total(values: Any) -> Any:
-    """A collective call: the sum over all ranks."""
+    """Sums an array over all ranks, which must all call this."""
     return collective.allreduce(values, collective.Op.SUM) if collective.get_world_size() > 1 else values
 
 
 def _trees_and_settings(booster: xgboost.Booster) -> list[Any]:
-    """A booster that is passed as an object brings its parameters along."""
+    """Describes an initial model. One that is passed as an object brings its parameters along."""
     settings = json.loads(booster.save_config())["learner"]
     del settings["generic_param"]
     return [bytes(booster.save_raw("ubj")), settings]
@@ -115,7 +120,7 @@ def _totals(matrix: xgboost.DMatrix) -> list[int]:
 
 
 def _digest_rows(matrix: xgboost.DMatrix) -> tuple[str, bool]:
-    """The digest, and whether it covers every feature's values."""
+    """Returns a matrix's digest, and whether that covers every feature's values."""
     hashed = hashlib.sha256(repr((type(matrix).__name__, matrix.num_col())).encode())
     for field in (*_FIELDS, "feature_weights"):
         hashed.update(matrix.get_float_info(field).tobytes() + b"|")
@@ -127,19 +132,22 @@ def _digest_rows(matrix: xgboost.DMatrix) -> tuple[str, bool]:
         return hashed.hexdigest(), False
     return hashed.hexdigest(), not isinstance(
         matrix, _QUANTILE
-    ) or matrix.num_nonmissing() <= MOST_COPIED_CELLS
+    ) or matrix.num_nonmissing() <= MAX_COPIED_CELLS
 
 
 def _features(matrix: xgboost.DMatrix) -> Iterator[Any]:
-    """A quantile matrix can be read only whole, at eight times its size. Of a large one, the bins count."""
+    """Yields arrays that stand for a matrix's features.
+
+    A quantile matrix can be read only whole, at eight times its size. Of a large one, the bins count.
+    """
     rows, cells = matrix.num_row(), matrix.num_nonmissing()
     if not cells:
         return
-    pieces: Any = [matrix] if cells <= MOST_COPIED_CELLS else []
+    pieces: Any = [matrix] if cells <= MAX_COPIED_CELLS else []
     if isinstance(matrix, _QUANTILE):
         yield from matrix.get_quantile_cut()
     elif not pieces:
-        step = max(1, MOST_COPIED_CELLS * rows // cells)
+        step = max(1, MAX_COPIED_CELLS * rows // cells)
         pieces = (matrix.slice(np.arange(at, min(at + step, rows)), True) for at in range(0, rows, step))
     for piece in pieces:
         table = piece.get_data()

@@ -30,6 +30,8 @@ ATTRIBUTE = "xgbjob_script"
 
 @dataclasses.dataclass
 class Checkpoint:
+    """One checkpoint file that has been read."""
+
     path: Path
     rounds: int
     """Without those of an initial model."""
@@ -50,6 +52,7 @@ class Checkpoint:
 def save(
     folder: Path, booster: xgboost.Booster, rounds: int, state: dict[str, Any] | None = None, kept: int = KEPT
 ) -> None:
+    """Writes a checkpoint under a temporary name, renames it, and deletes all but the last `kept`."""
     booster.set_attr(**{ATTRIBUTE: state and json.dumps(state)})
     content = booster.save_raw("ubj")
     booster.set_attr(**{ATTRIBUTE: None})
@@ -61,7 +64,7 @@ def save(
 
 
 def newest(folder: Path, most_rounds: float = float("inf")) -> Checkpoint | None:
-    """The newest that is whole."""
+    """Reads the newest checkpoint in a folder that is not damaged."""
     for rounds, path in reversed(_files(folder)):
         if rounds > most_rounds:
             continue
@@ -78,7 +81,7 @@ def _files(folder: Path) -> list[tuple[int, Path]]:
     return sorted((int(number) + 1, path) for number, path in numbered if number.isdecimal())
 
 
-class Search:
+class CheckpointSearch:
     """Finds one call's folder under `home`. Calls that cannot be told apart get theirs in their order."""
 
     def __init__(self, home: Path, identity: Identity, rounds: int) -> None:
@@ -105,10 +108,11 @@ class Search:
         return next((found for found in alike if agent.claim(found.path.parent)), None)
 
     def adopt(self, fits: Callable[[Checkpoint], bool]) -> Checkpoint | None:
+        """Claims a checkpoint that does not say whose it is, if one `fits` this call."""
         return next((each for each in self.unlabelled if fits(each) and agent.claim(each.path.parent)), None)
 
     def empty_folder(self) -> Path:
-        """Claims one, and says why a checkpoint that no call has taken up is left alone."""
+        """Claims an empty folder, and says why a checkpoint that no call has taken up is left alone."""
         for found in [*self._others, *self.unlabelled][:1]:
             cause = "cannot be shown to give this call's model"
             if found.identity:

@@ -9,7 +9,7 @@ from typing import Any
 import xgboost
 
 HOLD_RANDOM_STATE = tuple(map(int, xgboost.__version__.split(".")[:2])) >= (3, 4)
-_SHARES = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
+_SAMPLE_RATES = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 _DROPOUT = ("rate_drop", "one_drop")
 _CHOICES = {
     ("lambdarank_pair_method", "mean"),
@@ -19,7 +19,7 @@ _CHOICES = {
 
 
 def load(model: xgboost.Booster, saved: str) -> None:
-    """Takes up the parameters that callbacks have set and the random state, but not threads and device."""
+    """Restores a saved configuration, but for threads and device, if the same XGBoost wrote it."""
     config, current = json.loads(saved), json.loads(model.save_config())
     if config["version"] == current["version"]:
         runtime = {key: current["learner"]["generic_param"][key] for key in ("nthread", "n_jobs", "device")}
@@ -30,7 +30,7 @@ def load(model: xgboost.Booster, saved: str) -> None:
 def samples(model: xgboost.Booster) -> bool:
     """Whether its next round draws random numbers."""
     return any(
-        (name in _SHARES and float(value) < 1)
+        (name in _SAMPLE_RATES and float(value) < 1)
         or (name in _DROPOUT and float(value) > 0)
         or (name, value) in _CHOICES
         for name, value in _settings(json.loads(model.save_config()))

@@ -28,12 +28,12 @@ _OPEN_OBJECTS = (TrainingCallback, argparse.Namespace, types.SimpleNamespace)
 def digest(value: Any) -> str:
     text = " ".join(map(_word, walk(value)))
     if agent.in_job():  # A replacement for a local worker has its folders elsewhere.
-        text = text.replace(str(agent.desk().parents[1]), "")
+        text = text.replace(str(agent.rpc_folder().parents[1]), "")
     return hashlib.sha256(text.encode()).hexdigest()
 
 
 def walk(value: Any, seen: dict[int, Any] | None = None) -> Iterator[Any]:
-    """The value, and all that it is made of."""
+    """Yields the value, and all that it is made of."""
     seen = {} if seen is None else seen
     yield value
     if not isinstance(value, _PLAIN) and (isinstance(value, tuple) or id(value) not in seen):
