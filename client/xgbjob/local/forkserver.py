@@ -24,7 +24,7 @@ from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NoReturn
 
 _PR_SET_PDEATHSIG = 1
-_PRELOADED = ("kinds.train.task", "data.formats.delimited", "data.formats.parquet")
+_PRELOADED = ("kinds.train.task", "data.read.formats.delimited", "data.read.formats.parquet")
 """What each worker would otherwise load by itself."""
 _UNUSED = ("pandas", "sklearn")
 """XGBoost and Arrow import these wherever they are installed. The worker image has neither."""
