@@ -24,10 +24,12 @@ _ALLOCATOR = {"ARROW_DEFAULT_MEMORY_POOL": "system"}
 
 
 class LocalNode:
+    """Starts and kills a job's replicas through the fork server, as a kubelet does with pods."""
+
     def __init__(self, *, lean: bool = True) -> None:
-        """A lean machine has just what our own tasks import, which is not enough for a user's function."""
+        """Starts the fork server. A `lean` one hides pandas and scikit-learn, which users' functions need."""
         self.scratch = Path(tempfile.mkdtemp(prefix="xgbjob-"))
-        self._busy = False
+        self._has_replicas = False
         self._channel, theirs = socket.socketpair()
         # One socket serves every attempt of the tracker: its address is stable, and early callers queue.
         with theirs, socket.create_server((HOST, 0), backlog=1024) as listener:
@@ -47,8 +49,8 @@ class LocalNode:
         return self
 
     def __exit__(self, *_: object) -> None:
-        """Returns when every member is dead."""
-        if not self._busy:
+        """Stops the fork server, and returns when every replica is dead."""
+        if not self._has_replicas:
             self._server.kill()
         with contextlib.suppress(OSError):
             self._channel.shutdown(socket.SHUT_RDWR)
@@ -57,7 +59,8 @@ class LocalNode:
         shutil.rmtree(self.scratch, ignore_errors=True)
 
     def start(self, name: str, log: int, **request: Any) -> None:
-        self._busy = True
+        """Asks for a replica whose output goes to the descriptor `log`. `events` tells of its start."""
+        self._has_replicas = True
         line = json.dumps({"name": name, **request}).encode() + b"\n"
         with contextlib.suppress(ConnectionError):  # `events` tells of the server's death.
             self._channel.sendall(line[socket.send_fds(self._channel, [line], [log]) :])
@@ -67,6 +70,6 @@ class LocalNode:
             self._channel.sendall(json.dumps({"name": name}).encode() + b"\n")
 
     def events(self) -> Iterator[dict[str, Any]]:
-        """A member's `name`, with its `pid` when it starts and its exit `code` when it ends."""
+        """Yields a replica's `name`, with its `pid` when it starts and its exit `code` when it ends."""
         with contextlib.suppress(OSError), self._channel.makefile("rb") as lines:
             yield from map(json.loads, lines)

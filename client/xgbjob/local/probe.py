@@ -1,4 +1,4 @@
-"""Whether a bucket can be reached from this machine, with these credentials.
+"""Tests whether a bucket can be reached from this machine, with these credentials.
 
 A child process asks, because the storage library is heavy, and retries for minutes.
 """
@@ -12,6 +12,7 @@ _SECONDS = 10
 
 
 def why_unreachable(uri: str, variables: Mapping[str, str]) -> str | None:
+    """Lists `uri` with `variables` in the environment. Returns the cause if that fails, and else None."""
     command = [sys.executable, "-Pm", __name__, uri]
     try:
         child = subprocess.run(

@@ -1,1 +1,1 @@
-"""Remote functions: how calls and results travel, the process that makes a call, and the pod around it."""
+"""What the client and the worker share for remote functions: how calls and their results travel."""

@@ -8,6 +8,8 @@ from xgbjob_api.run import Logbook
 
 @dataclass
 class CallContext:
+    """What a remote function knows of its run, and what it has logged there."""
+
     run: tuple[str, str] | None = None
     """The experiment and the name of the run that was open at `submit`."""
     logbook: Logbook = field(default_factory=Logbook)

@@ -17,6 +17,8 @@ PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 
 class TooLargeError(Exception):
+    """A pickle is too large to travel inline, and the call has no storage location."""
+
     def __init__(self, size: int) -> None:
         super().__init__(
             f"{size:,} bytes when pickled, and at most {INLINE_BYTES // 1024} KiB can travel without a "
@@ -26,13 +28,15 @@ class TooLargeError(Exception):
 
 @dataclass(frozen=True)
 class Payload:
+    """The part of a sent pickle that travels in the job or in its report."""
+
     sha256: str
     payload: str | None
     """In base64. None if it is in storage."""
 
     @classmethod
     def send(cls, content: bytes, storage: str | None) -> Self:
-        """Raises TooLargeError or OSError."""
+        """Wraps a pickle, and writes it to `storage` if it is large. Raises TooLargeError or OSError."""
         if len(content) > INLINE_BYTES and storage is None:
             raise TooLargeError(len(content))
         digest = hashlib.sha256(content).hexdigest()
@@ -42,7 +46,7 @@ class Payload:
         return cls(digest, None)
 
     def receive(self, storage: str | None) -> bytes:
-        """Raises ValueError for content that is not what was sent, and OSError."""
+        """Returns the pickle. Raises ValueError if it is not what was sent, and OSError."""
         if self.payload is None and storage is not None:
             content = Folder(storage).read(f"{self.sha256}.pkl")
         else:

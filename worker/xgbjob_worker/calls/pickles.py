@@ -24,6 +24,8 @@ def loads(content: bytes) -> Any:
 
 
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Also pickles by value the modules and cached functions that the other side cannot import."""
+
     def reducer_override(self, value: Any) -> Any:
         if type(value) is ModuleType and _travels(value.__name__):
             # Filled in after it is made, so that modules may refer to each other, as a package's do.
@@ -35,17 +37,18 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def _travels(module: str) -> bool:
-    """Whether the other side cannot import it."""
+    """Whether a module must be pickled by value, because the other side cannot import it."""
     registered = cloudpickle.list_registry_pickle_by_value()
     return module == "__main__" or module not in sys.modules or module in registered
 
 
 def _cached(function: Callable[..., Any], parameters: dict[str, Any]) -> Any:
+    """Rebuilds a cached function. Stored pickles refer to this by name, so it must stay here."""
     return functools.lru_cache(**parameters)(function)
 
 
 class _Unpickler(pickle.Unpickler):
-    """Leaves a class that comes home as it is.
+    """Leaves a class as it is when it comes back to the process that defined it.
 
     cloudpickle would replace its methods with the returned ones, which see a stale copy of their globals.
     """

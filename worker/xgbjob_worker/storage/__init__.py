@@ -1,7 +1,8 @@
-"""Locations of every kind behind one face: `Folder` for what a job writes, `Input` for what it reads.
+"""Disks, buckets and web servers behind one interface: `Folder` to write to, and `Input` to read from.
 
-Every failure is an OSError of one sentence that holds no credentials. The tracker imports this
-package and must stay small, so it loads neither numpy nor pyarrow, and obstore only for a URL.
+Every failure is an OSError of one sentence that holds no credentials, and `errors` says which of them
+fail a job. The tracker imports this package and must stay small, so it loads neither numpy nor pyarrow,
+and obstore only for a URL.
 """
 
 from xgbjob_worker.storage.files import File, FileChangedError, public

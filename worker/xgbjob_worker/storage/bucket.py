@@ -60,7 +60,7 @@ class Bucket:
         return True
 
     def move(self, target: Self) -> None:
-        """Within one bucket, where the server makes the copy."""
+        """Renames an object within its bucket, where the server makes the copy."""
         try:
             with target._writing():
                 obstore.copy(self._store, self._key, target._key)
@@ -71,7 +71,7 @@ class Bucket:
         self.delete()
 
     def prune(self) -> None:
-        """A prefix goes with its last object."""
+        """Does nothing, since a prefix goes with its last object."""
 
     def read(self) -> bytes:
         with self._explained("read"):
@@ -104,7 +104,7 @@ class Bucket:
         return _BucketReader(file, self)
 
     def fetch(self, file: File, span: tuple[int, int] | None) -> Iterator[bytes]:
-        """Bytes of `file`, provided that it is still what it was."""
+        """Yields a `span` of `file`, or all of it. Raises FileChangedError unless it is still what it was."""
         with suppress(FileNotFoundError), self._explained("read"):
             answer = obstore.get(self._store, self._key, options={"range": span} if span else None)
             now = _describe(file.location, answer.meta)
@@ -120,6 +120,7 @@ class Bucket:
 
     @contextmanager
     def _explained(self, verb: str) -> Iterator[None]:
+        """Turns obstore's errors into an OSError of one sentence."""
         try:
             yield
         except (exceptions.BaseError, OSError, ValueError) as error:
@@ -128,10 +129,12 @@ class Bucket:
 
 
 class _NoRangesError(OSError):
-    """The server sends whole files only."""
+    """Raised when the server sends whole files only."""
 
 
 class _BucketReader(Reader):
+    """Reads by ranges. From a server that sends none, it downloads the whole file once."""
+
     def __init__(self, file: File, bucket: Bucket) -> None:
         super().__init__(file)
         self._bucket = bucket
@@ -154,6 +157,7 @@ class _BucketReader(Reader):
 
 @cache
 def _connect(url: str) -> Any:
+    """Returns this process's client for a bucket or a web address. It reads the environment once."""
     options: Any = {"timeout": timedelta(hours=1), "read_timeout": timedelta(seconds=60)}
     options["allow_http"] = not url.startswith("https://")  # Whoever sets an http:// endpoint means it.
     kind = STORES.get(url.partition("://")[0], store.HTTPStore)
@@ -168,6 +172,7 @@ def _describe(location: str, meta: Any) -> File:
 
 
 def _diagnose(error: Exception) -> tuple[type[OSError], str]:
+    """The kind of OSError for one of obstore's errors, and its cause in a few words. Most only have text."""
     text = str(error)
     headline = text.partition("\n\nDebug source")[0]
     status = re.search(r"status code: (\d{3}[ A-Za-z]*)", headline)

@@ -27,6 +27,7 @@ class Disk:
         self.path = Path(mounts, claim[0], claim[1].lstrip("/")) if claim else Path(location).expanduser()
 
     def write(self, data: bytes) -> None:
+        """Writes the file durably, and all or nothing."""
         with _explained("write", self.location):
             if data:
                 with self._beside(data) as temporary:
@@ -48,6 +49,7 @@ class Disk:
         return False
 
     def move(self, target: Self) -> None:
+        """Renames the file, or copies it if `target` is on another volume."""
         with _explained("write", target.location):
             target.path.parent.mkdir(parents=True, exist_ok=True)
             try:
@@ -65,6 +67,7 @@ class Disk:
             raise PermissionError(f"cannot write {self.location}: permission denied")
 
     def prune(self) -> None:
+        """Removes the folder if it is empty."""
         with suppress(OSError):
             self.path.rmdir()
 
@@ -122,6 +125,8 @@ class Disk:
 
 
 class _DiskReader(Reader):
+    """Opens the file anew for every read, and checks that it has not changed."""
+
     def __init__(self, file: File, path: Path) -> None:
         super().__init__(file)
         self._path = path
@@ -141,6 +146,7 @@ class _DiskReader(Reader):
 
 
 def unfinished_name() -> str:
+    """A new name for a file that is being written."""
     return f".{secrets.token_hex(8)}.tmp"
 
 
@@ -169,6 +175,7 @@ def _sync_folder(path: Path) -> None:
 
 @contextmanager
 def _explained(verb: str, location: str) -> Iterator[None]:
+    """Rewrites an OSError as one sentence that names the location. Its type and errno stay."""
     try:
         yield
     except OSError as error:

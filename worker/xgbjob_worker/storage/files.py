@@ -10,6 +10,8 @@ from xgbjob_api.base import Record
 
 
 class File(Record):
+    """A file's location, and the size and version that it had when it was listed."""
+
     location: str
     """Without credentials."""
     size: int
@@ -20,6 +22,8 @@ class File(Record):
 
 
 class FileChangedError(OSError):
+    """A file is no longer what it was when the job started."""
+
     def __init__(self, file: File) -> None:
         super().__init__(f"{file.location} was changed or removed after the job started")
 
@@ -42,6 +46,7 @@ class Reader(io.RawIOBase):
     def _fetch(self, start: int, end: int) -> bytes: ...
 
     def between(self, start: int, end: int) -> bytes:
+        """Reads the bytes from `start` up to `end`, and leaves the position as it is."""
         end = min(end, self.file.size)
         return self._fetch(start, end) if start < end else b""
 
@@ -74,6 +79,8 @@ class Reader(io.RawIOBase):
 
 
 class _View(Reader):
+    """Reads through another reader, with a position of its own."""
+
     def __init__(self, reader: Reader) -> None:
         super().__init__(reader.file)
         self._reader = reader

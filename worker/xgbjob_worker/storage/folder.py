@@ -18,6 +18,7 @@ _BLOCK_BYTES = 8 << 20
 
 
 def locate(location: str) -> "Disk | Bucket":
+    """Returns the backend for a location. Only a URL makes it import obstore."""
     if not is_remote(location):
         return Disk(location)
     from xgbjob_worker.storage.bucket import Bucket
@@ -26,7 +27,7 @@ def locate(location: str) -> "Disk | Bucket":
 
 
 def canonical(location: str) -> str:
-    """One spelling for all that name the same file or folder."""
+    """Returns one spelling for all locations that name the same file or folder."""
     return location.rstrip("/") if is_remote(location) else str(Disk(location).path.resolve())
 
 
@@ -38,7 +39,7 @@ def sha256(file: File) -> str:
 
 @dataclass(frozen=True)
 class Folder:
-    """Names may hold `/`. The folder need not exist until something is written to it."""
+    """A folder on a disk or in a bucket, which need not exist until written to. Names may hold `/`."""
 
     uri: str
 
@@ -47,7 +48,7 @@ class Folder:
         return Folder(f"{path.rstrip('/')}/{name}{mark}{query}")
 
     def write(self, name: str, data: bytes) -> None:
-        """Durably, and all or nothing."""
+        """Writes a file durably, and all or nothing."""
         locate((self / name).uri).write(data)
 
     def create(self, name: str, data: bytes) -> bool:
@@ -56,8 +57,8 @@ class Folder:
 
     def move(self, name: str, target: str) -> None:
         """Renames a file, and replaces whatever file is at `target`."""
-        place: Any = locate((self / target).uri)
-        locate((self / name).uri).move(place)
+        destination: Any = locate((self / target).uri)
+        locate((self / name).uri).move(destination)
 
     def probe(self, inner: Iterable[str] = ()) -> None:
         """Raises unless files can be written and deleted here, and in the `inner` folders."""

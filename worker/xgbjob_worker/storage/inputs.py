@@ -27,14 +27,17 @@ class Match:
 
 
 class Input:
+    """Lists and opens the files of one input location."""
+
     def __init__(self, location: str) -> None:
         self._patterns = _alternatives(location)
 
     def files(self) -> list[File]:
-        """Each file once: alternatives in the order written, and within each by name."""
+        """Lists each file once: alternatives in the order written, and within each by name."""
         return list({file.location: file for match in self.matches() for file in match.files}.values())
 
     def matches(self) -> Iterator[Match]:
+        """Yields what each alternative names. Raises FileNotFoundError for one that names no file."""
         for pattern in self._patterns:
             files, listings = _find(pattern)
             if not files:
@@ -46,11 +49,13 @@ class Input:
         return locate(file.location + suffix).stat()
 
     def open(self, file: File) -> Reader:
+        """Opens one of its files, with the signature that `file.location` leaves out."""
         signed = (pattern for pattern in self._patterns if public(pattern) == file.location)
         return locate(next(signed, file.location)).open(file)
 
 
 def _alternatives(location: str) -> list[str]:
+    """Expands `{a,b}` as a shell does."""
     braces = re.search(r"\{([^{}]*,[^{}]*)\}", location)
     if not braces:
         return [location]
@@ -64,6 +69,7 @@ def inside(folder: str, path: str) -> str:
 
 
 def _find(pattern: str) -> tuple[list[File], dict[str, Listing]]:
+    """Returns the files that one alternative names, and the folders that were searched for them."""
     listings: dict[str, Listing] = {}
     web = pattern.startswith(("http://", "https://"))
     if not web and (wildcard := WILDCARD.search(pattern)):
@@ -99,7 +105,10 @@ def _walk(folder: str, parts: list[str], listings: dict[str, Listing]) -> Iterat
 
 
 def _matches(name: str, part: str) -> bool:
-    """Markers such as `_SUCCESS` and dot files are no data, but `_day=1` is a Hive partition."""
+    """Whether a name matches one part of a glob.
+
+    Wildcards pass over dot files and markers such as `_SUCCESS`, but not a Hive partition such as `_day=1`.
+    """
     litter = name == "lost+found" or name.endswith("_$folder$")
     hidden = litter or name.startswith(".") or (name.startswith("_") and "=" not in name)
     return name == part or (fnmatchcase(name, part) and not hidden)
