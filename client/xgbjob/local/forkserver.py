@@ -1,15 +1,13 @@
 """The parent of all of a local job's processes.
 
-It imports XGBoost once and forks, so members start in milliseconds and share those pages. It also
-outlives the runner by a moment: when their socket closes, for whatever reason, it kills every member
+It imports XGBoost once and forks, so replicas start in milliseconds and share those pages. It also
+outlives the runner by a moment: when their socket closes, for whatever reason, it kills every replica
 and removes the scratch folder.
 
-Requests and events are lines of JSON. Start requests come with the member's log pipe.
+Requests and events are lines of JSON. Start requests come with the replica's log pipe.
 """
 
 import contextlib
-import ctypes
-import gc
 import json
 import os
 import select
@@ -17,19 +15,21 @@ import shutil
 import signal
 import socket
 import sys
-import traceback
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder
 from typing import Any, NoReturn
 
-_PR_SET_PDEATHSIG = 1
+from xgbjob_worker import process
+
 _PRELOADED = ("kinds.train.task", "data.read.formats.delimited", "data.read.formats.parquet")
 """What each worker would otherwise load by itself."""
 _UNUSED = ("pandas", "sklearn")
 """XGBoost and Arrow import these wherever they are installed. The worker image has neither."""
 
 Program = Callable[[dict[str, Any]], int]
+"""Runs a tracker or a worker, given its launch settings, and returns the exit code."""
 
 
 class _LeanFinder(PathFinder):
@@ -41,6 +41,7 @@ class _LeanFinder(PathFinder):
 
 
 def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
+    """Imports the tracker and the worker, and returns their programs by role."""
     if lean:
         sys.meta_path[sys.meta_path.index(PathFinder)] = _LeanFinder
     for module in _PRELOADED if lean else ["kinds.function.task"]:
@@ -60,10 +61,12 @@ def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
 
 
 class _Server:
+    """Starts and kills replicas as the runner asks, and tells it of their starts and exits."""
+
     def __init__(self, runner: socket.socket, programs: dict[str, Program]) -> None:
         self._runner = runner
         self._programs = programs
-        self._children: dict[int, str] = {}
+        self._children: process.Children[str] = process.Children()
         self._unread = b""
         self._logs: list[int] = []
         self._woken, self._wake = socket.socketpair()
@@ -72,91 +75,59 @@ class _Server:
         signal.signal(signal.SIGCHLD, lambda *_: None)
 
     def serve(self) -> None:
+        """Serves until the runner has gone, and then kills what is left."""
         try:
             while True:
                 ready, _, _ = select.select([self._runner, self._woken], [], [])
                 if self._woken in ready:
                     self._woken.recv(4096)
-                    self._reap()
-                if self._runner in ready and not self._obey():
+                    for name, code in self._children.reap():
+                        self._tell(name=name, code=code)
+                if self._runner in ready and not self._handle_requests():
                     return
         finally:
-            for pid in self._children:
-                _kill(pid)
-            for pid in self._children:
-                os.waitpid(pid, 0)
+            self._children.kill_all()
 
-    def _obey(self) -> bool:
+    def _handle_requests(self) -> bool:
+        """Handles the requests that have arrived. False once the runner has closed its socket."""
         data, logs, _, _ = socket.recv_fds(self._runner, 1 << 16, 16)
         self._logs += logs
         *lines, self._unread = (self._unread + data).split(b"\n")
         for request in map(json.loads, lines):
             if "launch" in request:
                 self._start(request, self._logs.pop(0))
-            else:
-                for pid in [pid for pid, name in self._children.items() if name == request["name"]]:
-                    _kill(pid)
+            elif child := self._children.get(request["name"]):
+                child.kill()
         return bool(data)
 
     def _start(self, request: dict[str, Any], log: int) -> None:
-        pid = os.fork()
-        if pid == 0:
-            self._become(request, log)
+        child = process.Child(partial(self._run_replica, request, log), session=True)
+        self._children[request["name"]] = child
         os.close(log)
-        self._children[pid] = request["name"]
-        self._tell(name=request["name"], pid=pid)
+        self._tell(name=request["name"], pid=child.pid)
 
-    def _become(self, request: dict[str, Any], log: int) -> NoReturn:
-        code = 1
-        try:
-            os.setsid()
-            if sys.platform == "linux":
-                ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
-            signal.set_wakeup_fd(-1)
-            for number in (signal.SIGCHLD, signal.SIGTERM):
-                signal.signal(number, signal.SIG_DFL)
-            for channel in (self._runner, self._woken, self._wake):
-                channel.close()
-            os.dup2(log, 1)
-            os.dup2(log, 2)
-            for descriptor in (log, *self._logs):
-                os.close(descriptor)
-            os.chdir(request["folder"])
-            os.environ.update(request["environment"])
-            code = self._programs[request["role"]](request["launch"])
-        except SystemExit as stop:
-            code = stop.code if isinstance(stop.code, int) else int(stop.code is not None)
-        except BaseException:
-            traceback.print_exc()
-        finally:
-            os._exit(code)
-
-    def _reap(self) -> None:
-        for pid in list(self._children):
-            ended, status = os.waitpid(pid, os.WNOHANG)
-            if ended:
-                with contextlib.suppress(ProcessLookupError):
-                    os.killpg(pid, signal.SIGKILL)  # As in a pod, what it started goes with it.
-                code = os.waitstatus_to_exitcode(status)
-                self._tell(name=self._children.pop(pid), code=code if code >= 0 else 128 - code)
+    def _run_replica(self, request: dict[str, Any], log: int) -> int:
+        """Runs in the child, which keeps none of the server's files but its own log."""
+        for channel in (self._runner, self._woken, self._wake):
+            channel.close()
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        for descriptor in (log, *self._logs):
+            os.close(descriptor)
+        os.chdir(request["folder"])
+        os.environ.update(request["environment"])
+        return self._programs[request["role"]](request["launch"])
 
     def _tell(self, **event: Any) -> None:
         self._runner.sendall(json.dumps(event).encode() + b"\n")
 
 
-def _kill(pid: int) -> None:
-    os.kill(pid, signal.SIGKILL)
-    with contextlib.suppress(ProcessLookupError):  # It may not have made its session yet.
-        os.killpg(pid, signal.SIGKILL)
-
-
 def main(runner: str, listener: str, scratch: str, build: str) -> NoReturn:
+    """Serves one run. The first two arguments are inherited sockets, and `build` is "lean" or "full"."""
     signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A service manager signals all; the runner needs us.
     try:
-        gc.disable()
-        programs = _load_programs(socket.socket(fileno=int(listener)), lean=build == "lean")
-        gc.freeze()  # Collections in the children would otherwise write to, and so copy, the shared pages.
-        gc.enable()
+        with process.preloading():
+            programs = _load_programs(socket.socket(fileno=int(listener)), lean=build == "lean")
         with contextlib.suppress(ConnectionError):
             _Server(socket.socket(fileno=int(runner)), programs).serve()
     finally:
