@@ -93,45 +93,63 @@ def test_a_frozen_worker_is_named_and_replaced(data, tmp_path, unbroken):
     assert not is_alive(frozen)
 
 
-def meddling(folder, method, program):
-    """Variables that make rank 1 run `program` once, on the `result` of a Booster's method in round 21."""
+def hooking(folder, method, program, rounds=(21,)):
+    """Variables that make rank 1 run `program` after a Booster's method, once in each of `rounds`.
+
+    It sees when the method `began`, and may change its `result`. The file `hooked-ROUND` appears before the
+    program runs, and holds the result afterwards.
+    """
     (folder / "sitecustomize.py").write_text(f"""
-import gc, os, re, threading, xgboost
+import gc, pathlib, re, threading, time, xgboost
 original = xgboost.Booster.{method}
-def meddle(booster, *arguments):
+def hook(booster, *arguments):
+    began = time.monotonic()
     result = original(booster, *arguments)
-    here = xgboost.collective.get_rank() == 1 and booster.num_boosted_rounds() == 21
-    if here and not os.path.exists("meddled"):
-        open("meddled", "w").close()
+    done = booster.num_boosted_rounds()
+    mark = pathlib.Path(f"hooked-{{done}}")
+    if xgboost.collective.get_rank() == 1 and done in {rounds} and not mark.exists():
+        mark.touch()
         {program}
+        mark.write_text(str(result))
     return result
-xgboost.Booster.{method} = meddle""")
+xgboost.Booster.{method} = hook""")
     return {"PYTHONPATH": str(folder)}
 
 
 def test_a_rank_that_deadlocks_starts_afresh(data, tmp_path, unbroken):
-    with LocalJob(spec(data), tmp_path, env=meddling(tmp_path, "update", "threading.Event().wait()")) as job:
-        job.wait_for_round(20)
-        eventually((tmp_path / "meddled").exists)
-        os.kill(job.tracker_pid, signal.SIGKILL)
+    """Its worker is not replaced, and no crash is counted. The second time, the rank has a launcher."""
+    env = hooking(tmp_path, "update", "threading.Event().wait()", rounds=(21, 41))
+    processes = set()
+    with LocalJob(spec(data, runPolicy={"backoffLimit": 0}), tmp_path, env=env) as job:
+        for stuck_in in (21, 41):
+            job.wait_for_round(stuck_in - 1)
+            eventually((tmp_path / f"hooked-{stuck_in}").exists)
+            processes.add(job.pid(1))
+            os.kill(job.pid(0), signal.SIGTERM)
         assert_same(job, unbroken)
-    assert "Rank 1 is stuck in a collective call" in job.log
+    assert job.log.count("Rank 1 is stuck in a collective call") == 2
+    assert len(processes | {job.pid(1)}) == 3
+    assert (job.status["ledger"]["workers"], job.status["ledger"]["crashes"]) == ([2, 0], 0)
 
 
 def test_a_sum_from_a_failing_collective_call_is_not_kept(data, tmp_path, unbroken):
     """Rank 1 gets wrong metrics as its connections break, and no error until its next call."""
     sever = '[each.sever() for each in gc.get_objects() if type(each).__name__ == "Communicator"]'
-    env = meddling(tmp_path, "eval_set", f'{sever}; result = re.sub(r":[.0-9]+", ":9", result)')
+    env = hooking(tmp_path, "eval_set", f'{sever}; result = re.sub(r":[.0-9]+", ":9", result)')
     done = run(spec(data), tmp_path, env=env)
     assert_same(done, unbroken)
+    assert set(re.findall(r":(\S+)", (tmp_path / "hooked-21").read_text())) == {"9"}
+    assert "Lost touch with a peer after round 20" in done.log
     assert starting_rounds(done) == [0, 20]
 
 
 def test_a_long_round_is_not_a_hang(tmp_path):
-    """The one round outlasts the stall timeout."""
+    """However fast the machine, rank 1 works on the one round for two stall timeouts, while rank 0 waits."""
     slow = {"num_parallel_tree": 500, "max_depth": 3}
     job = shops.job(tmp_path, rows=200_000, rounds=1, params=slow, runPolicy={"stallTimeoutSeconds": 2})
-    done = run(job, tmp_path).succeeded()
+    env = hooking(tmp_path, "update", "while time.monotonic() < began + 4: pass", rounds=(1,))
+    done = run(job, tmp_path, env=env).succeeded()
+    assert (tmp_path / "hooked-1").read_text()
     assert (done.status["restarts"], starting_rounds(done)) == (0, [0])
 
 

@@ -10,9 +10,10 @@ import pyarrow.parquet as pq
 import pytest
 
 from benchmarks import flights
-from tests.runtime.jobs import manifest, run
+from tests.runtime.jobs import TIMEOUT, manifest, run
 from tests.runtime.servers import READER, READER_SECRET, SECRET, WebServer, make_certificate, seaweedfs
 from tests.unit.data.ranks import load_all, load_one, refusal
+from xgbjob import Executor
 from xgbjob_worker.storage import FileChangedError, Folder, Input, bucket
 
 CSV = b"a,y\n1,0\n2,1\n"
@@ -106,6 +107,18 @@ def test_a_job_on_s3_gives_the_model_of_a_job_on_disk(s3, tmp_path):
     assert s3.read("remote/model/model.ubj") == local.model_path.read_bytes()
     assert "_SUCCESS" in (s3 / "remote").names()
     assert SECRET.encode() not in s3.read("remote/report.json")
+
+
+def test_a_function_takes_a_large_argument_from_s3_and_leaves_a_large_result(s3, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    argument = bytes(range(256)) * 2000
+    with Executor(local=True, storage=s3.uri) as pool:
+        future = pool.submit(lambda content: content[::-1], argument)
+        try:
+            assert future.result(TIMEOUT) == argument[::-1]
+        finally:
+            future.cancel()
+    assert len(s3.names()) == 2
 
 
 @pytest.mark.parametrize("name", ["flights.parquet", "flights.csv"])

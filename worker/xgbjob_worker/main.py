@@ -1,20 +1,14 @@
-"""`xgbjob-worker`: runs one rank, or one for each GPU."""
+"""`xgbjob-worker`: runs a worker's one rank, or one for each GPU."""
 
-import multiprocessing
 import os
-import shutil
-import signal
 import sys
-from collections.abc import Callable
-from multiprocessing.connection import wait
-from multiprocessing.process import BaseProcess
-from pathlib import Path
+from functools import partial
 
-from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
-from xgbjob_worker import logs
-from xgbjob_worker.rank.rank import EXIT_RESTART, Rank
-
-MakeRank = Callable[[WorkerLaunch, int], Rank]
+from xgbjob_api.protocol.launch import WorkerLaunch
+from xgbjob_worker import kinds, logs, process
+from xgbjob_worker.rank.launcher import launch_ranks
+from xgbjob_worker.rank.plugin import RankPlugin
+from xgbjob_worker.rank.rank import Rank
 
 
 def main() -> None:
@@ -22,54 +16,27 @@ def main() -> None:
 
 
 def run(launch: WorkerLaunch) -> int:
-    logs.start()
-    if launch.keys:
-        from xgbjob_worker.kinds.federated.party import Party
+    """Runs the worker until its job no longer needs it, and returns the exit code.
 
-        return launch_ranks(launch, Party)
-    if launch.ranks == 1 and not launch.gpus:
-        Rank(launch, 0).run()
-    return launch_ranks(launch, Rank)
-
-
-def launch_ranks(launch: WorkerLaunch, make: MakeRank) -> int:
-    """Forks the ranks, which is safe as long as this process never touches CUDA, and exits as they do.
-
-    A rank that is stuck in NCCL can only be freed by ending its process. It is started again here, so that
-    the pod keeps its GPUs.
+    A lone rank on CPUs seldom gets stuck, so it runs in this very process and saves the launcher's time and
+    memory. If it does get stuck, the process turns into the launcher, by running this module.
     """
-    running: dict[int, BaseProcess] = {}
-
-    def start(local_rank: int) -> None:
-        shutil.rmtree(Path(launch.scratch, f"rank-{local_rank}"), ignore_errors=True)
-        process = multiprocessing.get_context("fork").Process(
-            target=_run_rank, args=(make, launch, local_rank)
-        )
-        process.start()
-        running[local_rank] = process
-
-    def terminate(*_: object) -> None:
-        for process in running.values():
-            process.terminate()
-
-    signal.signal(signal.SIGTERM, terminate)
-    for local_rank in range(launch.ranks):
-        start(local_rank)
-    first_fault = EXIT_DISMISSED
-    while running:
-        wait([process.sentinel for process in running.values()])
-        for local_rank, process in list(running.items()):
-            if (code := process.exitcode) is None:
-                continue
-            del running[local_rank]
-            if code == EXIT_RESTART and not first_fault:
-                start(local_rank)
-            elif code != EXIT_DISMISSED and not first_fault:
-                first_fault = code if code > 0 else 128 - code
-                terminate()
-    return first_fault
+    if launch.ranks > 1 or launch.gpus or launch.keys:
+        return _run_launcher(launch)
+    logs.start()
+    become_launcher = partial(process.replace_with, ["-m", __name__], launch.environment())
+    return Rank(launch, 0, _plugin(launch), restart=become_launcher).run()
 
 
-def _run_rank(make: MakeRank, launch: WorkerLaunch, local_rank: int) -> None:
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    make(launch, local_rank).run()
+def _run_launcher(launch: WorkerLaunch) -> int:
+    logs.start()
+    return launch_ranks(launch, _plugin(launch))
+
+
+def _plugin(launch: WorkerLaunch) -> RankPlugin:
+    """A worker that has keys is a party, which must be known before it can ask its tracker for the job."""
+    return (kinds.party_class() if launch.keys else RankPlugin)(launch, kinds.task_class)
+
+
+if __name__ == "__main__":
+    sys.exit(_run_launcher(WorkerLaunch.from_environment(os.environ)))

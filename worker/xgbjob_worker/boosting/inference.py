@@ -3,18 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model.reading import TrainedModel, read_model
+from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.rank.device import device_of
 from xgbjob_worker.rank.process_group import ProcessGroup
-from xgbjob_worker.rank.task import Task
+from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.storage import File
 
 
 class InferenceTask(Task):
     _model: TrainedModel
+
+    def __init__(self, spec: JobSpec, context: RankContext) -> None:
+        applicability.check_task(spec)
+        super().__init__(spec, context)
 
     def _open_model(self, location: str, peers: Peers) -> TrainedModel:
         self._model = model = read_model(location, f"{self.spec.task}.model", peers).at_best_round()

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 from xgbjob_api.spec import JobSpec
 
 if TYPE_CHECKING:
+    from xgbjob_worker.rank.plugin import RankPlugin
     from xgbjob_worker.rank.task import Task
     from xgbjob_worker.tracker.tracker import Tracker
 
@@ -29,6 +30,12 @@ def tracker_class(spec: JobSpec) -> "type[Tracker]":
 
     kind = next((kind for kind in WITH_OWN_TRACKER if getattr(spec, kind)), None)
     return _import(kind, "tracker", f"{kind.title()}Tracker") if kind else Tracker
+
+
+def party_class() -> "type[RankPlugin]":
+    """Imports the plugin that makes a rank a party to a federated job."""
+    found: type[RankPlugin] = _import("federated", "party", "Party")
+    return found
 
 
 def _import(kind: str, module: str, name: str) -> Any:

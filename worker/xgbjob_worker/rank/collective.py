@@ -24,28 +24,28 @@ GATHER_CHUNK = 1 << 22
 class Communicator:
     """One generation's communicator. It belongs to the thread that opens it; any thread may sever it."""
 
-    def __init__(self, arguments: Mapping[str, str | int], rank: int, spare_port: int | None) -> None:
+    def __init__(self, arguments: Mapping[str, str | int], rank: int, tracker_port: int | None) -> None:
         # Ranks follow the task ids sorted as text. Without retries, a lost tracker is noticed at once.
         self._arguments = {**arguments, "dmlc_task_id": f"{rank:06d}", "dmlc_retry": 1}
-        self._spare_port = spare_port
-        self._older = set(_sockets().values())
+        self._tracker_port = tracker_port
+        self._earlier_sockets = set(_sockets().values())
         self._severed = False
-        self._lost = _lost_server if "federated_rank" in arguments else is_lost_peer
+        self._is_lost = is_lost_server if "federated_rank" in arguments else is_lost_peer
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
-        """Raises Interrupted if a peer is lost, and lets this rank's own errors through."""
+        """Joins the peers. Raises Interrupted if one is lost, and lets this rank's own errors through."""
         try:
             collective.CommunicatorContext(**self._arguments).__enter__()
             yield
         except BaseException as error:
-            lost = self._lost(error) or (self._severed and isinstance(error, XGBoostError))
+            lost = self._is_lost(error) or (self._severed and isinstance(error, XGBoostError))
             self.sever()  # Peers that wait for this rank must not wait for a farewell too.
             if lost:
                 raise Interrupted(str(error).partition("Stack trace")[0].strip()) from None
             raise
         finally:
-            # After a loss this fails, and would say so at length.
+            # After a lost peer this fails, and would say so at length.
             with contextlib.suppress(XGBoostError), config_context(verbosity=0):
                 collective.finalize()
 
@@ -57,18 +57,22 @@ class Communicator:
         """
         self._severed = True
         for descriptor, inode in _sockets().items():
-            if inode not in self._older:
+            if inode not in self._earlier_sockets:
                 with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
-                    if connection.family != socket.AF_UNIX and _peer_port(connection) != self._spare_port:
+                    if connection.family != socket.AF_UNIX and _peer_port(connection) != self._tracker_port:
                         connection.shutdown(socket.SHUT_RDWR)
 
 
 def is_lost_peer(error: BaseException) -> bool:
+    """Whether an error means a broken connection to a peer. Only the source file in its text tells."""
     return isinstance(error, XGBoostError) and "/collective/" in str(error)
 
 
-def _lost_server(error: BaseException) -> bool:
-    """Between parties, an error in the labels also comes from XGBoost's collective code."""
+def is_lost_server(error: BaseException) -> bool:
+    """Whether a party's error means a broken connection to the federated server.
+
+    `is_lost_peer` would not do: between parties, an error in the labels also comes from the collective code.
+    """
     return isinstance(error, XGBoostError) and "RPC failed" in str(error)
 
 
@@ -119,7 +123,7 @@ class Concatenation:
         self.start, self.size = int(sizes[: collective.get_rank()].sum()), int(sizes.sum())
 
     def of(self, mine: NDArray[Any]) -> NDArray[Any]:
-        """All ranks' rows, on every rank."""
+        """Returns all ranks' rows, on every rank."""
         rows = np.zeros((self.size, *mine.shape[1:]), np.float32)
         rows[self.start : self.start + len(mine)] = mine
         return allreduce_sum(rows)
@@ -133,16 +137,16 @@ def same_on_all_ranks(digest: str) -> bool:
 
 
 def gather_to_first(values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """On rank 0, all ranks' values in rank order, flattened. Empty on the others."""
+    """Returns all ranks' values on rank 0, flattened and in rank order, and nothing on the others."""
     rank, values = collective.get_rank(), values.ravel()
-    everyones = Concatenation(values.size)
-    offset, size = everyones.start, everyones.size
-    pooled = np.empty(size if rank == 0 else 0, np.float32)
+    rows = Concatenation(values.size)
+    offset, size = rows.start, rows.size
+    gathered = np.empty(size if rank == 0 else 0, np.float32)
     for start in range(0, size, GATHER_CHUNK):
         chunk = np.zeros(min(GATHER_CHUNK, size - start), np.float32)
         mine = values[max(start - offset, 0) : max(start + chunk.size - offset, 0)]
         chunk[max(offset - start, 0) :][: mine.size] = mine
         chunk = allreduce_sum(chunk)
         if rank == 0:
-            pooled[start : start + chunk.size] = chunk
-    return pooled
+            gathered[start : start + chunk.size] = chunk
+    return gathered

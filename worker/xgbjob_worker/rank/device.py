@@ -12,12 +12,13 @@ from numpy.typing import NDArray
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.errors import JobError, gist
 
 
 @dataclass(frozen=True)
 class Device:
+    """A CPU or a GPU, and the calls that differ between them."""
+
     name: str = "cpu"
     """As XGBoost's `device` parameter."""
     has_cupy: bool = False
@@ -46,17 +47,18 @@ class Device:
         return self.predict(booster, features, predict_type="margin", base_margin=base)
 
     def predict(self, booster: xgboost.Booster, features: Any, **options: Any) -> NDArray[np.float32]:
+        """Predicts one batch on the device, and returns the scores in host memory."""
         scores = booster.inplace_predict(self.put(features), validate_features=False, **options)
         return np.asarray(scores if isinstance(scores, np.ndarray) else scores.get())
 
 
 def claim_gpu(ordinal: int) -> Device:
-    """Proves that XGBoost can use this GPU. Left to itself, it would warn and train on the CPU."""
+    """Makes a GPU this process's, once XGBoost has used it. Left to itself, it would fall back to the CPU."""
     name = f"cuda:{ordinal}"
     try:
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
-            used = device_of(dry_run.fit({"device": name, "fail_on_invalid_gpu_id": True}))
+            used = device_of(_fit_one_round(name))
         cause = str(caught[0].message) if caught else f"it chose {used}"
     except XGBoostError as error:
         used, cause = None, str(error)
@@ -74,5 +76,14 @@ def claim_gpu(ordinal: int) -> Device:
     return Device(name, has_cupy)
 
 
+def _fit_one_round(device: str) -> xgboost.Booster:
+    ones = np.ones(2, np.float32)
+    rows = xgboost.DMatrix(ones[:, None], ones, nthread=1)
+    booster = xgboost.Booster({"base_score": 0.5, "device": device, "fail_on_invalid_gpu_id": True}, [rows])
+    booster.update(rows, 0)
+    return booster
+
+
 def device_of(booster: xgboost.Booster) -> str:
+    """The device that XGBoost has really chosen for a booster."""
     return str(json.loads(booster.save_config())["learner"]["generic_param"]["device"])

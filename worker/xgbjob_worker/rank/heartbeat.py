@@ -1,4 +1,4 @@
-"""The thread that tells the tracker that this rank lives, and hears its orders.
+"""The thread that tells the tracker that this rank lives, and receives its instructions.
 
 XGBoost releases the GIL, so this goes on through any load or round, however long. Silence therefore means
 a frozen process, a lost node or a cut network, and never just a slow one.
@@ -9,9 +9,12 @@ import resource
 import socket
 import sys
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import NoReturn
 
+from xgbjob_worker import http
 from xgbjob_worker.protocol import Activity, HeartbeatRequest, HeartbeatResponse
 from xgbjob_worker.rank.tracker_client import TrackerClient
 
@@ -20,7 +23,7 @@ PROBE_SECONDS = 1.0
 
 @dataclass
 class RankProgress:
-    """Written by the rank as it works, and read by the heartbeat."""
+    """How far a rank has got. Its task writes this, and every heartbeat carries it to the tracker."""
 
     activity: Activity = Activity.WAITING
     generation: int | None = None
@@ -32,45 +35,66 @@ class RankProgress:
 
 
 class Heartbeat:
-    def __init__(self, link: TrackerClient, progress: RankProgress) -> None:
-        self._link = link
+    """Sends heartbeats without end. It alone writes the tracker client's `instructions`."""
+
+    def __init__(
+        self,
+        tracker: TrackerClient,
+        progress: RankProgress,
+        watchdog_cpu_seconds: Callable[[], float],
+        on_change: Callable[[], None],
+    ) -> None:
+        """The watchdog's CPU time does not count as work. `on_change` is told of new instructions."""
+        self._tracker = tracker
         self._progress = progress
-        self._target: socket.socket | None = None
+        self._watchdog_cpu_seconds = watchdog_cpu_seconds
+        self._on_change = on_change
+        self._probe_listener: socket.socket | None = None
         self._unreachable: list[int] | None = None
 
-    def beat(self, watching_seconds: float) -> None:
-        """Sends one pulse, and waits a little for new orders. The CPU time of mere watching is not work."""
-        instructions = self._link.instructions
+    def run(self) -> NoReturn:
+        while True:
+            self._beat()
+
+    def _beat(self) -> None:
+        """Sends one heartbeat. The tracker holds its answer back for a moment, unless it has news."""
+        known = self._tracker.instructions
         heartbeat = HeartbeatRequest(
-            instructions=instructions,
-            cpu_seconds=time.process_time() - time.thread_time() - watching_seconds,
+            instructions=known,
+            cpu_seconds=time.process_time() - time.thread_time() - self._watchdog_cpu_seconds(),
             memory_bytes=peak_memory(),
-            address=self._probe_target(),
-            unreachable=self._unreachable if instructions.probe else None,
+            address=self._probe_address(),
+            unreachable=self._unreachable if known.probe else None,
             **vars(self._progress),
         )
-        if (answer := self._link.send("heartbeat", heartbeat.encode())) is None:
+        if (answer := self._tracker.send("heartbeat", heartbeat.encode())) is None:
             return
-        self._link.instructions = HeartbeatResponse.model_validate_json(answer)
-        if self._link.instructions.probe != instructions.probe:
-            self._unreachable = _unreachable(self._link.instructions.probe)
+        self._tracker.instructions = latest = HeartbeatResponse.model_validate_json(answer)
+        if latest != known:
+            self._on_change()
+        if latest.probe != known.probe:
+            self._unreachable = _unreachable(latest.probe)
 
-    def _probe_target(self) -> tuple[str, int] | None:
-        """A port that only completes handshakes. Rabit's own ports take a stray connection for a peer."""
-        if self._target is None:
-            if (host := self._link.own_host) is None or not self._link.meets_peers:
+    def _probe_address(self) -> tuple[str, int] | None:
+        """Where peers can test whether they reach this rank: a port that only completes handshakes.
+
+        Rabit's own ports would take a stray connection for a peer.
+        """
+        if self._probe_listener is None:
+            if (host := self._tracker.own_host) is None or not self._tracker.meets_peers:
                 return None
-            family = socket.AF_INET6 if ":" in host else socket.AF_INET
-            self._target = socket.create_server((host, 0), family=family, backlog=socket.SOMAXCONN)
-            self._target.setblocking(False)
+            self._probe_listener = http.listen(host, 0)
+            self._probe_listener.setblocking(False)
         with contextlib.suppress(OSError):
             while True:
-                self._target.accept()[0].close()
-        host, port, *_ = self._target.getsockname()
+                self._probe_listener.accept()[0].close()
+        host, port, *_ = self._probe_listener.getsockname()
         return host, port
 
 
 def _unreachable(peers: dict[int, tuple[str, int]]) -> list[int]:
+    """Probes all `peers` at once, and returns the ranks that do not answer."""
+
     def reachable(address: tuple[str, int]) -> bool:
         with contextlib.suppress(OSError), socket.create_connection(address, PROBE_SECONDS):
             return True
@@ -81,4 +105,5 @@ def _unreachable(peers: dict[int, tuple[str, int]]) -> list[int]:
 
 
 def peak_memory() -> int:
+    """The most memory that this process has held, in bytes."""
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

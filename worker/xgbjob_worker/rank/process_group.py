@@ -1,4 +1,4 @@
-"""A task's view of one generation: its place among the ranks, and its line to the tracker."""
+"""A task's view of one generation: its rank among its peers, their communicator, and the tracker."""
 
 import contextlib
 import hashlib
@@ -16,24 +16,33 @@ STORE_SECONDS = 120
 
 
 class ProcessGroup:
-    """Its calls, and XGBoost's collective ones, raise Interrupted once the generation is over."""
+    """The ranks of one generation, as one of them sees them.
+
+    Its calls, and XGBoost's collective ones, raise Interrupted once the generation is over.
+    """
 
     def __init__(
-        self, link: TrackerClient, progress: RankProgress, generation: Generation, wanted: Callable[[], bool]
+        self,
+        tracker: TrackerClient,
+        progress: RankProgress,
+        generation: Generation,
+        wanted: Callable[[], bool],
     ) -> None:
-        self.rank = link.identity.rank
+        self.rank = tracker.identity.rank
         self.size = generation.ranks
-        self.logs_rounds = self.rank == 0 or not link.meets_peers
+        self.logs_rounds = self.rank == 0 or not tracker.meets_peers
         """Whether it logs the rounds. A party cannot read another's log."""
         self.progress = progress
         self.wanted = wanted
+        """Says whether the generation still runs. Any thread may call it."""
         self.communicator: Communicator | None = None
-        self.tracker = link
+        """Set inside `communicating`, for the watchdog to sever."""
+        self.tracker = tracker
         self.generation = generation
         self.written: dict[str, str] = {}
         """The SHA-256 of each file that it has written, by name."""
-        self._courier = ThreadPoolExecutor(1, "courier")
-        self._delivery: Future[bytes] | None = None
+        self._sender = ThreadPoolExecutor(1, "checkpoint-sender")
+        self._last_checkpoint: Future[bytes] | None = None
 
     @contextlib.contextmanager
     def communicating(self) -> Iterator[None]:
@@ -50,21 +59,22 @@ class ProcessGroup:
             self.communicator = self.progress.generation = None
 
     def check(self) -> None:
+        """Raises Interrupted if the generation is over."""
         if not self.wanted():
             raise Interrupted
 
     def journal(self) -> tuple[list[Segment], bool]:
-        """The rounds to go on from, the same for all ranks, and whether they are release 0.1.0's."""
+        """Fetches the rounds that all ranks go on from, and whether they are release 0.1.0's."""
         segments, labels = unpack(self.tracker.ask("journal", wanted=self.wanted))
         return segments, labels.get("former", False)
 
     def decline_journal(self, cause: str) -> None:
-        """Declines the rounds of release 0.1.0."""
+        """Tells the tracker to drop the rounds of release 0.1.0, so that the job starts afresh."""
         self.tracker.ask("decline", cause.encode(), wanted=self.wanted)
 
     def checkpoint(self, segment: Segment) -> None:
         """Passes new rounds to the tracker in the background."""
-        self._delivery = self._courier.submit(
+        self._last_checkpoint = self._sender.submit(
             self.tracker.ask, "segment", segment.encode(), wanted=self.wanted
         )
 
@@ -75,9 +85,10 @@ class ProcessGroup:
 
     def submit_model(self, model: bytes) -> None:
         """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""
-        if self._delivery:
-            self._delivery.result()
+        if self._last_checkpoint:
+            self._last_checkpoint.result()
         self.tracker.ask("model", model, wanted=self.wanted)
 
-    def disband(self) -> None:
-        self._courier.shutdown(wait=False, cancel_futures=True)
+    def close(self) -> None:
+        """Drops the checkpoints that have not been sent. The next handover makes up for them."""
+        self._sender.shutdown(wait=False, cancel_futures=True)

@@ -1,16 +1,21 @@
-"""The life of one XGBoost process: load a share once, then join generation after generation.
+"""The life of one XGBoost process: load a shard once, then join generation after generation.
 
-A rank outlives its peers and its tracker. Whenever a generation ends it hands its finished rounds to the
-tracker, keeps its data, and waits for the next one.
+A rank outlives its peers and its tracker. Whenever a generation ends, it gives the tracker its finished
+rounds, keeps its data, and waits for the next one.
+
+It has four threads. Each writes only its own state, which the others read:
+
+| thread     | class       | writes                                          |
+| ---------- | ----------- | ----------------------------------------------- |
+| main       | `Rank`      | `CurrentWork`: the task, its group and progress |
+| heartbeat  | `Heartbeat` | the tracker's latest instructions               |
+| watchdog   | `Watchdog`  | its own timers                                  |
+| signals    | `Shutdown`  | whether SIGTERM has come                        |
 """
 
 import logging
-import math
 import os
-import re
-import signal
 import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import NoReturn
@@ -18,41 +23,42 @@ from typing import NoReturn
 import xgboost
 from xgboost.core import XGBoostError
 
-from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, Assignment, WorkerLaunch
-from xgbjob_api.protocol.report import Failure
-from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting.params import applicability
+from xgbjob_api.protocol.launch import EXIT_DISMISSED, Assignment, WorkerLaunch
 from xgbjob_worker.errors import JobError, gist
-from xgbjob_worker.kinds import task_class
-from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, LoadResult, RankId, TaskResult
+from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
-from xgbjob_worker.rank.heartbeat import Heartbeat, RankProgress, peak_memory
+from xgbjob_worker.rank.failures import failure_of
+from xgbjob_worker.rank.heartbeat import Heartbeat, peak_memory
+from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.shutdown import Shutdown
 from xgbjob_worker.rank.task import RankContext, Task
-from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, TrackerPeers, route
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
+from xgbjob_worker.rank.watchdog import CurrentWork, Watchdog
 
 log = logging.getLogger(__name__)
 
-EXIT_RESTART = 75
-"""Asks the launcher for a fresh process."""
-LEAVE_SECONDS = 10
-"""How long a rank that must exit may take to hand over its rounds."""
-NCCL_SECONDS = 10
-"""How long a GPU rank may take, beyond three rounds' time, to get out of a generation that is over."""
-IDLE_LOOKS = 30
-"""How many looks in a row, a tenth of a second apart, may find a rank idle in a generation that is over.
 
-After a lost peer XGBoost now and then deadlocks with itself, and no shutting of its sockets ends that.
-"""
-BUSY_SECONDS = 0.1
-"""The CPU time that shows work. The heartbeat takes much less in all those looks."""
+def scratch_folder(launch: WorkerLaunch, local_rank: int) -> Path:
+    """The part of its worker's scratch disk that belongs to one rank."""
+    return Path(launch.scratch, f"rank-{local_rank}")
 
 
 class Rank:
-    def __init__(self, launch: WorkerLaunch, local_rank: int) -> None:
+    """Runs a job's task in this process, in every generation until the tracker dismisses it."""
+
+    def __init__(
+        self,
+        launch: WorkerLaunch,
+        local_rank: int,
+        plugin: RankPlugin,
+        restart: Callable[[], NoReturn] | None = None,
+    ) -> None:
+        """A rank that has no launcher needs `restart`, which replaces its process if it gets stuck."""
         self._launch = launch
         self._local_rank = local_rank
         self._rank = launch.index * launch.ranks + local_rank
+        self._plugin = plugin
         identity = RankId(
             index=launch.index,
             attempt=launch.attempt,
@@ -60,209 +66,124 @@ class Rank:
             rank=self._rank,
             pid=os.getpid(),
         )
-        self._link = self._open_link(identity)
-        self._progress = RankProgress()
-        self._task: Task | None = None
-        self._group: ProcessGroup | None = None
-        self._terminated = False
-        self._watching_seconds = 0.0
-        self._news = threading.Event()
-
-    def _open_link(self, identity: RankId) -> TrackerClient:
-        return TrackerClient(
-            self._launch.tracker_url, Path(self._launch.token_file).read_text().strip(), identity
-        )
+        self._tracker = plugin.connect(identity)
+        self._work = CurrentWork()
+        self._shutdown = Shutdown(self._rank, self._finish, restart)
+        self._wake = threading.Event()
+        """Wakes a rank that has nothing to do, when its instructions change or a signal comes."""
 
     def run(self) -> NoReturn:
-        for duty in (self._beat, self._watch, self._await_sigterm()):
-            threading.Thread(target=self._until_exit, args=[duty], daemon=True).start()
-        self._until_exit(self._work)
+        """Starts the other three threads and works on this one, which must be the main thread."""
+        watchdog = Watchdog(self._work, self._must_leave, self._plugin.stuck_seconds)
+        heartbeat = Heartbeat(
+            self._tracker, self._work.progress, lambda: watchdog.cpu_seconds, on_change=self._wake.set
+        )
+        self._shutdown.listen(on_signal=self._wake.set)
+        self._shutdown.start(heartbeat.run)
+        self._shutdown.start(watchdog.run)
+        self._shutdown.run(self._run_task)
 
-    def _until_exit(self, duty: Callable[[], int]) -> NoReturn:
-        """Any thread may end the process: the main one can be deep inside XGBoost."""
+    def _must_leave(self) -> bool:
+        return self._shutdown.terminated or self._tracker.instructions.leave
+
+    def _finish(self, code: int, dismissal: Dismissed | None) -> int:
+        """Runs once, on whichever thread ends the process."""
+        if task := self._work.task:
+            task.close()
+        return self._plugin.exit_code(code, dismissal)
+
+    def _run_task(self) -> int:
         try:
-            code = duty()
-        except Dismissed as dismissal:
-            log.info("%s", dismissal)
-            code = EXIT_DISMISSED
-        except SystemExit as crash:
-            code = crash.code if isinstance(crash.code, int) else 1
-        except BaseException:
-            log.exception("Rank %d crashed", self._rank)
-            code = 1
-        if self._task:
-            self._task.close()
-        logging.shutdown()
-        os._exit(EXIT_TERMINATED if self._terminated else code)
-
-    @property
-    def _leaving(self) -> bool:
-        return self._terminated or self._link.instructions.leave
-
-    def _work(self) -> int:
-        try:
-            self._task = self._make_task()
-            self._serve(self._task)
+            self._work.task = self._create_task()
+            self._serve(self._work.task)
         except (JobError, XGBoostError, MemoryError) as error:
-            failure = _explain(error, self._rank)
+            if (failure := failure_of(error, self._rank)) is None:
+                raise
             log.error("%s", failure.message)
-            self._fail(failure)
+            if self._plugin.should_report(failure):
+                self._tracker.ask("fail", failure.model_dump_json().encode(), wanted=lambda: True)
         return EXIT_DISMISSED
 
-    def _fail(self, failure: Failure) -> None:
-        self._link.ask("fail", failure.model_dump_json().encode(), wanted=lambda: True)
-
-    def _make_task(self) -> Task:
+    def _create_task(self) -> Task:
         launch = self._launch
-        job = Assignment.model_validate_json(self._link.ask("assignment", wanted=lambda: True))
-        applicability.check_task(job.spec)
-        device = task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
-        self._progress.device = device.name
-        scratch = Path(launch.scratch, f"rank-{self._local_rank}")
+        job = Assignment.model_validate_json(self._tracker.ask("assignment", wanted=lambda: True))
+        device = self._plugin.task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
+        self._work.progress.device = device.name
+        scratch = scratch_folder(launch, self._local_rank)
         scratch.mkdir(parents=True, exist_ok=True)
-        return self._create(job, RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name))
-
-    def _create(self, assignment: Assignment, context: RankContext) -> Task:
-        return task_class(assignment.spec)(assignment.spec, context)
+        context = RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name)
+        return self._plugin.create_task(job, context)
 
     def _serve(self, task: Task) -> None:
-        loaded_for, loaded, error = 0, None, None
+        """Hands over, loads if the number of ranks has changed, and joins, until the rank must leave."""
+        loaded_for, error = None, None
         while True:
-            self._progress.activity = Activity.WAITING
-            self._news.clear()
-            instructions = self._link.instructions
+            self._work.progress.activity = Activity.WAITING
+            self._wake.clear()
+            instructions = self._tracker.instructions
             try:
                 self._hand_over(task, instructions.tracker, error)
                 error = None
-                if self._leaving:
+                if self._must_leave():
                     return
                 if self._rank >= instructions.world:
-                    self._news.wait()
+                    self._wake.wait()
                     continue
-                if loaded is None or loaded_for != instructions.world:
-                    loaded = None
-                    loaded, loaded_for = self._load(task, instructions.world), instructions.world
-                self._take_part(task, instructions.tracker, instructions.world)
+                if loaded_for != instructions.world:
+                    loaded_for = None  # A load that is interrupted leaves nothing to go back to.
+                    self._load(task, instructions.world)
+                    loaded_for = instructions.world
+                self._run_generation(task, instructions.tracker, instructions.world)
             except Interrupted as interruption:
                 if error := gist(interruption) or None:
                     log.warning("Lost touch with a peer after round %d: %s", task.round, error)
 
-    def _hand_over(self, task: Task, tracker: str, error: str | None) -> None:
+    def _hand_over(self, task: Task, tracker_id: str, error: str | None) -> None:
+        """Sends the tracker the rounds that it lacks, and the error that broke the last generation."""
+
         def wanted() -> bool:
-            return self._link.instructions.tracker == tracker
+            return self._tracker.instructions.tracker == tracker_id
 
         handover = Handover(round=task.round, error=error).encode()
-        while segment := task.rounds_since(int(self._link.ask("handover", handover, wanted=wanted))):
-            self._link.ask("segment", segment.encode(), wanted=wanted)
+        while segment := task.rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
+            self._tracker.ask("segment", segment.encode(), wanted=wanted)
 
-    def _load(self, task: Task, world: int) -> LoadResult:
+    def _load(self, task: Task, world: int) -> None:
         def wanted() -> bool:
-            return self._link.instructions.world in (0, world) and not self._leaving
+            return self._tracker.instructions.world in (0, world) and not self._must_leave()
 
-        self._progress.activity = Activity.LOADING
-        loaded = task.load(TrackerPeers(self._link, world, wanted))
-        self._link.tell("loaded", loaded.encode(), wanted=wanted)
+        self._work.progress.activity = Activity.LOADING
+        loaded = task.load(TrackerPeers(self._tracker, world, wanted))
+        self._tracker.tell("loaded", loaded.encode(), wanted=wanted)
         if loaded.own_rows is not None:
             log.info("Rank %d of %d holds %d rows", self._rank, world, loaded.own_rows)
-        return loaded
 
-    def _take_part(self, task: Task, tracker: str, world: int) -> None:
-        def invited() -> bool:
-            instructions = self._link.instructions
-            return (instructions.tracker, instructions.world) == (tracker, world) and not self._leaving
+    def _run_generation(self, task: Task, tracker_id: str, world: int) -> None:
+        """Waits for the next generation, runs the task in it, and sends the result."""
+
+        def joinable() -> bool:
+            instructions = self._tracker.instructions
+            unchanged = (instructions.tracker, instructions.world) == (tracker_id, world)
+            return unchanged and not self._must_leave()
 
         def running() -> bool:
-            return invited() and self._link.instructions.ended < generation.number
+            return joinable() and self._tracker.instructions.ended < generation.number
 
-        self._progress.activity = Activity.WAITING
-        generation = self._join(world, invited)
-        self._group = group = ProcessGroup(self._link, self._progress, generation, running)
-        self._news.set()
+        progress = self._work.progress
+        progress.activity = Activity.WAITING
+        answer = self._tracker.ask(route("join", world=world), wanted=joinable)
+        generation = self._plugin.prepare(Generation.model_validate_json(answer))
+        self._work.group = group = ProcessGroup(self._tracker, progress, generation, running)
         try:
-            outcome = task.run(group) if self._rank < generation.ranks else TaskResult()
-            outcome = outcome.replace(
+            result = task.run(group) if self._rank < generation.ranks else TaskResult()
+            result = result.replace(
                 xgboost=xgboost.__version__,
-                device=self._progress.device,
+                device=progress.device,
                 memory_bytes=peak_memory(),
                 written=group.written,
             )
             # The answer is the dismissal, once all ranks have finished and the output is safe.
-            self._link.ask("finish", outcome.encode(), wanted=running)
+            self._tracker.ask("finish", result.encode(), wanted=running)
         finally:
-            self._group = None
-            group.disband()
-
-    def _join(self, world: int, invited: Callable[[], bool]) -> Generation:
-        return Generation.model_validate_json(self._link.ask(route("join", world=world), wanted=invited))
-
-    def _beat(self) -> NoReturn:
-        heartbeat = Heartbeat(self._link, self._progress)
-        while True:
-            instructions = self._link.instructions
-            heartbeat.beat(self._watching_seconds)
-            if self._link.instructions != instructions:
-                self._news.set()
-
-    @property
-    def _timeout(self) -> float:
-        return NCCL_SECONDS if self._launch.gpus else math.inf
-
-    def _watch(self) -> int:
-        """Frees the main thread from a generation that is over, or ends a process that cannot be freed."""
-        stuck_since = leaving_since = None
-        worked, idle_looks = 0.0, 0
-        while True:
-            time.sleep(0.1)
-            now, group = time.monotonic(), self._group
-            self._watching_seconds = time.thread_time()
-            used = time.process_time() - self._watching_seconds
-            if stuck_since is None or used - worked > BUSY_SECONDS:
-                worked, idle_looks = used, 0
-            if group and (communicator := group.communicator) and not group.wanted():
-                communicator.sever()
-                stuck_since, idle_looks = stuck_since or now, idle_looks + 1
-                late = now - stuck_since > self._timeout + 3 * (group.progress.round_seconds or 0)
-                if late or idle_looks > IDLE_LOOKS:
-                    log.warning("Rank %d is stuck in a collective call, and starts afresh", self._rank)
-                    return EXIT_RESTART
-            else:
-                stuck_since = None
-            if self._leaving:
-                leaving_since = leaving_since or now
-                stopping = self._task.stop_seconds if self._task and group else 0
-                if now - leaving_since >= stopping + LEAVE_SECONDS * bool(stopping or self._progress.round):
-                    return EXIT_DISMISSED
-
-    def _await_sigterm(self) -> Callable[[], int]:
-        """Python runs handlers on the main thread only, between XGBoost's calls. The pipe hears at once."""
-        heard, written = os.pipe()
-        os.set_blocking(written, False)
-        signal.set_wakeup_fd(written)
-        signal.signal(signal.SIGTERM, lambda *_: None)
-
-        def wait() -> NoReturn:
-            while True:
-                self._terminated |= signal.SIGTERM in os.read(heard, 16)
-                self._news.set()
-
-        return wait
-
-
-def _explain(error: Exception, rank: int) -> Failure:
-    """Names a failure that would only recur. Re-raises one that a fresh pod may not meet."""
-    text = gist(error)
-    if isinstance(error, JobError):
-        return error.failure
-    if re.search("cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY", text) or type(
-        error
-    ).__module__.startswith("cupy"):
-        advice = "Use more workers or GPUs, lower max_bin or max_depth, or set data.externalMemory."
-        return Failure(
-            reason=Reason.OUT_OF_GPU_MEMORY, message=f"Rank {rank} ran out of GPU memory. {advice} {text}"
-        )
-    if "No space left on device" in text:
-        advice = "Raise resources.scratch, or use more workers."
-        return Failure(reason=Reason.SCRATCH_FULL, message=f"Rank {rank} ran out of scratch disk. {advice}")
-    if isinstance(error, MemoryError) or "cudaError" in text or "bad_alloc" in text:
-        raise error
-    return Failure(reason=Reason.XGBOOST_ERROR, message=f"XGBoost failed on rank {rank}: {text}")
+            self._work.group = None
+            group.close()

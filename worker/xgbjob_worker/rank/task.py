@@ -15,7 +15,7 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 @dataclass(frozen=True)
 class RankContext:
-    """What one rank has to itself."""
+    """The resources that one rank has to itself, and its job's name."""
 
     device: Device
     threads: int
@@ -24,7 +24,10 @@ class RankContext:
 
 
 class Task(ABC):
-    """Lives as long as its rank's process. Any method raises JobError for a user's mistake."""
+    """The work that one kind of job does in a rank. It lives as long as the rank's process.
+
+    The constructor and every method raise JobError for a user's error.
+    """
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         self.spec = spec
@@ -37,7 +40,7 @@ class Task(ABC):
 
     @abstractmethod
     def load(self, peers: Peers) -> LoadResult:
-        """Reads this rank's share. Called again when the number of ranks changes."""
+        """Reads this rank's shard. Called again when the number of ranks changes."""
 
     @abstractmethod
     def run(self, group: ProcessGroup) -> TaskResult:
@@ -55,7 +58,7 @@ class Task(ABC):
         return 0
 
     def rounds_since(self, start: int) -> Segment | None:
-        """The rounds from `start` on, if it holds any."""
+        """Returns the finished rounds from `start` on, or None if it holds none."""
         return None
 
     @property
@@ -64,4 +67,4 @@ class Task(ABC):
         return 0
 
     def close(self) -> None:  # noqa: B027
-        """Called on any thread, just before the process exits."""
+        """Stops what the task has started. Called once, on any thread, just before the process exits."""

@@ -1,28 +1,24 @@
 """A party on a machine of its own, which no supervisor starts or replaces.
 
-It does not take the job's word for what to read or write: every location is its own choice. Its own mistakes
+It does not take the job's word for what to read or write: every location is its own choice. Its own errors
 stay with it, and the job waits for it to try again.
 """
 
 import logging
-import multiprocessing
 import os
-import threading
-from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
-from typing import NoReturn
 
 from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
+from xgbjob_worker.kinds import task_class
 from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
 from xgbjob_worker.kinds.federated.party import Party
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
-from xgbjob_worker.main import launch_ranks
-from xgbjob_worker.protocol import Dismissed, LoadResult, RankId
+from xgbjob_worker.protocol import Dismissed, RankId
+from xgbjob_worker.rank.launcher import launch_ranks
 from xgbjob_worker.rank.task import RankContext, Task
 
 log = logging.getLogger(__name__)
@@ -30,6 +26,8 @@ log = logging.getLogger(__name__)
 
 @dataclass(frozen=True)
 class Choices:
+    """What the party decides for itself: the options of `xgbjob party join`."""
+
     train: str
     validation: str | None
     test: str | None
@@ -38,82 +36,72 @@ class Choices:
     cpus: int
     gpus: int
     timeout: int
+    """For how many seconds the tracker may be out of reach."""
 
 
 def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
     """Takes part until the job ends. Returns 0 if it succeeded, and raises Dismissed if turned away."""
-    link = TlsTrackerClient(
+    tracker = TlsTrackerClient(
         url, keys, RankId(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid())
     )
-    link.timeout = choices.timeout
-    place = Admission.model_validate_json(link.ask(ADMISSION_ROUTE, wanted=lambda: True))
-    if place.version != __version__:
-        raise Dismissed(f"The job runs xgbjob {place.version}, and this is {__version__}: install the same.")
-    log.info("Joined the job at %s", link.address.netloc)
+    tracker.timeout = choices.timeout
+    admission = Admission.model_validate_json(tracker.ask(ADMISSION_ROUTE, wanted=lambda: True))
+    if admission.version != __version__:
+        raise Dismissed(
+            f"The job runs xgbjob {admission.version}, and this is {__version__}: install the same."
+        )
+    log.info("Joined the job at %s", tracker.address.netloc)
     launch = WorkerLaunch(
         token_file="",
         keys=str(keys),
-        attempt=place.attempt,
+        attempt=admission.attempt,
         tracker_url=url,
-        index=place.index,
+        index=admission.index,
         cpus=choices.cpus,
         gpus=choices.gpus,
         scratch=str(scratch),
     )
-    return launch_ranks(launch, partial(_OutsideParty, choices))
-
-
-def _await_launcher() -> int:
-    """A party does not outlive its command, however that is killed."""
-    launcher = multiprocessing.parent_process()
-    assert launcher
-    launcher.join()
-    return 1
+    return launch_ranks(launch, _OutsideParty(launch, choices))
 
 
 class _OutsideParty(Party):
-    def __init__(self, choices: Choices, launch: WorkerLaunch, local_rank: int) -> None:
-        super().__init__(launch, local_rank)
+    """A party that lays its own choices over the job's spec, and exits with 0 only if the job succeeds."""
+
+    def __init__(self, launch: WorkerLaunch, choices: Choices) -> None:
+        super().__init__(launch, task_class)
         self._choices = choices
-        self._link.timeout = choices.timeout
 
-    def run(self) -> NoReturn:
-        threading.Thread(target=self._until_exit, args=[_await_launcher], daemon=True).start()
-        super().run()
+    def connect(self, identity: RankId) -> TlsTrackerClient:
+        tracker = super().connect(identity)
+        tracker.timeout = self._choices.timeout
+        return tracker
 
-    def _create(self, assignment: Assignment, context: RankContext) -> Task:
-        spec, choices = assignment.spec, self._choices
+    def create_task(self, assignment: Assignment, context: RankContext) -> Task:
+        spec, choices, index = assignment.spec, self._choices, self.launch.index
         assert spec.federated
         parties = list(spec.federated.parties)
-        own = parties[self._rank]
-        data = own.data.replace(train=choices.train, validation=choices.validation, test=choices.test)
-        parties[self._rank] = own.replace(data=data, output=choices.output, resources=None)
+        data = parties[index].data.replace(
+            train=choices.train, validation=choices.validation, test=choices.test
+        )
+        parties[index] = parties[index].replace(data=data, output=choices.output, resources=None)
         spec = spec.replace(
             federated=spec.federated.replace(parties=parties),
             resources=Resources(gpu=choices.gpus),
             overwrite=choices.overwrite,
         )
-        return super()._create(assignment.replace(spec=spec), context)
+        task = super().create_task(assignment.replace(spec=spec), context)
+        log.info("Reading %s, then waiting for the other parties", choices.train.partition("?")[0])
+        return task
 
-    def _load(self, task: Task, world: int) -> LoadResult:
-        log.info("Reading %s, then waiting for the other parties", self._choices.train.partition("?")[0])
-        return super()._load(task, world)
-
-    def _fail(self, failure: Failure) -> None:
-        if failure.reason in COMMON_REASONS:
-            super()._fail(failure)
-        else:
+    def should_report(self, failure: Failure) -> bool:
+        """Reports only what concerns all parties. Anything else may quote this one's locations or values."""
+        if not (common := failure.reason in COMMON_REASONS):
             log.info("The job has not been told, and waits for this party to join again")
+        return common
 
-    def _until_exit(self, duty: Callable[[], int]) -> NoReturn:
-        def judged() -> int:
-            try:
-                code = duty()
-            except Dismissed as dismissal:
-                log.info("%s", dismissal)
-                return int(str(dismissal) != DONE)
-            if self._link.instructions.leave:
-                log.info("Another process has joined as this party, and takes over")
-            return code or 1
-
-        super()._until_exit(judged)
+    def exit_code(self, code: int, dismissal: Dismissed | None) -> int:
+        if dismissal:
+            return int(str(dismissal) != DONE)
+        if self.tracker.instructions.leave:
+            log.info("Another process has joined as this party, and takes over")
+        return code or 1

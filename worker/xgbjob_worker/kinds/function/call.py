@@ -16,6 +16,7 @@ import xgboost
 
 from xgbjob_api.protocol.report import CallResult, Failure
 from xgbjob_api.reasons import Reason
+from xgbjob_worker import process
 from xgbjob_worker.calls import current, pickles
 from xgbjob_worker.calls.payloads import Payload, TooLargeError
 from xgbjob_worker.protocol import TaskResult
@@ -27,17 +28,15 @@ LONGEST_TRACEBACK = 32_000
 
 
 def make_call(
-    content: bytes, storage: str | None, group: ProcessGroup, threads: int, rank: Connection
+    content: bytes, storage: str | None, group: ProcessGroup, threads: int, pipe: Connection
 ) -> None:
-    """Sends `rank` an Outcome, or the words of an interruption."""
-    _start_afresh(threads)
+    """Makes the pickled call. Sends the rank a TaskResult, or the error's text if a peer was lost."""
+    _prepare_process(threads)
     current.call = call = current.CallContext()
 
-    def tell(news: TaskResult | str) -> None:
-        for stream in (sys.stdout, sys.stderr):
-            with contextlib.suppress(OSError, ValueError):
-                stream.flush()
-        rank.send(news)
+    def send(result: TaskResult | str) -> None:
+        process.flush_streams()
+        pipe.send(result)
 
     try:
         with group.communicating():
@@ -51,18 +50,17 @@ def make_call(
                 if group.size > 1 and is_lost_peer(error):
                     raise
                 traceback.print_exc()
-                tell(_raised(error, call, group, storage))
+                send(_raised(error, call, group, storage))
                 while True:  # If it left the communicator, its peers' errors would race with this one.
                     signal.pause()
     except Interrupted as interruption:
-        tell(str(interruption))
+        send(str(interruption))
     else:
-        tell(TaskResult() if pickled is None else _returned(pickled, call, storage))
+        send(TaskResult() if pickled is None else _returned(pickled, call, storage))
 
 
-def _start_afresh(threads: int) -> None:
-    signal.set_wakeup_fd(-1)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+def _prepare_process(threads: int) -> None:
+    """Gives a user's code what it would find in a Python that was started for it."""
     np.random.seed()  # Every fork of one parent would draw the same numbers.
     if "OMP_NUM_THREADS" not in os.environ:
         xgboost.set_config(nthread=threads)
@@ -71,6 +69,7 @@ def _start_afresh(threads: int) -> None:
 
 
 def _returned(pickled: bytes, call: current.CallContext, storage: str | None) -> TaskResult:
+    """The result of a call that has returned. Its value goes to storage if it is large."""
     try:
         payload = Payload.send(pickled, storage)
     except TooLargeError as error:
@@ -85,6 +84,7 @@ def _returned(pickled: bytes, call: current.CallContext, storage: str | None) ->
 def _raised(
     error: BaseException, call: current.CallContext, group: ProcessGroup, storage: str | None
 ) -> TaskResult:
+    """The result of a call that has raised, with a traceback that starts at the user's function."""
     frames = error.__traceback__ and error.__traceback__.tb_next
     text = _printable("".join(traceback.format_exception(type(error), error, frames)))
     where = f"On rank {group.rank}: " if group.size > 1 else ""
@@ -105,18 +105,21 @@ def _printable(text: str) -> str:
 
 
 def _send_exception(error: BaseException, storage: str | None) -> Payload:
-    """As much of it as arrives whole. Many exceptions hold a socket, or cannot be made from their `args`."""
+    """Pickles as much of an exception as would arrive whole.
+
+    Many exceptions hold a socket, or cannot be made from their `args`.
+    """
     with contextlib.suppress(Exception):
         pickled = pickles.dumps(error)
         if str(pickle.loads(pickled)) == str(error):
             return Payload.send(pickled, storage)
     for attributes in (vars(error), {}):
         with contextlib.suppress(Exception):
-            return Payload.send(pickles.dumps(_Likeness(error, attributes)), storage)
+            return Payload.send(pickles.dumps(_ExceptionCopy(error, attributes)), storage)
     return Payload.send(pickle.dumps(None), storage)
 
 
-class _Likeness:
+class _ExceptionCopy:
     """Unpickles as an exception of the same type and message, without running its `__init__`."""
 
     def __init__(self, error: BaseException, attributes: dict[str, Any]) -> None:

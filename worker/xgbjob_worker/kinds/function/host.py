@@ -1,30 +1,22 @@
-"""Runs one job's worker after another's, and beside worker 0 the tracker.
+"""The server in a function's pod. It runs one job's worker after another's, and beside worker 0 the tracker.
 
 This process has imported XGBoost, has one thread and never runs a user's code. So each job's processes are
 forked from it in milliseconds, and find nothing of the job before.
 """
 
-import contextlib
-import hmac
-import logging
 import math
 import os
 import shutil
-import signal
 import socket
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from functools import partial
 from http import HTTPStatus
-from http.server import BaseHTTPRequestHandler
 from pathlib import Path
-from socketserver import TCPServer
-from typing import Any
 from urllib.parse import urlsplit
 
-import xgbjob_worker.kinds.function.task
-import xgbjob_worker.kinds.function.tracker  # noqa: F401 (each call would import these otherwise)
 from xgbjob_api.protocol.function_host import (
     END_CALL_PATH,
     LOG_HEADING,
@@ -34,148 +26,116 @@ from xgbjob_api.protocol.function_host import (
     StartCallRequest,
 )
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED, TrackerLaunch, WorkerLaunch
-from xgbjob_api.protocol.report import TOKEN_HEADER
-from xgbjob_worker import logs
-from xgbjob_worker import main as worker
-from xgbjob_worker.tracker import main as tracker
+from xgbjob_worker import http
+from xgbjob_worker.process import Child, Children, Program
 
-log = logging.getLogger(__name__)
-
-LOOK_SECONDS = 0.1
+POLL_SECONDS = 0.1
 GRACE_SECONDS = 30
 """How long past its time a warm pod waits for the operator to delete it, before it frees its node itself."""
 
+_REQUESTS: dict[str, type[StartCallRequest | EndCallRequest]] = {
+    START_CALL_PATH: StartCallRequest,
+    END_CALL_PATH: EndCallRequest,
+}
 
-class Host(TCPServer):
-    def __init__(self, listener: socket.socket, launch: HostLaunch) -> None:
-        super().__init__(listener.getsockname(), _Handler, bind_and_activate=False)
-        self.socket.close()
-        self.socket = listener
-        self.token = Path(launch.token_file).read_bytes().strip()
-        self.message: StartCallRequest | EndCallRequest | None = None
+
+class Host:
+    """Starts and ends calls as the operator asks, one at a time."""
+
+    def __init__(
+        self,
+        listener: socket.socket,
+        launch: HostLaunch,
+        *,
+        run_tracker: Callable[[TrackerLaunch, socket.socket], int],
+        run_worker: Callable[[WorkerLaunch], int],
+    ) -> None:
+        token = Path(launch.token_file).read_text().strip()
+        self._server = http.Server(listener, self._respond, credentials=token, idle_seconds=5, threaded=False)
+        self._server.timeout = POLL_SECONDS
         self._launch = launch
-        self._order: StartCallRequest | None = None
-        self._children: set[int] = set()
+        self._run_tracker = run_tracker
+        self._run_worker = run_worker
+        self._received: StartCallRequest | EndCallRequest | None = None
+        self._call: StartCallRequest | None = None
+        self._children: Children[str] = Children()
         self._folder: Path | None = None
         self._leave_at = math.inf
 
     def run(self) -> None:
-        """Ends with SystemExit. A child's crash is the pod's, as it is for any other job."""
-        logs.start()
+        """Serves until it raises SystemExit. A child's crash is the pod's, as it is for any other job."""
         try:
-            self.serve_forever(LOOK_SECONDS)
+            while time.monotonic() <= self._leave_at:
+                self._server.handle_request()
+                self._act()
+                for _, code in self._children.reap():
+                    if code != EXIT_DISMISSED:
+                        raise SystemExit(code)
+            raise SystemExit(EXIT_TERMINATED)
         finally:
             self._clear()
 
-    def service_actions(self) -> None:
-        """Between requests, so that no child inherits a connection."""
-        message, self.message = self.message, None
-        if isinstance(message, StartCallRequest) and not (self._order and self._order.key == message.key):
+    def _respond(self, request: http.Request) -> http.Response:
+        """Only notes the request. `_act` forks once the connection is closed, so no child inherits it."""
+        if request.method != "POST" or request.path not in _REQUESTS:
+            return http.Response(HTTPStatus.NOT_FOUND)
+        try:
+            self._received = _REQUESTS[request.path].model_validate_json(request.body)
+        except ValueError:  # Its text would quote the job's token.
+            return http.Response(HTTPStatus.BAD_REQUEST)
+        return http.Response(HTTPStatus.OK)
+
+    def _act(self) -> None:
+        """Does what the last request asks, unless it repeats the current call or ends an earlier one."""
+        request, self._received = self._received, None
+        if isinstance(request, StartCallRequest) and not (self._call and self._call.key == request.key):
             self._clear()
-            self._take(message)
-        elif isinstance(message, EndCallRequest) and self._order and self._order.uid == message.uid:
-            if not message.keep_alive_seconds:
+            self._start(request)
+        elif isinstance(request, EndCallRequest) and self._call and self._call.uid == request.uid:
+            if not request.keep_alive_seconds:
                 raise SystemExit(EXIT_DISMISSED)
             self._clear()
-            self._leave_at = time.monotonic() + message.keep_alive_seconds + GRACE_SECONDS
-        self._reap()
-        if time.monotonic() > self._leave_at:
-            raise SystemExit(EXIT_TERMINATED)
+            self._leave_at = time.monotonic() + request.keep_alive_seconds + GRACE_SECONDS
 
-    def _take(self, order: StartCallRequest) -> None:
-        print(f"{LOG_HEADING}{order.name}", file=sys.stderr, flush=True)
-        self._order, self._leave_at = order, math.inf
+    def _start(self, call: StartCallRequest) -> None:
+        print(f"{LOG_HEADING}{call.name}", file=sys.stderr, flush=True)
+        self._call, self._leave_at = call, math.inf
         self._folder = folder = Path(tempfile.mkdtemp(dir=self._launch.scratch))
-        (folder / "token").write_text(order.token)
-        shared = {"token_file": str(folder / "token"), "attempt": order.attempt}
-        if order.index == 0:
-            (folder / "assignment").write_text(order.assignment, encoding="utf-8")
-            host, port = self._launch.host, urlsplit(order.tracker_url).port or 0
-            leading = TrackerLaunch(
+        (folder / "token").write_text(call.token)
+        shared = {"token_file": str(folder / "token"), "attempt": call.attempt}
+        if call.index == 0:
+            (folder / "assignment").write_text(call.assignment, encoding="utf-8")
+            host, port = self._launch.host, urlsplit(call.tracker_url).port or 0
+            tracker = TrackerLaunch(
                 **shared, assignment_file=str(folder / "assignment"), host=host, port=port
             )
-            with socket.create_server((host, port), family=self.socket.family, backlog=1024) as listener:
-                self._fork(lambda: tracker.run(leading, listener), folder, {})
-        working = WorkerLaunch(
+            with http.listen(host, port) as listener:
+                self._fork("tracker", partial(self._run_tracker, tracker, listener), folder, {})
+        worker = WorkerLaunch(
             **shared,
-            tracker_url=order.tracker_url,
-            index=order.index,
+            tracker_url=call.tracker_url,
+            index=call.index,
             cpus=self._launch.cpus,
-            ranks=order.ranks,
-            gpus=order.gpus,
+            ranks=call.ranks,
+            gpus=call.gpus,
             scratch=str(folder),
         )
         (folder / "work").mkdir()
-        self._fork(lambda: worker.run(working), folder / "work", order.environment)
+        self._fork("worker", partial(self._run_worker, worker), folder / "work", call.environment)
 
-    def _fork(self, program: Callable[[], int], folder: Path, environment: dict[str, str]) -> None:
-        if pid := os.fork():
-            self._children.add(pid)
-            return
-        code = 1
-        try:
-            os.setsid()
-            signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            self.socket.close()
+    def _fork(self, role: str, program: Program, folder: Path, environment: Mapping[str, str]) -> None:
+        def run() -> int | None:
+            self._server.socket.close()
             os.chdir(folder)
             os.environ.update(environment)
             time.tzset()
-            code = program()
-        except BaseException:
-            log.exception("Cannot start")
-        finally:
-            os._exit(code)
+            return program()
 
-    def _reap(self) -> None:
-        """Orphans too, since in a container they fall to this process."""
-        with contextlib.suppress(ChildProcessError):
-            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                pid, code = ended[0], os.waitstatus_to_exitcode(ended[1])
-                if pid in self._children:
-                    self._children.remove(pid)
-                    _kill_group(pid)
-                    if code != EXIT_DISMISSED:
-                        raise SystemExit(code if code > 0 else 128 - code)
+        self._children[role] = Child(run, session=True)
 
     def _clear(self) -> None:
-        for pid in self._children:
-            os.kill(pid, signal.SIGKILL)  # It may not have made its session yet.
-            _kill_group(pid)
-        while self._children:
-            os.waitpid(self._children.pop(), 0)
+        """Kills the current call's processes, and removes its files."""
+        self._children.kill_all()
         if self._folder:
             shutil.rmtree(self._folder, ignore_errors=True)
         self._folder = None
-
-
-def _kill_group(leader: int) -> None:
-    with contextlib.suppress(ProcessLookupError):
-        os.killpg(leader, signal.SIGKILL)
-
-
-class _Handler(BaseHTTPRequestHandler):
-    server: Host
-    disable_nagle_algorithm = True
-    timeout = 5
-
-    def do_POST(self) -> None:
-        self.send_response_only(self._receive())
-        self.send_header("Content-Length", "0")
-        self.end_headers()
-
-    def _receive(self) -> HTTPStatus:
-        if not hmac.compare_digest(self.headers.get(TOKEN_HEADER, "").encode(), self.server.token):
-            return HTTPStatus.UNAUTHORIZED
-        if self.path not in (START_CALL_PATH, END_CALL_PATH):
-            return HTTPStatus.NOT_FOUND
-        try:
-            body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
-            self.server.message = (
-                StartCallRequest if self.path == START_CALL_PATH else EndCallRequest
-            ).model_validate_json(body)
-        except ValueError:  # Its text would quote the job's token.
-            return HTTPStatus.BAD_REQUEST
-        return HTTPStatus.OK
-
-    def log_message(self, format: str, *args: Any) -> None:
-        """The log is the function's."""

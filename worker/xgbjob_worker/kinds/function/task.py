@@ -8,10 +8,11 @@ import logging
 import multiprocessing
 import os
 import signal
+from functools import partial
 from multiprocessing.connection import Connection
-from multiprocessing.process import BaseProcess
 
 from xgbjob_api.reasons import Reason
+from xgbjob_worker import process
 from xgbjob_worker.calls.payloads import PYTHON, Payload
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
@@ -22,19 +23,22 @@ from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import Task
 from xgbjob_worker.rank.tracker_client import Interrupted
+from xgbjob_worker.storage.errors import fails_job
 
 log = logging.getLogger(__name__)
 
-_LOOK_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 
 
 class Function(Task):
+    """Fetches the pickled call once, and forks a process for each try of it."""
+
     _content: bytes
-    _process: BaseProcess | None = None
+    _call: process.Child | None = None
 
     @staticmethod
     def claim_gpu(ordinal: int) -> Device:
-        """Makes it the call's `cuda:0`, and does not touch it: CUDA is of no use to a forked child."""
+        """Makes a GPU the call's `cuda:0` without touching it, since CUDA does not survive a fork."""
         listed = os.environ.get("CUDA_VISIBLE_DEVICES")
         os.environ["CUDA_VISIBLE_DEVICES"] = listed.split(",")[ordinal] if listed else str(ordinal)
         return Device(f"cuda:{ordinal}")
@@ -48,14 +52,13 @@ class Function(Task):
                 f"The call was pickled by Python {function.python}, and the image has Python {PYTHON}. "
                 f"Call from Python {PYTHON}, or pass an image with Python {function.python}.",
             )
+        receive = partial(Payload(function.sha256, function.payload).receive, function.storage)
         try:
-            self._content = Payload(function.sha256, function.payload).receive(function.storage)
+            with fails_job(Reason.PAYLOAD_UNREADABLE, "The call cannot be fetched"):
+                # This process will fork, so it leaves storage to a child.
+                self._content = receive() if function.payload is not None else process.call(receive)
         except ValueError as error:
             raise JobError(Reason.PAYLOAD_CHANGED, f"The call was not loaded: {error}.") from None
-        except ConnectionError:
-            raise  # An outage: the worker is replaced, and its successor tries again.
-        except OSError as error:
-            raise JobError(Reason.PAYLOAD_UNREADABLE, f"The call cannot be fetched: {error}.") from None
         return LoadResult(fingerprint=Fingerprint.of({"function": function.sha256}), ranks=peers.world)
 
     def run(self, group: ProcessGroup) -> TaskResult:
@@ -64,29 +67,29 @@ class Function(Task):
         group.progress.activity = Activity.SCORING
         ours, theirs = multiprocessing.Pipe(duplex=False)
         arguments = (self._content, self.spec.function.storage, group, self.context.threads, theirs)
-        self._process = multiprocessing.get_context("fork").Process(target=make_call, args=arguments)
         with ours, theirs:
-            self._process.start()
+            self._call = process.Child(partial(make_call, *arguments))
             try:
-                return _await_outcome(self._process, ours, group)
+                return _await_result(self._call, ours, group)
             except Interrupted:
                 self._stop()
                 raise
 
     def _stop(self) -> None:
-        if self._process:
-            self._process.kill()
-            self._process.join()
+        if self._call:
+            self._call.kill()
+            self._call.wait()
 
 
-def _await_outcome(process: BaseProcess, news: Connection, group: ProcessGroup) -> TaskResult:
-    while not news.poll(_LOOK_SECONDS):
+def _await_result(call: process.Child, pipe: Connection, group: ProcessGroup) -> TaskResult:
+    """Waits for the call's result. If its process dies first, the rank crashes in the same way."""
+    while not pipe.poll(_POLL_SECONDS):
         group.check()
-        if (code := process.exitcode) is not None and not news.poll():
+        if (code := call.poll()) is not None and not pipe.poll():
             how = f"was killed by {signal.Signals(-code).name}" if code < 0 else f"exited with code {code}"
             log.error("The function's process %s before it returned", how)
-            raise SystemExit(128 - code if code < 0 else 1)
-    outcome = news.recv()
-    if not isinstance(outcome, TaskResult):
-        raise Interrupted(outcome)
-    return outcome
+            raise SystemExit(call.exit_code if code < 0 else 1)
+    result = pipe.recv()
+    if not isinstance(result, TaskResult):
+        raise Interrupted(result)
+    return result

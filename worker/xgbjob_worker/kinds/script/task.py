@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 from xgbjob_api.locations import filled_in
 from xgbjob_api.protocol.launch import EXIT_TERMINATED
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.kinds.script import channels, code, environment, results
 from xgbjob_worker.kinds.script.conventions import ScriptContext
@@ -33,6 +34,7 @@ class Script(Task):
     """The task of a script's agent."""
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
+        applicability.check_task(spec)
         super().__init__(spec, context)
         assert spec.script
         self._script = spec.script

@@ -1,0 +1,29 @@
+"""Sorts a rank's errors into those that fail the job, and those that a fresh pod may not meet."""
+
+import re
+
+from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
+from xgbjob_worker.errors import JobError, gist
+
+
+def failure_of(error: Exception, rank: int) -> Failure | None:
+    """The job's failure for an error that would only recur. None for one that should crash the worker.
+
+    XGBoost raises one type for all its errors, so they are told apart by their text.
+    """
+    if isinstance(error, JobError):
+        return error.failure
+    text = gist(error)
+    from_cupy = type(error).__module__.startswith("cupy")
+    if from_cupy or re.search("cudaErrorMemoryAllocation|CUDA_ERROR_OUT_OF_MEMORY", text):
+        advice = "Use more workers or GPUs, lower max_bin or max_depth, or set data.externalMemory."
+        return Failure(
+            reason=Reason.OUT_OF_GPU_MEMORY, message=f"Rank {rank} ran out of GPU memory. {advice} {text}"
+        )
+    if "No space left on device" in text:
+        advice = "Raise resources.scratch, or use more workers."
+        return Failure(reason=Reason.SCRATCH_FULL, message=f"Rank {rank} ran out of scratch disk. {advice}")
+    if isinstance(error, MemoryError) or "cudaError" in text or "bad_alloc" in text:
+        return None
+    return Failure(reason=Reason.XGBOOST_ERROR, message=f"XGBoost failed on rank {rank}: {text}")

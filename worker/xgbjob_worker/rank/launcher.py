@@ -1,0 +1,42 @@
+"""The parent of a worker's ranks. It starts a stuck rank afresh, so that the pod and its GPUs are kept."""
+
+import shutil
+import signal
+
+from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
+from xgbjob_worker.process import Child, Children
+from xgbjob_worker.rank.plugin import RankPlugin
+from xgbjob_worker.rank.rank import Rank, scratch_folder
+from xgbjob_worker.rank.shutdown import EXIT_RESTART
+
+
+def launch_ranks(launch: WorkerLaunch, plugin: RankPlugin) -> int:
+    """Forks the ranks and waits for them. The first to fail stops the others, and gives the exit code."""
+    ranks: Children[int] = Children()
+    stopping = False
+
+    def start(local_rank: int) -> None:
+        shutil.rmtree(scratch_folder(launch, local_rank), ignore_errors=True)
+        ranks[local_rank] = Child(lambda: Rank(launch, local_rank, plugin).run())
+        if stopping:
+            ranks[local_rank].terminate()
+
+    def stop(*_: object) -> None:
+        nonlocal stopping
+        stopping = True
+        for rank in ranks.values():
+            rank.terminate()
+
+    signal.signal(signal.SIGTERM, stop)
+    for local_rank in range(launch.ranks):
+        start(local_rank)
+    exit_code = EXIT_DISMISSED
+    for local_rank, code in ranks.reap(block=True):
+        if exit_code != EXIT_DISMISSED or code == EXIT_DISMISSED:
+            continue
+        if code == EXIT_RESTART:
+            start(local_rank)
+        else:
+            exit_code = code
+            stop()
+    return exit_code
