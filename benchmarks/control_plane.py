@@ -14,7 +14,7 @@ import psutil
 from kubernetes.aio import client, config
 from prometheus_client.parser import text_string_to_metric_families
 
-from xgbjob_operator.kube import Api
+from xgbjob_operator.kube.client import Api
 
 ROOT = Path(__file__).parents[1]
 KEY = b"the key of the benchmark"

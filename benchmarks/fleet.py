@@ -23,8 +23,9 @@ from benchmarks.stand_ins import Tracker, at_once, run_pod, trackers
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.protocol.report import Stage
 from xgbjob_operator import kube
-from xgbjob_operator.kube import Api
-from xgbjob_operator.objects import Body, access
+from xgbjob_operator.kube import Body
+from xgbjob_operator.kube.client import Api
+from xgbjob_operator.resources import access
 
 WORKERS = 4
 IDLE_SECONDS, BUSY_SECONDS = 10, 25

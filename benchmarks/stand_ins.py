@@ -13,8 +13,8 @@ from xgbjob_api.job import ROLE_LABEL
 from xgbjob_api.protocol.launch import TRACKER_PORT
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, RankReport, Report, Stage
 from xgbjob_api.status import Progress
-from xgbjob_operator.kube import Api
-from xgbjob_operator.objects import Body
+from xgbjob_operator.kube import Body
+from xgbjob_operator.kube.client import Api
 
 ADDRESS = "::1"
 """An IPv4 Service ignores it. The endpoint controllers would try again and again to list 127.0.0.1."""

@@ -1158,7 +1158,7 @@ spec:
                   stallTimeoutSeconds:
                     type: integer
                     minimum: 1
-                    description: 'How long a pod may be silent, or all ranks idle, before the culprit is replaced.
+                    description: 'How long a pod may be silent, or all ranks idle, before the pod at fault is replaced.
                       Default: 60. Only when this is set must a script also print something that often.'
                   startupTimeoutSeconds:
                     type: integer
@@ -1286,7 +1286,7 @@ spec:
                       description: Its process, under `xgbjob run`.
                     rows:
                       type: integer
-                      description: Its share of the training rows, or of the rows to score.
+                      description: Its shard of the training rows, or of the rows to score.
                     device:
                       type: string
                       description: The device that XGBoost really uses.

@@ -25,6 +25,7 @@ class Record(BaseModel):
         return self.model_dump(mode="json", exclude_none=True)
 
     def replace(self, **changes: Any) -> Self:
+        """A copy with these fields changed, which is not validated."""
         return self.model_copy(update=changes)
 
 
@@ -41,7 +42,7 @@ _STORED = object()
 
 
 class Section(Record):
-    """A part of a manifest. An unknown field is a typing mistake, and is refused."""
+    """A part of a manifest. An unknown field is taken to be misspelt, and is refused."""
 
     model_config = ConfigDict(extra="forbid")
 

@@ -25,6 +25,8 @@ _DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 class Metadata(Record):
+    """The fields of an object's metadata that we read."""
+
     name: str = Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")
     namespace: str | None = None
     uid: str | None = None

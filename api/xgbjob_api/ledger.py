@@ -1,4 +1,4 @@
-"""The supervisor's memory. It lives in `status`, so that the operator itself needs none."""
+"""`status.ledger`: all that a supervisor must remember of a job, so that the operator needs no memory."""
 
 from datetime import datetime
 
@@ -9,16 +9,16 @@ from xgbjob_api.text import PrintableLines
 
 
 class Recovery(Record):
-    """The recovery in progress. Members that are lost together share one."""
+    """The recovery in progress. Replicas that fail together share one."""
 
     since: datetime
-    """When the first loss was noticed."""
+    """When the first failure was noticed."""
     reason: str
-    """That loss's cause, in one word."""
+    """That failure's cause, in one word."""
     message: PrintableLines
-    """That loss's cause, in one sentence."""
+    """That failure's cause, in one sentence."""
     replaced: list[str] = Field(default_factory=list)
-    """The members replaced so far. Losing one of them again starts the next recovery."""
+    """The replicas replaced so far. Losing one of them again starts the next recovery."""
     counted: bool = False
     """Whether it has been counted against `backoffLimit`."""
 
@@ -31,7 +31,7 @@ class Ledger(Record):
     workers: list[int] = Field(default_factory=list)
     """Each worker's current attempt, by index. Scaling down does not shorten it."""
     started: list[str] = Field(default_factory=list)
-    """The members whose current attempt has been seen to exist."""
+    """The replicas whose current attempt has been seen to exist."""
     recovery: Recovery | None = None
     crashes: int = 0
     """Recoveries counted against `backoffLimit`."""
@@ -42,7 +42,7 @@ class Ledger(Record):
     not_before: datetime | None = None
     """Nothing is started until then."""
     incomplete_since: datetime | None = None
-    """Since when some workers have held nodes while other members wait for one."""
+    """Since when some workers have held nodes while other replicas wait for one."""
     give_backs: int = 0
     """Times the workers were given back since they last all ran."""
     suspending_since: datetime | None = None

@@ -20,8 +20,10 @@ def split_claim(location: str) -> tuple[str, str] | None:
 
 
 def is_remote(location: str) -> bool:
+    """Whether a location is a URL that is not on a claim."""
     return "://" in location and not location.startswith(CLAIM_SCHEME)
 
 
 def filled_in(output: str, name: str, uid: str) -> str:
+    """An `output` with `{name}` and `{uid}` replaced by the job's."""
     return output.replace("{name}", name).replace("{uid}", uid)

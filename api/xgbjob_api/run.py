@@ -74,6 +74,7 @@ class Logbook(Record):
     """A summary of each metric."""
 
     def add(self, later: "Logbook") -> Self:
+        """This logbook, with a later one's parameters and metrics added."""
         metrics = dict(self.metrics)
         for name, summary in later.metrics.items():
             metrics[name] = metrics[name] + summary if name in metrics else summary

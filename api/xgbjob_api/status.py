@@ -62,7 +62,7 @@ class RankStatus(Record):
     pid: int | None = None
     """Its process, under `xgbjob run`."""
     rows: int | None = None
-    """Its share of the training rows, or of the rows to score."""
+    """Its shard of the training rows, or of the rows to score."""
     device: Printable | None = None
     """The device that XGBoost really uses."""
 

@@ -1,1 +1,1 @@
-"""The controller that turns XGBoostJobs into pods. `reconcile.py` is the place to start reading."""
+"""The operator, which turns XGBoostJobs into pods. `reconcile.py` is the place to start reading."""

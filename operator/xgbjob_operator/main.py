@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import logging
 import resource
 import secrets
 import signal
@@ -11,24 +10,23 @@ from pathlib import Path
 from typing import Any, BinaryIO
 
 import click
-import kopf
 from aiohttp import web
 from prometheus_client import REGISTRY, disable_created_metrics
 
-from xgbjob_api.text import PrintableFormatter
-from xgbjob_operator import endpoints
-from xgbjob_operator.cache import Cache
-from xgbjob_operator.controller import Controller
-from xgbjob_operator.job_series import JobSeries
-from xgbjob_operator.kube import Api, ApiError
-from xgbjob_operator.leader import Election
+from xgbjob_operator import endpoints, handlers, kinds
+from xgbjob_operator.kube.client import Api, ApiError
+from xgbjob_operator.kube.controller import Manager
+from xgbjob_operator.kube.leader import Election
+from xgbjob_operator.observed.cache import Cache
+from xgbjob_operator.reconcile import job_controller
 from xgbjob_operator.settings import Settings
-from xgbjob_operator.watching import Watcher
+from xgbjob_operator.status.series import JobSeries
 
 SHORTEST_KEY = 16
 
 
 def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
+    """Splits an option's value in two, or refuses it by naming its `form`."""
     first, _, second = text.partition(separator)
     if not first or not second:
         raise click.BadParameter(f"write {form}, not {text!r}")
@@ -76,7 +74,7 @@ def main(**options: Any) -> None:
 
     Every option is also an environment variable: --cpu-image is XGBJOB_OPERATOR_CPU_IMAGE.
     """
-    _configure_logging(options["log_format"], options["log_level"])
+    handlers.configure_logging(options["log_format"], options["log_level"])
     settings = Settings(
         key=_read_key(options["key_file"]),
         cpu_image=options["cpu_image"],
@@ -112,6 +110,7 @@ async def _run(
     port: int,
     access: endpoints.MetricsAccess,
 ) -> None:
+    """Runs the probes, the watches and, while this replica leads, the controllers, until a signal."""
     running = asyncio.current_task()
     assert running is not None
 
@@ -120,29 +119,34 @@ async def _run(
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
 
     claim_signals()
-    api, cache, series = await Api.connect(), Cache(), JobSeries()
+    api, cache, series = await Api.connect(), Cache(kinds.container_state), JobSeries()
     disable_created_metrics()  # type: ignore[no-untyped-call]
     REGISTRY.register(series)
-    watcher = Watcher(api, cache, settings.namespaces)
-    controller = Controller(api, cache, watcher, settings, series)
-    server = web.AppRunner(endpoints.application(controller, access), access_log=None, shutdown_timeout=1)
+    controllers = [job_controller(api, cache, settings, kinds.KINDS, series)]
+    controllers += [each for kind in kinds.KINDS for each in kind.controllers(api, cache)]
+    manager = Manager(api, controllers, settings.namespaces)
+    server = web.AppRunner(
+        endpoints.application(manager, series, access), access_log=None, shutdown_timeout=1
+    )
     await server.setup()
     try:
         await web.TCPSite(server, address, port).start()
         async with asyncio.TaskGroup() as tasks:
-            tasks.create_task(watcher.run(claim_signals))
+            tasks.create_task(handlers.watch(api, manager.informer, claim_signals))
+            tasks.create_task(manager.informer.run())
             if lease:
                 election = Election(api, *lease, identity)
                 api.may_write = election.leads
-                tasks.create_task(election.run(controller.lead))
+                tasks.create_task(election.run(manager.lead))
             else:
-                tasks.create_task(controller.lead())
+                tasks.create_task(manager.lead())
     finally:
         await server.cleanup()
         await api.close()
 
 
 def _read_key(file: BinaryIO | None) -> bytes:
+    """The key in `file`, or else one that is kept in the user's home folder."""
     if file is None:
         path = Path(click.get_app_dir("xgbjob")) / "operator.key"
         if not path.exists():
@@ -154,15 +158,6 @@ def _read_key(file: BinaryIO | None) -> bytes:
     if len(key) < SHORTEST_KEY:
         raise click.BadParameter(f"the key must have at least {SHORTEST_KEY} bytes", param_hint="--key-file")
     return key
-
-
-def _configure_logging(form: str, level: str) -> None:
-    kopf.configure(log_format=kopf.LogFormat.JSON if form == "json" else kopf.LogFormat.FULL)
-    for handler in logging.getLogger().handlers if form == "text" else ():  # JSON has its own escapes.
-        handler.setFormatter(PrintableFormatter(handler.formatter or logging.Formatter()))
-    logging.getLogger().setLevel(logging.WARNING)  # kopf has a line for every event that it handles.
-    logging.getLogger("asyncio").propagate = True
-    logging.getLogger("xgbjob_operator").setLevel(level.upper())
 
 
 if __name__ == "__main__":

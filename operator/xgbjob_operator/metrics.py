@@ -1,4 +1,4 @@
-"""The fleet's and the controller's Prometheus series. Those of single jobs are in `job_series.py`."""
+"""The fleet's and the controller's Prometheus series. Those of single jobs are in `status/series.py`."""
 
 from datetime import datetime
 
@@ -16,7 +16,7 @@ FIRST_ROUND = Histogram(
     "xgbjob_first_round_duration_seconds", "From a job's start to its first round.", buckets=_WAITS
 )
 RECOVERY = Histogram(
-    "xgbjob_recovery_duration_seconds", "From a loss until all workers are at work again.", buckets=_WAITS
+    "xgbjob_recovery_duration_seconds", "From a lost pod until all workers are at work again.", buckets=_WAITS
 )
 
 LEADER = Gauge("xgbjob_operator_leader", "Whether this replica is the one that reconciles.")
@@ -33,7 +33,7 @@ TRACKER_ERRORS = Counter("xgbjob_operator_tracker_errors", "Calls that a running
 
 
 def record_transition(job: XGBoostJob, after: JobStatus, now: datetime) -> None:
-    """Called once `after` has replaced the job's status, so that nothing is counted twice."""
+    """Counts a change of status. It is called once `after` is stored, so nothing is counted twice."""
     before = job.status
     if after.phase.finished and not before.phase.finished:
         FINISHED.labels(job.metadata.namespace, after.phase.value, after.reason or after.phase.value).inc()

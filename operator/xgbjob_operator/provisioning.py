@@ -1,4 +1,4 @@
-"""Making and removing a job's objects. Every step can be repeated, and puts its result in the cache.
+"""Makes and removes a job's objects. Every step can be repeated, and puts its result in the cache.
 
 The Service is made after the Secret and the NetworkPolicy, and removed after the PodGroup. It is the
 only one of them that is watched, and stands for the rest.
@@ -13,120 +13,137 @@ from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
-from xgbjob_operator.cache import Cache
-from xgbjob_operator.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
-from xgbjob_operator.hindrances import Obstacle, Refusal, explain
-from xgbjob_operator.kube import Api, ApiError, Kind
-from xgbjob_operator.objects import Body, access, claims, gangs, names, partitions, pods
-from xgbjob_operator.pools import Pools
+from xgbjob_operator.errors import RetryableError, TerminalError, classify, create_if_absent
+from xgbjob_operator.job_kind import JobKind, ReconcileHooks
+from xgbjob_operator.kube import Body, ResourceType
+from xgbjob_operator.kube.client import Api, ApiError
+from xgbjob_operator.observed.cache import Cache
+from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
+from xgbjob_operator.resources import access, claims, names
+from xgbjob_operator.resources.overlay import overlay
+from xgbjob_operator.resources.pods import PodContext
+from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
 
 _AT_ONCE = 16
 
 
-def has_service(job: XGBoostJob) -> bool:
-    """A function's workers are told their tracker's address. Its Service only stands for a PodGroup."""
-    return job.spec.function is None or gangs.pod_group(job) is not None
-
-
 class Provisioner:
+    """Carries out the writes to a job's children that a reconcile has decided on."""
+
     def __init__(self, api: Api, cache: Cache, settings: Settings) -> None:
         self._api, self._cache, self._settings = api, cache, settings
-        self.pools = Pools(api, cache)
 
     async def start(
-        self, job: XGBoostJob, replica_ids: list[ReplicaId], tracker: int, queueing: Body
+        self,
+        job: XGBoostJob,
+        kind: JobKind,
+        hooks: ReconcileHooks,
+        replica_ids: list[ReplicaId],
+        tracker_attempt: int,
+        kueue_template: Body,
     ) -> None:
-        """Makes the pods, and first all that they need. Raises Obstacle or Refusal."""
-        one_node = await self._claims(job, {replica_id.role for replica_id in replica_ids})
-        await self._guard(job)
-        replica_ids = await self.pools.claim(job, replica_ids)
-        service_ip = (await self._service(job, tracker)).ip if has_service(job) else ""
+        """Makes the pods, and first all that they need. Raises RetryableError or TerminalError."""
+        assert job.status.images
+        if failure := kind.validate(job):
+            raise TerminalError(failure)
+        one_node = await self._ensure_claims(job, {replica_id.role for replica_id in replica_ids})
+        await self._ensure_secret(job, kind)
+        if self._settings.network_policy:
+            await self._create_unwatched(job, kind.network_policy(job, self._settings))
+        replica_ids = await hooks.adopt_pods(job, replica_ids)
+        service_ip = (
+            (await self._ensure_service(job, kind, tracker_attempt)).ip if kind.has_service(job) else ""
+        )
         if group := gangs.pod_group(job):
             try:
                 await self._api.apply(group)
             except ApiError as error:
-                raise explain(error, group) from None
-        around = pods.Surroundings(service_ip, one_node, queueing)
-        bodies = [pods.pod(job, replica_id, around, self._settings) for replica_id in replica_ids]
+                raise classify(error, group) from None
+        scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
+        context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
+        bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
         await _in_batches(map(self._start_pod, bodies[:1]))  # What refuses one pod is likely to refuse all.
         await _in_batches(map(self._start_pod, bodies[1:]))
 
-    async def stop(self, stopping: Iterable[Pod]) -> None:
-        await _in_batches(self._stop_pod(pod) for pod in stopping if pod.deleted_by is None)
+    async def stop(self, pods: Iterable[Pod]) -> None:
+        """Deletes the pods that are not being deleted already."""
+        await _in_batches(self._stop_pod(pod) for pod in pods if pod.deleted_by is None)
 
-    async def end_sidecars(self, outlived: Iterable[Pod]) -> None:
-        """A deadline in the past has the kubelet stop the pod, and unlike a deletion keeps its logs."""
+    async def stop_sidecars(self, pods: Iterable[Pod]) -> None:
+        """Stops the pods by a deadline in the past, which unlike a deletion keeps their logs."""
         changes = {"spec": {"activeDeadlineSeconds": SIDECAR_DEADLINE}}
-        await _in_batches(self._patch_pod(pod, changes) for pod in outlived)
+        await _in_batches(self._patch_pod(pod, changes) for pod in pods)
 
-    async def close_groups(self, replicas: Iterable[Pod]) -> None:
+    async def close_kueue_groups(self, pods: Iterable[Pod]) -> None:
+        """Tells Kueue that these pods' groups get no replacements, so that it frees their quota."""
         changes = {"metadata": {"annotations": {KUEUE_RETRIABLE_ANNOTATION: "false"}}}
-        await _in_batches(self._patch_pod(pod, changes) for pod in replicas)
+        await _in_batches(self._patch_pod(pod, changes) for pod in pods)
 
     async def release(self, job: XGBoostJob, service: Service) -> None:
         """Gives back the cluster IP, and what a gang scheduler has reserved."""
         namespace, name = job.metadata.namespace, names.stem(job)
         if group := gangs.pod_group(job):
-            await self._api.delete(Kind.of(group), namespace, name)
+            await self._api.delete(ResourceType.of(group), namespace, name)
         await self._api.delete(kube.SERVICES, namespace, name, service.uid)
         self._cache.services.forget(service.uid)
 
-    async def _claims(self, job: XGBoostJob, roles: set[Role]) -> frozenset[str]:
+    async def _ensure_claims(self, job: XGBoostJob, roles: set[Role]) -> frozenset[str]:
         """Checks the claims that these roles mount, and returns those that only one node can have."""
-        if failure := partitions.exposure(job):
-            raise Refusal(failure)
         wanted = {claim for role in roles for claim in claims.mounted_by(job, role)}
-        made, one_node = claims.made_name(job), set()
-        for name in sorted(wanted, key=lambda name: (name == made, name)):
-            claim = await self._claim(job, name)
+        managed, one_node = claims.managed_name(job), set()
+        for name in sorted(wanted, key=lambda name: (name == managed, name)):
+            claim = await self._ensure_claim(job, name)
             if failure := claims.unavailable(job, claim):
-                raise Obstacle(failure)
+                raise RetryableError(failure)
             if failure := claims.unshareable(job, claim):
-                raise Refusal(failure)
+                raise TerminalError(failure)
             if claims.binds_to_one_node(claim):
                 one_node.add(name)
         return frozenset(one_node)
 
-    async def _claim(self, job: XGBoostJob, name: str) -> Body:
+    async def _ensure_claim(self, job: XGBoostJob, name: str) -> Body:
         if name in ("", ".", "..") or "%" in name:  # The API server takes these for a bad path.
-            raise Refusal(Failure(reason=Reason.INVALID_SPEC, message=f"{name!r} is not the name of a claim"))
+            message = f"{name!r} is not the name of a claim"
+            raise TerminalError(Failure(reason=Reason.INVALID_SPEC, message=message))
         if claim := await self._api.get(kube.CLAIMS, job.metadata.namespace, name):
             return claim
-        if name == claims.made_name(job):
+        if name == claims.managed_name(job):
             return await self._create_or_get(claims.checkpoint_claim(job))
         message = f"there is no PersistentVolumeClaim {name} in the namespace {job.metadata.namespace}"
-        raise Obstacle(Failure(reason=Reason.CLAIM_NOT_FOUND, message=message))
+        raise RetryableError(Failure(reason=Reason.CLAIM_NOT_FOUND, message=message))
 
-    async def _guard(self, job: XGBoostJob) -> None:
-        # A federated job's Secret holds a new authority each time it is built. Live pods trust the first.
+    async def _ensure_secret(self, job: XGBoostJob, kind: JobKind) -> None:
+        """Makes the Secret if there is none. Keys are not generated again while live pods trust the first."""
         live = any(not pod.replica.gone for pod in self._cache.pods.of(job.metadata.uid or ""))
-        guards = [] if live and job.spec.federated else [access.secret(job, self._settings.key)]
-        if self._settings.network_policy:
-            guards.append(access.network_policy(job, self._settings))
-        for guard in guards:
-            try:
-                await self._create(guard)
-            except Obstacle as obstacle:
-                # A full quota refuses even an object that exists.
-                if obstacle.failure.reason != Reason.QUOTA_EXCEEDED or not self._was_guarded(job):
-                    raise
+        if not (live and kind.generates_keys):
+            await self._create_unwatched(job, kind.secret(job, self._settings))
 
-    def _was_guarded(self, job: XGBoostJob) -> bool:
+    async def _create_unwatched(self, job: XGBoostJob, body: Body) -> None:
+        """Makes an object that the cache knows nothing of, unless it exists."""
+        try:
+            await create_if_absent(self._api, body)
+        except RetryableError as error:
+            # A full quota refuses even an object that exists.
+            if error.failure.reason != Reason.QUOTA_EXCEEDED or not self._has_started_before(job):
+                raise
+
+    def _has_started_before(self, job: XGBoostJob) -> bool:
         served = self._cache.services.one(job.metadata.uid or "") is not None
         return served or job.status.ledger.tracker > 0 or bool(self._cache.pods.of(job.metadata.uid or ""))
 
-    async def _service(self, job: XGBoostJob, tracker: int) -> Service:
+    async def _ensure_service(self, job: XGBoostJob, kind: JobKind, attempt: int) -> Service:
+        """Makes the Service if there is none, and points it at this attempt of the tracker."""
         uid, namespace = job.metadata.uid or "", job.metadata.namespace
         service, body = self._cache.services.one(uid), None
-        if service and service.attempt == str(tracker):
+        if service and service.attempt == str(attempt):
             return service
         if service:
-            changes = {"spec": {"selector": access.tracker_selector(job, tracker)}}
+            changes = {"spec": {"selector": access.tracker_selector(job, attempt)}}
             body = await self._api.patch(kube.SERVICES, namespace, names.stem(job), changes)
         if body is None:  # If it was deleted, the workers still know its address.
             known = (pod.service_ip for pod in self._cache.pods.of(uid) if not pod.replica.gone)
-            body = await self._create_or_get(access.service(job, tracker, next(filter(None, known), None)))
+            body = await self._create_or_get(kind.service(job, attempt, next(filter(None, known), None)))
         self._cache.services.put(body)
         return Service.read(body)
 
@@ -134,37 +151,25 @@ class Provisioner:
         self._cache.pods.put(await self._create_or_get(body))
 
     async def _stop_pod(self, pod: Pod) -> None:
-        self._remember(pod, await self._api.delete(kube.PODS, pod.namespace, pod.replica.name, pod.uid))
+        answer = await self._api.delete(kube.PODS, pod.namespace, pod.replica.name, pod.uid)
+        self._cache.pods.put_answer(pod.uid, answer)
 
     async def _patch_pod(self, pod: Pod, changes: Body) -> None:
-        self._remember(pod, await self._api.patch(kube.PODS, pod.namespace, pod.replica.name, changes))
-
-    def _remember(self, pod: Pod, answer: Body | None) -> None:
-        if answer is None:
-            self._cache.pods.forget(pod.uid)
-        else:
-            self._cache.pods.put(answer)
-
-    async def _create(self, body: Body) -> Body | None:
-        """None if it exists."""
-        try:
-            return await self._api.create(body)
-        except ApiError as error:
-            if error.reason == "AlreadyExists":
-                return None
-            raise explain(error, body) from None
+        answer = await self._api.patch(kube.PODS, pod.namespace, pod.replica.name, changes)
+        self._cache.pods.put_answer(pod.uid, answer)
 
     async def _create_or_get(self, body: Body) -> Body:
+        """The new object, or the one of that name that the job has already."""
         metadata = body["metadata"]
-        found = await self._create(body)
-        found = found or await self._api.get(Kind.of(body), metadata["namespace"], metadata["name"])
+        found = await create_if_absent(self._api, body)
+        found = found or await self._api.get(ResourceType.of(body), metadata["namespace"], metadata["name"])
         if found is None or names.owner_uid(found) != names.owner_uid(body):
             raise ApiError(409, "AlreadyExists", f"another {body['kind']} is called {metadata['name']}")
         return found
 
 
 async def _in_batches(calls: Iterable[Awaitable[object]]) -> None:
-    """Lets a batch finish before raising its first error, so that no write is left unaccounted for."""
+    """Awaits the calls some at a time. A batch finishes before its error is raised, so no write is missed."""
     remaining = iter(calls)
     while batch := list(itertools.islice(remaining, _AT_ONCE)):
         for result in await asyncio.gather(*batch, return_exceptions=True):

@@ -1,198 +1,243 @@
-"""One reconcile: observe, decide, apply, and write status once.
+"""Reconciles one XGBoostJob: observe, decide, apply, and write status once.
 
-It does not know why it was called. Whatever must outlast the operator is in the cluster.
+A reconcile does not know why it was called. Whatever must outlast the operator is in the cluster.
 """
 
 import time
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import partial
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import decide
 from xgbjob_api.lifecycle.observation import Decision, Observation, ReplicaId, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
+from xgbjob_api.retry import Backoff
 from xgbjob_api.status import Phase
 from xgbjob_operator import kube
-from xgbjob_operator.cache import POOL, Cache
-from xgbjob_operator.hindrances import Obstacle, Refusal, outgrown_disk, read_job
-from xgbjob_operator.hosts import Hosts
-from xgbjob_operator.job_series import JobSeries, JobView
-from xgbjob_operator.kube import Api
-from xgbjob_operator.kueue import Groups
-from xgbjob_operator.objects import access, gangs, pods
-from xgbjob_operator.pools import stays_warm
-from xgbjob_operator.provisioning import Provisioner, has_service
-from xgbjob_operator.records import Records
+from xgbjob_operator.errors import RetryableError, TerminalError
+from xgbjob_operator.job_kind import JobKind
+from xgbjob_operator.kube.client import Api
+from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
+from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
+from xgbjob_operator.observed.jobs import read_job
+from xgbjob_operator.observed.pod_status import scratch_exceeded
+from xgbjob_operator.pod_client import PodClient
+from xgbjob_operator.provisioning import Provisioner
+from xgbjob_operator.resources import access
+from xgbjob_operator.scheduling import gangs
+from xgbjob_operator.scheduling.kueue import PodGroups
 from xgbjob_operator.settings import Settings
-from xgbjob_operator.statuses import StatusWriter
-from xgbjob_operator.trackers import Trackers
-from xgbjob_operator.workqueue import retry_seconds
+from xgbjob_operator.status.runs import RunRecorder, logbook
+from xgbjob_operator.status.series import JobSeries, JobView
+from xgbjob_operator.status.writer import StatusWriter
+from xgbjob_operator.trackers import TrackerPoller
 
-FIRST_OBSTACLE_RETRY, LONGEST_OBSTACLE_RETRY = 0.5, 15
+BLOCKED_BACKOFF = Backoff(0.5, 15)
+"""No event tells us when a quota or a webhook would let a job's pods through, so the job keeps trying."""
+
+
+def job_controller(
+    api: Api, cache: Cache, settings: Settings, kinds: Sequence[JobKind], series: JobSeries
+) -> Controller:
+    """The controller that reconciles a job whenever it, one of its pods or its Service changes."""
+    pods = Watch(cache.pods, lambda key, _: None if key.startswith(POOL_PREFIX) else key)
+    reconciler = partial(JobReconciler, api, cache, settings, kinds, series)
+    return Controller([Watch(cache.jobs), pods, Watch(cache.services)], reconciler)
 
 
 @dataclass(frozen=True)
 class _Blocked:
-    """Nothing tells us when a quota or a webhook relents, so the job tries again now and then."""
+    """The RetryableError that a job last met in making its pods, and when it may try again."""
 
-    obstacle: Failure
+    failure: Failure
     tries: int
     until: float
 
 
-@dataclass
-class Reconciler:
-    api: Api
-    cache: Cache
-    settings: Settings
-    trackers: Trackers
-    series: JobSeries
+class JobReconciler(Reconciler):
+    """Reconciles XGBoostJobs, by their UID."""
 
-    def __post_init__(self) -> None:
-        self._provisioner = Provisioner(self.api, self.cache, self.settings)
-        self._statuses = StatusWriter(self.api, self.cache)
-        self._records = Records(self.api, self.cache)
-        self.hosts = Hosts(self.trackers, self.settings.key)
+    def __init__(
+        self,
+        api: Api,
+        cache: Cache,
+        settings: Settings,
+        kinds: Sequence[JobKind],
+        series: JobSeries,
+        enqueue: Enqueue,
+    ) -> None:
+        self._api, self._cache, self._settings, self._series = api, cache, settings, series
+        direct = settings.tracker_access == "direct" if settings.tracker_access else api.in_cluster
+        self._client = PodClient(api, direct=direct)
+        self._trackers = TrackerPoller(self._client, changed=enqueue)
+        self._hooks = {kind: kind.hooks(api, cache, self._client, settings) for kind in kinds}
+        self._provisioner = Provisioner(api, cache, settings)
+        self._statuses = StatusWriter(api, cache)
+        self._runs = RunRecorder(api, cache)
         self._blocked: dict[str, _Blocked] = {}
 
-    async def reconcile(self, uid: str) -> float | None:
-        """Returns the seconds after which to look again even if nothing happens."""
-        if uid.startswith(POOL):
-            return await self._provisioner.pools.expire(uid)
-        body = self.cache.jobs.one(uid)
+    async def reconcile(self, key: str) -> float | None:
+        body = self._cache.jobs.one(key)
         if body is None or "deletionTimestamp" in body["metadata"]:
-            await self._let_go(uid)
+            await self._forget(key)
             return None
-        stored, refusal = read_job(body)
-        job = stored.replace(status=stored.status.replace(images=pods.images(stored, self.settings)))
+        stored, terminal_error = read_job(body)
+        kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
+        images = stored.status.images or kind.images(stored, self._settings)
+        job = stored.replace(status=stored.status.replace(images=images))
 
-        seen = self._observe(job, refusal)
+        seen = self._observe(job, kind, terminal_error)
         decision = decide(job, seen)
-        refusal = await self._apply(job, decision) or refusal
-        after = self._observe(job, refusal)
+        terminal_error = await self._apply(job, kind, decision) or terminal_error
+        after = self._observe(job, kind, terminal_error)
         if replace(after, now=seen.now, silent_for=seen.silent_for) != seen:
             seen, decision = after, decide(job, after)
 
         if decision.status.phase.finished and not job.status.phase.finished:
-            decision = await self._record(job, seen, decision)
-        turn_in = await self._statuses.write(stored, decision.status)
-        self._follow_tracker(job, decision)
-        meta, gpus = job.metadata, sum(pod.gpus for pod in self.cache.pods.of(uid))
-        self.series.show(uid, JobView(meta.namespace or "", meta.name, decision.status, seen.report, gpus))
-        blocked = self._blocked.get(uid)
-        waits = [decision.recheck_in, turn_in, blocked.until - time.monotonic() if blocked else None]
+            decision = await self._finish(job, kind, seen, decision)
+        write_in = await self._statuses.write(stored, decision.status)
+        self._hooks[kind].sync_pods(job, decision.status, self._cache.pods.of(key))
+        self._follow_tracker(job, kind, decision)
+        meta, gpus = job.metadata, sum(pod.gpus for pod in self._cache.pods.of(key))
+        self._series.show(key, JobView(meta.namespace or "", meta.name, decision.status, seen.report, gpus))
+        blocked = self._blocked.get(key)
+        waits = [decision.recheck_in, write_in, blocked.until - time.monotonic() if blocked else None]
         return min((wait for wait in waits if wait is not None), default=None)
 
-    def _observe(self, job: XGBoostJob, refusal: Failure | None) -> Observation:
-        uid, groups = job.metadata.uid or "", self._groups(job)
-        leaving = job.status.phase.finished  # Its group is closed, but the workers may exit in peace.
-        replicas = [pod.replica if leaving else groups.replica(pod) for pod in self.cache.pods.of(uid)]
-        link, blocked = self.trackers.link(uid, job.status.ledger.tracker), self._blocked.get(uid)
+    def is_low_priority(self, key: str) -> bool:
+        """True for a job that has not started: a flood of those must not delay a running job's recovery."""
+        job = self._cache.jobs.one(key)
+        return job is not None and "startTime" not in job["status"]
+
+    def log_fields(self, key: str) -> Mapping[str, object]:
+        metadata = (self._cache.jobs.one(key) or {}).get("metadata", {})
+        return {"namespace": metadata.get("namespace"), "job": metadata.get("name", key)}
+
+    async def close(self) -> None:
+        self._series.clear()
+        for hooks in self._hooks.values():
+            hooks.close()
+        self._trackers.close()
+        await self._client.close()
+
+    def _observe(self, job: XGBoostJob, kind: JobKind, terminal_error: Failure | None) -> Observation:
+        """What the cache and the tracker's poll know of the job now."""
+        uid, groups = job.metadata.uid or "", self._kueue_groups(job)
+        leaving = job.status.phase.finished  # Its Kueue group is closed, but the workers may exit in peace.
+        replicas = [pod.replica if leaving else groups.replica(pod) for pod in self._cache.pods.of(uid)]
+        tracker, blocked = self._trackers.state(uid, job.status.ledger.tracker), self._blocked.get(uid)
         return Observation(
             now=datetime.now(UTC),
             replicas=replicas,
-            report=link.report,
-            silent_for=link.silent_for,
-            tracker_reachable=link.report is not None,
-            retryable_error=blocked.obstacle if blocked else None,
-            terminal_error=refusal or outgrown_disk(replicas),
-            tracker_in_worker=job.spec.function is not None,
+            report=tracker.report,
+            silent_for=tracker.silent_for,
+            tracker_reachable=tracker.report is not None,
+            retryable_error=blocked.failure if blocked else None,
+            terminal_error=terminal_error or scratch_exceeded(replicas),
+            tracker_in_worker=kind.tracker_in_worker,
         )
 
-    async def _record(self, job: XGBoostJob, seen: Observation, ending: Decision) -> Decision:
-        """A job does not end until its result is safe, for which its tracker waits as long as it takes."""
-        try:
-            return replace(ending, status=await self._records.keep(job, ending.status, seen.report))
-        except Obstacle as obstacle:
-            waiting = decide(job, replace(seen, report=None, retryable_error=obstacle.failure))
-            return replace(waiting, recheck_in=LONGEST_OBSTACLE_RETRY)
-
-    def _groups(self, job: XGBoostJob) -> Groups:
-        size = None if _at_rest(job) else len(job.spec.internal_workers)
-        return Groups.of(self.cache.pods.of(job.metadata.uid or ""), size, datetime.now(UTC))
-
-    async def _apply(self, job: XGBoostJob, decision: Decision) -> Failure | None:
-        """Returns what keeps the job's pods from ever being made."""
+    async def _apply(self, job: XGBoostJob, kind: JobKind, decision: Decision) -> Failure | None:
+        """Stops and starts what the decision says. Returns what keeps the pods from ever being made."""
         uid, meta = job.metadata.uid or "", job.metadata
-        children, stopping = self.cache.pods.of(uid), {replica.name for replica in decision.stop}
-        groups = self._groups(job)
-        if job.spec.function and job.status.phase.finished:
-            warm = [pod for pod in children if stays_warm(job, pod)]
-            children = [pod for pod in children if pod not in warm]
-            self.hosts.dismiss(job, children + warm)
-            await self._provisioner.pools.release(job, warm)
-        await self._provisioner.close_groups(groups.to_close)
-        await self._provisioner.stop(pod for pod in children if pod.replica.name in stopping)
-        await self._provisioner.end_sidecars(pod for pod in self.cache.pods.of(uid) if pod.outlived)
+        pods, stopping = self._cache.pods.of(uid), {replica.name for replica in decision.stop}
+        groups = self._kueue_groups(job)
+        if job.status.phase.finished:
+            pods = await self._hooks[kind].release_pods(job, pods)
+        await self._provisioner.close_kueue_groups(groups.to_close)
+        await self._provisioner.stop(pod for pod in pods if pod.replica.name in stopping)
+        await self._provisioner.stop_sidecars(
+            pod for pod in self._cache.pods.of(uid) if pod.only_sidecars_run
+        )
         try:
-            await self._start(job, decision, groups)
-        except Refusal as refusal:
-            return refusal.failure
-        working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in children)
-        if _at_rest(job) and not working and (service := self.cache.services.one(uid)):
+            await self._start(job, kind, decision, groups)
+        except TerminalError as error:
+            return error.failure
+        working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in pods)
+        if _wants_no_pods(job) and not working and (service := self._cache.services.one(uid)):
             await self._provisioner.release(job, service)
         if decision.delete_job:
-            await self.api.delete(kube.JOBS, meta.namespace, meta.name, uid)
-            self.cache.jobs.forget(uid)
+            await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid)
+            self._cache.jobs.forget(uid)
         return None
 
-    async def _start(self, job: XGBoostJob, decision: Decision, groups: Groups) -> None:
+    async def _start(self, job: XGBoostJob, kind: JobKind, decision: Decision, groups: PodGroups) -> None:
+        """Makes the pods that the decision starts, unless the job is backing off from a RetryableError."""
         uid, replica_ids = job.metadata.uid or "", decision.start
         blocked = self._blocked.get(uid)
-        if not replica_ids and not self._needs_mending(job, decision):
+        if not replica_ids and not self._needs_repair(job, kind, decision):
             self._blocked.pop(uid, None)
             return
-        if blocked and blocked.obstacle.reason != Reason.QUEUED and time.monotonic() < blocked.until:
+        if blocked and blocked.failure.reason != Reason.QUEUED and time.monotonic() < blocked.until:
             return
         try:
-            if obstacle := groups.obstacle(replica_ids):
-                raise Obstacle(obstacle)
-            await self._provisioner.start(
-                job, replica_ids, decision.status.ledger.tracker, groups.membership(job, replica_ids)
-            )
-        except Obstacle as obstacle:
+            if failure := groups.blocks(replica_ids):
+                raise RetryableError(failure)
+            attempt, template = decision.status.ledger.tracker, groups.pod_template(job, replica_ids)
+            await self._provisioner.start(job, kind, self._hooks[kind], replica_ids, attempt, template)
+        except RetryableError as error:
             tries = blocked.tries + 1 if blocked else 1
-            pause = retry_seconds(tries, FIRST_OBSTACLE_RETRY, LONGEST_OBSTACLE_RETRY)
-            self._blocked[uid] = _Blocked(obstacle.failure, tries, time.monotonic() + pause)
+            self._blocked[uid] = _Blocked(
+                error.failure, tries, time.monotonic() + BLOCKED_BACKOFF.delay(tries)
+            )
         else:
             self._blocked.pop(uid, None)
 
-    def _needs_mending(self, job: XGBoostJob, decision: Decision) -> bool:
+    def _needs_repair(self, job: XGBoostJob, kind: JobKind, decision: Decision) -> bool:
         """Whether running pods lack their Service, or their PodGroup may have the wrong size."""
         status = decision.status
         if decision.directive is None or decision.directive.suspend or status.tracker is None:
             return False
-        if not has_service(job):
+        if not kind.has_service(job):
             return False
-        service = self.cache.services.one(job.metadata.uid or "")
+        service = self._cache.services.one(job.metadata.uid or "")
         edited = job.status.observed_generation != job.metadata.generation
         if service is None or service.attempt != str(status.ledger.tracker):
             return True
         return edited and gangs.pod_group(job) is not None
 
-    def _follow_tracker(self, job: XGBoostJob, decision: Decision) -> None:
-        uid, role = job.metadata.uid or "", Role.WORKER if job.spec.function else Role.TRACKER
+    async def _finish(self, job: XGBoostJob, kind: JobKind, seen: Observation, final: Decision) -> Decision:
+        """Stores the job's result and adds it to its run, before the final status is written.
+
+        While the result cannot be stored the job does not end, and its tracker waits as long as it takes.
+        """
+        try:
+            status = await self._hooks[kind].store_result(job, final.status, seen.report)
+        except RetryableError as error:
+            waiting = decide(job, replace(seen, report=None, retryable_error=error.failure))
+            return replace(waiting, recheck_in=BLOCKED_BACKOFF.longest)
+        logged = partial(logbook, kind.run_parameters(job.spec), status, seen.report)
+        return replace(final, status=await self._runs.record(job, status, logged))
+
+    def _follow_tracker(self, job: XGBoostJob, kind: JobKind, decision: Decision) -> None:
+        """Has the current tracker polled with the decision's directive, if there is one."""
+        uid, role = job.metadata.uid or "", Role.WORKER if kind.tracker_in_worker else Role.TRACKER
         replica_id = ReplicaId(role, 0, decision.status.ledger.tracker)
-        if job.spec.function:
-            self.hosts.direct(job, decision.status, self.cache.pods.of(uid))
-        pod = next((pod for pod in self.cache.pods.of(uid) if pod.replica.id == replica_id), None)
+        pod = next((pod for pod in self._cache.pods.of(uid) if pod.replica.id == replica_id), None)
         if pod and decision.directive:
-            self.trackers.follow(uid, access.token(job, self.settings.key), pod, decision.directive)
+            self._trackers.follow(uid, access.token(job, self._settings.key), pod, decision.directive)
         else:
-            self.trackers.drop(uid)
+            self._trackers.forget(uid)
 
-    async def _let_go(self, uid: str) -> None:
-        """The garbage collector removes a deleted job's children, but Kueue holds on to an open group."""
-        self.trackers.drop(uid)
-        self.hosts.drop(uid)
-        self.series.forget(uid)
-        self._statuses.pacer.forget(uid)
+    def _kueue_groups(self, job: XGBoostJob) -> PodGroups:
+        size = None if _wants_no_pods(job) else len(job.spec.internal_workers)
+        return PodGroups.of(self._cache.pods.of(job.metadata.uid or ""), size, datetime.now(UTC))
+
+    async def _forget(self, uid: str) -> None:
+        """Drops a deleted job. The garbage collector removes its children, but Kueue holds an open group."""
+        self._trackers.forget(uid)
+        for hooks in self._hooks.values():
+            hooks.forget(uid)
+        self._series.forget(uid)
+        self._statuses.limiter.forget(uid)
         self._blocked.pop(uid, None)
-        leaving = [pod for pod in self.cache.pods.of(uid) if pod.deleted_by]
-        await self._provisioner.close_groups(Groups.of(leaving, None, datetime.now(UTC)).to_close)
+        leaving = [pod for pod in self._cache.pods.of(uid) if pod.deleted_by]
+        await self._provisioner.close_kueue_groups(PodGroups.of(leaving, None, datetime.now(UTC)).to_close)
 
 
-def _at_rest(job: XGBoostJob) -> bool:
+def _wants_no_pods(job: XGBoostJob) -> bool:
     phase = job.status.phase
     return phase.finished or (phase is Phase.SUSPENDED and job.spec.run_policy.suspend)

@@ -1,11 +1,11 @@
-"""What the installation decides, as opposed to what a job does."""
+"""The operator's settings, which the installation decides and no job can."""
 
 from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
 class Settings:
-    """`xgbjob-operator --help` describes each of these."""
+    """The options that jobs' objects depend on. `xgbjob-operator --help` describes each."""
 
     key: bytes = field(repr=False)
     cpu_image: str

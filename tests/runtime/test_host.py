@@ -20,7 +20,7 @@ from xgbjob_api.protocol.function_host import (
     HostLaunch,
 )
 from xgbjob_api.protocol.report import SYNC_PATH, TOKEN_HEADER, Directive, Report, WorkerState
-from xgbjob_operator.objects import calls
+from xgbjob_operator.kinds.function import calls
 from xgbjob_worker.calls.payloads import Payload
 
 DIRECTIVE = Directive(worker_states=[WorkerState(attempt=0, state="Running")], stall_timeout_seconds=60)
@@ -55,7 +55,7 @@ class Pod:
     def order(self, uid, function, **options):
         job = pack(job_template(options), function, (), {}, None)
         job = job.replace(metadata=job.metadata.replace(uid=uid))
-        return calls.order(
+        return calls.start_request(
             job, ReplicaId(Role.WORKER, 0, 0), f"http://{self.address}:{self.tracker_port}", uid
         )
 

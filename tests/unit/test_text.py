@@ -20,7 +20,7 @@ from xgbjob.errors import RemoteTraceback
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_api.text import PrintableFormatter, printable, printable_lines
-from xgbjob_operator import events
+from xgbjob_operator.status import events
 from xgbjob_worker.errors import JobError
 
 NAME = "a\x1b]0;title\x07\x9b2J\x7f\u202evsc\r.é"

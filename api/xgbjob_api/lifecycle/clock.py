@@ -1,9 +1,10 @@
-"""Kubernetes stores whole seconds, and a status must equal its stored copy to be left unwritten."""
+"""Rounds times to whole seconds, as Kubernetes stores them, so that a status equals its stored copy."""
 
 from datetime import datetime, timedelta
 
 
 def stamp(now: datetime) -> datetime:
+    """The time without its fraction of a second."""
     return now.replace(microsecond=0)
 
 

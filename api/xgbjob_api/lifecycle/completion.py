@@ -1,4 +1,4 @@
-"""When a job has ended, and what is cleared away afterwards."""
+"""`runPolicy.activeDeadlineSeconds`, `ttlSecondsAfterFinished` and `cleanPodPolicy`: the end of a job."""
 
 from datetime import datetime
 
@@ -12,7 +12,8 @@ from xgbjob_api.spec import RunPolicy
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.text import printable
 
-LEAVING_SECONDS = 10
+EXIT_SECONDS = 10
+"""How long a finished job's workers get to exit by themselves."""
 _QUOTING = (Reason.SCRIPT_FAILED, Reason.EXCEPTION)
 """The reasons whose message quotes a program's lines. In any other, a line break is part of a name."""
 
@@ -21,8 +22,8 @@ def failed(failure: Failure) -> PhaseReason:
     return PhaseReason(Phase.FAILED, failure.reason, failure.message)
 
 
-def verdict(report: Report | None) -> PhaseReason | None:
-    """How the tracker says that the job ended."""
+def reported_outcome(report: Report | None) -> PhaseReason | None:
+    """How the tracker says that the job ended, or None if it has not."""
     if report and (failure := report.failure):
         quoting = failure.reason in _QUOTING
         return failed(failure if quoting else failure.replace(message=printable(failure.message)))
@@ -34,12 +35,13 @@ def verdict(report: Report | None) -> PhaseReason | None:
 
 
 def deadline(status: JobStatus, policy: RunPolicy) -> datetime | None:
+    """When `activeDeadlineSeconds` runs out."""
     if status.start_time is None or policy.active_deadline_seconds is None:
         return None
     return after(status.start_time, policy.active_deadline_seconds)
 
 
-def overdue(status: JobStatus, policy: RunPolicy, now: datetime) -> Failure | None:
+def deadline_exceeded(status: JobStatus, policy: RunPolicy, now: datetime) -> Failure | None:
     end = deadline(status, policy)
     if end is None or now < end:
         return None
@@ -48,13 +50,14 @@ def overdue(status: JobStatus, policy: RunPolicy, now: datetime) -> Failure | No
 
 
 def expiry(status: JobStatus, policy: RunPolicy) -> datetime | None:
+    """When `ttlSecondsAfterFinished` runs out."""
     if status.completion_time is None or policy.ttl_seconds_after_finished is None:
         return None
     return after(status.completion_time, policy.ttl_seconds_after_finished)
 
 
-def leftovers(table: ReplicaTable, policy: RunPolicy) -> list[Replica]:
-    """What to stop once the stored status is final. No policy lets a worker keep its GPU."""
+def replicas_to_clean(table: ReplicaTable, policy: RunPolicy) -> list[Replica]:
+    """What `cleanPodPolicy` stops once the stored status is final. No policy lets a worker keep its GPU."""
     replicas, leave_by = table.seen.replicas, table.ledger.leave_by
     if policy.clean_pod_policy == "All":
         return replicas

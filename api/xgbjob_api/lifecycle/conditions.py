@@ -1,4 +1,4 @@
-"""Standard conditions, for `kubectl wait` and health checks."""
+"""`status.conditions`, for `kubectl wait` and health checks."""
 
 from datetime import datetime
 
@@ -15,6 +15,7 @@ _PHASES = (Phase.RUNNING, Phase.SUSPENDED, Phase.SUCCEEDED, Phase.FAILED)
 
 
 def derive(status: JobStatus, report: Report | None, now: datetime) -> list[Condition]:
+    """The conditions of a status. Each keeps its transition time for as long as it stays true or false."""
     before = {condition.type: condition for condition in status.conditions}
 
     def condition(kind: str, holds: bool, reason: str, message: str = "") -> Condition:

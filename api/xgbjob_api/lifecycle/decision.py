@@ -1,8 +1,8 @@
-"""From a job and what exists, to its next status and what to start and stop.
+"""Decides a job's next status, and what to start and stop, from the job and what exists.
 
-A supervisor may die between applying a decision and storing its status. Two habits make that harmless:
-a member is stopped only when the *stored* ledger has moved past it, so the evidence of a loss outlives
-any unstored count of it; and what is started shows by its attempt that it was.
+A supervisor may die between applying a decision and storing its status. Two rules make that harmless. A
+replica is stopped only when the *stored* ledger has moved past it, so a failure can be seen until it has been
+counted. And a replica that was started shows so by its attempt.
 """
 
 from collections.abc import Iterable
@@ -19,15 +19,15 @@ from xgbjob_api.status import JobStatus, Phase
 
 
 def decide(job: XGBoostJob, seen: Observation) -> Decision:
-    """`job.status` must be the stored status."""
+    """What to do about a job now. `job.status` must be the stored status."""
     if job.metadata.deletion_timestamp:
         return Decision(job.status)
     stored = ReplicaTable.open(job.status.ledger, job.spec.size, seen, job.spec.external_parties)
     if job.status.phase.finished:
         return _clean_up(job, stored)
 
-    status, table, phase_reason = _step(job, progress.absorb(job.status, seen.report), stored)
-    status = _publish(job, status, table, phase_reason)
+    status, table, phase_reason = _apply_policies(job, progress.copy_report(job.status, seen.report), stored)
+    status = _next_status(job, status, table, phase_reason)
     stop = [replica for replica in seen.replicas if stored.is_former(replica)]
     if status.phase.finished:
         return Decision(status, stop=stop, recheck_in=0)
@@ -41,29 +41,29 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
     )
-    unstopped = sum(map(table.is_former, seen.replicas)) > len(stop)
+    more_to_stop = sum(map(table.is_former, seen.replicas)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
     return Decision(
         status,
         start=[replica_id for replica_id in table.wanted if may_start and not table.replica(replica_id)],
         stop=stop,
         directive=None if suspending and not table.replica(table.tracker) else directive,
-        recheck_in=0 if unstopped or resuming else _next_change(job, status, table),
+        recheck_in=0 if more_to_stop or resuming else _next_change(job, status, table),
     )
 
 
-def _step(
+def _apply_policies(
     job: XGBoostJob, status: JobStatus, table: ReplicaTable
 ) -> tuple[JobStatus, ReplicaTable, PhaseReason]:
     """Applies the policies, in order of precedence."""
     policy, now = job.spec.run_policy, table.seen.now
-    if verdict := completion.verdict(table.report):
-        return status, table.note(leave_by=after(now, completion.LEAVING_SECONDS)), verdict
+    if ending := completion.reported_outcome(table.report):
+        return status, table.note(leave_by=after(now, completion.EXIT_SECONDS)), ending
     if suspend.applies(table, policy):
         return status, *suspend.suspend(table, status.phase)
 
     status = status.replace(start_time=status.start_time or stamp(now))
-    if failure := table.seen.terminal_error or completion.overdue(status, policy, now):
+    if failure := table.seen.terminal_error or completion.deadline_exceeded(status, policy, now):
         return status, table, completion.failed(failure)
     if table.ledger.not_before and table.ledger.not_before <= now:
         table = table.note(not_before=None)
@@ -72,13 +72,16 @@ def _step(
     if isinstance(outcome, Failure):
         return status, table, completion.failed(outcome)
     table, begun = outcome
-    table, absences = parties.notice_absence(table)
+    table, absences = parties.recover_external(table)
     begun += absences
-    table = startup_timeout.give_back_if_stuck(table, policy.startup_timeout_seconds, job.metadata.uid or "")
+    table = startup_timeout.release_if_stuck(table, policy.startup_timeout_seconds, job.metadata.uid or "")
     return status.replace(restarts=status.restarts + begun), table, describe(table, status.phase)
 
 
-def _publish(job: XGBoostJob, status: JobStatus, table: ReplicaTable, phase_reason: PhaseReason) -> JobStatus:
+def _next_status(
+    job: XGBoostJob, status: JobStatus, table: ReplicaTable, phase_reason: PhaseReason
+) -> JobStatus:
+    """Puts the phase, the replicas and the ledger into the status."""
     phase, now = phase_reason.phase, table.seen.now
     if phase.finished:
         table = table.note(recovery=None)
@@ -90,7 +93,7 @@ def _publish(job: XGBoostJob, status: JobStatus, table: ReplicaTable, phase_reas
         reason=phase_reason.reason,
         message=phase_reason.message and shorten(phase_reason.message),
         observed_generation=job.metadata.generation,
-        parties=parties.attendance(job.spec.federated, table, phase),
+        parties=parties.statuses(job.spec.federated, table, phase),
         replicas=0 if phase.finished else sum(not replica.gone for replica in workers if replica),
         start_time=None if phase is Phase.SUSPENDED else status.start_time,
         completion_time=stamp(now) if phase.finished else None,
@@ -100,23 +103,25 @@ def _publish(job: XGBoostJob, status: JobStatus, table: ReplicaTable, phase_reas
 
 
 def _clean_up(job: XGBoostJob, table: ReplicaTable) -> Decision:
+    """The decision for a job whose stored status is final."""
     policy, now = job.spec.run_policy, table.seen.now
     expiry = completion.expiry(job.status, policy)
     return Decision(
         job.status.replace(observed_generation=job.metadata.generation),
-        stop=completion.leftovers(table, policy),
+        stop=completion.replicas_to_clean(table, policy),
         delete_job=expiry is not None and expiry <= now,
         recheck_in=min(_waits([expiry, table.ledger.leave_by], now), default=None),
     )
 
 
 def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> float | None:
+    """Seconds until a timeout or a back-off ends, if any is running."""
     policy, seen = job.spec.run_policy, table.seen
     moments = [
         table.ledger.not_before,
         completion.deadline(status, policy),
-        startup_timeout.patience_ends(table, policy.startup_timeout_seconds),
-        *suspend.patience_ends(table),
+        startup_timeout.deadline(table, policy.startup_timeout_seconds),
+        *suspend.deadlines(table),
     ]
     waits = _waits(moments, seen.now)
     tolerated = policy.stall_timeout if seen.tracker_reachable else UNREACHABLE_SECONDS

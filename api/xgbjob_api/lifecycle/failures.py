@@ -1,4 +1,4 @@
-"""Whether a member is lost, and who is to blame."""
+"""Finds out whether a replica has failed, and why. It applies `runPolicy.stallTimeoutSeconds` to trackers."""
 
 import signal
 from dataclasses import dataclass
@@ -20,50 +20,60 @@ _OWN_MEMORY = {
 }
 
 
-class Blame(Enum):
+class Cause(Enum):
+    """What a replica's failure is put down to, which decides what it costs the job."""
+
     INFRASTRUCTURE = auto()
     """Never counts against `backoffLimit`."""
     UNKNOWN = auto()
     """Counts when it happens again before a round is finished, so that nothing loops forever."""
     CRASH = auto()
     """Always counts."""
-    MANIFEST = auto()
+    SPEC = auto()
     """Would happen again, so it fails the job."""
 
 
 @dataclass(frozen=True)
 class ReplicaFailure:
+    """The failure of one attempt of a replica, with the reason and message for status."""
+
     id: ReplicaId
-    blame: Blame
+    cause: Cause
     reason: str
     message: str
 
 
 def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:
+    """The failure of this attempt, or None if it is healthy or has not been started."""
     replica = table.replica(replica_id)
     if replica is None:
         if table.was_started(replica_id):
             return ReplicaFailure(
-                replica_id, Blame.INFRASTRUCTURE, Reason.DELETED, f"{replica_id.name} was deleted"
+                replica_id, Cause.INFRASTRUCTURE, Reason.DELETED, f"{replica_id.name} was deleted"
             )
         return None
-    loss = _death(replica) or _accusation(table, replica_id) or _silence(table, replica_id, stall_timeout)
-    if loss is None and table.was_succeeded(replica_id):
+    failure = (
+        _ended(replica)
+        or _reported_unhealthy(table, replica_id)
+        or _silent_tracker(table, replica_id, stall_timeout)
+    )
+    if failure is None and table.was_replaced(replica_id):
         return ReplicaFailure(
-            replica_id, Blame.INFRASTRUCTURE, Reason.REPLACED, f"{replica_id.name} was replaced"
+            replica_id, Cause.INFRASTRUCTURE, Reason.REPLACED, f"{replica_id.name} was replaced"
         )
-    return loss
+    return failure
 
 
-def _death(replica: Replica) -> ReplicaFailure | None:
+def _ended(replica: Replica) -> ReplicaFailure | None:
+    """The failure of a replica that has exited or was taken away."""
     replica_id, code = replica.id, replica.exit_code
-    words = f": {replica.message}" if replica.message else ""
+    detail = f": {replica.message}" if replica.message else ""
     if replica.state is ReplicaState.LOST:
         return ReplicaFailure(
             replica_id,
-            Blame.INFRASTRUCTURE,
+            Cause.INFRASTRUCTURE,
             replica.reason or Reason.LOST,
-            f"{replica_id.name} was lost{words}",
+            f"{replica_id.name} was lost{detail}",
         )
     if replica.state is not ReplicaState.EXITED:
         return None
@@ -72,45 +82,48 @@ def _death(replica: Replica) -> ReplicaFailure | None:
     if code == EXIT_TERMINATED:
         return ReplicaFailure(
             replica_id,
-            Blame.INFRASTRUCTURE,
+            Cause.INFRASTRUCTURE,
             Reason.TERMINATED,
             f"{replica_id.name} was told to stop (SIGTERM)",
         )
     if code == EXIT_DISMISSED:
-        # The tracker names a dismissed worker as a culprit if it still needs it.
+        # The tracker reports a dismissed worker as unhealthy if it still needs it.
         early = ReplicaFailure(
-            replica_id, Blame.UNKNOWN, Reason.EXITED, "the tracker exited before the job had ended"
+            replica_id, Cause.UNKNOWN, Reason.EXITED, "the tracker exited before the job had ended"
         )
         return early if replica_id.role is Role.TRACKER else None
     how = f"was killed by {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"
-    return ReplicaFailure(replica_id, Blame.CRASH, Reason.CRASHED, f"{replica_id.name} {how}{words}")
+    return ReplicaFailure(replica_id, Cause.CRASH, Reason.CRASHED, f"{replica_id.name} {how}{detail}")
 
 
 def _out_of_memory(replica: Replica) -> ReplicaFailure:
+    """A kill for memory: the spec's fault if the replica had a limit, and otherwise a crash."""
     replica_id = replica.id
     if replica.memory_limit is None:
         message = (
             f"{replica_id.name} was killed when its node ran out of memory: {_OWN_MEMORY[replica_id.role]}"
         )
-        return ReplicaFailure(replica_id, Blame.CRASH, Reason.OOM_KILLED, message)
+        return ReplicaFailure(replica_id, Cause.CRASH, Reason.OOM_KILLED, message)
     advice = _MORE_MEMORY[replica_id.role]
     message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}: {advice}"
-    return ReplicaFailure(replica_id, Blame.MANIFEST, Reason.OOM_KILLED, message)
+    return ReplicaFailure(replica_id, Cause.SPEC, Reason.OOM_KILLED, message)
 
 
-def _accusation(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFailure | None:
+def _reported_unhealthy(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFailure | None:
+    """The failure of a worker that the tracker asks to have replaced."""
     if replica_id.role is Role.WORKER and table.report:
         for unhealthy in table.report.unhealthy_workers:
             # A later attempt is one that the tracker was told of by a supervisor that then died.
             if unhealthy.index == replica_id.index and unhealthy.attempt >= replica_id.attempt:
-                return ReplicaFailure(replica_id, Blame.UNKNOWN, unhealthy.reason, unhealthy.message)
+                return ReplicaFailure(replica_id, Cause.UNKNOWN, unhealthy.reason, unhealthy.message)
     return None
 
 
-def _silence(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:
+def _silent_tracker(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:
+    """The failure of a tracker that has stopped answering."""
     seen = table.seen
     if replica_id == table.tracker and seen.tracker_reachable and seen.silent_for >= stall_timeout:
         return ReplicaFailure(
-            replica_id, Blame.UNKNOWN, Reason.SILENT, f"the tracker has not answered for {stall_timeout} s"
+            replica_id, Cause.UNKNOWN, Reason.SILENT, f"the tracker has not answered for {stall_timeout} s"
         )
     return None

@@ -9,13 +9,15 @@ from xgbjob_api.status import JobStatus
 
 
 class Role(StrEnum):
+    """What a replica does in its job."""
+
     TRACKER = "tracker"
     WORKER = "worker"
 
 
 @dataclass(frozen=True, order=True)
 class ReplicaId:
-    """One life of a tracker or worker. A replacement has the same index and a higher attempt."""
+    """Names one attempt of a tracker or worker. A replacement has the same index and a higher attempt."""
 
     role: Role
     index: int
@@ -28,6 +30,8 @@ class ReplicaId:
 
 
 class ReplicaState(Enum):
+    """Where a replica is in its life."""
+
     UNPLACED = auto()
     """Waits for a node."""
     STARTING = auto()
@@ -40,7 +44,7 @@ class ReplicaState(Enum):
 
 @dataclass(frozen=True)
 class Replica:
-    """A pod or a process."""
+    """A tracker or worker as it was observed: a pod, or a process."""
 
     id: ReplicaId
     name: str
@@ -48,7 +52,7 @@ class Replica:
     reason: str | None = None
     """Why it waits or was lost, in one word. `OOMKilled` for an exit by that cause."""
     message: str | None = None
-    """The same in a sentence; after a crash, its last words."""
+    """The same in a sentence; after a crash, the end of its output."""
     exit_code: int | None = None
     """128 + N for a death by signal N."""
     memory_limit: str | None = None
@@ -62,6 +66,8 @@ class Replica:
 
 @dataclass(frozen=True)
 class Observation:
+    """Everything that a decision depends on, beside the job."""
+
     now: datetime
     replicas: list[Replica]
     """Everything that exists, earlier attempts included."""
@@ -72,18 +78,18 @@ class Observation:
     tracker_reachable: bool = True
     """Whether silence is the tracker's fault. False until the supervisor has once got through to it."""
     retryable_error: Failure | None = None
-    """What keeps members from being made for now: a quota, an admission refusal, an unbound claim."""
+    """What keeps replicas from being made for now, such as a quota, a webhook or a missing claim."""
     terminal_error: Failure | None = None
-    """What keeps members from being made for good, such as an invalid template."""
+    """What keeps replicas from being made for good, such as an invalid template."""
     local: bool = False
-    """Members are processes, so status names pids rather than pods."""
+    """Replicas are processes, so status names pids rather than pods."""
     tracker_in_worker: bool = False
-    """The tracker is no member of its own: it runs in worker 0, and shares its attempts."""
+    """The tracker is no replica of its own: it runs in worker 0, and shares its attempts."""
 
 
 @dataclass(frozen=True)
 class Decision:
-    """Safe to apply in part and derive again: nothing is stopped before the stored status accounts for it."""
+    """What a supervisor is to do. It is safe to apply in part and derive again."""
 
     status: JobStatus
     start: list[ReplicaId] = field(default_factory=list)

@@ -1,4 +1,4 @@
-"""The phase of a job that is under way, and the reason it waits."""
+"""`status.phase`, `reason` and `message` of a job that is under way."""
 
 from dataclasses import dataclass
 
@@ -17,6 +17,8 @@ UNREACHABLE_SECONDS = 10
 
 @dataclass(frozen=True)
 class PhaseReason:
+    """A phase, with the reason and message that go with it in status."""
+
     phase: Phase
     reason: str | None = None
     message: str | None = None
@@ -32,12 +34,13 @@ def shorten(message: str) -> str:
 
 
 def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
+    """The phase of a job that has not ended and is not suspended. `before` is its stored phase."""
     ledger = table.ledger
     stage = table.report.stage if table.report else Stage.GATHERING
-    hindrance = _hindrance(table)
+    waiting = _why_waiting(table)
     retry = ledger.not_before and f"trying again at {ledger.not_before:%H:%M:%S %Z}"
     if ledger.recovery:
-        reason, detail = hindrance or (ledger.recovery.reason, retry or "replacing it")
+        reason, detail = waiting or (ledger.recovery.reason, retry or "replacing it")
         return PhaseReason(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
     if retry and ledger.give_backs:
         message = "not every pod was scheduled within runPolicy.startupTimeoutSeconds"
@@ -45,8 +48,8 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
             Phase.PENDING, Reason.STARTUP_TIMEOUT, f"{message}; gave the workers back, {retry}"
         )
     under_way = before in (Phase.RUNNING, Phase.RECOVERING)
-    if hindrance:
-        return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, *hindrance)
+    if waiting:
+        return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, *waiting)
     if stage is Stage.LOADING:
         return PhaseReason(Phase.RUNNING, Reason.LOADING, "the workers are loading the data")
     if stage is Stage.WORKING or (under_way and table.report is None):
@@ -56,7 +59,8 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
     return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, Reason.STARTING, message)
 
 
-def _hindrance(table: ReplicaTable) -> tuple[str, str] | None:
+def _why_waiting(table: ReplicaTable) -> tuple[str, str] | None:
+    """The reason and message of the first thing that keeps the job from running, if any does."""
     seen = table.seen
     if seen.retryable_error:
         return seen.retryable_error.reason, seen.retryable_error.message

@@ -1,4 +1,4 @@
-"""Copying the report into status. A replacement tracker knows nothing at first, and erases nothing."""
+"""`status.progress`, `metrics`, `workers` and the other fields that come from the tracker's report."""
 
 from collections import defaultdict
 
@@ -12,7 +12,8 @@ from xgbjob_api.status import CheckpointStatus, JobStatus, RankStatus, ResultSta
 MOST_WARNINGS = 20
 
 
-def absorb(status: JobStatus, report: Report | None) -> JobStatus:
+def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
+    """The status with what the report says. A replacement tracker that knows nothing yet erases nothing."""
     if report is None:
         return status
     if _has_caught_up(report, status):
@@ -39,14 +40,14 @@ def absorb(status: JobStatus, report: Report | None) -> JobStatus:
 
 
 def _has_caught_up(report: Report, status: JobStatus) -> bool:
-    """The round goes back only when work really goes on from an earlier one."""
+    """Whether the report's round is to be shown. It goes back only when work goes on from an earlier one."""
     if report.stage in (Stage.WORKING, Stage.SUCCEEDED) or status.progress is None:
         return True
     return report.progress is not None and report.progress.round >= status.progress.round
 
 
 def name_replicas(status: JobStatus, table: ReplicaTable, ranks_each: int) -> JobStatus:
-    """Fills in `tracker` and `workers`."""
+    """Fills in `status.tracker` and `status.workers`."""
     reported = defaultdict(list)
     for rank in table.report.ranks if table.report else []:
         reported[rank.index, rank.attempt].append(rank)

@@ -1,4 +1,4 @@
-"""Which attempt of each member is the current one. Attempts only ever rise."""
+"""`spec.workers` and `status.ledger`: which attempt of each replica is current. Attempts only rise."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -12,30 +12,31 @@ from xgbjob_api.protocol.report import RankReport, Report, WorkerState
 
 @dataclass(frozen=True)
 class ReplicaTable:
-    """A ledger, read against what exists."""
+    """The ledger's replicas, each matched with what was observed of it. Every change makes a new table."""
 
     ledger: Ledger
     size: int
     """The workers that the spec asks for."""
     seen: Observation
-    outside: Mapping[int, str] = field(default_factory=dict)
-    """The parties that have a seat, but no member. They count their own attempts."""
+    external: Mapping[int, str] = field(default_factory=dict)
+    """The names of the parties that have an index but no replica. They count their own attempts."""
 
     @classmethod
     def open(
-        cls, ledger: Ledger, size: int, seen: Observation, outside: Mapping[int, str] | None = None
+        cls, ledger: Ledger, size: int, seen: Observation, external: Mapping[int, str] | None = None
     ) -> Self:
-        """Gives every wanted or existing worker a place in the ledger."""
-        length = max([size, *(m.id.index + 1 for m in seen.replicas if m.id.role is Role.WORKER)])
+        """Gives every wanted or existing worker an entry in the ledger."""
+        length = max([size, *(r.id.index + 1 for r in seen.replicas if r.id.role is Role.WORKER)])
         workers = ledger.workers + [0] * (length - len(ledger.workers))
-        return cls(ledger.replace(workers=workers), size, seen, outside or {})
+        return cls(ledger.replace(workers=workers), size, seen, external or {})
 
     def note(self, **changes: Any) -> Self:
+        """The table with these fields of the ledger changed."""
         return replace(self, ledger=self.ledger.replace(**changes))
 
     @property
     def tracker(self) -> ReplicaId:
-        """The member that serves the tracker's API."""
+        """The replica that serves the tracker's API."""
         return ReplicaId(Role.WORKER if self.seen.tracker_in_worker else Role.TRACKER, 0, self.ledger.tracker)
 
     @property
@@ -45,23 +46,30 @@ class ReplicaTable:
     @cached_property
     def replica_ids(self) -> list[ReplicaId]:
         """The tracker, then every worker that there ever was."""
-        workers = [ReplicaId(Role.WORKER, *place) for place in enumerate(self.ledger.workers)]
+        workers = [
+            ReplicaId(Role.WORKER, index, attempt) for index, attempt in enumerate(self.ledger.workers)
+        ]
         return workers if self.seen.tracker_in_worker else [self.tracker, *workers]
 
     @property
     def wanted(self) -> list[ReplicaId]:
+        """The current attempts that should exist: the tracker and the workers."""
         return [*self.replica_ids[: self._first_worker], *self.workers]
 
     @property
     def workers(self) -> list[ReplicaId]:
-        return [replica_id for replica_id in self._seated if replica_id.index not in self.outside]
+        """The current attempts of the workers that the supervisor starts."""
+        return [
+            replica_id for replica_id in self._workers_and_parties if replica_id.index not in self.external
+        ]
 
     @property
-    def _seated(self) -> list[ReplicaId]:
+    def _workers_and_parties(self) -> list[ReplicaId]:
         return self.replica_ids[self._first_worker :][: self.size]
 
     @property
     def surplus(self) -> list[ReplicaId]:
+        """The workers beyond `size`, after scaling down."""
         return self.replica_ids[self._first_worker + self.size :]
 
     @property
@@ -70,8 +78,8 @@ class ReplicaTable:
 
     @property
     def ranks(self) -> list[RankReport]:
-        """Those of the report that members run."""
-        return [rank for rank in self.report.ranks if rank.index not in self.outside] if self.report else []
+        """The report's ranks, without those of external parties."""
+        return [rank for rank in self.report.ranks if rank.index not in self.external] if self.report else []
 
     @cached_property
     def _replicas(self) -> dict[ReplicaId, Replica]:
@@ -79,7 +87,7 @@ class ReplicaTable:
 
     @cached_property
     def _newest(self) -> dict[str, int]:
-        """The highest attempt of each member that is known to have existed."""
+        """The highest attempt of each replica that is known to have existed."""
         started = set(self.ledger.started)
         known = [
             *self._replicas,
@@ -96,13 +104,15 @@ class ReplicaTable:
         return replica.state if replica else None
 
     def was_started(self, replica_id: ReplicaId) -> bool:
+        """Whether this attempt is known to have existed."""
         return self._newest.get(replica_id.name, -1) >= replica_id.attempt
 
-    def was_succeeded(self, replica_id: ReplicaId) -> bool:
+    def was_replaced(self, replica_id: ReplicaId) -> bool:
         """Whether a supervisor started a later attempt, and died before it could store that."""
         return self._newest.get(replica_id.name, -1) > replica_id.attempt
 
     def is_former(self, replica: Replica) -> bool:
+        """Whether the ledger has moved past this attempt."""
         replica_id = replica.id
         current = (
             self.ledger.tracker if replica_id.role is Role.TRACKER else self.ledger.workers[replica_id.index]
@@ -126,11 +136,11 @@ class ReplicaTable:
         return self.advance(
             replace(replica_id, attempt=self._newest[replica_id.name] - 1)
             for replica_id in self.replica_ids
-            if self.was_succeeded(replica_id)
+            if self.was_replaced(replica_id)
         )
 
     def retire(self, replica_ids: Iterable[ReplicaId]) -> Self:
-        """Lets members go without calling it a loss."""
+        """Moves the ledger past these replicas, without counting a failure."""
         return self.advance(
             replace(replica_id, attempt=self._newest[replica_id.name])
             for replica_id in replica_ids
@@ -144,7 +154,8 @@ class ReplicaTable:
         )
 
     def worker_states(self) -> list[WorkerState]:
-        return [self._worker_state(replica_id) for replica_id in self._seated]
+        """What the directive tells the tracker of each worker."""
+        return [self._worker_state(replica_id) for replica_id in self._workers_and_parties]
 
     def _worker_state(self, replica_id: ReplicaId) -> WorkerState:
         replica = self.replica(replica_id)

@@ -1,4 +1,4 @@
-"""Suspending: the tracker writes a checkpoint, and then every member goes."""
+"""`runPolicy.suspend`: the tracker writes a checkpoint, and then every replica is stopped."""
 
 from datetime import datetime
 
@@ -13,17 +13,18 @@ from xgbjob_api.status import Phase
 
 CHECKPOINT_SECONDS = 30
 """The wait for the checkpoint."""
-DEPARTURE_SECONDS = 90
-"""The whole wait, for a pod on a dead node never finishes terminating."""
+TERMINATION_SECONDS = 90
+"""The whole wait, which has a limit since a pod on a dead node never finishes terminating."""
 
 
 def applies(table: ReplicaTable, policy: RunPolicy) -> bool:
-    """A suspension that has begun is seen through, because a suspended tracker does not go on."""
+    """Whether the job is to be suspended. Once begun that goes on, since a suspended tracker does not."""
     halted = table.report is not None and table.report.stage is Stage.SUSPENDED
     return policy.suspend or halted or table.ledger.suspending_since is not None
 
 
 def suspend(table: ReplicaTable, phase: Phase) -> tuple[ReplicaTable, PhaseReason]:
+    """Takes the next step: waits for the checkpoint, then for the replicas to go, and then is done."""
     now, replicas = table.seen.now, table.seen.replicas
     since = table.ledger.suspending_since or stamp(now)
     table = table.catch_up()
@@ -32,17 +33,18 @@ def suspend(table: ReplicaTable, phase: Phase) -> tuple[ReplicaTable, PhaseReaso
             phase, Reason.SUSPENDING, "writing a checkpoint"
         )
     table = table.retire(table.replica_ids).note(recovery=None, not_before=None, incomplete_since=None)
-    patient = phase is not Phase.SUSPENDED and now < after(since, DEPARTURE_SECONDS)
-    if any(patient or not replica.gone for replica in replicas):
+    waiting = phase is not Phase.SUSPENDED and now < after(since, TERMINATION_SECONDS)
+    if any(waiting or not replica.gone for replica in replicas):
         leaving = PhaseReason(phase, Reason.SUSPENDING, "stopping the tracker and the workers")
         return table.note(suspending_since=since), leaving
     done = PhaseReason(Phase.SUSPENDED, Reason.SUSPENDED, "set spec.runPolicy.suspend to false to go on")
     return table.note(suspending_since=None, give_backs=0), done
 
 
-def patience_ends(table: ReplicaTable) -> list[datetime]:
+def deadlines(table: ReplicaTable) -> list[datetime]:
+    """When each wait of the suspension in progress runs out."""
     since = table.ledger.suspending_since
-    return [after(since, CHECKPOINT_SECONDS), after(since, DEPARTURE_SECONDS)] if since else []
+    return [after(since, CHECKPOINT_SECONDS), after(since, TERMINATION_SECONDS)] if since else []
 
 
 def _is_checkpointing(table: ReplicaTable) -> bool:

@@ -1,4 +1,4 @@
-"""The keys of one federated job. Only supervisors import this, so worker images need no `cryptography`.
+"""Issues the keys of one federated job. Only supervisors import this, so workers need no `cryptography`.
 
 The authority's key lives for one call and is never written down, so nobody can add a party later.
 """
@@ -20,7 +20,7 @@ _LIFE = timedelta(days=5 * 365)
 
 
 def issue(uid: str, parties: Sequence[str], hosts: Sequence[str]) -> dict[str, str]:
-    """PEM texts, under the names that `federation.items` gives. The server's is valid for `hosts`."""
+    """New keys and certificates as PEM, named as in `federation.items`. The server's is for `hosts`."""
     authority = _Authority(f"xgbjob {uid}")
     names = x509.SubjectAlternativeName([_host(host) for host in dict.fromkeys(hosts)])
     # A party's certificate cannot serve, so no party can pose as the tracker.
@@ -41,6 +41,8 @@ def issue(uid: str, parties: Sequence[str], hosts: Sequence[str]) -> dict[str, s
 
 
 class _Authority:
+    """A self-signed certificate authority, whose key is only in memory."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         self._key = ec.generate_private_key(ec.SECP256R1())

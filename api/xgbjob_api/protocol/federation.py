@@ -1,4 +1,4 @@
-"""What the parts of a federated job share: ports, the files of a key, and an outside party's invitation."""
+"""What the parts of a federated job share: the files of a key, and an external party's invitation."""
 
 import tempfile
 from collections.abc import Mapping
@@ -7,9 +7,6 @@ from pathlib import Path
 from pydantic import Field
 
 from xgbjob_api.base import Record
-
-PARTY_PORT = 8471
-"""Where the tracker answers parties. XGBoost's federated server listens on the next port."""
 
 AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE = "ca.crt", "tls.crt", "tls.key"
 
@@ -21,10 +18,12 @@ def items(party: str | None) -> dict[str, str]:
 
 
 def keys_of(party: str | None, issued: Mapping[str, str]) -> dict[str, str]:
+    """The files of one party's folder of keys, or with None the tracker's, out of all of the job's."""
     return {file: issued[item] for file, item in items(party).items()}
 
 
 def write_keys(keys: Mapping[str, str], folder: Path) -> Path:
+    """Makes a folder that only its owner can read, with these files."""
     folder.mkdir(mode=0o700)
     for file in items(None):
         (folder / file).write_text(keys[file])
@@ -32,7 +31,7 @@ def write_keys(keys: Mapping[str, str], folder: Path) -> Path:
 
 
 class Invitation(Record):
-    """All that an outside party needs to join, its private key included."""
+    """All that an external party needs to join, its private key included."""
 
     job: str
     party: str
@@ -41,7 +40,7 @@ class Invitation(Record):
     keys: dict[str, str] = Field(repr=False)
 
     def save(self, path: Path) -> None:
-        """Whole or not at all, and for its owner's eyes only."""
+        """Writes the invitation atomically, to a file that only its owner can read."""
         with tempfile.NamedTemporaryFile("w", dir=path.parent, prefix=".", delete=False) as file:
             file.write(self.model_dump_json(indent=2) + "\n")
         Path(file.name).replace(path)

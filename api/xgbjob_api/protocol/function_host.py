@@ -16,6 +16,8 @@ LOG_HEADING = "==> xgbjob call "
 
 
 class HostLaunch(Launch):
+    """The settings of `xgbjob-host`."""
+
     host: str
     """The pod's own address."""
     cpus: int = 0
@@ -23,7 +25,7 @@ class HostLaunch(Launch):
 
 
 class StartCallRequest(Record):
-    """Drop whatever else you do, and be this worker of this job. Worker 0 runs the tracker too."""
+    """Tells a host to drop what it does, and be this worker of this job. Worker 0 runs the tracker too."""
 
     name: str
     uid: str
@@ -39,12 +41,12 @@ class StartCallRequest(Record):
 
     @property
     def key(self) -> tuple[str, int, int, str]:
-        """Orders that agree in this are the same order."""
+        """What identifies the request: two that agree in this are the same one, sent again."""
         return self.uid, self.index, self.attempt, self.tracker_url
 
 
 class EndCallRequest(Record):
-    """This job's ending has been recorded."""
+    """Tells a host that this job's end has been recorded."""
 
     uid: str
     keep_alive_seconds: int

@@ -30,34 +30,43 @@ class Assignment(Record):
 
     @classmethod
     def of(cls, job: XGBoostJob, home: str) -> "Assignment":
-        """The spec is not checked again, since it may be older than some rule."""
+        """The assignment for a job. Its spec is not checked again, since it may be older than some rule."""
         meta = job.metadata
         return cls.model_construct(
             name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home=home
         )
 
     def encode(self) -> str:
-        """JSON without defaults, which an older tracker may not know, or what only shapes pods."""
+        """The JSON, without defaults, which an older tracker may not know, or what only shapes pods."""
         pod_fields = {"env", "env_from", "template", "tracker_template", "scheduling"}
         return self.model_dump_json(exclude_defaults=True, exclude={"spec": pod_fields})
 
 
+def variable_name(setting: str) -> str:
+    """The environment variable that carries a field of `Launch`."""
+    return f"XGBJOB_{setting.upper()}"
+
+
 class Launch(Record):
+    """The settings that every process of ours gets from its supervisor, one variable for each."""
+
     token_file: str
     attempt: int = 0
     keys: str | None = None
-    """In a federated job, the folder with this member's certificate and key."""
+    """In a federated job, the folder with this replica's certificate and key."""
 
     def environment(self) -> dict[str, str]:
-        return {f"XGBJOB_{name.upper()}": str(value) for name, value in self if value is not None}
+        return {variable_name(name): str(value) for name, value in self if value is not None}
 
     @classmethod
     def from_environment(cls, environment: Mapping[str, str]) -> Self:
-        variables = {name: f"XGBJOB_{name.upper()}" for name in cls.model_fields}
+        variables = {name: variable_name(name) for name in cls.model_fields}
         return cls.model_validate({n: environment[v] for n, v in variables.items() if v in environment})
 
 
 class TrackerLaunch(Launch):
+    """The settings of `xgbjob-tracker`."""
+
     assignment_file: str
     host: str
     """The address to listen on, which workers can reach: in a pod, its own."""
@@ -68,6 +77,8 @@ class TrackerLaunch(Launch):
 
 
 class WorkerLaunch(Launch):
+    """The settings of `xgbjob-worker`."""
+
     tracker_url: str
     index: int
     cpus: int = 0

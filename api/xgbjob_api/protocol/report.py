@@ -34,14 +34,14 @@ def split_metric(key: str) -> tuple[str, str]:
 
 
 class WorkerState(Record):
-    """Who holds one worker index."""
+    """The current attempt of one worker, and its state as the supervisor sees it."""
 
     attempt: int
     state: Literal["Starting", "Running", "Exited"]
 
 
 class Directive(Record):
-    """The parts of the tracker's world that change while it runs."""
+    """What a supervisor tells a tracker: the settings and the workers, which can change while it runs."""
 
     worker_states: list[WorkerState] = Field(alias="seats")
     """One for each worker, by index. Earlier attempts are shut out."""
@@ -53,6 +53,8 @@ class Directive(Record):
 
 
 class Stage(StrEnum):
+    """What a job is doing, as its tracker sees it."""
+
     GATHERING = "Gathering"
     """Some worker has not been heard from."""
     LOADING = "Loading"
@@ -65,7 +67,7 @@ class Stage(StrEnum):
 
 
 class Failure(Record):
-    """A cause that trying again would not mend."""
+    """Why a job fails or waits: a reason in one word, and a message."""
 
     reason: Printable
     message: PrintableLines
@@ -82,6 +84,8 @@ class UnhealthyWorker(Record):
 
 
 class RankReport(Record):
+    """One XGBoost process that the tracker hears from."""
+
     rank: int
     index: int
     """The worker that runs it."""
@@ -94,6 +98,8 @@ class RankReport(Record):
 
 
 class CheckpointReport(CheckpointStatus):
+    """The newest checkpoint, with what the operator's metrics say of it."""
+
     size_bytes: int = 0
     seconds: float = 0
     """How long it took to write."""
@@ -110,8 +116,10 @@ class CallResult(Record):
 
 
 class Report(Record):
+    """What a tracker tells its supervisor: the whole state of the job."""
+
     revision: int = 0
-    """Rises at each milestone: a new stage, round 1, a culprit, a warning, a checkpoint error."""
+    """Rises at each milestone: a new stage, round 1, an unhealthy worker, a warning, a checkpoint error."""
     stage: Stage = Stage.GATHERING
     failure: Failure | None = None
     unhealthy_workers: list[UnhealthyWorker] = Field(default_factory=list, alias="culprits")

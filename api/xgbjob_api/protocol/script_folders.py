@@ -22,6 +22,6 @@ HOSTS = "hosts"
 
 
 def shared(script: Script) -> list[str]:
-    """Each is mounted by itself, so that whatever else the image has under /opt/ml stays visible."""
+    """The shared folders. Each is mounted by itself, so the rest of the image's /opt/ml stays visible."""
     channels = [f"{DATA}/{name}" for name in sorted(script.channels)]
     return [AGENT, MODEL, CHECKPOINTS, OUTPUT, CONFIG, *channels, *[CODE] * script.has_code]

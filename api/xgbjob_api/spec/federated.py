@@ -1,19 +1,17 @@
 """`spec.federated`: parties that train one model without pooling their rows. Each is one worker index."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from xgbjob_api.base import Rule, Section
 from xgbjob_api.locations import Location
-from xgbjob_api.protocol.federation import PARTY_PORT
 from xgbjob_api.spec.data import Column, Data, Split
 from xgbjob_api.spec.pods import Resources
 
-if TYPE_CHECKING:
-    from xgbjob_api.spec.job import JobSpec
-
+PARTY_PORT = 8471
+"""Where the tracker answers parties. XGBoost's federated server listens on the next port."""
 MOST_PARTIES = 32
 
 Host = Annotated[str, Field(max_length=253, pattern=r"^[A-Za-z0-9]([-.A-Za-z0-9]*[A-Za-z0-9])?$")]
@@ -95,7 +93,7 @@ class Expose(Section):
 
     @property
     def hosts(self) -> list[str]:
-        """Those chosen, then what a port-forward answers to."""
+        """The names on the tracker's certificate: those chosen, then those of a port-forward."""
         return list(dict.fromkeys([*self.names, "127.0.0.1", "localhost"]))
 
 
@@ -156,7 +154,7 @@ class Federated(Section):
 
 
 def _held_out(data: Data) -> Split | None:
-    """A party that has a file for a data set takes no share of `train` for it."""
+    """A party's split, which holds out no rows for a data set that the party has a file for."""
     given = {dataset: 0 for dataset in ("validation", "test") if getattr(data, dataset)}
     split = data.split and data.split.replace(**given)
     return split if split and (split.validation or split.test) else None
@@ -166,11 +164,12 @@ def _chosen(data: Data) -> dict[str, Any]:
     return {name: value for name, value in data if value is not None}
 
 
-def _each_gpu(spec: "JobSpec") -> list[int]:
+def _each_gpu(spec: Any) -> list[int]:
     return [spec.of_worker(index).resources.gpu for index in range(spec.size)]
 
 
 def _rule(message: str, cel: str, holds: Callable[[Any], bool]) -> Rule:
+    """A rule on `spec` that applies only to federated jobs."""
     return Rule(message, f"!has(self.federated) || ({cel})", lambda spec: not spec.federated or holds(spec))
 
 

@@ -20,7 +20,7 @@ TASKS = ("train", "evaluate", "predict", "script", "function")
 
 
 def _unused_by_function(name: str, section: type[Section], message: str) -> Rule:
-    """The API server fills in defaults, so a section is left out if it has nothing but those."""
+    """A rule that a function leaves a section out, but for the defaults that the API server fills in."""
     untouched = " && ".join(
         f"!has(dyn(self.{name}).{to_camel(key)})"  # CEL's type checker does not know untyped fields.
         if field.default is None
@@ -136,7 +136,7 @@ class JobSpec(Section):
 
     @property
     def size(self) -> int:
-        """The workers that the job needs, outside parties included."""
+        """The workers that the job needs, external parties included."""
         return len(self.federated.parties) if self.federated else self.workers
 
     @property
@@ -163,6 +163,10 @@ class JobSpec(Section):
             service_account_name=party.service_account_name or self.service_account_name,
             output=party.output,
         )
+
+    def worker_output(self, index: int) -> str:
+        """Where a worker writes results itself, which only a party does. Otherwise it is empty."""
+        return (self.federated and self.federated.parties[index].output) or ""
 
     @property
     def data_inputs(self) -> list[str]:

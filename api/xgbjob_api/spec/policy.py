@@ -51,7 +51,7 @@ class RunPolicy(Section):
     clean_pod_policy: Literal["Running", "All", "None"] = "Running"
     """Pods to delete when the job ends. `Running` keeps those that have exited, for their logs."""
     stall_timeout_seconds: int | None = Field(None, ge=1)
-    """How long a pod may be silent, or all ranks idle, before the culprit is replaced. Default: 60.
+    """How long a pod may be silent, or all ranks idle, before the pod at fault is replaced. Default: 60.
     Only when this is set must a script also print something that often."""
     startup_timeout_seconds: int = Field(300, ge=1)
     """How long scheduled workers wait for the others, before the job gives them back and tries later."""

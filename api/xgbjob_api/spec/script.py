@@ -107,18 +107,19 @@ class Script(Section):
 
     @property
     def has_code(self) -> bool:
-        """False if the program is in the image."""
+        """Whether code is copied to the pod. Otherwise the program is in the image."""
         return bool(self.config_map or self.source)
 
     @property
     def inputs(self) -> list[str]:
+        """Every location that the script's workers read."""
         return [*filter(None, [self.source]), *(channel.uri for channel in self.channels.values())]
 
     def processes(self, gpus: int) -> int:
-        """How many start on a worker with this many GPUs."""
+        """How many processes of the script start on a worker with this many GPUs."""
         return max(1, gpus) if self.convention == "xgboost" else 1
 
     def on_worker(self, index: int) -> "Script":
-        """With worker 0's own command and port."""
+        """The script as one worker runs it: worker 0 may have its own command and port."""
         master = self.master if index == 0 and self.master else Master()
         return self.replace(command=master.command or self.command, port=master.port or self.port)

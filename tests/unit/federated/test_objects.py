@@ -5,8 +5,10 @@ from cryptography import x509
 
 from tests.unit.operator import makers
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_operator.objects import access, gangs, partitions
+from xgbjob_operator.kinds.federated import FederatedKind, partitions
+from xgbjob_operator.scheduling import gangs
 
+KIND = FederatedKind()
 BANK = {
     "name": "bank",
     "data": {"train": "pvc://both/bank/*.csv", "validation": "pvc://vault/v.csv"},
@@ -71,7 +73,7 @@ def test_results_on_a_shared_claim_open_no_way_to_a_partys_data():
     )
     assert mounts(bank) == [("both", "bank", True), ("both", "flights/bank", False), ("vault", None, True)]
     assert mounts(tracker) == [("both", "flights", False), ("both", "runs/uid-1", False)]
-    assert partitions.exposure(shared) is None
+    assert partitions.exposed_data(shared) is None
 
 
 @pytest.mark.parametrize(
@@ -84,7 +86,7 @@ def test_results_on_a_shared_claim_open_no_way_to_a_partys_data():
     ],
 )
 def test_a_folder_that_holds_another_partys_data_is_refused(bank, exposed):
-    failure = partitions.exposure(job(BANK | bank, SHOP))
+    failure = partitions.exposed_data(job(BANK | bank, SHOP))
     complaint = "party bank would mount a folder that holds pvc://both/shop.csv, the data of party shop"
     assert complaint in failure.message if exposed else failure is None
 
@@ -98,7 +100,7 @@ def test_only_a_claim_that_parties_share_ties_them_to_one_node():
 
 
 def test_the_secret_holds_no_key_of_the_authority():
-    items = access.secret(job(SHOP, TELCO, names=["fed.example", "192.0.2.7"]), b"key")["stringData"]
+    items = KIND.secret(job(SHOP, TELCO, names=["fed.example", "192.0.2.7"]), makers.SETTINGS)["stringData"]
     keys = sorted(name for name, text in items.items() if "PRIVATE KEY" in text)
     assert keys == ["party-shop.key", "party-telco.key", "tracker.key"]
     certificate = x509.load_pem_x509_certificate(items["tracker.crt"].encode())
@@ -108,10 +110,10 @@ def test_the_secret_holds_no_key_of_the_authority():
 
 def test_only_the_tls_ports_are_exposed_and_only_for_outside_parties():
     exposed = job(SHOP, TELCO, type="NodePort", port=30070, names=["fed.example"])
-    ports = access.service(exposed, 0)["spec"]["ports"]
+    ports = KIND.service(exposed, 0)["spec"]["ports"]
     assert [(port["nodePort"], port["targetPort"]) for port in ports] == [(30070, 8471), (30071, 8472)]
     opened, closed = (
-        access.network_policy(each, makers.SETTINGS)["spec"]["ingress"][0]
+        KIND.network_policy(each, makers.SETTINGS)["spec"]["ingress"][0]
         for each in (exposed, job(SHOP, BANK))
     )
     assert opened == {"ports": [{"protocol": "TCP", "port": 8471}, {"protocol": "TCP", "port": 8472}]}

@@ -57,7 +57,7 @@ def test_each_fault_is_counted_exactly_once(seed):
         world.work(10 + fault)
         assert_whole(world)
         assert (world.status.restarts, world.status.ledger.crashes) == (fault, crashes)
-    assert len(world.births) == len(set(world.births)) == 4 + 15
+    assert len(world.started) == len(set(world.started)) == 4 + 15
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -78,7 +78,7 @@ def test_any_history_ends_with_one_live_replica_in_each_place(seed):
         elif event == "wait":
             world.wait(dice.uniform(0, 40))
         elif event == "crowd":
-            world.born_as = dice.choice([ReplicaState.RUNNING, ReplicaState.UNPLACED])
+            world.starts_as = dice.choice([ReplicaState.RUNNING, ReplicaState.UNPLACED])
         elif event == "work" and world.status.tracker:
             world.report(round=dice.randrange(100))
 
@@ -92,7 +92,7 @@ def test_any_history_ends_with_one_live_replica_in_each_place(seed):
             world.settle()
             assert set(Counter(replica_id.name for replica_id in world.replicas).values()) <= {1}
 
-    world.born_as = ReplicaState.RUNNING
+    world.starts_as = ReplicaState.RUNNING
     for _ in range(4):
         world.suspend(False).wait(400).settle()
         for replica_id in [

@@ -5,24 +5,24 @@ from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.report import Failure, Stage
 
 
-def test_a_final_report_wins_over_a_loss_a_deadline_and_a_suspension():
+def test_a_final_report_wins_over_a_lost_pod_a_deadline_and_a_suspension():
     world = working(backoffLimit=0, activeDeadlineSeconds=5).wait(60).suspend().exit("worker-0", 137)
     decision = world.report(Stage.SUCCEEDED, 100).exit("tracker", 137).step()
     assert (decision.start, decision.stop) == ([], [])
     assert (world.status.phase, world.status.restarts) == ("Succeeded", 0)
 
 
-def test_a_mistake_is_never_retried():
+def test_a_reported_failure_is_never_retried():
     world = working().exit("worker-0", 1)
     world.report(Stage.FAILED, failure=Failure(reason="InvalidData", message="no column y")).settle()
     assert (*world.phase_reason, world.status.message) == ("Failed", "InvalidData", "no column y")
-    assert len(world.births) == 3
+    assert len(world.started) == 3
 
 
-def test_a_refusal_fails_the_job_before_anything_starts():
+def test_a_terminal_error_fails_the_job_before_anything_starts():
     world = World().see(terminal_error=Failure(reason="InvalidTemplate", message="no such field"))
     world.settle()
-    assert (world.phase_reason, world.births) == (("Failed", "InvalidTemplate"), [])
+    assert (world.phase_reason, world.started) == (("Failed", "InvalidTemplate"), [])
 
 
 def test_the_deadline_stops_the_workers_at_once():

@@ -2,8 +2,8 @@ from tests.unit.lifecycle.world import World
 from xgbjob_api.protocol.report import RankReport, Stage, UnhealthyWorker
 from xgbjob_api.spec import JobSpec
 
-INSIDE = RankReport(rank=1, index=1, attempt=0, pid=1)
-OUTSIDE = RankReport(rank=0, index=0, attempt=7, pid=1)
+INTERNAL = RankReport(rank=1, index=1, attempt=0, pid=1)
+EXTERNAL = RankReport(rank=0, index=0, attempt=7, pid=1)
 
 
 def federation():
@@ -15,9 +15,9 @@ def federation():
     return world
 
 
-def test_an_outside_party_has_a_worker_state_and_no_replica_and_is_awaited_for_as_long_as_it_takes():
+def test_an_external_party_has_an_index_and_no_replica_and_is_awaited_for_as_long_as_it_takes():
     world = federation()
-    decision = world.report(Stage.GATHERING, ranks=[INSIDE]).wait(86_400).settle()
+    decision = world.report(Stage.GATHERING, ranks=[INTERNAL]).wait(86_400).settle()
     assert world.names == ["tracker.0", "worker-1.0"]
     assert [worker_state.state for worker_state in decision.directive.worker_states] == [
         "Starting",
@@ -30,20 +30,20 @@ def test_an_outside_party_has_a_worker_state_and_no_replica_and_is_awaited_for_a
     ]
 
 
-def test_losing_an_outside_party_is_a_recovery_that_costs_no_retry():
+def test_losing_an_external_party_is_a_recovery_that_costs_no_retry():
     world = federation()
     unhealthy = UnhealthyWorker(index=0, attempt=7, reason="Silent", message="silent")
     for restarts in (1, 2):
-        world.report(round=5, ranks=[OUTSIDE, INSIDE]).settle()
+        world.report(round=5, ranks=[EXTERNAL, INTERNAL]).settle()
         assert world.phase_reason == ("Running", None)
-        world.report(Stage.GATHERING, ranks=[INSIDE], unhealthy_workers=[unhealthy]).settle()
+        world.report(Stage.GATHERING, ranks=[INTERNAL], unhealthy_workers=[unhealthy]).settle()
         assert (*world.phase_reason, world.status.restarts) == ("Recovering", "AwaitingParties", restarts)
-    assert len(world.births) == 2
+    assert len(world.started) == 2
 
 
-def test_an_outside_party_keeps_its_worker_state_through_a_suspension():
+def test_an_external_party_keeps_its_index_through_a_suspension():
     world = federation()
-    world.suspend().report(Stage.SUSPENDED, ranks=[OUTSIDE, INSIDE]).settle()
+    world.suspend().report(Stage.SUSPENDED, ranks=[EXTERNAL, INTERNAL]).settle()
     assert world.phase_reason == ("Suspended", "Suspended")
     assert [
         worker_state.attempt for worker_state in world.suspend(False).settle().directive.worker_states

@@ -12,7 +12,7 @@ from xgbjob_api.lifecycle.observation import ReplicaState
 @pytest.mark.parametrize("local", [True, False])
 def test_64_workers_that_start_one_by_one_are_named_once_each(local):
     world = World(workers=64).see(local=local)
-    world.born_as = ReplicaState.STARTING
+    world.starts_as = ReplicaState.STARTING
     world.step()
     for pid, replica_id in enumerate(random.Random(0).sample(sorted(world.replicas), k=65), 100):
         world.step()

@@ -18,7 +18,7 @@ def test_a_job_created_suspended_starts_nothing_and_its_clock_stands_still():
     world = World(suspend=True, activeDeadlineSeconds=5)
     world.settle()
     world.wait(100).settle()
-    assert (world.births, world.status.phase, world.status.start_time) == ([], "Suspended", None)
+    assert (world.started, world.status.phase, world.status.start_time) == ([], "Suspended", None)
     assert 4 < world.suspend(False).settle().recheck_in <= 5
 
 
@@ -28,10 +28,10 @@ def test_a_tracker_that_never_checkpoints_is_waited_for_only_so_long():
     assert (world.names, world.status.phase) == ([], "Suspended")
 
 
-def test_a_loss_while_suspending_is_not_made_good():
+def test_a_pod_lost_while_suspending_is_not_replaced():
     world = working(backoffLimit=0).suspend().exit("worker-0", 1).exit("tracker", 1)
     world.settle()
-    assert (world.status.phase, world.status.restarts, len(world.births)) == ("Suspended", 0, 3)
+    assert (world.status.phase, world.status.restarts, len(world.started)) == ("Suspended", 0, 3)
 
 
 def test_a_change_of_mind_sees_the_suspension_through():

@@ -1,4 +1,4 @@
-"""A supervisor's surroundings with no processes in them, which keeps a case to a few lines."""
+"""A supervisor and its replicas with no real processes, which keeps a case to a few lines."""
 
 from dataclasses import replace
 from datetime import UTC, datetime, timedelta
@@ -19,8 +19,8 @@ class World:
         self.job = XGBoostJob.model_validate({"metadata": metadata, "spec": spec | {"runPolicy": policy}})
         self.seen = Observation(START, [])
         self.replicas = {}
-        self.births = []
-        self.born_as = ReplicaState.RUNNING
+        self.started = []
+        self.starts_as = ReplicaState.RUNNING
 
     @property
     def status(self):
@@ -52,9 +52,9 @@ class World:
     def start(self, replica_id):
         assert replica_id not in self.replicas
         if not self.seen.retryable_error:
-            self.births.append(replica_id)
+            self.started.append(replica_id)
             self.replicas[replica_id] = Replica(
-                replica_id, f"{replica_id.name}.{replica_id.attempt}", self.born_as
+                replica_id, f"{replica_id.name}.{replica_id.attempt}", self.starts_as
             )
 
     def settle(self):

@@ -2,8 +2,10 @@
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_operator.objects import pods
-from xgbjob_operator.objects.overlay import overlay
+from xgbjob_operator import kinds
+from xgbjob_operator.resources import pods
+from xgbjob_operator.resources.overlay import overlay
+from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
 
 SETTINGS = Settings(key=b"0123456789abcdef", cpu_image="cpu:1", gpu_image="gpu:1")
@@ -22,13 +24,20 @@ def job(*arguments, **fields):
     return XGBoostJob.model_validate(manifest(*arguments, **fields))
 
 
-def built(job, replica_id=WORKER, settings=SETTINGS, **around):
-    return pods.pod(job, replica_id, pods.Surroundings(**{"service_ip": "10.96.0.9"} | around), settings)
+def kind_of(job):
+    (kind,) = (kind for kind in kinds.KINDS if kind.handles(job.spec))
+    return kind
 
 
-def stored(*changes, replica_id=WORKER, **around):
+def built(job, replica_id=WORKER, settings=SETTINGS, **context):
+    images = job.status.images or kind_of(job).images(job, settings)
+    context = {"service_ip": "10.96.0.9", "scheduling": gangs.pod_template(job, settings)} | context
+    return kind_of(job).pod(job, replica_id, pods.PodContext(settings, images, **context))
+
+
+def stored(*changes, replica_id=WORKER, **context):
     """A pod as the API server has it, after `changes`."""
-    pod = built(job(resources={"memory": "2Gi", "gpu": 2}), replica_id, **around)
+    pod = built(job(resources={"memory": "2Gi", "gpu": 2}), replica_id, **context)
     for change in ({"metadata": {"uid": f"pod-{replica_id}", "resourceVersion": "1"}}, *changes):
         pod = overlay(pod, change)
     return pod

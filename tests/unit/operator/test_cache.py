@@ -2,7 +2,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.unit.operator.makers import RUNNING, stored
-from xgbjob_operator.cache import Cache
+from xgbjob_operator import kinds
+from xgbjob_operator.observed.cache import Cache
 
 
 def version(number, *changes):
@@ -15,8 +16,8 @@ UID = version(1)["metadata"]["uid"]
 
 
 def listening():
-    cache, changed = Cache(), []
-    cache.listener = changed.append
+    cache, changed = Cache(kinds.container_state), []
+    cache.pods.listeners.append(lambda key, _: changed.append(key))
     return cache.pods, changed
 
 
@@ -34,9 +35,9 @@ def test_a_listing_drops_only_what_is_older_than_itself():
     pods.put(version(10))
     pods.keep_only(set(), 9)
     pods.keep_only({UID}, 11)
-    assert pods.jobs == ["uid-1"]
+    assert pods.keys == ["uid-1"]
     pods.keep_only(set(), 11)
-    assert (pods.jobs, changed) == ([], ["uid-1", "uid-1"])
+    assert (pods.keys, changed) == ([], ["uid-1", "uid-1"])
 
 
 def test_only_a_change_that_matters_queues_the_job():

@@ -9,7 +9,7 @@ import pytest
 from aiohttp.test_utils import TestServer
 
 from xgbjob_operator.endpoints import MetricsAccess, application
-from xgbjob_operator.job_series import JobSeries
+from xgbjob_operator.status.series import JobSeries
 
 POD, STRANGER, ISTIO = "127.0.0.2", "127.0.0.3", "127.0.0.6"
 OUTSIDE = {"source": STRANGER, "target": POD}
@@ -25,8 +25,8 @@ def get(access, page="/metrics", source="127.0.0.1", target="127.0.0.1", **heade
 
     async def serve():
         healthy = SimpleNamespace(answers=True, listed=True)
-        controller = SimpleNamespace(series=JobSeries(), stuck=False, api=healthy, watcher=healthy)
-        async with TestServer(application(controller, access), host=target) as server:
+        manager = SimpleNamespace(stuck=False, api=healthy, informer=healthy)
+        async with TestServer(application(manager, JobSeries(), access), host=target) as server:
             return await asyncio.to_thread(ask, server.port)
 
     return asyncio.run(serve())

@@ -13,8 +13,8 @@ from xgbjob_api.base import Rule
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Stage
 from xgbjob_api.spec import JobSpec, Train
-from xgbjob_operator.hindrances import read_job
-from xgbjob_operator.objects.pods import ASSIGNMENT_ANNOTATION
+from xgbjob_operator.observed.jobs import read_job
+from xgbjob_operator.resources.pods import ASSIGNMENT_ANNOTATION
 
 FIXTURES = Path(__file__).parents[2] / "released/fixtures/resources"
 
@@ -25,8 +25,8 @@ def stored(name):
 
 def world_of(name, *replica_ids):
     world = World().see(now=datetime.now(UTC))
-    world.job, refusal = read_job(stored(name))
-    assert refusal is None
+    world.job, failure = read_job(stored(name))
+    assert failure is None
     world.replicas = {
         replica_id: Replica(replica_id, f"{replica_id.name}.{replica_id.attempt}", ReplicaState.RUNNING)
         for replica_id in replica_ids
@@ -46,10 +46,10 @@ def test_a_running_job_goes_on_with_its_attempts_and_its_images():
     world = world_of("running", TRACKER, ReplicaId(Role.WORKER, 0, 0), ReplicaId(Role.WORKER, 1, 1))
     before = world.status
     world.settle()
-    assert (world.phase_reason, world.births, world.status.ledger) == (("Running", None), [], before.ledger)
+    assert (world.phase_reason, world.started, world.status.ledger) == (("Running", None), [], before.ledger)
 
     world.work(100).remove("worker-1").work(101)
-    assert (world.births, world.status.restarts) == ([ReplicaId(Role.WORKER, 1, 2)], 2)
+    assert (world.started, world.status.restarts) == ([ReplicaId(Role.WORKER, 1, 2)], 2)
     assert built(world.job)["spec"]["containers"][0]["image"] == before.images.worker
     world.report(Stage.SUCCEEDED, 102).settle()
     assert world.phase_reason == ("Succeeded", None)
@@ -79,11 +79,11 @@ def test_a_tracker_is_told_no_field_that_its_release_did_not_know():
 def test_a_newer_rule_refuses_new_jobs_and_spares_those_that_have_begun(section, monkeypatch):
     body, world = stored("running"), World()
     monkeypatch.setattr(section, "rules", (Rule("no longer allowed", "false", lambda _: False),))
-    world.job, refusal = read_job(body | {"status": {}})
-    assert refusal.message.endswith("no longer allowed")
+    world.job, failure = read_job(body | {"status": {}})
+    assert failure.message.endswith("no longer allowed")
     # The first status, which also pins the images, is already the last.
-    assert world.see(terminal_error=refusal).decide().status.phase == "Failed"
+    assert world.see(terminal_error=failure).decide().status.phase == "Failed"
 
-    job, refusal = read_job(body)
-    assert (refusal, Job(None, body).resource) == (None, job)
+    job, failure = read_job(body)
+    assert (failure, Job(None, body).resource) == (None, job)
     assert built(job, TRACKER)["spec"]["containers"][0]["image"] == job.status.images.tracker

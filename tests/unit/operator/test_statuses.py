@@ -9,9 +9,10 @@ from prometheus_client import REGISTRY, CollectorRegistry
 from tests.unit.operator.makers import job
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
-from xgbjob_operator import events, metrics
-from xgbjob_operator.job_series import JobSeries, JobView
-from xgbjob_operator.statuses import PROGRESS_WRITES_A_SECOND, Pacer, is_mere_progress
+from xgbjob_operator import metrics
+from xgbjob_operator.status import events
+from xgbjob_operator.status.series import JobSeries, JobView
+from xgbjob_operator.status.writer import PROGRESS_WRITES_A_SECOND, ProgressLimiter, is_progress_only
 
 NOW = datetime(2026, 1, 1, 0, 0, 7, tzinfo=UTC)
 START = "2026-01-01T00:00:00Z"
@@ -34,18 +35,18 @@ def status(phase="Running", round=5, **fields):
         (status(), status(ledger={"tracker": 1}), False),
     ],
 )
-def test_only_mere_progress_may_wait(before, after, may_wait):
-    assert is_mere_progress(before, after) == may_wait
+def test_only_progress_may_wait(before, after, may_wait):
+    assert is_progress_only(before, after) == may_wait
 
 
 @pytest.mark.parametrize("jobs", [1, 50, 1000])
 def test_progress_is_bounded_for_each_job_and_in_all_and_starves_none(jobs):
-    pacer, writes = Pacer(), defaultdict(list)
+    limiter, writes = ProgressLimiter(), defaultdict(list)
     wakes = [(0.0, f"job-{number:04}") for number in range(jobs)]
     while wakes[0][0] < 120:
         now, name = heapq.heappop(wakes)
-        if not (wait := pacer.wait(name, now)):
-            pacer.wrote(name, now)
+        if not (wait := limiter.wait(name, now)):
+            limiter.wrote(name, now)
             writes[name].append(now)
         heapq.heappush(wakes, (now + min(wait or 2, 2) + 1e-6, name))
 

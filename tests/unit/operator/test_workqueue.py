@@ -1,6 +1,6 @@
 import asyncio
 
-from xgbjob_operator.workqueue import WorkQueue, retry_seconds
+from xgbjob_operator.kube.workqueue import BACKOFF, WorkQueue
 
 
 def test_a_key_waits_once_and_is_never_worked_on_twice_at_a_time():
@@ -18,10 +18,10 @@ def test_a_key_waits_once_and_is_never_worked_on_twice_at_a_time():
     assert asyncio.run(scenario()) == (list("abca"), 0)
 
 
-def test_patient_keys_go_last_and_timers_bring_keys_back():
+def test_low_priority_keys_go_last_and_timers_bring_keys_back():
     async def scenario():
         queue = WorkQueue()
-        queue.add("new", patient=True)
+        queue.add("new", low_priority=True)
         queue.add("running")
         first, second = await queue.take(), await queue.take()
         queue.failed(first)
@@ -32,4 +32,4 @@ def test_patient_keys_go_last_and_timers_bring_keys_back():
 
 
 def test_retries_slow_down_to_a_limit():
-    assert [retry_seconds(failures) for failures in (1, 2, 3, 10_000)] == [0.1, 0.2, 0.4, 30]
+    assert [BACKOFF.delay(failures) for failures in (1, 2, 3, 10_000)] == [0.1, 0.2, 0.4, 30]

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.unit.operator.makers import SETTINGS, TRACKER, built, containers, ended, job
+from tests.unit.operator.makers import SETTINGS, TRACKER, built, containers, ended, job, kind_of
 from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState, Role
-from xgbjob_operator.objects import pods
-from xgbjob_operator.objects.overlay import overlay
-from xgbjob_operator.pod_status import replica
+from xgbjob_operator import kinds
+from xgbjob_operator.observed.pod_status import replica
+from xgbjob_operator.resources.overlay import overlay
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import environment
 
@@ -33,7 +33,7 @@ def mounts(container):
 def test_the_users_container_has_the_gpus_and_neither_the_token_nor_a_claim():
     made = script_job(resources={"gpu": 2, "memory": "1Gi"}, env=[{"name": "A", "value": "b"}])
     worker, agent = by_name(built(made)).values()
-    assert (worker["image"], agent["image"], pods.images(made, SETTINGS).tracker) == (
+    assert (worker["image"], agent["image"], kind_of(made).images(made, SETTINGS).tracker) == (
         "mine:1",
         "cpu:1",
         "cpu:1",
@@ -84,7 +84,8 @@ def test_limits_for_the_agent_also_hold_for_the_container_that_names_the_hosts()
     ],
 )
 def test_either_container_can_hold_up_or_end_the_worker(worker, agent, expected):
-    seen = replica(overlay(built(script_job()), containers(worker=worker, agent=agent)))
+    pod = overlay(built(script_job()), containers(worker=worker, agent=agent))
+    seen = replica(pod, kinds.container_state(pod))
     assert (seen.state, seen.reason, seen.exit_code) == expected
 
 

@@ -1,0 +1,37 @@
+"""The stores that jobs are reconciled from. Each groups its objects by the UID of their job."""
+
+from collections.abc import Callable
+
+from xgbjob_api.job import UID_LABEL
+from xgbjob_operator import kube
+from xgbjob_operator.kube import Body
+from xgbjob_operator.kube.store import Store
+from xgbjob_operator.observed.children import Pod, Service
+from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION, owner_uid
+
+POOL_PREFIX = "pool/"
+"""Starts the key of a pool, which stands in for a job's UID while a warm pod has no job."""
+
+
+class Cache:
+    """All jobs, and their pods and Services.
+
+    `container_state` gives the state of the container that speaks for a pod, or None for the usual one.
+    """
+
+    def __init__(self, container_state: Callable[[Body], Body | None]) -> None:
+        self.jobs = Store(kube.JOBS, _trimmed)
+        self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
+        self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
+
+
+def _job_or_pool(pod: Body) -> str | None:
+    metadata = pod["metadata"]
+    waiting = WARM_UNTIL_ANNOTATION in metadata.get("annotations", {}) and POOL_LABEL in metadata["labels"]
+    return owner_uid(pod) or (f"{POOL_PREFIX}{metadata['labels'][POOL_LABEL]}" if waiting else None)
+
+
+def _trimmed(job: Body) -> Body:
+    """The job without its managed fields and annotations, which are large and which nothing reads."""
+    metadata = {k: v for k, v in job["metadata"].items() if k not in ("managedFields", "annotations")}
+    return {"metadata": metadata, "spec": job.get("spec"), "status": job.get("status", {})}

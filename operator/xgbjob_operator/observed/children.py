@@ -1,0 +1,110 @@
+"""The little that the operator remembers of a pod or a Service: a fiftieth of the whole object."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Self
+
+from xgbjob_api.job import ATTEMPT_LABEL
+from xgbjob_api.lifecycle.observation import Replica, ReplicaState
+from xgbjob_operator.kube import Body
+from xgbjob_operator.observed import pod_status
+from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION
+from xgbjob_operator.resources.pods import GPU, SERVICE_IP_ANNOTATION
+
+KUEUE_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
+KUEUE_SIZE_ANNOTATION = "kueue.x-k8s.io/pod-group-total-count"
+KUEUE_RETRIABLE_ANNOTATION = "kueue.x-k8s.io/retriable-in-group"
+SIDECAR_DEADLINE = 1
+"""The `activeDeadlineSeconds` by which the operator stops a pod in which only sidecars run."""
+
+
+@dataclass(frozen=True, slots=True)
+class KueueMembership:
+    """A worker's membership of a Kueue pod group."""
+
+    group: str
+    size: str | None
+    counted: bool
+    """Kueue still counts the pod, and would delete a replacement as one too many."""
+    preempted: bool
+    closed: bool
+    """Kueue has been told that no replacement will come."""
+
+
+@dataclass(frozen=True, slots=True)
+class Pod:
+    """One of a job's pods, or a warm one."""
+
+    namespace: str
+    uid: str
+    replica: Replica
+    ip: str | None = None
+    service_ip: str | None = None
+    terminal: bool = False
+    """All of its containers have stopped, so it holds no resources."""
+    deleted_by: datetime | None = None
+    """The end of its grace period, once it has been deleted."""
+    gpus: int = 0
+    """GPUs that it holds now."""
+    only_sidecars_run: bool = False
+    """Our container has exited, and a sidecar keeps the pod alive."""
+    kueue: KueueMembership | None = None
+    pool: str | None = None
+    warm_until: datetime | None = None
+    """Set while it waits in its pool."""
+    version: str = field(default="", compare=False)
+
+    @classmethod
+    def read(cls, body: Body, container_state: Body | None = None) -> Self:
+        metadata, spec, status = body["metadata"], body["spec"], body.get("status", {})
+        replica, deadline = pod_status.replica(body, container_state), metadata.get("deletionTimestamp")
+        terminal = status.get("phase") in ("Succeeded", "Failed")
+        limits = pod_status.own_container(body).get("resources", {}).get("limits", {})
+        others = any("terminated" not in state for state in pod_status.container_states(body).values())
+        ending = terminal or deadline or spec.get("activeDeadlineSeconds") == SIDECAR_DEADLINE
+        warm_until = metadata.get("annotations", {}).get(WARM_UNTIL_ANNOTATION)
+        return cls(
+            namespace=metadata["namespace"],
+            uid=metadata["uid"],
+            replica=replica,
+            ip=status.get("podIP"),
+            service_ip=metadata.get("annotations", {}).get(SERVICE_IP_ANNOTATION),
+            terminal=terminal,
+            deleted_by=datetime.fromisoformat(deadline) if deadline else None,
+            gpus=int(limits.get(GPU, 0)) if "nodeName" in spec and not terminal else 0,
+            only_sidecars_run=replica.state is ReplicaState.EXITED and others and not ending,
+            kueue=_kueue_membership(body),
+            pool=metadata["labels"].get(POOL_LABEL),
+            warm_until=datetime.fromisoformat(warm_until).astimezone(UTC) if warm_until else None,
+            version=metadata["resourceVersion"],
+        )
+
+
+def _kueue_membership(pod: Body) -> KueueMembership | None:
+    metadata = pod["metadata"]
+    if KUEUE_GROUP_LABEL not in metadata["labels"]:
+        return None
+    annotations = metadata.get("annotations", {})
+    never_ran = "deletionTimestamp" in metadata and "nodeName" not in pod["spec"]
+    return KueueMembership(
+        group=metadata["labels"][KUEUE_GROUP_LABEL],
+        size=annotations.get(KUEUE_SIZE_ANNOTATION),
+        counted=not never_ran and pod.get("status", {}).get("phase") != "Failed",
+        preempted=pod_status.condition(pod, pod_status.KUEUE_STOP) is not None,
+        closed=annotations.get(KUEUE_RETRIABLE_ANNOTATION) == "false",
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Service:
+    """A job's Service."""
+
+    uid: str
+    ip: str
+    attempt: str | None
+    """The tracker that it selects."""
+
+    @classmethod
+    def read(cls, body: Body) -> Self:
+        spec = body["spec"]
+        return cls(body["metadata"]["uid"], spec["clusterIP"], spec.get("selector", {}).get(ATTEMPT_LABEL))

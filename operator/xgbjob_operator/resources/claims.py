@@ -1,0 +1,117 @@
+"""Which claims a job's pods mount, and the claim that the operator makes."""
+
+from collections.abc import Iterable
+
+from xgbjob_api.job import JOB_LABEL, XGBoostJob
+from xgbjob_api.lifecycle.observation import Role
+from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, split_claim
+from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
+from xgbjob_operator.kube import Body
+from xgbjob_operator.resources import names
+
+DEFAULT_SIZE = "1Gi"
+
+
+def managed_name(job: XGBoostJob) -> str | None:
+    """The name of the claim that the operator makes, if the job names no place for its checkpoints."""
+    checkpoint = job.spec.checkpoint
+    return None if checkpoint.uri or checkpoint.claim_name else names.claim_name(job)
+
+
+def home(job: XGBoostJob) -> str:
+    """The location under which the job's checkpoints go."""
+    checkpoint = job.spec.checkpoint
+    return checkpoint.uri or f"{CLAIM_SCHEME}{checkpoint.claim_name or managed_name(job)}"
+
+
+def mounted_by(job: XGBoostJob, role: Role) -> list[str]:
+    """The claims that a role's pods mount. No GPU pod is tied to the checkpoint volume's node."""
+    if role is Role.TRACKER:
+        return _claims_in([home(job), job.spec.output or ""])
+    return _claims_in(
+        [*job.spec.inputs, *(job.spec.worker_output(index) for index in job.spec.internal_workers)]
+    )
+
+
+def pods_mounting(job: XGBoostJob, claim: str) -> int:
+    """How many of the job's pods mount a claim."""
+    each = (
+        [*job.spec.of_worker(index).inputs, job.spec.worker_output(index)]
+        for index in job.spec.internal_workers
+    )
+    return (claim in mounted_by(job, Role.TRACKER)) + sum(claim in _claims_in(own) for own in each)
+
+
+def volume(job: XGBoostJob, name: str, claim: str, *, writable: bool = False) -> Body:
+    """A claim's volume, which is read-only if no pod writes to it. Otherwise only a reader's mounts are.
+
+    A `local` volume gets its `fsGroup` from the first pod to mount it, and none if that one's is read-only.
+    """
+    written = [
+        *mounted_by(job, Role.TRACKER),
+        *_claims_in(job.spec.worker_output(index) for index in job.spec.internal_workers),
+    ]
+    read_only = claim not in written and not writable
+    return {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": read_only}}
+
+
+def mounts(job: XGBoostJob, role: Role, *, writable: bool = False) -> Body:
+    """A pod template that mounts each of the role's claims whole. Workers only read, unless `writable`."""
+    numbered = {f"claim-{number}": claim for number, claim in enumerate(mounted_by(job, role))}
+    read_only = role is Role.WORKER and not writable
+    mounted = [
+        {"name": name, "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": read_only}
+        for name, claim in numbered.items()
+    ]
+    volumes = [volume(job, name, claim, writable=writable) for name, claim in numbered.items()]
+    return {"spec": {"containers": [{"name": role.value, "volumeMounts": mounted}], "volumes": volumes}}
+
+
+def _claims_in(locations: Iterable[str]) -> list[str]:
+    return sorted({found[0] for location in locations if (found := split_claim(location))})
+
+
+def checkpoint_claim(job: XGBoostJob) -> Body:
+    """The claim that the operator makes. One that is retained has no owner, and so outlives its job."""
+    checkpoint, name = job.spec.checkpoint, names.claim_name(job)
+    holds_model = job.spec.output is None or name in _claims_in([job.spec.output])
+    metadata = names.metadata(job, name)
+    if (checkpoint.reclaim_policy or ("Retain" if holds_model else "Delete")) == "Retain":
+        metadata = {"name": name, "namespace": metadata["namespace"]}
+        metadata["labels"] = {JOB_LABEL: names.job_label(job)}
+    spec: Body = {
+        "accessModes": ["ReadWriteOnce"],
+        "resources": {"requests": {"storage": str(checkpoint.size or DEFAULT_SIZE)}},
+    }
+    if checkpoint.storage_class_name is not None:
+        spec["storageClassName"] = checkpoint.storage_class_name
+    return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+
+def unavailable(job: XGBoostJob, claim: Body) -> Failure | None:
+    """Why an existing claim cannot be used now. A retained one is reused, and stays retained."""
+    metadata = claim["metadata"]
+    name, managed = metadata["name"], metadata["name"] == managed_name(job)
+    if "deletionTimestamp" in metadata or (
+        managed and names.owner_uid(claim) not in (None, job.metadata.uid)
+    ):
+        return Failure(reason=Reason.CLAIM_UNAVAILABLE, message=f"the claim {name} is being deleted")
+    if managed and metadata.get("labels", {}).get(JOB_LABEL) != names.job_label(job):
+        message = f"the claim {name} was not made for this job: to use it, set spec.checkpoint.claimName"
+        return Failure(reason=Reason.CLAIM_UNAVAILABLE, message=message)
+    return None
+
+
+def unshareable(job: XGBoostJob, claim: Body) -> Failure | None:
+    """Why a claim cannot serve all the pods that need it."""
+    name = claim["metadata"]["name"]
+    pods = pods_mounting(job, name)
+    if pods > 1 and "ReadWriteOncePod" in claim["spec"]["accessModes"]:
+        message = f"{pods} pods need the claim {name}, which is ReadWriteOncePod: use another access mode"
+        return Failure(reason=Reason.CLAIM_NOT_SHAREABLE, message=message)
+    return None
+
+
+def binds_to_one_node(claim: Body) -> bool:
+    return {"ReadWriteMany", "ReadOnlyMany"}.isdisjoint(claim["spec"]["accessModes"])

@@ -1,0 +1,1 @@
+"""Gang schedulers and Kueue, which admit a job's workers together."""

@@ -1,0 +1,1 @@
+"""Where a job's state is published: its status, its Events, its Prometheus series and its run."""

@@ -1,0 +1,55 @@
+"""Builds the Events that tell of a change in a job's status."""
+
+from datetime import datetime
+
+from xgbjob_api.job import XGBoostJob
+from xgbjob_api.reasons import Reason
+from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.text import printable
+from xgbjob_operator.kube import Body
+from xgbjob_operator.resources import names
+
+_ORDINARY = (None, Reason.STARTING, Reason.LOADING, Reason.QUEUED, Reason.SUSPENDING, Reason.SUSPENDED)
+
+
+def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
+    """The Events from the job's stored status to `after`. Their reason is the new phase, or else reason."""
+    before, changes = job.status, []
+    summary = ": ".join(filter(None, [after.reason, after.message])) or f"the job is {after.phase}"
+    if after.phase is Phase.SUCCEEDED and after.output:
+        summary = f"the results are in {printable(after.output)}"
+    is_warning = after.reason not in _ORDINARY
+    if after.phase is not before.phase or after.restarts > before.restarts:
+        changes.append((after.phase.value, summary, is_warning))
+    elif after.reason and after.reason not in (before.reason, Reason.STARTING):
+        changes.append((after.reason, after.message or after.reason, is_warning))
+    changes += [("Warning", warning, True) for warning in after.warnings if warning not in before.warnings]
+    known = {(condition.type, condition.reason) for condition in before.conditions}
+    changes += [
+        (condition.reason, condition.message, True)
+        for condition in after.conditions
+        if condition.reason == Reason.CHECKPOINT_FAILED and (condition.type, condition.reason) not in known
+    ]
+    return [_event(job, now, *item) for item in changes]
+
+
+def _event(job: XGBoostJob, now: datetime, reason: str, message: str, is_warning: bool) -> Body:
+    meta, moment = job.metadata, now.strftime("%Y-%m-%dT%H:%M:%SZ")
+    subject = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
+    return {
+        "apiVersion": "v1",
+        "kind": "Event",
+        # Names that sort by time keep the Events of one second in order.
+        "metadata": {
+            "generateName": f"{names.stem(job)}.{round(now.timestamp() * 1000):x}",
+            "namespace": meta.namespace,
+        },
+        "involvedObject": {"apiVersion": job.api_version, "kind": job.kind, **subject},
+        "type": "Warning" if is_warning else "Normal",
+        "reason": reason,
+        "message": message,
+        "source": {"component": "xgbjob-operator"},
+        "firstTimestamp": moment,
+        "lastTimestamp": moment,
+        "count": 1,
+    }
