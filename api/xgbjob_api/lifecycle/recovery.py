@@ -33,7 +33,7 @@ def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[R
             crashes = table.ledger.crashes
             table = _count(table, recovery, failure)
             if table.ledger.crashes > max(crashes, policy.backoff_limit):
-                limit = f"runPolicy.backoffLimit is {policy.backoff_limit}, and this is crash {crashes + 1}"
+                limit = f"runPolicy.backoffLimit is {policy.backoff_limit}, which allows no further restart"
                 return Failure(reason=Reason.BACKOFF_LIMIT_EXCEEDED, message=f"{limit}: {failure.message}")
         table = table.advance(failure.id for failure in failures)
     return (table.note(recovery=None) if _all_working(table) else table), begun

@@ -1,3 +1,7 @@
+import re
+
+import pytest
+
 from tests.unit.lifecycle.world import working
 from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.report import Stage, UnhealthyWorker
@@ -43,6 +47,16 @@ def test_crashes_past_the_limit_fail_the_job_and_keep_the_evidence():
     assert (world.names, world.status.restarts) == (["worker-0.2"], 2)
 
 
+@pytest.mark.parametrize("limit", [0, 2])
+def test_the_message_of_the_last_crash_agrees_with_the_restarts(limit):
+    world = working(backoffLimit=limit)
+    for crash in range(limit):
+        world.exit("worker-0", 1).work(11 + crash)
+    world.exit("worker-0", 1).wait(60).settle()
+    explanation, _ = world.status.message.split(": worker-0 exited")
+    assert re.findall(r"\d+", explanation) == [str(world.status.restarts)]
+
+
 def test_replicas_that_go_down_together_are_one_recovery_and_one_crash():
     world = working(workers=8, backoffLimit=1)
     world.set("tracker", ReplicaState.LOST).settle()
@@ -61,7 +75,7 @@ def test_a_hang_that_repeats_without_progress_ends_the_job():
     assert world.phase_reason == ("Failed", "BackoffLimitExceeded")
 
 
-def test_a_replacement_that_cannot_be_placed_says_so_beside_the_loss():
+def test_a_replacement_that_cannot_be_placed_says_so_beside_the_failure():
     world = working().set("worker-1", ReplicaState.LOST, reason="Preempted")
     world.settle()
     world.set("worker-1", ReplicaState.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
