@@ -1,4 +1,5 @@
 import re
+import string
 from dataclasses import replace
 
 import pytest
@@ -28,7 +29,7 @@ def mounted(pod):
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
-@given(st.from_regex(SUBDOMAIN, fullmatch=True))
+@given(st.from_regex(SUBDOMAIN, fullmatch=True, alphabet=string.printable))
 @example("a" * 37 + "-" + "b" * 13 + "." + "c" * 20)
 def test_any_job_name_gives_valid_names(name):
     named = job(name)
