@@ -27,7 +27,7 @@ class Lost(Exception):
     pass
 
 
-class Loss(TrainingCallback):
+class PodLost(TrainingCallback):
     """Stands for the loss of the pod, once the checkpoint of that many rounds is saved."""
 
     def __init__(self, rounds):
@@ -43,21 +43,25 @@ class Job:
     """A script's folders, as its agent lays them out."""
 
     def __init__(self, folder, monkeypatch, capsys):
-        self.checkpoints, self._desk, self._capsys = folder / "checkpoints", folder / "xgbjob/desk", capsys
-        self._desk.mkdir(parents=True)
+        self.checkpoints, self._rpc_folder, self._capsys = (
+            folder / "checkpoints",
+            folder / "xgbjob/desk",
+            capsys,
+        )
+        self._rpc_folder.mkdir(parents=True)
         monkeypatch.syspath_prepend(MODULES)
         monkeypatch.setenv("XGBJOB_CHECKPOINT_DIR", str(self.checkpoints))
-        monkeypatch.setenv("XGBJOB_DESK", str(self._desk))
+        monkeypatch.setenv("XGBJOB_DESK", str(self._rpc_folder))
         self.train = importlib.import_module("xgbjob_script").train
 
     def restart(self):
-        shutil.rmtree(self._desk)
-        self._desk.mkdir()
+        shutil.rmtree(self._rpc_folder)
+        self._rpc_folder.mkdir()
         self._capsys.readouterr()
 
     def lose(self, rounds, callbacks=(), **arguments):
         with pytest.raises(Lost):
-            self.train(callbacks=[Loss(rounds), *callbacks], **arguments)
+            self.train(callbacks=[PodLost(rounds), *callbacks], **arguments)
 
     def resume(self, **arguments):
         """The model, and the round at which the call began."""

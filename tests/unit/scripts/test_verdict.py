@@ -20,7 +20,7 @@ def exits(*ends, master_decides=False):
 
 
 @pytest.mark.parametrize(
-    ("ends", "heard", "culprit"),
+    ("ends", "heard", "first_failed"),
     [
         ([(1, 2)], SETTLE_SECONDS, None),
         ([(1, 2)], SETTLE_SECONDS + 1, 1),
@@ -31,10 +31,10 @@ def exits(*ends, master_decides=False):
         ([(0, 0), (1, 0)], 1000, None),
     ],
 )
-def test_a_failure_stands_once_the_others_have_been_heard_from(ends, heard, unhealthy):
+def test_a_failure_stands_once_the_others_have_been_heard_from(ends, heard, first_failed):
     made, fatal = exits(*ends)
     cause = made.cause(heard)
-    assert (cause and cause.rank, fatal, made.succeeded(1000)) == (unhealthy, False, False)
+    assert (cause and cause.rank, fatal, made.succeeded(1000)) == (first_failed, False, False)
 
 
 def test_kubeflows_workers_count_only_until_the_master_has_succeeded():

@@ -75,7 +75,7 @@ class ScriptCheckpoints:
             self._delete_apart(name, self._writers.pop(name))
 
     def copy(self, former: Folder) -> None:
-        """Fills the folder from that of release 0.1.0, once. A tracker's loss may interrupt it."""
+        """Fills the folder from that of release 0.1.0, once. A later tracker may have to finish it."""
         if not self.folder.find([_COPIED]):
             for name in _oldest_first(former):
                 self.folder.write(name, former.read(name))

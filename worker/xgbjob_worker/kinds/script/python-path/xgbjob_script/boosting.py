@@ -120,7 +120,7 @@ class Boosting(TrainingCallback):
     def _finish_round(self, model: xgboost.Booster) -> None:
         whole = self._home is None or self._identity.whole
         squares = 0.0 if whole else float(total(self._squared_margins(model))[0])
-        # The last call before a peer's loss shows can return a sum that lacks that peer's part.
+        # The last call before a lost peer is noticed can return a sum that lacks that peer's part.
         total(np.zeros(1))
         self._done += 1
         if self._folder and collective.get_rank() == 0:
