@@ -6,10 +6,16 @@ from xgbjob_worker.data.spool import batching
 
 
 @pytest.fixture
-def as_if_large(monkeypatch):
+def block_bytes():
+    """The size of a block under `as_if_large`. Blocks cost time, so a module with large files raises it."""
+    return 4096
+
+
+@pytest.fixture
+def as_if_large(monkeypatch, block_bytes):
     """Shrinks the sizes at which files are cut and divided, so that small ones take the paths of large."""
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)
-    monkeypatch.setattr(text, "BLOCK_BYTES", 4096)
+    monkeypatch.setattr(text, "BLOCK_BYTES", block_bytes)
     monkeypatch.setattr(delimited, "BYTES_A_COLUMN", 1)
     monkeypatch.setattr(batching, "BATCH_ROWS", 500)
 

@@ -53,12 +53,16 @@ class ThreadPeers:
 
 
 def on_ranks(world, work, memory=None):
-    """`work(peers)` of every rank. Raises the error of the first that fails by itself."""
+    """`work(peers)` of every rank. Raises the error of the first that fails by itself.
+
+    One rank runs at a time, until it waits for the others, since threads that fight for the GIL cost CPU.
+    """
     memory = memory or Memory()
 
     def run(rank):
         try:
-            return work(ThreadPeers(rank, world, memory))
+            with memory.changed:
+                return work(ThreadPeers(rank, world, memory))
         except AbandonedError:
             return None
         except BaseException:

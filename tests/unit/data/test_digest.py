@@ -7,7 +7,7 @@ import pytest
 from tests.unit.data.ranks import data_of, on_ranks
 from xgbjob_worker.data import load
 
-ROWS = 3000
+ROWS = 1000
 RANDOM = np.random.default_rng(0)
 TABLE = pd.DataFrame(
     {

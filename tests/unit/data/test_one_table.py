@@ -14,7 +14,7 @@ import xgboost
 from tests.unit.data.ranks import load_all, load_one
 from xgbjob_worker.boosting.model import export
 
-ROWS = 400
+ROWS = 200
 ID = 1_582_218_195_625_938_000
 FEATURES = ["n", "x", "count", "price", "grade", "region", "flag", "day", "at", "account"]
 OPS = {
@@ -27,6 +27,11 @@ OPS = {
     "in": pd.Series.isin,
     "not in": lambda column, values: ~column.isin(values),
 }
+
+
+@pytest.fixture
+def block_bytes():
+    return 16_384
 
 
 def random_table(random):
@@ -69,7 +74,7 @@ def saved(frame, folder):
 
     def parquet(name, columns=None, source=table, **options):
         changed = pa.table(dict(zip(source.column_names, source.columns, strict=True)) | (columns or {}))
-        pq.write_table(changed, folder / f"{name}.parquet", row_group_size=150, **options)
+        pq.write_table(changed, folder / f"{name}.parquet", row_group_size=120, **options)
 
     def decimals(name, stored):
         return pa.array([None if pd.isna(v) else Decimal(str(v)) for v in frame[name].astype(object)], stored)

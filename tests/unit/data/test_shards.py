@@ -21,6 +21,11 @@ ROWS = 4000
 
 
 @pytest.fixture
+def block_bytes():
+    return 16_384
+
+
+@pytest.fixture(scope="module")
 def frame():
     random = np.random.default_rng(0)
     return pd.DataFrame(

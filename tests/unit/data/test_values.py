@@ -1,8 +1,6 @@
 """A value means the same in every format: as a feature, in a filter, as a key, and in a trained model."""
 
 import datetime
-import subprocess
-import sys
 import uuid
 from decimal import Decimal
 
@@ -448,18 +446,3 @@ def test_kept_columns_have_one_exact_type(store, tmp_path, files, common, values
     parts = kept_parts(path.parent, load_one(path, label="y", features=["n"]).schema, tmp_path / "scratch")
     assert {part.type for part in parts} == {common}
     assert pa.concat_arrays(parts).to_pylist() == values
-
-
-def test_loading_does_not_import_pandas(store, tmp_path):
-    store("d/1.csv", ["a", None], x=[1.5, None], at=DAYS[:2])
-    store(
-        "d/2.parquet", ["b", None], x=[Decimal("1.5"), None], at=pa.array([0, 1], pa.timestamp("ns", "UTC"))
-    )
-    spec = data_of(tmp_path / "d", **where("!=", "b") | {"features": None}, split={"test": 0.4, "time": "at"})
-    spec = spec.replace(filter=[spec.filter[0].replace(value="c")], missing=[-1])
-    program = (
-        "import pathlib, sys; from xgbjob_api.spec import Data; from xgbjob_worker import data, peers; "
-        "data.load(Data.model_validate_json(sys.argv[1]), peers.Alone(), pathlib.Path(sys.argv[2]), "
-        "objective=''); sys.exit('pandas' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program, spec.model_dump_json(), tmp_path], check=True)

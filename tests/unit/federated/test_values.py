@@ -70,7 +70,8 @@ def test_horizontal_parties_agree_to_leave_unique_text_out_untold(tmp_path, mail
     assert "example.com" not in repr([memory.values, loaded])
 
 
-def test_more_unique_values_than_the_limit_are_left_out_untold(tmp_path):
+def test_more_unique_values_than_the_limit_are_left_out_untold(tmp_path, monkeypatch):
+    monkeypatch.setattr(limits, "CATEGORIES", 100)
     table = customers(limits.CATEGORIES + 100)
     table = table.assign(mail=[f"user{n}@example.com" for n in range(len(table))])
     spec = horizontal([party(tmp_path, "a", table[:20]), party(tmp_path, "b", table[20:])])

@@ -114,8 +114,9 @@ def _without_unique(plan: Plan, profiles: list[ColumnProfile], parties: Comparis
 
 
 def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
-    """The profile without locations, hashes of values, a soft label's values, or the labels that `positive`
-    reads.
+    """A profile that may leave the party.
+
+    It lacks locations, hashes of values, a soft label's values, and the labels that `positive` reads.
     """
 
     def nameless(profile: ColumnProfile) -> ColumnProfile:
