@@ -7,7 +7,7 @@ import pytest
 
 from tests.runtime.parties import by_columns, customers, horizontal, party, vertical
 from tests.unit.data.ranks import Memory
-from tests.unit.federated.test_shares import load, mismatch
+from tests.unit.federated.test_shards import load, mismatch
 from xgbjob import manifest
 from xgbjob.errors import ManifestError
 from xgbjob_api.job import XGBoostJob

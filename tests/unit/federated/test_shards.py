@@ -11,8 +11,8 @@ from tests.unit.data.ranks import Memory, on_ranks
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.kinds.federated import task
 from xgbjob_worker.kinds.federated.comparison import Comparison
+from xgbjob_worker.kinds.federated.task import PartyTraining
 from xgbjob_worker.kinds.federated.tracker import spec_for_party
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.task import RankContext
@@ -26,7 +26,7 @@ def load(spec, folder, memory=None):
     for index in range(spec.size):
         told = Assignment(name="job", uid="uid", spec=spec_for_party(spec, index), home="").encode()
         context = RankContext(Device(), 1, folder / f"scratch-{index}")
-        tasks.append(task.create(Assignment.model_validate_json(told), index, context))
+        tasks.append(PartyTraining(Assignment.model_validate_json(told), index, context))
     return on_ranks(spec.size, lambda peers: tasks[peers.rank].load(peers), memory)
 
 
