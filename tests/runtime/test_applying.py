@@ -180,6 +180,6 @@ def test_a_model_of_a_newer_release_is_named(trained, tmp_path, kind, version):
     ],
 )
 def test_a_model_that_cannot_be_continued_is_refused(trained, params, words):
-    training_params = prepare_params(JobSpec.model_validate(training("rows.csv", params=params)["spec"]))
+    chosen = prepare_params(JobSpec.model_validate(training("rows.csv", params=params)["spec"]))
     with pytest.raises(JobError, match=words):
-        read_initial_model(str(trained.output), training_params, Alone())
+        read_initial_model(str(trained.output), chosen, Alone())

@@ -77,12 +77,12 @@ def test_early_stopping_decides_as_xgboosts_callback(metric):
 
 def test_our_collective_calls_span_all_ranks(monkeypatch):
     monkeypatch.setattr(collective, "GATHER_CHUNK", 4)
-    shares = [
+    values_by_rank = [
         np.arange(5, dtype=np.float32),
         np.empty(0, np.float32),
         np.array([np.inf, -1, 2, 3, 4, 5], np.float32),
     ]
-    rabit = Rabit("127.0.0.1", len(shares))
+    rabit = Rabit("127.0.0.1", len(values_by_rank))
 
     def rank(number):
         with collective.Communicator(rabit.arguments, number, None).open():
@@ -90,12 +90,16 @@ def test_our_collective_calls_span_all_ranks(monkeypatch):
                 collective.same_on_all_ranks("00ff"),
                 collective.same_on_all_ranks("00ff" if number else "01fe"),
             )
-            return collective.gather_to_first(shares[number]), agreement, collective.on_any_rank(number == 2)
+            return (
+                collective.gather_to_first(values_by_rank[number]),
+                agreement,
+                collective.on_any_rank(number == 2),
+            )
 
-    with ThreadPoolExecutor(len(shares)) as threads:
-        pooled, agreements, flags = zip(*threads.map(rank, range(len(shares))), strict=True)
+    with ThreadPoolExecutor(len(values_by_rank)) as threads:
+        pooled, agreements, flags = zip(*threads.map(rank, range(len(values_by_rank))), strict=True)
     rabit.stop()
-    assert [list(values) for values in pooled] == [list(np.concatenate(shares)), [], []]
+    assert [list(values) for values in pooled] == [list(np.concatenate(values_by_rank)), [], []]
     assert set(agreements) == {(True, False)}
     assert set(flags) == {True}
 

@@ -1,4 +1,4 @@
-"""What `evaluate` and `predict` share: each applies a trained model to `data.test`."""
+"""The base class of the tasks that apply a trained model to `data.test`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -16,6 +16,8 @@ from xgbjob_worker.storage import File
 
 
 class InferenceTask(Task):
+    """What `evaluate` and `predict` share: opening the model, and describing the work done with it."""
+
     _model: TrainedModel
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
@@ -23,12 +25,13 @@ class InferenceTask(Task):
         super().__init__(spec, context)
 
     def _open_model(self, location: str, peers: Peers) -> TrainedModel:
+        """Reads the model, cut off at its best round, and puts it on this rank's device."""
         self._model = model = read_model(location, f"{self.spec.task}.model", peers).at_best_round()
         model.booster.set_param({"device": self.context.device.name, "nthread": self.context.threads})
         return model
 
     def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
-        """It only says whose the output is: the work is always done anew."""
+        """Digests the job's inputs. That only says whose the output is: the work is always done anew."""
         parts = {
             "data": self.spec.data.model_dump(mode="json", exclude_defaults=True),
             "files": [file.document() for file in files],
@@ -38,7 +41,9 @@ class InferenceTask(Task):
         return Fingerprint.of(parts, digest_of(parts))
 
     def _start_scoring(self, group: ProcessGroup) -> None:
+        """Reports to the tracker that this rank is scoring, and on which device."""
         group.progress.activity, group.progress.device = Activity.SCORING, device_of(self._model.booster)
 
     def _details(self, files: Sequence[File]) -> dict[str, Any]:
+        """The entries of report.json that name the model and the files."""
         return {"inputModel": self._model.describe(), "files": [file.document() for file in files]}

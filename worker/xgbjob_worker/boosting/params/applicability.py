@@ -11,16 +11,18 @@ from xgbjob_worker.metrics import BY_QUERY, metric_family
 if TYPE_CHECKING:
     from xgbjob_worker.data import Schema, Shard
 
+_READS_NO_DATA = {"script": "a script reads its own data, from script.channels"}
+"""By task, why it has no use for `spec.data`."""
 _TRAINING_ONLY = ("train", "validation", "split")
 _READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
 _READ_SIGNS = {"survival:cox", "cox-nloglik"}
 
 
 def check_task(spec: JobSpec) -> None:
-    """As far as the manifest alone tells."""
+    """Refuses the fields that the job's task would ignore, as far as the manifest alone tells."""
     given = spec.data.model_dump(exclude_defaults=True)
-    if spec.script and given:
-        raise _ignored(min(given), "a script reads its own data, from script.channels")
+    if given and (cause := _READS_NO_DATA.get(spec.task)):
+        raise _ignored(min(given), cause)
     if (spec.evaluate or spec.predict) and (unused := [name for name in _TRAINING_ONLY if name in given]):
         raise _ignored(unused[0], f"{spec.task} takes all rows of data.test that pass data.filter")
     if (split := spec.data.split) and split.time is not None and split.seed:
@@ -28,6 +30,7 @@ def check_task(spec: JobSpec) -> None:
 
 
 def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:
+    """Refuses ways to read the label that do not suit this objective and these metrics."""
     data = spec.data
     if data.label_upper is not None:
         _check_bounds(objective, metrics)
@@ -38,20 +41,18 @@ def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> No
 
 
 def check_prediction(spec: JobSpec, schema: "Schema") -> None:
+    """Refuses a positive class other than the one that the model was trained with."""
     if spec.data.positive and spec.data.positive != (schema.label and schema.label.positive):
         raise _ignored("positive", "a model's positive class is fixed when it is trained")
 
 
-def check_queries(share: "Shard", objective: str | None, metrics: Sequence[str]) -> None:
-    """XGBoost gives weights to whole queries, and whatever goes by rows then reads past their end.
+def check_queries(shard: "Shard", objective: str | None, metrics: Sequence[str]) -> None:
+    """Refuses weighted queries with a metric, or an `objective` to train with, that goes by rows.
 
-    `objective` is the one to train with, if any.
+    XGBoost gives weights to whole queries, and whatever goes by rows then reads past their end.
     """
-    if (
-        share.schema.label
-        and share.schema.label.weight
-        and any(rows.queries for rows in share.datasets.values())
-    ):
+    weighted = shard.schema.label and shard.schema.label.weight
+    if weighted and any(rows.queries for rows in shard.datasets.values()):
         by_rows = [objective] if objective and not objective.startswith("rank:") else []
         by_rows += [metric for metric in metrics if metric_family(metric) not in BY_QUERY]
         if by_rows:
@@ -63,7 +64,10 @@ def check_queries(share: "Shard", objective: str | None, metrics: Sequence[str])
 
 
 def _check_bounds(objective: str, metrics: Sequence[str]) -> None:
-    """Cox gets both bounds as one signed label, and any other objective gets them as they are."""
+    """Refuses `labelUpper` where nothing would read it, or where a metric would misread it.
+
+    Cox gets both bounds as one signed label, and any other objective gets them as they are.
+    """
     if objective != "survival:cox" and not _READ_BOUNDS & {objective, *metrics}:
         raise _ignored("labelUpper", f"{objective} takes one label, and only survival objectives take two")
     if misled := sorted((_READ_BOUNDS if objective == "survival:cox" else _READ_SIGNS).intersection(metrics)):

@@ -1,6 +1,6 @@
-"""`spec.evaluate`: score a model on `data.test`."""
+"""A rank's work for `spec.evaluate`: load a shard of `data.test`, and score the model on it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from xgboost.core import XGBoostError
@@ -17,17 +17,19 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 class Evaluate(InferenceTask):
-    _share: data.Shard
+    """Computes a trained model's metrics over the rows of all ranks."""
+
+    _shard: data.Shard | None = None
     _metrics: list[str]
 
     def load(self, peers: Peers) -> LoadResult:
         assert self.spec.evaluate
-        if hasattr(self, "_share"):
-            self._share.close()
+        if self._shard:
+            self._shard.close()
         model = self._open_model(self.spec.evaluate.model, peers)
         self._metrics = self._checked_metrics(self.spec.evaluate.metrics)
         applicability.check_objective(self.spec, model.objective, self._metrics)
-        self._share = share = data.load(
+        self._shard = shard = data.load(
             self.spec.data,
             peers,
             self.context.scratch,
@@ -37,36 +39,33 @@ class Evaluate(InferenceTask):
             num_class=model.num_class,
             scratch_limit=self.scratch_limit,
         )
-        applicability.check_queries(share, None, self._metrics)
+        applicability.check_queries(shard, None, self._metrics)
         return LoadResult(
-            fingerprint=self._fingerprint(share.files),
-            ranks=share.ranks,
-            rows=share.rows,
-            own_rows=share.own_rows["test"],
+            fingerprint=self._fingerprint(shard.files),
+            ranks=shard.ranks,
+            rows=shard.rows,
+            own_rows=shard.own_rows["test"],
             watched=f"test-{self._metrics[-1]}",
-            positive_class=share.schema.positive_class(model.objective),
-            warnings=share.warnings + self.context.device.warnings,
+            positive_class=shard.schema.positive_class(model.objective),
+            warnings=shard.warnings + self.context.device.warnings,
         )
 
     def run(self, group: ProcessGroup) -> TaskResult:
+        assert self._shard
         self._start_scoring(group)
         with group.communicating():
             scorer = ModelScorer(self._model.booster, self.context.device)
-            metrics = scorer.score("test", self._batches(group), self._metrics)
-        return TaskResult(metrics=metrics, details=self._details(self._share.files))
-
-    def _batches(self, group: ProcessGroup) -> Iterator[data.Batch]:
-        for batch in self._share.batches("test"):
-            group.check()
-            yield batch
+            metrics = scorer.score("test", _interruptible(self._shard.batches("test"), group), self._metrics)
+        return TaskResult(metrics=metrics, details=self._details(self._shard.files))
 
     def _checked_metrics(self, asked: list[str] | None) -> list[str]:
-        """Those that `require` names and those asked for, as XGBoost prints them."""
+        """Returns the metrics that `require` names and those asked for, as XGBoost prints them."""
         required = train_params.required_metrics(self.spec)
-        asked = self._rehearse(asked)
-        return self._rehearse([*(metric for metric in required if metric not in asked), *asked])
+        asked = self._dry_run(asked)
+        return self._dry_run([*(metric for metric in required if metric not in asked), *asked])
 
-    def _rehearse(self, metrics: list[str] | None) -> list[str]:
+    def _dry_run(self, metrics: list[str] | None) -> list[str]:
+        """Has XGBoost judge the metrics on two made-up rows, and returns their names."""
         ones = np.ones(2, np.float32)
         rows = data.Batch(np.zeros((2, self._model.schema.num_features), np.float32), ones, ones)
         try:
@@ -76,3 +75,10 @@ class Evaluate(InferenceTask):
                 Reason.INVALID_PARAMETER, f"XGBoost refuses evaluate.metrics: {gist(error)}"
             ) from None
         return [key.removeprefix("trial-") for key in scores]
+
+
+def _interruptible(batches: Iterable[data.Batch], group: ProcessGroup) -> Iterator[data.Batch]:
+    """Yields the batches for as long as the generation lasts."""
+    for batch in batches:
+        group.check()
+        yield batch

@@ -1,6 +1,6 @@
-"""`spec.predict`: one Parquet part for each block of `data.test`.
+"""A rank's work for `spec.predict`: write one Parquet part for each of its blocks of `data.test`.
 
-A part's name and rows depend on the input alone, so writing it again after a loss changes nothing.
+A part's name and rows depend on the input alone, so writing it again after a failure changes nothing.
 """
 
 from typing import Any
@@ -21,8 +21,11 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 
 class Predict(InferenceTask):
+    """Writes a trained model's predictions. Ranks work alone, with no communicator."""
+
     _parts: PredictionParts
     _written: set[int]
+    """The parts that the tracker has stored, which a later generation need not write again."""
 
     def load(self, peers: Peers) -> LoadResult:
         assert self.spec.predict
@@ -62,10 +65,10 @@ class Predict(InferenceTask):
             batch, sink = self._parts.read(number), pa.BufferOutputStream()
             columns = batch.kept | self._predict(batch.features)
             pq.write_table(pa.Table.from_arrays(list(columns.values()), list(columns)), sink)
-            group.write(_name(number), sink.getvalue().to_pybytes())
+            group.write(_part_name(number), sink.getvalue().to_pybytes())
             self._written.add(number)
         return TaskResult(
-            parts=list(map(_name, self._parts.numbers)), details=self._details(self._parts.files)
+            parts=list(map(_part_name, self._parts.numbers)), details=self._details(self._parts.files)
         )
 
     def _predict(self, features: Any) -> dict[str, pa.Array]:
@@ -75,29 +78,31 @@ class Predict(InferenceTask):
         return _columns(model.objective, scores, classes)
 
 
-def _name(number: int) -> str:
+def _part_name(number: int) -> str:
     return f"predictions/part-{number:06d}.parquet"
 
 
 def _columns(objective: str, scores: Array, classes: list[Any]) -> dict[str, pa.Array]:
+    """Names and types the columns of predictions, according to the objective."""
     if objective == "multi:softprob":
-        chances = {
+        probabilities = {
             f"probability_{label}": arrow_numbers(scores[:, code]) for code, label in enumerate(classes)
         }
-        return {"prediction": _as_written(scores.argmax(axis=1), classes), **chances}
+        return {"prediction": _class_labels(scores.argmax(axis=1), classes), **probabilities}
     if scores.shape[1] > 1:
         return {f"prediction_{index}": arrow_numbers(column) for index, column in enumerate(scores.T)}
     score = scores[:, 0]
     if objective == "binary:logistic":
-        return {"prediction": _as_written(score > 0.5, classes), "probability": arrow_numbers(score)}
+        return {"prediction": _class_labels(score > 0.5, classes), "probability": arrow_numbers(score)}
     if objective == "binary:logitraw":
-        return {"prediction": _as_written(score > 0, classes), "margin": arrow_numbers(score)}
+        return {"prediction": _class_labels(score > 0, classes), "margin": arrow_numbers(score)}
     if objective in ("binary:hinge", "multi:softmax"):
-        return {"prediction": _as_written(score, classes)}
+        return {"prediction": _class_labels(score, classes)}
     return {"prediction": arrow_numbers(score)}
 
 
-def _as_written(codes: Array, classes: list[Any]) -> pa.Array:
+def _class_labels(codes: Array, classes: list[Any]) -> pa.Array:
+    """Turns class codes into the labels that the training rows had."""
     if isinstance(classes[0], bool):
         return arrow_numbers(codes.astype(np.int8)).cast(pa.bool_())
     labels = arrow_strings(classes) if isinstance(classes[0], str) else arrow_numbers(np.array(classes))
