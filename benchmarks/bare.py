@@ -1,4 +1,4 @@
-"""The floor: what a careful person would write by hand on `xgboost.collective`, with no fault tolerance.
+"""The baseline: a careful script on `xgboost.collective`, with no fault tolerance.
 
 It is told the vocabularies in advance, imports once and forks, and each rank reads only its own row groups.
 
@@ -62,7 +62,7 @@ def train(path: str, rounds: int, rank: int, workers: int, threads: int, device:
 
 
 def on_gpu(frame: pd.DataFrame) -> Any:
-    """Given a frame, XGBoost would bin it on the CPU."""
+    """Moves the rows to the GPU. Given a frame, XGBoost would bin it on the CPU."""
     import cupy
 
     features = cupy.empty(frame.shape, "float32")

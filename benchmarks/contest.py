@@ -1,4 +1,4 @@
-"""Runs one training with each contender in turn, and prints medians and their ratios to the floor."""
+"""Runs one training with each contender in turn, and prints medians and their ratios to the baseline."""
 
 import contextlib
 import json
@@ -26,6 +26,8 @@ SAMPLE_SECONDS = 0.05
 
 @dataclass(frozen=True)
 class Training:
+    """The data and size of the training that every contender runs."""
+
     data: Path
     rounds: int
     workers: int = 2
@@ -36,7 +38,10 @@ class Training:
         return max(1, len(os.sched_getaffinity(0)) // self.workers)
 
     def command(self, contender: str, folder: Path, **spec: Any) -> list[str]:
-        """Every contender scores the training rows after each round, and saves a model."""
+        """Returns a contender's command.
+
+        Each scores the training rows after every round, and saves a model.
+        """
         if contender in SCRIPTS:
             device = "cuda" if self.gpu else "cpu"
             arguments = [self.data, self.rounds, self.workers, self.threads, device, folder / "model.ubj"]
@@ -72,8 +77,11 @@ def _round_seconds(log: str, rounds: int) -> float:
     return (last - first).total_seconds() / (rounds - 1)
 
 
-def weighed(training: Training, contender: str) -> dict[str, float]:
-    """The peak of the sum over all processes. Looking costs time, so these runs are not the timed ones."""
+def peak_memory(training: Training, contender: str) -> dict[str, float]:
+    """Returns the peak memory of all of a contender's processes together.
+
+    Sampling costs time, so these runs are not the timed ones.
+    """
     peaks = {"peak memory (PSS), MB": 0.0, "peak memory (RSS), MB": 0.0}
     with tempfile.TemporaryDirectory() as folder:
         quiet = subprocess.DEVNULL
@@ -90,14 +98,14 @@ def weighed(training: Training, contender: str) -> dict[str, float]:
 
 
 def compare(title: str, training: Training, contenders: Sequence[str], repeats: int, *, memory: bool) -> None:
-    """The first contender is the floor."""
+    """Runs the contenders and prints the table. The first is the baseline."""
     runs: dict[str, list[Mapping[str, float]]] = {contender: [] for contender in contenders}
     for _ in range(repeats):
         for contender in contenders:
             runs[contender].append(timed(training, contender))
     results = {
         contender: {name: median(run[name] for run in its) for name in its[0]}
-        | (weighed(training, contender) if memory else {})
+        | (peak_memory(training, contender) if memory else {})
         for contender, its in runs.items()
     }
     print(f"\n{title}; medians of {repeats}")

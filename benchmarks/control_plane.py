@@ -53,6 +53,8 @@ def control_plane() -> Iterator[Path]:
 
 
 class Operator:
+    """The operator, run as a process against the control plane."""
+
     def __init__(self, state: Path, identity: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as free:
             self._port = free.getsockname()[1]

@@ -51,9 +51,9 @@ def against_pandas(folder: Path, rows: int, repeats: int) -> None:
 
     def ours(threads: int) -> None:
         spec = Data.model_validate({"train": str(path), **ROLES})
-        share = load(spec, Alone(), folder, objective="binary:logistic", threads=threads)
-        assert sum(map(len, share.batches("train"))) == rows
-        share.close()
+        shard = load(spec, Alone(), folder, objective="binary:logistic", threads=threads)
+        assert sum(map(len, shard.batches("train"))) == rows
+        shard.close()
 
     print(
         f"Loading {rows:,} rows of CSV in one process, against pandas {pd.__version__}; medians of {repeats}"
@@ -68,7 +68,7 @@ def against_pandas(folder: Path, rows: int, repeats: int) -> None:
 
 
 def growth(folder: Path, rows: int, rounds: int, airports: int) -> None:
-    """A job of 1,000 rows gives the workers' idle size."""
+    """Prints how time and memory grow with the rows. A job of 1,000 rows gives the workers' idle size."""
     print(f"xgbjob run, 13 columns from Parquet, {airports} airports, 2 workers, depth 6, {rounds} rounds")
     seconds, peaks = {}, {}
     for count in (1000, rows // 10, rows):

@@ -56,6 +56,8 @@ async def until(condition: Callable[[], Awaitable[bool]], every: float = 0.1) ->
 
 @dataclass
 class Bench:
+    """The measurements for one number of jobs."""
+
     api: Api
     size: int
     by_token: dict[str, Tracker]

@@ -31,7 +31,7 @@ def chunks(rows: int, seed: int = 0, airports: int = len(AIRPORTS)) -> Iterator[
 
 
 def write_parquet(path: Path | str, rows: int, airports: int = len(AIRPORTS)) -> None:
-    """With one row group for each chunk."""
+    """Writes the flights, with one row group for each chunk."""
     with pyarrow.parquet.ParquetWriter(path, next(chunks(1)).schema) as writer:
         for chunk in chunks(rows, airports=airports):
             writer.write_table(chunk)

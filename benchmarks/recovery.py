@@ -47,7 +47,7 @@ def run_with_kills(training: Training, folder: Path) -> tuple[dict[int, float], 
 
 
 def replay_seconds(model: str, data: Path, rounds: int, threads: int) -> float:
-    """What plain XGBoost takes to run the trees over one worker's share."""
+    """What plain XGBoost takes to run the trees over one worker's shard."""
     file = pyarrow.parquet.ParquetFile(data, read_dictionary=TEXT)
     frame = file.read_row_groups(range(0, file.num_row_groups, 2)).to_pandas().drop(columns=LABEL)
     booster = xgboost.Booster({"nthread": threads}, model_file=model)

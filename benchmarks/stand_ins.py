@@ -1,4 +1,4 @@
-"""What `fleet.py` plays itself: the kubelet, and a thousand trackers behind one loopback address."""
+"""The fakes that `fleet.py` needs: the kubelet, and a thousand trackers behind one loopback address."""
 
 import asyncio
 import contextlib
@@ -49,6 +49,8 @@ async def run_pod(api: Api, pod: Body) -> None:
 
 @dataclass
 class Tracker:
+    """A fake tracker's state, from which it answers the operator's long poll."""
+
     answers: bool = True
     stage: Stage = Stage.WORKING
     round: int = 1
@@ -58,7 +60,7 @@ class Tracker:
     news: asyncio.Event = field(default_factory=asyncio.Event)
 
     def reach(self, stage: Stage, round: int) -> None:
-        """A milestone, which ends the long poll."""
+        """Moves on to a stage, which ends the long poll."""
         self.stage, self.round, self.revision = stage, round, self.revision + 1
         self.news.set()
 

@@ -1,3 +1,5 @@
+"""`make generate`: writes the generated files."""
+
 from hack.generate import generated_files
 
 for path, text in generated_files().items():

@@ -48,7 +48,10 @@ def definition() -> Schema:
 
 
 def run_definition() -> Schema:
-    """Its status is no subresource, since whoever may make a run may log to it."""
+    """Returns the CRD of XGBoostRun.
+
+    Its status is no subresource, since whoever may make a run may log to it.
+    """
     spec = structural(RunSpec, written_by_users=True)
     spec[RULES] = [{"rule": "self == oldSelf", "message": "a run cannot be renamed: make another"}]
     parts = {"spec": spec, "status": structural(RunStatus, written_by_users=False)}
@@ -90,9 +93,10 @@ def _spec() -> Schema:
 
 
 def _fixed(name: str) -> dict[str, str]:
-    """A rule on `spec`, not on the field: a field's own rule does not run when it is added or removed.
+    """Returns the rule that forbids changing a field.
 
-    Comparing the field whole also covers the keys that CEL cannot name, such as those of `train.params`.
+    It stands on `spec`, since a field's own rule does not run when it is added or removed. Comparing the
+    field whole also covers the keys that CEL cannot name, such as those of `train.params`.
     """
     new, old = f"self.{name}", f"oldSelf.{name}"
     rule = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"

@@ -37,6 +37,8 @@ _QUANTITY = {
 
 
 class _WithRules(GenerateJsonSchema):
+    """pydantic's schema generator, extended to carry each model's CEL rules."""
+
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         model = schema["cls"]
         if model is Ledger:  # Private to the operator, and free to change between releases.

@@ -19,7 +19,7 @@ CHART = ROOT / "charts/xgboost-operator"
 RELEASE, OPERATOR_NAMESPACE = "xgbjob", "xgbjob-system"
 OPERATOR = "xgbjob-operator"
 """The name of the Deployment, the Service and the Lease."""
-PATIENCE = 180
+TIMEOUT = 180
 
 
 def run(*command, stdin=None, check=True, env=None):
@@ -30,7 +30,7 @@ def run(*command, stdin=None, check=True, env=None):
     return result
 
 
-def until(condition, what="the condition", timeout=PATIENCE):
+def until(condition, what="the condition", timeout=TIMEOUT):
     """Polls until `condition()` is truthy, and returns that value."""
     deadline = time.monotonic() + timeout
     while not (value := condition()):
@@ -113,7 +113,7 @@ class Cluster(Client):
         """The /metrics page of one of the operator's pods; by default the leader's."""
         with (
             self.forward(pod or until(self.leader, "a leader")) as address,
-            urlopen(f"http://{address}/metrics", timeout=PATIENCE) as page,
+            urlopen(f"http://{address}/metrics", timeout=TIMEOUT) as page,
         ):
             return page.read().decode()
 
@@ -139,7 +139,7 @@ class Namespace(Client):
     def status(self, job):
         return self.get("xgbjob", job).get("status", {})
 
-    def wait(self, job, condition, what="the condition", timeout=PATIENCE):
+    def wait(self, job, condition, what="the condition", timeout=TIMEOUT):
         """The job's first status that meets `condition`. A job that ends without one fails at once."""
 
         def met():

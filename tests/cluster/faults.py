@@ -6,7 +6,7 @@ import json
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.brake import Brake
-from tests.cluster.driver import CHART, OPERATOR, PATIENCE, RELEASE, flights, run, until
+from tests.cluster.driver import CHART, OPERATOR, RELEASE, TIMEOUT, flights, run, until
 
 ENDLESS = 1_000_000
 GPU = "nvidia.com/gpu"
@@ -109,7 +109,7 @@ def await_rollout(cluster):
         pod = (leader := cluster.leader()) and cluster.get("pod", leader)
         return pod and "deletionTimestamp" not in pod["metadata"]
 
-    cluster.kubectl("rollout", "status", "deployment", OPERATOR, f"--timeout={PATIENCE}s")
+    cluster.kubectl("rollout", "status", "deployment", OPERATOR, f"--timeout={TIMEOUT}s")
     until(a_new_pod_leads, "one of the new pods to lead")
 
 

@@ -8,7 +8,7 @@ import sys
 import pytest
 import yaml
 
-from tests.cluster.driver import PATIENCE, flights, run, until
+from tests.cluster.driver import TIMEOUT, flights, run, until
 from xgbjob import Client, ClusterError, JobFailed
 
 COMMAND = [sys.executable, "-m", "xgbjob"]
@@ -64,7 +64,7 @@ def test_following_logs_takes_in_a_replacement_and_ends_with_the_job(namespace, 
         namespace.kubectl("delete", "pod", "-l", "xgbjob.dev/index=1", "--wait=false")
         until(lambda: path.read_text().count("Rank 1 of 2 holds") == 2, "the replacement's log")
         namespace.patch("xgbjob", "flights", {"spec": {"runPolicy": {"activeDeadlineSeconds": 1}}})
-        assert follower.wait(PATIENCE) == 0
+        assert follower.wait(TIMEOUT) == 0
     finally:
         follower.kill()
     lines = path.read_text().splitlines()
@@ -98,11 +98,11 @@ def test_the_python_client(namespace):
     job, failing = client.submit(good), client.submit(bad)
     assert [found.name for found in client.list("kind=good")] == [job.name]
 
-    next(status for status in job.watch(PATIENCE) if status.phase == "Suspended")
-    assert client.resume(job.name).wait(PATIENCE).model().num_boosted_rounds() == 20
+    next(status for status in job.watch(TIMEOUT) if status.phase == "Suspended")
+    assert client.resume(job.name).wait(TIMEOUT).model().num_boosted_rounds() == 20
     assert len(job.history()["validation-auc"]) == 20
     with pytest.raises(JobFailed, match="arr_dealy"):
-        failing.wait(PATIENCE)
+        failing.wait(TIMEOUT)
     client.delete("bad")
     with pytest.raises(ClusterError, match="was deleted"):
         failing.refresh()

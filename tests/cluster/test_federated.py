@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from tests.cluster import faults
-from tests.cluster.driver import PATIENCE, ROOT, run, until
+from tests.cluster.driver import ROOT, TIMEOUT, run, until
 from tests.runtime import parties
 from tests.runtime.jobs import manifest, round_of
 
@@ -66,7 +66,7 @@ def test_a_job_with_an_outside_party_loses_a_pod(cluster, namespace, tmp_path, m
             namespace.wait("churn", lambda status: status["restarts"], "the loss")
             brake.release()
             done = namespace.wait_phase("churn", "Succeeded")
-            words = telco.communicate(timeout=PATIENCE)[1]
+            words = telco.communicate(timeout=TIMEOUT)[1]
         finally:
             if telco.poll() is None:
                 os.killpg(telco.pid, signal.SIGKILL)
