@@ -1,7 +1,7 @@
 """Keeps a job from ending before a test has dealt its fault, however fast the job or slow the test.
 
 From a given round on, each round takes a second until the brake is released. The ranks still meet in
-every round, so they notice a loss as they always do. A test that is in time never sees the brake.
+every round, so they notice a lost peer as they always do. A test that is in time never sees the brake.
 """
 
 _PROGRAM = """
@@ -26,7 +26,7 @@ sys.meta_path.insert(0, Hook())
 
 
 class Brake:
-    """It acts on the processes that have `folder` on their PYTHONPATH."""
+    """Slows the rounds of the processes that have `folder` on their PYTHONPATH."""
 
     def __init__(self, folder, round):
         self.folder = folder

@@ -53,6 +53,7 @@ def is_alive(pid):
 
 
 def eventually(condition):
+    """Polls until `condition()` is true, and returns its value."""
     deadline = time.monotonic() + TIMEOUT
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"
@@ -61,11 +62,11 @@ def eventually(condition):
 
 
 class LocalJob:
-    """Runs in `folder`, so checkpoints and output are under `folder/xgbjob-runs` unless told otherwise.
+    """One `xgbjob run` in `folder`, so checkpoints and output are by default under `folder/xgbjob-runs`.
 
-    `document` is a whole manifest, or just its spec. `arguments` go to `xgbjob run`, such as
-    `"--output", path` or `"--ranks-per-worker", 2`. A second job in the same folder resumes the first.
-    From the round `brake_at` the job crawls, until `release()` or until the test waits for its end.
+    `document` is a whole manifest, or just its spec. `arguments` go to `xgbjob run`, such as `"--output",
+    path` or `"--ranks-per-worker", 2`. A second job in the same folder resumes the first. From the round
+    `brake_at` the job crawls, until `release()` or until the test waits for its end.
     """
 
     def __init__(self, document, folder, *arguments, env=None, brake_at=None):
@@ -79,7 +80,7 @@ class LocalJob:
         self.statuses = []
         self._next = 0
         self._ended = False
-        self._news = threading.Condition()
+        self._changed = threading.Condition()
         descriptor, self._log = tempfile.mkstemp(prefix=".run-", suffix=".log", dir=self.folder)
         self.process = subprocess.Popen(
             [sys.executable, "-m", "xgbjob", "run", path, "--json", "--verbose", *map(str, arguments)],
@@ -104,19 +105,19 @@ class LocalJob:
     def _read(self):
         with self.process.stdout as lines:
             for line in lines:
-                with self._news:
+                with self._changed:
                     self.statuses.append(json.loads(line))
-                    self._news.notify_all()
-        with self._news:
+                    self._changed.notify_all()
+        with self._changed:
             self._ended = True
-            self._news.notify_all()
+            self._changed.notify_all()
 
     def __iter__(self):
         """The statuses that have not been looked at yet, until the command ends."""
         deadline = time.monotonic() + TIMEOUT
         while True:
-            with self._news:
-                came = self._news.wait_for(
+            with self._changed:
+                came = self._changed.wait_for(
                     lambda: self._ended or self._next < len(self.statuses), deadline - time.monotonic()
                 )
             assert came, f"still running after {TIMEOUT} s: {self.status}"
@@ -126,7 +127,7 @@ class LocalJob:
             yield self.statuses[self._next - 1]
 
     def wait_for(self, condition):
-        """The next status that meets `condition`."""
+        """Returns the next status that meets `condition`."""
         for status in self:
             if condition(status):
                 return status
@@ -137,7 +138,7 @@ class LocalJob:
 
     @property
     def status(self):
-        """The latest."""
+        """The latest status."""
         return self.statuses[-1] if self.statuses else None
 
     @property
@@ -180,7 +181,7 @@ class LocalJob:
         return self
 
     def failed(self, reason=None):
-        """The failure's message."""
+        """Waits for the job to fail, and returns its message."""
         self.finish()
         assert self.exit_code == 1, f"exit code {self.exit_code}: {self.status}\n{self.log[-5000:]}"
         assert (self.status["phase"], self.status["reason"]) == ("Failed", reason or self.status["reason"])

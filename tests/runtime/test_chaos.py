@@ -1,7 +1,8 @@
-"""Kills and freezes workers and trackers at random moments, and expects the unbroken run's model.
+"""Kills and freezes workers and trackers at random events, and expects the unbroken run's model.
 
-XGBJOB_CHAOS_RUNS sets the number of runs, and XGBJOB_CHAOS_SEED the first seed. A seed fixes the job and its
-faults; just where in the code a fault lands is up to the scheduler. `pytest -s` prints each run's faults.
+XGBJOB_CHAOS_RUNS sets the number of runs, and XGBJOB_CHAOS_SEED the first seed. A seed fixes the job, its
+faults and the event at which each is dealt. The job waits at that event, so a seed replays on any machine.
+`pytest -s` prints each run's faults.
 """
 
 import contextlib
@@ -11,18 +12,21 @@ import os
 import random
 import signal
 import threading
-import time
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
 
-from tests.runtime.jobs import TIMEOUT, LocalJob, eventually, is_alive, round_of, run
+from tests.runtime import shops
+from tests.runtime.breakpoints import Breakpoints
+from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
 
 FIRST_SEED = int(os.environ.get("XGBJOB_CHAOS_SEED", "0"))
 RUNS = int(os.environ.get("XGBJOB_CHAOS_RUNS", "5"))
-ROUNDS = 100
+ROWS, ROUNDS = 6000, 100
 STALL_SECONDS = 2
 
+FEATURES = ["a", "b", "c", "town", "shop"]
 SAMPLING = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bynode": 0.8}
 JOBS = {
     "binary": (
@@ -34,22 +38,26 @@ JOBS = {
     "stopping": ({"label": "amount"}, {"objective": "reg:squarederror", "eta": 0.2, "max_depth": 6}),
     "median": ({"label": "amount"}, {"objective": "reg:absoluteerror"}),
 }
-EARLY = ("start", "loading", "rendezvous", "boosting", "checkpoint")
-LATE = ("recovery", "rendezvous", "boosting", "checkpoint", "scoring", "final save", "final save")
+QUERY_ROWS = 20
+BRIEF_SECONDS, LONG_SECONDS = STALL_SECONDS / 4, STALL_SECONDS * 2
+"""How long a freeze lasts: well short of the stall timeout, or well beyond it."""
 
 
 @pytest.fixture(scope="module")
 def table(tmp_path_factory):
+    """Few rows, which an unused column of long notes makes large enough to be read piece by piece."""
+    notes = "n" * (shops.LARGE_BYTES // ROWS)
     dice, path = random.Random(0), tmp_path_factory.mktemp("chaos") / "rows.csv"
     with path.open("w", newline="", encoding="utf-8") as file:
         writer = csv.writer(file)
-        writer.writerow(["a", "b", "c", "town", "shop", "weight", "query", "amount", "kind", "grade"])
-        for row in range(6000):
+        writer.writerow([*FEATURES, "weight", "query", "amount", "kind", "grade", "notes"])
+        for row in range(ROWS):
             a, b, c, town = dice.gauss(0, 1), dice.gauss(0, 1), dice.random(), dice.randrange(12)
             amount = a * b + c + (town % 3 - 1) + dice.gauss(0, 1)
             grade = min(3, max(0, round(amount)))
             features = [a, "" if row % 11 == 0 else b, c, f"town {town}", f"shop {row // 500}"]
-            writer.writerow([*features, dice.uniform(0.5, 2), row // 20, amount, "xyzz"[grade], grade])
+            weight, query = dice.uniform(0.5, 2), row // QUERY_ROWS
+            writer.writerow([*features, weight, query, amount, "xyzz"[grade], grade, notes])
     return path
 
 
@@ -60,7 +68,7 @@ def spec_of(table, job, workers):
     return {
         "workers": workers,
         "resources": {"cpu": 1},
-        "data": {"train": table, "features": ["a", "b", "c", "town", "shop"], "split": split} | data,
+        "data": {"train": table, "features": FEATURES, "split": split} | data,
         "train": train | ({"earlyStopping": {"rounds": 25}} if job == "stopping" else {}),
         "checkpoint": {"everyRounds": 1},
         "output": "out",
@@ -76,106 +84,120 @@ def unbroken(table, tmp_path_factory):
         done = run(spec, tmp_path_factory.mktemp("unbroken")).succeeded()
         assert done.status["restarts"] == 0
         assert (round_of(done.status) < ROUNDS) == (job == "stopping")
+        shops.assert_read_by_pieces(done, QUERY_ROWS if job == "ranking" else 1)
         return done
 
     return unbroken
 
 
+@dataclass(frozen=True)
+class Fault:
+    point: dict
+    """The event at which it is dealt, as the arguments of `Breakpoints.arm`."""
+    victims: list
+    """`tracker`, or a rank."""
+    freeze_seconds: float | None
+    """None for a kill."""
+
+    def __str__(self):
+        how = f"frozen for {self.freeze_seconds} s" if self.freeze_seconds else "killed"
+        return f"{self.victims} {how} at {self.point}"
+
+
+def plan(seed, workers, ranks, rounds):
+    """Two or three faults, in the order of their events. `ranks` of the `workers` train."""
+    dice, everyone = random.Random(seed), ["tracker", *range(workers)]
+
+    def fault(point):
+        writing = point["event"] in ("checkpoint", "save")
+        one = "tracker" if writing and dice.random() < 0.7 else dice.choice(everyone)
+        victims = dice.sample(everyone, dice.randint(2, len(everyone))) if dice.random() < 0.25 else [one]
+        return Fault(point, victims, dice.choices([BRIEF_SECONDS, LONG_SECONDS, None], [1, 2, 7])[0])
+
+    def boosting(third):
+        """A round and a later checkpoint, within one third of the rounds."""
+        first, second = sorted(dice.sample(range(third * rounds // 3 + 1, (third + 1) * rounds // 3), 2))
+        at_round = {"event": "round", "round": first, "rank": dice.randrange(ranks)}
+        return [at_round, {"event": "checkpoint", "round": second}]
+
+    rendezvous = [{"event": "rendezvous"}] * (ranks > 1)
+    loading = {"event": "loading", "read": dice.choice([1, 8])}  # The file's header, or rank 0's own pieces.
+    early = [loading, {"event": "start"}, *rendezvous, *boosting(0)]
+    first = fault(early[(seed + seed // len(JOBS)) % len(early)])  # So that a few seeds reach them all.
+    recovery = []
+    if not first.freeze_seconds:
+        replaces_a_rank = set(first.victims) & set(range(ranks))
+        recovery = [*[{"event": "loading", "read": 1}] * bool(replaces_a_rank), *rendezvous]
+    saves = [{"event": "save", "file": name} for name in ("report.json", "model.ubj", "_SUCCESS")]
+    later = [*recovery, *boosting(2), {"event": "scoring"}, *saves]
+    chosen = sorted(dice.sample(later, dice.randint(1, 2)), key=later.index)
+    return [first, *map(fault, chosen)]
+
+
 class Saboteur:
-    def __init__(self, job, dice, rounds):
-        self.job, self.dice, self.rounds = job, dice, rounds
-        self.faults = []
-        self.thaws = []
+    """Deals faults to a job that waits at a breakpoint."""
 
-    def await_moment(self, moment):
-        """Polls what can be seen from outside, faster than statuses come. False if the job ends first."""
-        job, generations = self.job, self.job.log.count(" starts with ")
-        round_ = self.dice.randrange(1, self.rounds // 2) + (self.rounds // 2 if self.faults else 0)
-        torn = self.unfinished_files()
-        has_come = {
-            "start": lambda: True,
-            "loading": lambda: job.status.get("reason") != "Starting",
-            "rendezvous": lambda: job.log.count(" starts with ") > generations,
-            "recovery": lambda: job.status["phase"] == "Recovering",
-            "boosting": lambda: round_of(job.status) >= round_,
-            "checkpoint": lambda: round_of(job.status) >= round_ - 10 and self.unfinished_files() - torn,
-            "scoring": lambda: any(job.folder.glob(f"xgbjob-runs/*/*/checkpoints/round-{self.rounds:08}*")),
-            "final save": lambda: (job.folder / "out/report.json").exists(),
-        }[moment]
-        deadline = time.monotonic() + TIMEOUT
-        while job.process.poll() is None:
-            assert time.monotonic() < deadline, f"the job hangs after {self.faults}: {job.status}"
-            # A moment that has slipped by, or does not come, gives way to the chosen round.
-            if has_come() or (moment not in ("scoring", "final save") and round_of(job.status) >= round_):
-                return True
-            time.sleep(0.002)
-        return False
+    def __init__(self, job):
+        self._job = job
+        self._killed = set()
+        self._thaws = []
 
-    def unfinished_files(self):
-        return set(self.job.folder.glob("xgbjob-runs/*/*/checkpoints/.*"))
+    def strike(self, fault):
+        if fault.point["event"] != "save":  # By then nobody waits for a lost worker's replacement.
+            eventually(lambda: all(map(self._pid, fault.victims)))
+        for pid in filter(None, map(self._pid, fault.victims)):
+            if fault.freeze_seconds:
+                self._send(pid, signal.SIGSTOP)
+                self._thaws.append(threading.Timer(fault.freeze_seconds, self._send, [pid, signal.SIGCONT]))
+                self._thaws[-1].start()
+            else:
+                self._send(pid, signal.SIGKILL)
+                self._killed.add(pid)
 
-    def strike(self, moment, victims, freeze):
-        delay = self.dice.uniform(0, 0.1 if moment in ("start", "loading", "recovery") else 0.005)
-        seconds = self.dice.uniform(0.1, 2 * STALL_SECONDS)
-        if not self.await_moment(moment):
-            return
-        time.sleep(delay)
-        status = self.job.status
+    def close(self):
+        for thaw in self._thaws:
+            thaw.cancel()
+
+    def _pid(self, victim):
+        """The victim's process, or None until the status names one that is alive."""
+        status = self._job.status or {"workers": []}
         pids = {"tracker": status.get("tracker", {}).get("pid")}
         pids |= {worker["rank"]: worker.get("pid") for worker in status["workers"]}
-        for victim in victims:
-            if self.send(pids.get(victim), signal.SIGSTOP if freeze else signal.SIGKILL):
-                how = f"frozen for {seconds:.1f} s" if freeze else "killed"
-                self.faults.append(f"{victim} {how} at {moment} (round {round_of(status)})")
-                if freeze:  # It comes back in time, or too late, when it has been replaced.
-                    self.thaws.append(threading.Timer(seconds, self.send, [pids[victim], signal.SIGCONT]))
-                    self.thaws[-1].start()
+        pid = pids.get(victim)
+        return pid if pid and pid not in self._killed and is_alive(pid) else None
 
-    def send(self, pid, number):
-        with contextlib.suppress(OSError):
-            if Path(f"/proc/{pid}/cwd").resolve(strict=True) == self.job.folder.resolve():
+    def _send(self, pid, number):
+        with contextlib.suppress(OSError):  # The folder shows that the pid is still one of this job's.
+            if Path(f"/proc/{pid}/cwd").resolve(strict=True) == self._job.folder.resolve():
                 os.kill(pid, number)
-                return True
-        return False
 
 
 def files_in(folder):
     return {path.relative_to(folder) for path in folder.rglob("*")}
 
 
-def plan(dice, workers):
-    everyone = ["tracker", *range(workers)]
-    faults = []
-    for moment in [dice.choice(EARLY), *sorted(dice.sample(LATE, dice.randint(1, 2)), key=LATE.index)]:
-        several = dice.random() < 0.25
-        one = (
-            "tracker"
-            if moment in ("checkpoint", "final save") and dice.random() < 0.7
-            else dice.choice(everyone)
-        )
-        victims = dice.sample(everyone, dice.randint(2, len(everyone))) if several else [one]
-        faults.append((moment, victims, dice.random() < 0.3))
-    return faults
-
-
 @pytest.mark.parametrize("seed", range(FIRST_SEED, FIRST_SEED + RUNS))
 def test_no_fault_changes_the_model(seed, table, unbroken, tmp_path):
-    dice, name, workers = random.Random(seed), list(JOBS)[seed % len(JOBS)], 2 + seed % 2
+    name, workers = list(JOBS)[seed % len(JOBS)], 2 + seed % 2
     expected = unbroken(name, workers)
-    with LocalJob(spec_of(table, name, workers), tmp_path, brake_at=round_of(expected.status) // 2) as job:
-        job.wait_for(lambda status: sum("pid" in worker for worker in status["workers"]) == workers)
-        saboteur = Saboteur(job, dice, round_of(expected.status))
-        try:
-            for fault in plan(dice, workers):
-                saboteur.strike(*fault)
-                job.release()
-            job.succeeded()
-        finally:
-            print(f"\nseed {seed}, {name}, {workers} workers: {'; '.join(saboteur.faults)}")
-            for thaw in saboteur.thaws:
-                thaw.cancel()
+    ranks = sum(bool(worker.get("rows")) for worker in expected.status["workers"])
+    faults = plan(seed, workers, ranks, round_of(expected.status))
+    print(f"\nseed {seed}, {name}, {workers} workers: {'; '.join(map(str, faults))}")
+    points = [*(fault.point for fault in faults), {"event": None}]
+    breakpoints = Breakpoints(tmp_path / ".breakpoints")
+    breakpoints.arm(**points[0])
+    with (
+        LocalJob(spec_of(table, name, workers), tmp_path, env=breakpoints.env) as job,
+        contextlib.closing(Saboteur(job)) as saboteur,
+    ):
+        for fault, following in zip(faults, points[1:], strict=True):
+            needed = ranks if fault.point["event"] == "rendezvous" else 1
+            eventually(lambda needed=needed: breakpoints.waiting >= needed or job.process.poll() is not None)
+            assert breakpoints.waiting >= needed, f"the job ended before {fault}: {job.status}"
+            saboteur.strike(fault)
+            breakpoints.arm(**following)
+        job.succeeded()
 
-        assert saboteur.faults
         assert job.sha256 == expected.sha256
         assert job.model_path.read_bytes() == expected.model_path.read_bytes()
         assert job.report["history"] == expected.report["history"]

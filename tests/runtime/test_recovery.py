@@ -26,14 +26,15 @@ def data(tmp_path_factory):
 
 def spec(data, rounds=ROUNDS, params=None, **more):
     params = {"eta": 0.02, "max_depth": 4} | (params or {})
-    return (
-        shops.job(data, rows=40_000, rounds=rounds, params=params, checkpoint={"everySeconds": 3600}) | more
-    )
+    job = shops.job(data, rows=40_000, large=True, rounds=rounds, params=params)
+    return job | {"checkpoint": {"everySeconds": 3600}} | more
 
 
 @pytest.fixture(scope="module")
 def unbroken(data, tmp_path_factory):
-    return run(spec(data), tmp_path_factory.mktemp("unbroken")).succeeded()
+    done = run(spec(data), tmp_path_factory.mktemp("unbroken")).succeeded()
+    shops.assert_read_by_pieces(done)
+    return done
 
 
 def assert_same(job, unbroken):
@@ -202,7 +203,9 @@ def test_a_job_resumes_past_a_torn_checkpoint_but_never_from_other_work(data, tm
 def test_other_workers_go_on_from_what_the_trees_really_predict(tmp_path, label, params):
     """Another number of ranks sketches other bins, in the middle of which the earlier trees split."""
     for workers, rounds in ((2, 20), (1, 22)):
-        job = shops.job(tmp_path, label=label, rows=20_000, rounds=rounds, params=params, workers=workers)
+        job = shops.job(
+            tmp_path, label=label, rows=20_000, large=True, rounds=rounds, params=params, workers=workers
+        )
         done = run(job, tmp_path).succeeded()
     assert starting_rounds(done) == [20]
     expected = shops.score(done.model_path, {"train": shops.matrix(shops.table(20_000), label)}, params)
@@ -235,6 +238,7 @@ def test_a_full_volume_shows_as_a_condition_and_harms_no_checkpoint(data, tmp_pa
         condition = next(c for c in full.status["conditions"] if c["type"] == "CheckpointHealthy")
         assert condition["status"] == "False"
         assert "no space left on device" in condition["message"]
+        assert f"warning: {condition['message']}" in full.log
         saved = full.status["checkpoint"]["round"]
         assert 0 < saved < ROUNDS
         shorter = run(spec(data, saved, overwrite=True), tmp_path, *places)

@@ -1,0 +1,82 @@
+"""Holds a job's processes at the event that a test has armed. See `Breakpoints`, which is the test's side.
+
+Python imports this into every process that has this folder on its PYTHONPATH. It sees the events through
+Python's audit hooks and XGBoost's public calls, so the code under test knows nothing of it.
+"""
+
+import collections
+import functools
+import json
+import os
+import sys
+import time
+from pathlib import Path
+
+FOLDER = Path(os.environ["BREAKPOINTS"])
+ARMED = FOLDER / "armed.json"
+opened = collections.Counter()
+
+
+def armed():
+    return json.loads(ARMED.read_text())
+
+
+def hold(event, applies=lambda _: True, *, announce=True):
+    """If this event is armed, tells the test that it has come, and waits until another is armed."""
+    point = armed()
+    if point["event"] == event and applies(point):
+        if announce:
+            (FOLDER / f"reached-{point['number']}-{os.getpid()}").touch()
+        while armed() == point:
+            time.sleep(0.01)
+
+
+def on_audit(name, arguments):
+    if name == "socket.connect":
+        hold("start")
+    elif name == "os.rename":
+        target = Path(arguments[1])
+        if target.parent.name == "checkpoints":
+            hold("checkpoint", lambda point: int(target.stem.split("-")[1]) >= point["round"])
+        hold("save", lambda point: point["file"] == target.name)
+    elif name == "open" and (file := str(arguments[0])).endswith((".csv", "_SUCCESS")):
+        opened[file] += 1
+        if file.endswith(".csv"):
+            hold("loading", lambda point: opened[file] >= point["read"])
+        elif arguments[2] & os.O_CREAT:
+            hold("save", lambda point: point["file"] == "_SUCCESS")
+
+
+def before(owner, method, check):
+    original = getattr(owner, method)
+
+    @functools.wraps(original)
+    def checked(*arguments, **options):
+        check(*arguments)
+        return original(*arguments, **options)
+
+    setattr(owner, method, checked)
+
+
+class XGBoostHook:
+    """Wraps XGBoost's calls once it is imported. It leaves that to the processes that do so anyway."""
+
+    def find_spec(self, name, *_):
+        if name != "xgboost.training":
+            return
+        from xgboost import collective
+        from xgboost.core import Booster
+
+        def on_round(_, __, index, *___):
+            hold("round", lambda point: index >= point["round"] and collective.get_rank() == point["rank"])
+            # Checkpoints are written in the background, so the ranks wait for the one that is armed.
+            hold("checkpoint", lambda point: index >= point["round"], announce=False)
+
+        before(collective.CommunicatorContext, "__enter__", lambda _: hold("rendezvous"))
+        before(Booster, "update", on_round)
+        before(Booster, "inplace_predict", lambda model, *_: hold("scoring", lambda _: model.attr("xgbjob")))
+
+
+sys.meta_path.insert(0, XGBoostHook())
+# The tracker and the workers are forked, and the runner, which must not be held, is not.
+os.register_at_fork(after_in_child=functools.cache(lambda: sys.addaudithook(on_audit)))
