@@ -48,14 +48,14 @@ class Plan:
         columns = ColumnPlan(options, inventory, roles, objective, schema, num_class)
         if labelled and not columns.predicts:
             columns.check_objective()
-        return cls(read, inventory, columns, spec.split if spec.train else None, datasets_of(spec))
+        return cls(read, inventory, columns, spec.split if spec.train else None, _datasets_of(spec))
 
     def with_roles(self, roles: Roles) -> Self:
         """The same plan, with other roles for the columns."""
         return replace(self, columns=replace(self.columns, roles=roles))
 
 
-def datasets_of(spec: Data) -> list[str]:
+def _datasets_of(spec: Data) -> list[str]:
     """The data sets that have files or that the split makes, in the order train, validation, test."""
     split = spec.split if spec.train else None
     return [dataset for dataset in DATASETS if getattr(spec, dataset) or getattr(split, dataset, 0)]

@@ -17,7 +17,6 @@ from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
 from xgbjob_worker.data import Feature, Loader, Plan, Scan, ScanSummary, Schema, Shard
 from xgbjob_worker.data.errors import invalid, listed, shown
-from xgbjob_worker.data.read import DATASETS
 from xgbjob_worker.data.types import (
     Cardinality,
     ColumnProfile,
@@ -36,11 +35,6 @@ from xgbjob_worker.peers import Alone
 def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> Plan:
     """The plan for a party's own files, which it lists alone. Only one vertical party is `labelled`."""
     return Plan.make(data, Alone(), objective, None, num_class, labelled=labelled, key=data.id)
-
-
-def datasets_of(data: PartyData) -> list[str]:
-    """The data sets for which a party has rows."""
-    return [dataset for dataset in DATASETS if getattr(data, dataset) or getattr(data.split, dataset, 0)]
 
 
 def with_common_columns(plan: Plan, parties: Comparison) -> Plan:

@@ -105,7 +105,7 @@ class PartyTraining(Task):
         )
         parties.require_same(
             "datasets",
-            " and ".join(shards.datasets_of(self._data)),
+            " and ".join(plan.datasets),
             lambda its, usual, other: f"has {its} rows, and {other} has {usual} rows: all need the same sets",
         )
         if self.spec.train and self.spec.train.early_stopping and not self._data.has_validation:
