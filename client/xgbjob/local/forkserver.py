@@ -44,7 +44,7 @@ def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
     """Imports the tracker and the worker, and returns their programs by role."""
     if lean:
         sys.meta_path[sys.meta_path.index(PathFinder)] = _LeanFinder
-    for module in _PRELOADED if lean else ["kinds.function.task"]:
+    for module in _PRELOADED if lean else ("kinds.function.task", "kinds.function.tracker"):
         import_module(f"xgbjob_worker.{module}")
     from xgbjob_api.protocol.launch import TrackerLaunch, WorkerLaunch
     from xgbjob_worker import main as worker

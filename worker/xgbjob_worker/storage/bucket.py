@@ -124,7 +124,7 @@ class Bucket:
         try:
             yield
         except (exceptions.BaseError, OSError, ValueError) as error:
-            kind, cause = _diagnose(error)
+            kind, cause = diagnose(error)
             raise kind(f"cannot {verb} {self.location}: {cause}") from None
 
 
@@ -171,7 +171,7 @@ def _describe(location: str, meta: Any) -> File:
     )
 
 
-def _diagnose(error: Exception) -> tuple[type[OSError], str]:
+def diagnose(error: Exception) -> tuple[type[OSError], str]:
     """The kind of OSError for one of obstore's errors, and its cause in a few words. Most only have text."""
     text = str(error)
     headline = text.partition("\n\nDebug source")[0]

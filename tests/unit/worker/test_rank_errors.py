@@ -1,0 +1,71 @@
+"""XGBoost's errors are told apart by their text. These are its own words, with the stack traces cut short."""
+
+import pytest
+from xgboost.core import XGBoostError
+
+from xgbjob_api.reasons import Reason
+from xgbjob_worker.rank.collective import is_lost_peer, is_lost_server
+from xgbjob_worker.rank.failures import failure_of
+
+SOURCE = "[14:28:34] /__w/xgboost/xgboost"
+TRACE = "\nStack trace:\n  [bt] (0) xgboost/lib/libxgboost.so(+0x24b2ce) [0x7f9213a4b2ce]\n"
+
+PEER_DIED = (
+    f"{SOURCE}/src/collective/result.cc:83: [coll_c_api.cc:34|14:28:34]:\n\n"
+    "- [allreduce.cc:135|14:28:34]: Ring Allreduce failed.\n"
+    "- [allreduce.cc:101|14:28:34]: Ring scatter reduce failed, current iteration:0\n"
+    "- [loop.cc:101|14:28:34]: Encountered EOF. The other end is likely closed.\n"
+    f"- [socket.h:348|14:28:34]: Socket error. Broken pipe{TRACE}"
+)
+SERVER_DIED = (
+    f"{SOURCE}/src/collective/result.cc:83: [coll_c_api.cc:38|14:28:47]:\n\n"
+    f"- [federated_coll.cc:20|14:28:47]: Allreduce RPC failed. 14: Socket closed{TRACE}"
+)
+BAD_LABEL = (
+    f"{SOURCE}/src/objective/logistic_obj.cc:118: "
+    f"Check failed: valid: base_score must be in (0,1) for the logistic loss.{TRACE}"
+)
+BAD_LABEL_OF_A_PARTY = (
+    f"{SOURCE}/src/collective/aggregator.h:44: "
+    f"{SOURCE}/src/objective/regression_obj.cu:83: label must be in (0, 1) for logistic regression{TRACE}"
+)
+DISK_FULL = (
+    f"{SOURCE}/dmlc-core/src/io/local_filesys.cc:224: Check failed: allow_null:  LocalFileSystem::Open "
+    f'"/scratch/c-0x56467bf7d5d0.gradient_index.page": No space left on device{TRACE}'
+)
+MEMORY_FULL = "std::bad_alloc"
+GPU_FULL = "Memory allocation error on worker 0: std::bad_alloc: cudaErrorMemoryAllocation: out of memory"
+"""As it was reported to XGBoost's maintainers. The others were recorded from 3.2.0 and 3.5.0."""
+
+
+def test_only_a_broken_connection_is_a_lost_peer():
+    texts = [PEER_DIED, BAD_LABEL, DISK_FULL, MEMORY_FULL, GPU_FULL]
+    assert [text for text in texts if is_lost_peer(XGBoostError(text))] == [PEER_DIED]
+    assert not is_lost_peer(ValueError(PEER_DIED))
+
+
+def test_a_partys_bad_label_is_not_a_lost_server():
+    texts = [SERVER_DIED, BAD_LABEL, BAD_LABEL_OF_A_PARTY]
+    assert [text for text in texts if is_lost_server(XGBoostError(text))] == [SERVER_DIED]
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "words"),
+    [
+        (BAD_LABEL, Reason.XGBOOST_ERROR, "rank 3: Check failed: valid: base_score must be in (0,1) for the"),
+        (BAD_LABEL_OF_A_PARTY, Reason.XGBOOST_ERROR, "rank 3: label must be in (0, 1)"),
+        (DISK_FULL, Reason.SCRATCH_FULL, "Raise resources.scratch"),
+        (GPU_FULL, Reason.OUT_OF_GPU_MEMORY, "Rank 3 ran out of GPU memory"),
+    ],
+    ids=["label", "party's label", "disk", "GPU"],
+)
+def test_an_error_that_would_recur_fails_the_job(text, reason, words):
+    failure = failure_of(XGBoostError(text), 3)
+    assert failure.reason == reason
+    assert words in failure.message
+    assert "Stack trace" not in failure.message
+
+
+@pytest.mark.parametrize("error", [XGBoostError(MEMORY_FULL), MemoryError()])
+def test_a_lack_of_host_memory_is_left_to_crash_the_worker(error):
+    assert failure_of(error, 3) is None
