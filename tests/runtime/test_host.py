@@ -52,19 +52,19 @@ class Pod:
             finally:
                 connection.close()
 
-    def order(self, uid, function, **options):
+    def start_request(self, uid, function, **options):
         job = pack(job_template(options), function, (), {}, None)
         job = job.replace(metadata=job.metadata.replace(uid=uid))
         return calls.start_request(
             job, ReplicaId(Role.WORKER, 0, 0), f"http://{self.address}:{self.tracker_port}", uid
         )
 
-    def result(self, order):
-        assert self.post(START_CALL_PATH, order)[0] == 200
+    def result(self, request):
+        assert self.post(START_CALL_PATH, request)[0] == 200
         report = Report()
         while not report.answer:
             path = f"{SYNC_PATH}?after={report.revision}&wait=1"
-            code, body = self.post(path, DIRECTIVE, order.token, self.tracker_port)
+            code, body = self.post(path, DIRECTIVE, request.token, self.tracker_port)
             report = Report.model_validate_json(body) if code == 200 else report
         return pickle.loads(Payload(report.answer.sha256, report.answer.payload).receive(None))
 
@@ -83,7 +83,7 @@ def test_a_pod_makes_each_call_once_and_afresh(pod):
         Path("left-behind").touch()
         return found, os.getpid()
 
-    first, second = pod.order("first", look, env={"COLOUR": "red"}), pod.order("second", look)
+    first, second = pod.start_request("first", look, env={"COLOUR": "red"}), pod.start_request("second", look)
     assert pod.post(END_CALL_PATH, EndCallRequest(uid="first", keep_alive_seconds=0), token="first")[0] == 401
     found, process = pod.result(first)
     assert found == ("red", [])
@@ -97,5 +97,5 @@ def test_a_pod_makes_each_call_once_and_afresh(pod):
 
 
 def test_a_calls_crash_is_the_pods(pod):
-    pod.post(START_CALL_PATH, pod.order("crash", lambda: os.kill(os.getpid(), 9)))
+    pod.post(START_CALL_PATH, pod.start_request("crash", lambda: os.kill(os.getpid(), 9)))
     assert pod.process.wait() == 137

@@ -118,9 +118,11 @@ def test_a_field_that_training_would_ignore_is_refused(change, words, tmp_path):
         ({"script": {"command": ["true"]}, "data": {"label": "y"}}, "label"),
     ],
 )
-def test_a_field_that_the_task_would_ignore_is_refused(spec, field):
+def test_a_field_that_the_task_would_ignore_is_refused(spec, field, tmp_path):
     with pytest.raises(JobError, match=f"data.{field} has no effect"):
         train_params.check_spec(JobSpec.model_validate(spec))
+    with pytest.raises(JobError, match=f"data.{field} has no effect"):
+        load(spec, tmp_path)
 
 
 def test_parameters_are_judged_without_growing_their_forest(monkeypatch):

@@ -122,14 +122,14 @@ def test_a_function_takes_a_large_argument_from_s3_and_leaves_a_large_result(s3,
 
 
 @pytest.mark.parametrize("name", ["flights.parquet", "flights.csv"])
-def test_each_rank_fetches_only_its_share(web, tmp_path, name):
+def test_each_rank_fetches_only_its_shard(web, tmp_path, name):
     if name.endswith("csv"):
         flights.write_csv(tmp_path / name, 320_000)
     else:
         pq.write_table(pa.concat_tables(flights.chunks(320_000)), tmp_path / name, row_group_size=40_000)
     web.files[f"/{name}"] = content = (tmp_path / name).read_bytes()
-    shares = load_all(4, f"{web.url}/{name}", label=flights.LABEL)
-    assert sum(len(share.whole()) for share in shares) == 320_000
+    shards = load_all(4, f"{web.url}/{name}", label=flights.LABEL)
+    assert sum(len(shard.whole()) for shard in shards) == 320_000
     assert len(content) * 0.9 < web.sent < len(content) * 1.6
 
 
