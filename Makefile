@@ -31,7 +31,8 @@ help: ## List the targets
 demo: $(NEWEST)/.ready ## Train examples/flights.yaml on two local workers
 	$(NEWEST)/xgbjob run examples/flights.yaml
 
-check: lint test-unit ## Run the linters and the unit tier
+check: $(NEWEST)/.ready ## Run the linters and the unit tier
+	@$(MAKE) --jobs 2 --output-sync lint test-unit
 
 test: lint test-local test-cluster ## Run the linters and all three tiers of tests
 
