@@ -50,7 +50,7 @@ def party_port(folder, host):
             connection.request("POST", "/v1/seat", headers=headers)
             return connection.getresponse().status
 
-    command = [sys.executable, "-c", "from xgbjob_worker.tracker.main import main; main()"]
+    command = [sys.executable, "-c", "from xgbjob_worker.commands.tracker import main; main()"]
     with subprocess.Popen(command, env=os.environ | launch.environment()) as tracker:
         try:
             eventually(post)

@@ -18,10 +18,10 @@ from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.data.types.labels import signed_times
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.kinds import task_class
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.task import RankContext
+from xgbjob_worker.registry import task_class
 
 TRAIN, VALIDATION = shops.table(), shops.table(1000, seed=1)
 NUMBERS = {"features": ["price", "visits"], "categorical": None}

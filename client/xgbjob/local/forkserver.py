@@ -47,8 +47,7 @@ def _load_programs(listener: socket.socket, lean: bool) -> dict[str, Program]:
     for module in _PRELOADED if lean else ("kinds.function.task", "kinds.function.tracker"):
         import_module(f"xgbjob_worker.{module}")
     from xgbjob_api.protocol.launch import TrackerLaunch, WorkerLaunch
-    from xgbjob_worker import main as worker
-    from xgbjob_worker.tracker import main as tracker
+    from xgbjob_worker.commands import tracker, worker
 
     def run_worker(launch: dict[str, Any]) -> int:
         listener.close()

@@ -1,1 +1,1 @@
-"""`spec.federated`. `hosting` is the tracker's side, `party` a party's, and `training` its task."""
+"""`spec.federated`: `tracker` is the tracker's side, `party` and `task` a party's."""

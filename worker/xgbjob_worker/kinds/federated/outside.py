@@ -13,13 +13,13 @@ from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
-from xgbjob_worker.kinds import task_class
 from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
 from xgbjob_worker.kinds.federated.party import Party
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.protocol import Dismissed, RankId
 from xgbjob_worker.rank.launcher import launch_ranks
 from xgbjob_worker.rank.task import RankContext, Task
+from xgbjob_worker.registry import task_class
 
 log = logging.getLogger(__name__)
 

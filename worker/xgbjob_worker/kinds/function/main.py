@@ -18,9 +18,8 @@ def main() -> None:
     with process.preloading():
         import xgbjob_worker.kinds.function.task
         import xgbjob_worker.kinds.function.tracker  # noqa: F401 (each call would import these otherwise)
-        from xgbjob_worker import main as worker
+        from xgbjob_worker.commands import tracker, worker
         from xgbjob_worker.kinds.function.host import Host
-        from xgbjob_worker.tracker import main as tracker
 
         _compile_models(Record)
     logs.start()

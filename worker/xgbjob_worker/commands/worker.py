@@ -5,7 +5,7 @@ import sys
 from functools import partial
 
 from xgbjob_api.protocol.launch import WorkerLaunch
-from xgbjob_worker import kinds, logs, process
+from xgbjob_worker import logs, process, registry
 from xgbjob_worker.rank.launcher import launch_ranks
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.rank import Rank
@@ -35,7 +35,7 @@ def _run_launcher(launch: WorkerLaunch) -> int:
 
 def _plugin(launch: WorkerLaunch) -> RankPlugin:
     """A worker that has keys is a party, which must be known before it can ask its tracker for the job."""
-    return (kinds.party_class() if launch.keys else RankPlugin)(launch, kinds.task_class)
+    return (registry.party_class() if launch.keys else RankPlugin)(launch, registry.task_class)
 
 
 if __name__ == "__main__":

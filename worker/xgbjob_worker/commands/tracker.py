@@ -11,7 +11,7 @@ from pathlib import Path
 from xgbjob_api.protocol.launch import EXIT_TERMINATED, Assignment, TrackerLaunch
 from xgbjob_worker import logs
 from xgbjob_worker.http import listen
-from xgbjob_worker.kinds import tracker_class
+from xgbjob_worker.registry import tracker_class
 from xgbjob_worker.tracker.clock import TICK_SECONDS
 from xgbjob_worker.tracker.tracker import Tracker
 
