@@ -1,5 +1,8 @@
 """Classifies XGBoost's metrics by name, and parses the line in which it prints them."""
 
+import math
+from collections.abc import Mapping
+
 HIGHER_IS_BETTER = {"ams", "auc", "aucpr", "interval-regression-accuracy", "map", "ndcg", "pre"}
 AUC_METRICS = {"auc", "aucpr"}
 BY_QUERY = AUC_METRICS | {"map", "ndcg", "pre"}
@@ -16,6 +19,11 @@ def metric_family(metric: str) -> str:
 def ranks_all_rows(metric: str, *, grouped: bool) -> bool:
     """Whether a metric sorts all rows against each other, so that it is no sum over ranks."""
     return metric_family(metric) in (SINGLE_PROCESS_ONLY if grouped else SINGLE_PROCESS_ONLY | BY_QUERY)
+
+
+def finite(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Leaves out the metrics that are NaN or infinite, which JSON cannot hold."""
+    return {key: value for key, value in metrics.items() if math.isfinite(value)}
 
 
 def parse_metrics(line: str) -> dict[str, float]:

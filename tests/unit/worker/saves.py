@@ -14,13 +14,13 @@ from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import RankReport, Report
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.export import export
+from xgbjob_worker.output import completion
 from xgbjob_worker.output.commit import digest
+from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.output.writer import OutputWriter
 from xgbjob_worker.protocol import TaskResult
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
-from xgbjob_worker.tracker import completion
-from xgbjob_worker.tracker.timeline import Timeline
 
 DISK_WRITES = [(os, name) for name in ("mkdir", "fsync", "link", "replace", "unlink", "rmdir")]
 DISK_WRITES += [(Disk, name) for name in ("write", "create")]

@@ -17,9 +17,10 @@ from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, Worker
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.output import completion
 from xgbjob_worker.protocol import Activity, HeartbeatResponse, TaskResult
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker import completion, reporting, watchdog
+from xgbjob_worker.tracker import reporting, watchdog
 from xgbjob_worker.tracker.clock import Clock
 from xgbjob_worker.tracker.ending import Ending
 from xgbjob_worker.tracker.exchange import Offers

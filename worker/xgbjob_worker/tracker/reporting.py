@@ -1,12 +1,12 @@
 """Builds the report that a supervisor reads while the job runs."""
 
 import math
-from collections.abc import Mapping
 
 from xgbjob_api.protocol.report import RankReport, Report, Stage
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Progress
 from xgbjob_worker.checkpoint.journal import Journal
+from xgbjob_worker.metrics import finite
 from xgbjob_worker.protocol import Activity
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.storage import JobStorage
@@ -26,11 +26,6 @@ class Revision:
         milestones = report.stage, problems, started, ranks
         self.number += milestones != self._milestones
         self._milestones = milestones
-
-
-def finite(metrics: Mapping[str, float]) -> dict[str, float]:
-    """Leaves out the metrics that are NaN or infinite, which JSON cannot hold."""
-    return {key: value for key, value in metrics.items() if math.isfinite(value)}
 
 
 def stage(membership: Membership, activity: Activity) -> Stage:

@@ -11,8 +11,8 @@ from pydantic import Field, ValidationError
 
 from xgbjob_api.base import Record
 from xgbjob_api.protocol.report import Report
+from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker.timeline import Timeline
 
 log = logging.getLogger(__name__)
 

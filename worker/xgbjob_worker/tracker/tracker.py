@@ -9,8 +9,9 @@ from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, Report
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.http import Request, Response, Server
+from xgbjob_worker.output import completion
 from xgbjob_worker.protocol import TaskResult
-from xgbjob_worker.tracker import completion, supervisor
+from xgbjob_worker.tracker import supervisor
 from xgbjob_worker.tracker.job import Job
 from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.rabit import Rabit

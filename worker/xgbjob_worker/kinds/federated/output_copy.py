@@ -5,10 +5,10 @@ import xgboost
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.output import completion
+from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.protocol import LoadResult, TaskResult
-from xgbjob_worker.tracker import completion
-from xgbjob_worker.tracker.timeline import Timeline
 
 
 class OutputCopy:

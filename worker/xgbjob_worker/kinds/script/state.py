@@ -17,9 +17,9 @@ from xgbjob_worker.kinds.script.checkpoints import ScriptCheckpoints
 from xgbjob_worker.kinds.script.environment import CONFIG_MAPS, ENV, TEMPLATE
 from xgbjob_worker.kinds.script.exits import Exits
 from xgbjob_worker.kinds.script.messages import MAX_JOB_METRICS, ScriptResult
+from xgbjob_worker.metrics import finite
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker.membership import RankState
-from xgbjob_worker.tracker.reporting import finite
 
 log = logging.getLogger(__name__)
 

@@ -20,12 +20,12 @@ from xgbjob_worker.kinds.script.folders import Folders, empty
 from xgbjob_worker.kinds.script.launcher import Launcher
 from xgbjob_worker.kinds.script.messages import MAX_JOB_METRICS, Exit, ScriptResult
 from xgbjob_worker.kinds.script.run import Killed, ScriptRun
+from xgbjob_worker.metrics import finite
+from xgbjob_worker.output import quality_gate
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
-from xgbjob_worker.tracker import quality_gate
-from xgbjob_worker.tracker.reporting import finite
 
 log = logging.getLogger(__name__)
 

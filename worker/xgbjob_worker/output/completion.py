@@ -9,11 +9,11 @@ from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report, Stage
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.metrics import finite
+from xgbjob_worker.output import quality_gate
+from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.protocol import TaskResult
-from xgbjob_worker.tracker import quality_gate
-from xgbjob_worker.tracker.reporting import finite
-from xgbjob_worker.tracker.timeline import Timeline
 
 REPORT_VERSION = 1
 
