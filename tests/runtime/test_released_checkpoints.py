@@ -16,7 +16,7 @@ from xgbjob_worker.boosting.model.model_json import concatenate
 from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.checkpoint.journal import unpack
 from xgbjob_worker.kinds.federated.release import RELEASE
-from xgbjob_worker.kinds.train.task import Train
+from xgbjob_worker.kinds.train.task import TrainTask
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.task import RankContext
@@ -156,7 +156,7 @@ def test_it_is_kept_but_not_used_where_that_release_was_wrong(name, cause, tmp_p
 def test_what_we_add_to_the_parameters_is_no_part_of_the_fingerprint(tmp_path, monkeypatch):
     def fingerprint():
         spec = JobSpec.model_validate(JOBS["plain"][1])
-        return Train(spec, RankContext(Device(), 1, tmp_path)).load(Alone()).fingerprint
+        return TrainTask(spec, RankContext(Device(), 1, tmp_path)).load(Alone()).fingerprint
 
     monkeypatch.setenv("XGBJOB_CLAIM_MOUNTS", str(FIXTURES))
     before = fingerprint()

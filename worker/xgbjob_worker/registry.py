@@ -18,8 +18,8 @@ WITH_OWN_TRACKER = ("script", "function", "federated")
 
 
 def task_class(spec: JobSpec) -> "type[Task]":
-    """Imports the class that does this job's work in a rank, such as `train.task.Train`."""
-    found: type[Task] = _import(spec.task, "task", spec.task.title())
+    """Imports the class that does this job's work in a rank, such as `train.task.TrainTask`."""
+    found: type[Task] = _import(spec.task, "task", f"{spec.task.title()}Task")
     return found
 
 
@@ -33,7 +33,7 @@ def tracker_class(spec: JobSpec) -> "type[Tracker]":
 
 def party_class() -> "type[RankPlugin]":
     """Imports the plugin that makes a rank a party to a federated job."""
-    found: type[RankPlugin] = _import("federated", "party", "Party")
+    found: type[RankPlugin] = _import("federated", "party", "PartyPlugin")
     return found
 
 

@@ -9,7 +9,7 @@ from pkgutil import resolve_name
 from xgbjob.local.kinds.base import LocalKind
 from xgbjob.manifest import Manifest
 
-_KINDS = {"federated": "FederatedKind", "script": "ScriptKind"}
+_KINDS = {"federated": "LocalFederatedKind", "script": "LocalScriptKind"}
 
 
 def for_job(manifest: Manifest, scratch: Path) -> LocalKind:

@@ -16,7 +16,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 
-class Evaluate(InferenceTask):
+class EvaluateTask(InferenceTask):
     """Computes a trained model's metrics over the rows of all ranks."""
 
     _shard: data.Shard | None = None

@@ -14,7 +14,7 @@ from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import Resources
 from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
-from xgbjob_worker.kinds.federated.party import Party
+from xgbjob_worker.kinds.federated.party import PartyPlugin
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
 from xgbjob_worker.protocol import Dismissed, RankId
 from xgbjob_worker.rank.launcher import launch_ranks
@@ -64,7 +64,7 @@ def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
     return launch_ranks(launch, _OutsideParty(launch, choices))
 
 
-class _OutsideParty(Party):
+class _OutsideParty(PartyPlugin):
     """A party that lays its own choices over the job's spec, and exits with 0 only if the job succeeds."""
 
     def __init__(self, launch: WorkerLaunch, choices: Choices) -> None:

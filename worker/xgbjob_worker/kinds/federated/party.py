@@ -20,7 +20,7 @@ SERVER_TIMEOUT_SECONDS = 5
 _BACKOFF = Backoff(0.1, 0.1)
 
 
-class Party(RankPlugin):
+class PartyPlugin(RankPlugin):
     """The plugin of a rank in a federated job. Its worker's index is its index in `federated.parties`."""
 
     tracker: TlsTrackerClient

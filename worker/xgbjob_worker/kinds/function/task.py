@@ -30,7 +30,7 @@ log = logging.getLogger(__name__)
 _POLL_SECONDS = 0.1
 
 
-class Function(Task):
+class FunctionTask(Task):
     """Fetches the pickled call once, and forks a process for each try of it."""
 
     _content: bytes

@@ -20,7 +20,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 
-class Predict(InferenceTask):
+class PredictTask(InferenceTask):
     """Writes a trained model's predictions. Ranks work alone, with no communicator."""
 
     _parts: PredictionParts

@@ -30,7 +30,7 @@ from xgbjob_worker.rank.task import RankContext, Task
 log = logging.getLogger(__name__)
 
 
-class Script(Task):
+class ScriptTask(Task):
     """The task of a script's agent."""
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:

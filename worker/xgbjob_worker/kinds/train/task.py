@@ -20,7 +20,7 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 
 
-class Train(Task):
+class TrainTask(Task):
     """Trains a model on rows that are divided among the ranks."""
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:

@@ -19,7 +19,7 @@ from xgbjob_api.spec import JobSpec
 _NEVER_EPHEMERAL = range(10_000, 30_000)
 
 
-class FederatedKind(LocalKind):
+class LocalFederatedKind(LocalKind):
     """A job whose workers are parties, which reach the tracker over mutual TLS."""
 
     def __init__(self, manifest: Manifest, scratch: Path) -> None:

@@ -11,7 +11,7 @@ from xgbjob_api.protocol import script_env
 from xgbjob_api.spec import JobSpec
 
 
-class ScriptKind(LocalKind):
+class LocalScriptKind(LocalKind):
     """A job that runs the user's own program."""
 
     shows_worker_output = True
