@@ -18,7 +18,7 @@ from xgbjob_api.retry import Backoff
 from xgbjob_api.status import Phase
 from xgbjob_worker.export import REPLACED
 from xgbjob_worker.output import commit, published
-from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT, Digests, Manifest, Snapshot
+from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT, CommitManifest, Digests, Snapshot
 from xgbjob_worker.output.model_file import MODEL, saved_by
 from xgbjob_worker.output.published import SCORING
 from xgbjob_worker.storage import Folder
@@ -183,7 +183,7 @@ def _put_in_place(copy: Path, digests: Digests, target: Folder, overwrite: bool)
         if path.is_dir() if name in moves else path.is_file():
             raise XgbjobError(f"{path} is in the way: move it, or choose another folder")
     staging = f"{HIDDEN}download-{secrets.token_hex(8)}"
-    manifest = Manifest(staging=staging, moves=moves, replaces=replaces, succeeded=MARKER in digests)
+    manifest = CommitManifest(staging=staging, moves=moves, replaces=replaces, succeeded=MARKER in digests)
     for name in moves:
         target.move(f"{copy.name}/{name}", manifest.staged(name))
     if (committed := snapshot.commit(manifest)) is None:

@@ -56,7 +56,7 @@ Digests = dict[Name, str]
 """The SHA-256 of files, by name."""
 
 
-class Manifest(Record):
+class CommitManifest(Record):
     """The list of what one commit moves into place and removes."""
 
     format_version: int = 1
@@ -143,7 +143,7 @@ class Snapshot:
         present = self.overlay(name for name, content in base.items() if content)
         return {name: content for name in REPORTS if name in present and (content := self.get(name))}
 
-    def commit(self, manifest: Manifest) -> Manifest | None:
+    def commit(self, manifest: CommitManifest) -> CommitManifest | None:
         """Makes the staged files the folder's, unless another writer has committed since this snapshot."""
         for void in self._manifest_names:
             self.folder.delete(void)
@@ -182,7 +182,7 @@ def settled(folder: Folder) -> Snapshot:
     return snapshot
 
 
-def finish(folder: Folder, manifest: Manifest) -> None:
+def finish(folder: Folder, manifest: CommitManifest) -> None:
     """Does what the manifest says. Any step may be repeated, also by several writers at once.
 
     The new report comes before an old one goes, so that the folder never looks as it did in an earlier state.
@@ -227,7 +227,7 @@ def parents(names: Iterable[str]) -> set[str]:
     return {str(parent) for name in names for parent in PurePosixPath(name).parents[:-1]}
 
 
-def _require_untouched(snapshot: Snapshot, manifest: Manifest) -> None:
+def _require_untouched(snapshot: Snapshot, manifest: CommitManifest) -> None:
     """Raises FileExistsError if someone has put a file in the way since the commit's writer died."""
     folder, staged = snapshot.folder, set((snapshot.folder / manifest.staging).names())
     waiting = {name for name, content in manifest.moves.items() if staged_name(name, content) in staged}
@@ -259,11 +259,11 @@ def _hidden(folder: Folder) -> tuple[list[str], list[str]]:
     return sorted(filter(_MANIFEST.fullmatch, files)), sorted(n for n in folders if n.startswith(HIDDEN))
 
 
-def _valid_manifest(folder: Folder, names: Iterable[str]) -> Manifest | None:
+def _valid_manifest(folder: Folder, names: Iterable[str]) -> CommitManifest | None:
     """Reads the first of these manifests that applies to the folder as it is."""
     for name in names:
         with suppress(FileNotFoundError, ValidationError):
-            manifest = Manifest.model_validate_json(folder.read(name))
+            manifest = CommitManifest.model_validate_json(folder.read(name))
             if manifest.applies_to(_reports(folder)):
                 return manifest
     return None

@@ -23,8 +23,8 @@ from xgbjob_worker.output.published import (
     PARTS,
     SCHEMA,
     SCORING,
+    ReportSummary,
     Result,
-    Summary,
     page_of,
     report_beside,
     results,
@@ -78,7 +78,7 @@ class Overwrite:
                     "Choose another output, or make this job again with overwrite: true."
                 )
 
-    def require_consent(self, replaced: Iterable[Result], own: Summary | None = None) -> None:
+    def require_consent(self, replaced: Iterable[Result], own: ReportSummary | None = None) -> None:
         """Refuses to replace another job's results without `overwrite: true`.
 
         `own` is this job's report, once it has done its work.
@@ -133,7 +133,7 @@ class Overwrite:
                     f"This job reads {location}, which its results would replace. Choose another output.",
                 )
 
-    def _require_same_job(self, result: Result, own: Summary | None) -> None:
+    def _require_same_job(self, result: Result, own: ReportSummary | None) -> None:
         """Refuses unless the result has the same job name, data and parameters, and no more rounds."""
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
@@ -171,13 +171,13 @@ class Overwrite:
         )
         return bool(ours) and ours == theirs
 
-    def _same_work(self, earlier: Summary, own: Summary | None = None) -> bool:
+    def _same_work(self, earlier: ReportSummary, own: ReportSummary | None = None) -> bool:
         """Whether an earlier result is of the same data and parameters, as far as is known."""
         if self._former and earlier.job.fingerprint == self._former:
             return not (own and self._task == "train" and _trained_on_other_rows(earlier, own))
         return self._fingerprint in (None, earlier.job.fingerprint)
 
-    def _expected_rounds(self, earlier: Summary) -> int | None:
+    def _expected_rounds(self, earlier: ReportSummary) -> int | None:
         train = self._job.spec.train
         return rounds_kept(train, earlier.history) if train and self._fingerprint else None
 
@@ -228,7 +228,7 @@ def rounds_kept(train: Train, history: dict[str, list[float | None]]) -> int | N
     return None
 
 
-def _trained_on_other_rows(former: Summary, own: Summary) -> bool:
+def _trained_on_other_rows(former: ReportSummary, own: ReportSummary) -> bool:
     """Whether a report of release 0.1.0, which knew files by size and time, tells of other rows.
 
     Like workers and the same XGBoost score the same rows alike, but for metrics that the release averaged.

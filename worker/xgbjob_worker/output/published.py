@@ -53,7 +53,7 @@ class _Worker(Record):
     device: str | None = None
 
 
-class Summary(Record):
+class ReportSummary(Record):
     """The entries of a report that say whose a result is and what it consists of."""
 
     format_version: int
@@ -85,7 +85,7 @@ class Result:
 
     report: str
     """The name of its report."""
-    summary: Summary
+    summary: ReportSummary
     files: dict[str, str | None]
     """Its files, report included, each with its SHA-256 where that is known."""
 
@@ -152,10 +152,10 @@ def model_and_schema(folder: Folder) -> tuple[bytes, bytes | None] | None:
     return consistently(folder, read)
 
 
-def summarize(report: bytes) -> Summary | None:
+def summarize(report: bytes) -> ReportSummary | None:
     """Parses a report. None for a file that is no job's report."""
     with suppress(ValidationError):
-        return Summary.model_validate_json(report)
+        return ReportSummary.model_validate_json(report)
     return None
 
 
@@ -169,7 +169,7 @@ def report_beside(task: str) -> str:
     return f"{task}-report.json"
 
 
-def _is_torn(snapshot: Snapshot, summary: Summary, model: bytes, schema: bytes) -> bool:
+def _is_torn(snapshot: Snapshot, summary: ReportSummary, model: bytes, schema: bytes) -> bool:
     """Whether a save is half done with no manifest in sight: a web server lists none, and a copy may lack it.
 
     Release 0.1.0 wrote no manifest. It replaced the report, the model and the schema in turn.
@@ -193,7 +193,7 @@ def _published(snapshot: Snapshot) -> set[str]:
     return paths.union(snapshot.manifest.replaces) if snapshot.manifest else paths
 
 
-def _former_files(snapshot: Snapshot, summary: Summary) -> dict[str, str | None]:
+def _former_files(snapshot: Snapshot, summary: ReportSummary) -> dict[str, str | None]:
     """The files of a result of release 0.1.0. Without `_SUCCESS`, the model may be an earlier job's."""
     if summary.failure:
         return {}
@@ -208,7 +208,7 @@ def _former_files(snapshot: Snapshot, summary: Summary) -> dict[str, str | None]
     return files
 
 
-def _former_model(snapshot: Snapshot, scoring: Summary) -> list[str]:
+def _former_model(snapshot: Snapshot, scoring: ReportSummary) -> list[str]:
     """The model files that a scoring result of release 0.1.0 answers for.
 
     A job that scored into its model's folder took the place of the report that told of the model.

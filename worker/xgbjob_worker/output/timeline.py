@@ -6,7 +6,7 @@ from xgbjob_api.base import Record
 from xgbjob_worker.protocol import Activity
 
 
-class Recovery(Record):
+class RecoveryTiming(Record):
     """One interruption of the job, and how long it took until work went on."""
 
     model_config = ConfigDict(frozen=False)
@@ -23,14 +23,14 @@ class Timeline(Record):
 
     seconds: dict[str, float] = Field(default_factory=dict)
     """By rank 0's activity, or `recovering` from the end of a generation until work goes on."""
-    recoveries: list[Recovery] = Field(default_factory=list)
+    recoveries: list[RecoveryTiming] = Field(default_factory=list)
     recovering: bool = False
 
     def interrupt(self, round_: int) -> None:
         """Begins a recovery, unless one is under way."""
         if not self.recovering:
             self.recovering = True
-            self.recoveries.append(Recovery(round=round_))
+            self.recoveries.append(RecoveryTiming(round=round_))
 
     def resume(self, round_: int) -> None:
         """Notes the round that a new generation starts from."""

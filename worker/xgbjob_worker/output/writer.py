@@ -20,8 +20,8 @@ from xgbjob_worker.output import html_report
 from xgbjob_worker.output.commit import (
     HIDDEN,
     REPORT,
+    CommitManifest,
     Digests,
-    Manifest,
     Snapshot,
     consistently,
     digest,
@@ -32,7 +32,7 @@ from xgbjob_worker.output.commit import (
 )
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.overwrite import Overwrite
-from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, Summary, page_of, results
+from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, ReportSummary, page_of, results
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import canonical, locate, sha256
@@ -179,7 +179,7 @@ class OutputWriter:
     ) -> None:
         """Commits the results and puts them in place, starting over if another writer commits first."""
 
-        def prepare(snapshot: Snapshot) -> tuple[Snapshot, Manifest]:
+        def prepare(snapshot: Snapshot) -> tuple[Snapshot, CommitManifest]:
             return snapshot, self._prepare(snapshot, report, contents, parts, written)
 
         with self._explained():
@@ -202,7 +202,7 @@ class OutputWriter:
         contents: dict[str, bytes],
         parts: Collection[str],
         written: Mapping[str, str],
-    ) -> Manifest:
+    ) -> CommitManifest:
         """Checks that the results may take their place, stages the rest of them, and lists it all."""
         rules, document = self._rules(snapshot), json.loads(_json(report))
         staged = set((self.folder / self._staging).names())
@@ -213,7 +213,7 @@ class OutputWriter:
 
         replaced = rules.replaced(outputs)
         rules.require_no_rival(self._found)
-        rules.require_consent(replaced, Summary.model_validate(document))
+        rules.require_consent(replaced, ReportSummary.model_validate(document))
         going = rules.files(replaced, self._sha256)
         rules.require_inputs_kept(going, (file["location"] for file in document.get("files", [])))
         rules.require_room(outputs, going)
@@ -230,7 +230,7 @@ class OutputWriter:
                 )
         self.folder.probe({dirname(name) for name in (*moves, *going)})
         rivals = HIDDEN if rules.report == REPORT else f"{HIDDEN}{self._job.spec.task}-"
-        return Manifest(
+        return CommitManifest(
             staging=self._staging,
             moves=moves,
             replaces={name: content for name, content in going.items() if outputs.get(name) != content},

@@ -46,7 +46,7 @@ class Kind(Protocol):
     def conclude(self, report: Report, results: Sequence[TaskResult]) -> Report: ...
 
 
-class Job:
+class TrackedJob:
     """One job, as one attempt of its tracker knows it.
 
     `start`, `fail` and `drain` take the lock themselves. Hold it for everything else.

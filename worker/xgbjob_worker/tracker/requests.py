@@ -22,7 +22,7 @@ from xgbjob_worker.protocol import (
     RankId,
     TaskResult,
 )
-from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.job import TrackedJob
 from xgbjob_worker.tracker.membership import RankState
 
 T = TypeVar("T")
@@ -50,7 +50,7 @@ class RankRequest:
 
     _sender: RankState
 
-    def __init__(self, job: Job, request: Request) -> None:
+    def __init__(self, job: TrackedJob, request: Request) -> None:
         self._job = job
         self._request = request
         self._route = request.path.removeprefix(ROUTE_PREFIX)

@@ -4,18 +4,18 @@ from http import HTTPStatus
 
 from xgbjob_api.protocol.report import Directive
 from xgbjob_worker.http import Request, Response
-from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.job import TrackedJob
 
 LONGEST_WAIT_SECONDS = 60
 
 
-def health(job: Job) -> Response:
+def health(job: TrackedJob) -> Response:
     """Answers the probe. It takes the job's lock, so that the probe fails if the tracker has deadlocked."""
     with job.lock:
         return Response(HTTPStatus.OK)
 
 
-def sync(job: Job, request: Request) -> Response:
+def sync(job: TrackedJob, request: Request) -> Response:
     """Applies a directive, and answers with the report once that has news or the caller's wait is over."""
     try:
         directive = Directive.model_validate_json(request.body)

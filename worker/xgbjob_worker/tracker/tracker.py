@@ -12,7 +12,7 @@ from xgbjob_worker.http import Request, Response, Server
 from xgbjob_worker.output import completion
 from xgbjob_worker.protocol import TaskResult
 from xgbjob_worker.tracker import supervisor
-from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.job import TrackedJob
 from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.rabit import Rabit
 from xgbjob_worker.tracker.rendezvous import Rendezvous
@@ -27,7 +27,7 @@ class Tracker:
 
     def __init__(self, assignment: Assignment, launch: TrackerLaunch) -> None:
         self.launch = launch
-        self.job = Job(assignment, launch.attempt, self)
+        self.job = TrackedJob(assignment, launch.attempt, self)
 
     def serve(self, listener: socket.socket, token: str) -> None:
         """Starts the job, and answers its supervisor and its ranks in the background."""

@@ -5,7 +5,7 @@
 """
 
 from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
-from xgbjob_worker.data.read.filters import Condition, ConditionProfile, TextRules
+from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules
 from xgbjob_worker.data.read.formats import open_table
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
@@ -19,8 +19,8 @@ __all__ = [
     "AbsentColumns",
     "Block",
     "ColumnNames",
-    "Condition",
     "ConditionProfile",
+    "FilterCondition",
     "InputFile",
     "Inventory",
     "Layout",

@@ -88,7 +88,7 @@ class Operand:
         return own == kind or {own, kind} == {"number", "boolean"} or (own, kind) == ("number", "time")
 
 
-class Condition:
+class FilterCondition:
     """One comparison of a column with values of the manifest. Several threads may test cells at once."""
 
     def __init__(
@@ -298,7 +298,7 @@ def _passing_all(
     key: str, rule: Filter, missing_values: MissingValues, cells: TextCells, rules: TextRules
 ) -> Array:
     """Tests all values of a partition key, and again if they show that they were misread."""
-    condition = Condition(key, rule, missing_values, ".", rules)
+    condition = FilterCondition(key, rule, missing_values, ".", rules)
     condition.note(cells, evidence=True)
     passes = condition.passing(cells)
     better = condition.review([condition.profile()])

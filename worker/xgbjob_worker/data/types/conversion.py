@@ -15,7 +15,7 @@ from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.read import (
     Block,
-    Condition,
+    FilterCondition,
     Parse,
     QuerySizes,
     SourceFile,
@@ -100,7 +100,7 @@ class Converter:
         self.features = _feature_columns(plan, missing_values)
         self.label = None if plan.predicts else LabelColumn(plan, missing_values, types.label)
         self.filters = [
-            Condition(
+            FilterCondition(
                 column,
                 rule,
                 missing_values,

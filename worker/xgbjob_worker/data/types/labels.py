@@ -11,7 +11,7 @@ from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Filter
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, shown, too_large
-from xgbjob_worker.data.read import Condition, ConditionProfile, TextRules
+from xgbjob_worker.data.read import ConditionProfile, FilterCondition, TextRules
 from xgbjob_worker.data.types import categories
 from xgbjob_worker.data.types.columns import Column, ColumnProfile
 from xgbjob_worker.data.types.plan import ColumnPlan
@@ -65,7 +65,7 @@ class LabelColumn:
         if positive and positive.values:
             rule = Filter(column=name, op="in", value=positive.values)
             rules = self.rules.replace(values=sorted(values | ({"NA"} if named else set())))
-            self.positive = Condition(
+            self.positive = FilterCondition(
                 name, rule, missing_values, plan.options.decimal, rules, "data.positive"
             )
             self.rules = self.positive.rules

@@ -22,7 +22,7 @@ from xgbjob_worker.kinds.federated import release, tls
 from xgbjob_worker.kinds.federated.messages import ADMISSION_ROUTE, COMMON_REASONS, DONE, Admission
 from xgbjob_worker.protocol import RankId
 from xgbjob_worker.tracker import supervisor
-from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.job import TrackedJob
 from xgbjob_worker.tracker.rabit import Rabit
 from xgbjob_worker.tracker.rendezvous import Rendezvous
 from xgbjob_worker.tracker.requests import RankRequest
@@ -130,7 +130,7 @@ class _PartyRequest(RankRequest):
 
     ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "output"}
 
-    def __init__(self, job: Job, request: Request) -> None:
+    def __init__(self, job: TrackedJob, request: Request) -> None:
         super().__init__(job, request)
         federated = job.assignment.spec.federated
         assert federated

@@ -39,7 +39,7 @@ _REQUESTS: dict[str, type[StartCallRequest | EndCallRequest]] = {
 }
 
 
-class Host:
+class FunctionHost:
     """Starts and ends calls as the operator asks, one at a time."""
 
     def __init__(

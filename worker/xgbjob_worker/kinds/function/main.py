@@ -19,11 +19,11 @@ def main() -> None:
         import xgbjob_worker.kinds.function.task
         import xgbjob_worker.kinds.function.tracker  # noqa: F401 (each call would import these otherwise)
         from xgbjob_worker.commands import tracker, worker
-        from xgbjob_worker.kinds.function.host import Host
+        from xgbjob_worker.kinds.function.host import FunctionHost
 
         _compile_models(Record)
     logs.start()
-    Host(listener, launch, run_tracker=tracker.run, run_worker=worker.run).run()
+    FunctionHost(listener, launch, run_tracker=tracker.run, run_worker=worker.run).run()
 
 
 def _compile_models(base: type[Record]) -> None:

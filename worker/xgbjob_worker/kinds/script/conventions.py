@@ -8,7 +8,7 @@ from typing import Any
 from xgbjob_api.spec import Script
 from xgbjob_worker.kinds.script import channels
 from xgbjob_worker.kinds.script.folders import Folders
-from xgbjob_worker.kinds.script.messages import Host
+from xgbjob_worker.kinds.script.messages import ScriptHost
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def common_variables(context: ScriptContext, process: int) -> dict[str, str]:
     return {name: str(value) for name, value in variables.items()}
 
 
-def xgboost(context: ScriptContext, hosts: list[Host], process: int) -> dict[str, str]:
+def xgboost(context: ScriptContext, hosts: list[ScriptHost], process: int) -> dict[str, str]:
     """The `DMLC_*` variables with which XGBoost joins a communicator."""
     world, rabit = len(hosts) * context.processes, hosts[0].rabit
     variables = {
@@ -92,7 +92,7 @@ def xgboost(context: ScriptContext, hosts: list[Host], process: int) -> dict[str
     return variables
 
 
-def kubeflow(context: ScriptContext, hosts: list[Host], process: int) -> dict[str, str]:
+def kubeflow(context: ScriptContext, hosts: list[ScriptHost], process: int) -> dict[str, str]:
     """The variables that Kubeflow's XGBoostJob gives its pods."""
     master, *workers = hosts
     variables = {

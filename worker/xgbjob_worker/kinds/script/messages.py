@@ -12,7 +12,7 @@ MAX_JOB_METRICS = 256
 """Of all workers together, since they go into status."""
 
 
-class Host(Message):
+class ScriptHost(Message):
     """One worker, as the others need to know it before a start."""
 
     address: str

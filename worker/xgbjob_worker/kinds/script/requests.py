@@ -12,7 +12,7 @@ from xgbjob_worker.kinds.script.exits import Exits
 from xgbjob_worker.kinds.script.messages import Exit, Verdict
 from xgbjob_worker.kinds.script.state import ScriptState
 from xgbjob_worker.tracker import watchdog
-from xgbjob_worker.tracker.job import Job
+from xgbjob_worker.tracker.job import TrackedJob
 from xgbjob_worker.tracker.membership import RankState
 from xgbjob_worker.tracker.requests import RankRequest
 
@@ -25,7 +25,7 @@ class ScriptRequest(RankRequest):
     ROUTES = RankRequest.ROUTES | _STORAGE | {"checkpoint_error", "exited", "verdict", "abandon"}
     UNLOCKED = RankRequest.UNLOCKED | _STORAGE
 
-    def __init__(self, job: Job, request: Request, script: ScriptState) -> None:
+    def __init__(self, job: TrackedJob, request: Request, script: ScriptState) -> None:
         super().__init__(job, request)
         self._script = script
 

@@ -20,7 +20,7 @@ from xgbjob_worker.kinds.script import conventions, sagemaker
 from xgbjob_worker.kinds.script.conventions import ScriptContext
 from xgbjob_worker.kinds.script.file_rpc import FileRpcServer
 from xgbjob_worker.kinds.script.launcher import Launcher, Process
-from xgbjob_worker.kinds.script.messages import Exit, Host, ScriptResult, Verdict
+from xgbjob_worker.kinds.script.messages import Exit, ScriptHost, ScriptResult, Verdict
 from xgbjob_worker.kinds.script.mirror import CheckpointMirror
 from xgbjob_worker.kinds.script.script_log import ScriptLog
 from xgbjob_worker.protocol import Activity
@@ -72,7 +72,7 @@ class ScriptRun:
         try:
             self._mirror.restore(self._wanted)
             hosts = self._gather(self._host().encode())  # So no script starts before all have restored.
-            verdict = self._watch(self._start([Host.model_validate_json(host) for host in hosts]))
+            verdict = self._watch(self._start([ScriptHost.model_validate_json(host) for host in hosts]))
         finally:
             self._over = True
             self._launcher.stop(self._context.script.grace_period_seconds, None if verdict else self._abandon)
@@ -99,11 +99,11 @@ class ScriptRun:
         exchange = TrackerPeers(self._group.tracker, self._group.size, self._wanted)
         return exchange.gather(self._key(next(self._gathers)), mine)
 
-    def _host(self) -> Host:
+    def _host(self) -> ScriptHost:
         """Describes this worker to the others. Worker 0 first opens what the convention has them meet at."""
         context, address = self._context, self._group.tracker.own_host
         assert address
-        host = Host(address=address, port=context.script.port)
+        host = ScriptHost(address=address, port=context.script.port)
         if context.index == 0 and context.script.convention == "xgboost":
             return host.replace(rabit=self._start_rabit(self._group.size * context.processes, self._services))
         if context.index == 0 and context.script.convention == "kubeflow":
@@ -130,7 +130,7 @@ class ScriptRun:
         ending.callback(rabit.stop)
         return rabit.arguments
 
-    def _start(self, hosts: list[Host]) -> dict[int, Process]:
+    def _start(self, hosts: list[ScriptHost]) -> dict[int, Process]:
         """Starts this worker's processes, and returns them by rank."""
         context, processes = self._context, {}
         services: dict[str, Callable[..., Any]]

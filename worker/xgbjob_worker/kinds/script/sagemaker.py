@@ -8,7 +8,7 @@ from typing import Any
 
 from xgbjob_worker.kinds.script import conventions
 from xgbjob_worker.kinds.script.conventions import ScriptContext
-from xgbjob_worker.kinds.script.messages import Host
+from xgbjob_worker.kinds.script.messages import ScriptHost
 
 GROUP = "homogeneousCluster"
 _OWN_HOSTS = "# The job's hosts\n"
@@ -22,7 +22,7 @@ _ALSO_VARIABLES = (
 """The keys of `SM_TRAINING_ENV` that have a variable of the same name."""
 
 
-def prepare(context: ScriptContext, hosts: list[Host], process: int) -> dict[str, str]:
+def prepare(context: ScriptContext, hosts: list[ScriptHost], process: int) -> dict[str, str]:
     """Writes SageMaker's configuration files, and returns its variables."""
     whole = _training_env(context, _name_hosts(context, hosts))
     files = {
@@ -47,7 +47,7 @@ def prepare(context: ScriptContext, hosts: list[Host], process: int) -> dict[str
     }
 
 
-def _name_hosts(context: ScriptContext, hosts: list[Host]) -> list[str]:
+def _name_hosts(context: ScriptContext, hosts: list[ScriptHost]) -> list[str]:
     """Gives each host a name that resolves, and returns the names by index.
 
     With no /etc/hosts to write, they are loopback addresses, which sort as the indexes do.
