@@ -69,7 +69,7 @@ def test_few_rows_score_exactly_as_in_one_process(kind):
 
 @pytest.mark.parametrize("kind", [kind for kind in CASES if kind != "no queries"])
 def test_histograms_give_the_pooled_areas_and_move_no_rows(kind, monkeypatch):
-    monkeypatch.delattr(auc.Concatenation, "of")
+    monkeypatch.delattr(auc.RowGatherer, "of")
     history, expected = boost_on_three(kind, private=True)
     assert history == [pytest.approx(metrics, abs=2e-4) for metrics in expected]
 

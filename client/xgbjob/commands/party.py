@@ -95,7 +95,7 @@ def join(
 
     output = output or f"{invitation.job}-{invitation.party}"
     cpus = threads or os.cpu_count() or 1
-    choices = outside.Choices(train, validation, test, output, overwrite, cpus, int(gpu), timeout)
+    options = outside.JoinOptions(train, validation, test, output, overwrite, cpus, int(gpu), timeout)
     url = f"https://{host or invitation.host}:{port or invitation.port}"
     logs.start()
     # A rank hands over its rounds on SIGTERM, and Ctrl-C should lose none either.
@@ -109,7 +109,7 @@ def join(
             raise XgbjobError(f"the keys in {file} are damaged: ask for the invitation again") from None
         try:
             release.require()
-            code = outside.join(url, keys, Path(scratch), choices)
+            code = outside.join(url, keys, Path(scratch), options)
         except (Dismissed, JobError) as error:
             raise XgbjobError(str(error)) from None
     if code:

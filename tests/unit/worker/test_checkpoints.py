@@ -3,7 +3,7 @@ import threading
 
 import pytest
 
-from xgbjob_worker.checkpoint.files import Checkpoints
+from xgbjob_worker.checkpoint.files import CheckpointFiles
 from xgbjob_worker.checkpoint.journal import Journal, Segment, unpack
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
@@ -19,7 +19,7 @@ def segment(start, end, lineage=0):
 
 
 def store(tmp_path, fingerprint="ours", keep=2):
-    return Checkpoints(Folder(str(tmp_path)), fingerprint, keep)
+    return CheckpointFiles(Folder(str(tmp_path)), fingerprint, keep)
 
 
 def grow(checkpoints, segments, rounds):

@@ -32,7 +32,7 @@ class Span(NamedTuple):
         return f"round-{self.end:08d}" + (f"-after-{self.start:08d}" if self.start else "") + ".zip"
 
 
-class Checkpoints:
+class CheckpointFiles:
     """Reads and writes the checkpoint files of one fingerprint, and keeps the last `keep` full ones."""
 
     def __init__(self, folder: Folder, fingerprint: str, keep: int) -> None:

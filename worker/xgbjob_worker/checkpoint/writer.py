@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 
 from xgbjob_api.protocol.report import CheckpointReport
 from xgbjob_api.retry import Backoff
-from xgbjob_worker.checkpoint.files import Checkpoints
+from xgbjob_worker.checkpoint.files import CheckpointFiles
 from xgbjob_worker.checkpoint.journal import Journal, Segment, pack
 
 log = logging.getLogger(__name__)
@@ -20,7 +20,7 @@ class CheckpointWriter:
     """Owns the journal, and writes it to files as it grows. A slow disk gets fewer, larger checkpoints."""
 
     def __init__(
-        self, checkpoints: Checkpoints, lock: threading.RLock, on_change: Callable[[], None]
+        self, checkpoints: CheckpointFiles, lock: threading.RLock, on_change: Callable[[], None]
     ) -> None:
         self.journal = Journal(checkpoints.load())
         self.damaged = checkpoints.damaged

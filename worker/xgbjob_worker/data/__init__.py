@@ -6,7 +6,7 @@ through its `__init__.py`, and gets its settings from `plan.py`.
 
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.loading import Loader, load
-from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.prediction_parts import PredictionParts
 from xgbjob_worker.data.scan import Scan, ScanSummary
 from xgbjob_worker.data.schema import Feature, Label, Schema
@@ -16,8 +16,8 @@ __all__ = [
     "Batch",
     "Feature",
     "Label",
+    "LoadPlan",
     "Loader",
-    "Plan",
     "PredictionParts",
     "Scan",
     "ScanSummary",

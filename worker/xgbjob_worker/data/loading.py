@@ -1,6 +1,6 @@
 """Loads a rank's shard of the rows. This is the driver, which takes the stages in order.
 
-1. `Plan.make`: one rank lists the files, and all work out the columns' roles.
+1. `LoadPlan.make`: one rank lists the files, and all work out the columns' roles.
 2. `Loader.scan`: each rank reads its pieces of the files, types the columns, takes its own rows and
    spools them. The ranks then exchange what they saw, and scan again only if a column was misread.
 3. `Loader.build_shard`: each rank derives the same schema, encodes its rows by it, splits them into data
@@ -20,7 +20,7 @@ import pyarrow as pa
 from xgbjob_api.spec.data import Data
 from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
-from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
 from xgbjob_worker.data.scan import Scan, SpooledBlock
 from xgbjob_worker.data.schema import Schema
@@ -56,7 +56,7 @@ def load(
 
     `schema` is that of a model to continue or to score.
     """
-    plan = Plan.make(spec, peers, objective, schema, num_class)
+    plan = LoadPlan.make(spec, peers, objective, schema, num_class)
     loader = Loader(plan, scratch, scratch_limit, threads)
     shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
     shard = shard or loader.by_rows(peers)
@@ -67,7 +67,7 @@ def load(
 class Loader:
     """Carries out a plan on one rank. A `key` names an exchange with the peers, and is used once."""
 
-    def __init__(self, plan: Plan, scratch: Path, scratch_limit: int | None, threads: int) -> None:
+    def __init__(self, plan: LoadPlan, scratch: Path, scratch_limit: int | None, threads: int) -> None:
         self._plan = plan
         self._scratch = scratch
         self._scratch_limit = scratch_limit

@@ -11,7 +11,7 @@ from xgbjob_worker.peers import Peers
 
 
 @dataclass(frozen=True)
-class Plan:
+class LoadPlan:
     """The files, the columns' roles and each stage's settings. It is the same on every rank."""
 
     read: ReadOptions

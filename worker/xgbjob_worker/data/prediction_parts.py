@@ -7,7 +7,7 @@ from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.loading import Loader
-from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.types import common_type, typed
 from xgbjob_worker.peers import Peers
@@ -31,7 +31,7 @@ class PredictionParts:
         threads: int = 1,
         scratch_limit: int | None = None,
     ) -> None:
-        plan = Plan.make(spec, peers, "", schema, keep=keep)
+        plan = LoadPlan.make(spec, peers, "", schema, keep=keep)
         if plan.inventory.layout.sparse and "weight" in plan.inventory.layout.columns and spec.weight is None:
             raise invalid(
                 f"rows of {public(spec.test or '')} start with a pair, which libsvm reads as LABEL:WEIGHT: "

@@ -19,7 +19,7 @@ from xgbjob_api.locations import is_remote
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.data.errors import reading
 from xgbjob_worker.data.partition import RowSelection, own_rows
-from xgbjob_worker.data.plan import Plan
+from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import (
     Parse,
     Piece,
@@ -108,7 +108,7 @@ class Scan:
 
     def __init__(
         self,
-        plan: Plan,
+        plan: LoadPlan,
         peers: Peers,
         spool: Spool,
         pieces: Sequence[Piece],

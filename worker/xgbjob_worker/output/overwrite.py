@@ -35,7 +35,7 @@ from xgbjob_worker.storage.folder import canonical, locate
 _ADVICE = "Choose another output ({name} and {uid} are filled in), or set overwrite: true."
 
 
-class Overwrite:
+class OverwriteRules:
     """Applies the rules of replacement to one job and one snapshot. A refusal is a JobError."""
 
     def __init__(

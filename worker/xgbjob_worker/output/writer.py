@@ -31,7 +31,7 @@ from xgbjob_worker.output.commit import (
     staged_name,
 )
 from xgbjob_worker.output.model_file import MODEL
-from xgbjob_worker.output.overwrite import Overwrite
+from xgbjob_worker.output.overwrite import OverwriteRules
 from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, ReportSummary, page_of, results
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
@@ -240,7 +240,7 @@ class OutputWriter:
             else [name for name in snapshot.stagings if name.startswith(rivals)],
         )
 
-    def _digests(self, parts: Collection[str], staged: Collection[str], rules: Overwrite) -> Digests:
+    def _digests(self, parts: Collection[str], staged: Collection[str], rules: OverwriteRules) -> Digests:
         """The digests of parts that this job has staged, or has published before it lost its tracker."""
         by_name = {f"{name}-": content for name, _, content in (each.rpartition("-") for each in staged)}
         own = next(
@@ -251,8 +251,8 @@ class OutputWriter:
     def _stage(self, name: str, data: bytes) -> None:
         (self.folder / self._staging).write(staged_name(name, digest(data)), data)
 
-    def _rules(self, snapshot: Snapshot) -> Overwrite:
-        return Overwrite(snapshot, self._job, self.owner["fingerprint"], self._former)
+    def _rules(self, snapshot: Snapshot) -> OverwriteRules:
+        return OverwriteRules(snapshot, self._job, self.owner["fingerprint"], self._former)
 
     def _is_committed(self) -> bool:
         manifest = Snapshot(self.folder).manifest

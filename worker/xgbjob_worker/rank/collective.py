@@ -113,8 +113,8 @@ def _reduced(values: NDArray[Any], operation: collective.Op) -> NDArray[Any]:
     return collective.allreduce(values.ravel(), operation).reshape(values.shape)
 
 
-class Concatenation:
-    """Where this rank's rows lie among those of all ranks, in rank order."""
+class RowGatherer:
+    """Gathers all ranks' rows in rank order, and knows where this rank's lie among them."""
 
     def __init__(self, rows: int) -> None:
         sizes = np.zeros(collective.get_world_size(), np.int64)
@@ -139,7 +139,7 @@ def same_on_all_ranks(digest: str) -> bool:
 def gather_to_first(values: NDArray[np.float32]) -> NDArray[np.float32]:
     """Returns all ranks' values on rank 0, flattened and in rank order, and nothing on the others."""
     rank, values = collective.get_rank(), values.ravel()
-    rows = Concatenation(values.size)
+    rows = RowGatherer(values.size)
     offset, size = rows.start, rows.size
     gathered = np.empty(size if rank == 0 else 0, np.float32)
     for start in range(0, size, GATHER_CHUNK):

@@ -3,7 +3,7 @@
 from collections import defaultdict
 
 
-class Offers:
+class PeerExchange:
     """Owns the values that ranks have offered each other, by the size of the world and a key."""
 
     def __init__(self) -> None:

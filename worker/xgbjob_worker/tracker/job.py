@@ -23,7 +23,7 @@ from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import reporting, watchdog
 from xgbjob_worker.tracker.clock import Clock
 from xgbjob_worker.tracker.ending import Ending
-from xgbjob_worker.tracker.exchange import Offers
+from xgbjob_worker.tracker.exchange import PeerExchange
 from xgbjob_worker.tracker.generations import Generations
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
@@ -36,7 +36,7 @@ DRAIN_SECONDS = 5
 """How long a tracker that must exit waits for the ranks' newest rounds."""
 
 
-class Kind(Protocol):
+class KindHooks(Protocol):
     """The steps that a job leaves to its kind. `Tracker` implements and describes them."""
 
     def open_storage(self, fingerprint: Fingerprint) -> None: ...
@@ -52,7 +52,7 @@ class TrackedJob:
     `start`, `fail` and `drain` take the lock themselves. Hold it for everything else.
     """
 
-    def __init__(self, assignment: Assignment, attempt: int, kind: Kind) -> None:
+    def __init__(self, assignment: Assignment, attempt: int, kind: KindHooks) -> None:
         self.assignment = assignment
         self.kind = kind
         self.tracker_id = secrets.token_hex(8)
@@ -70,7 +70,7 @@ class TrackedJob:
             RendezvousRunner(kind.start_rendezvous, self.lock, self.advance, self.fail),
             on_end=lambda: self.stored.timeline.interrupt(self.storage.round),
         )
-        self.offers = Offers()
+        self.exchange = PeerExchange()
         self.stored = StoredState(Folder(assignment.home) / assignment.name / ".jobs", assignment.uid)
         if attempt:
             self.stored.restore()

@@ -108,13 +108,13 @@ class RankRequest:
 
     def offer(self, key: str, world: str) -> bytes:
         """Takes the sender's value for a `gather`."""
-        if self._job.offers.add(int(world), key, self._sender.identity.rank, self._body):
+        if self._job.exchange.add(int(world), key, self._sender.identity.rank, self._body):
             self._job.changed.notify_all()
         return b""
 
     def gather(self, key: str, world: str) -> bytes | None:
         """Answers with the values that all ranks have offered for this key."""
-        return self._wait(lambda: self._job.offers.gathered(int(world), key))
+        return self._wait(lambda: self._job.exchange.gathered(int(world), key))
 
     def loaded(self) -> bytes:
         """Notes that the sender has read its shard, and opens the storage that its fingerprint names."""

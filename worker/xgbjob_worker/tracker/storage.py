@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.checkpoint.files import Checkpoints, reading
+from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
 from xgbjob_worker.checkpoint.journal import pack
 from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
@@ -45,7 +45,7 @@ class JobStorage:
         self._lock = lock
         self._on_change = on_change
         self._opening = threading.Lock()
-        self._former: Checkpoints | None = None
+        self._former: CheckpointFiles | None = None
         """Those that release 0.1.0 stored for this job."""
 
     @property
@@ -90,14 +90,14 @@ class JobStorage:
                 named_folder(job) or folder / "output", job, fingerprint.value, former=fingerprint.former
             )
             self._stored.found = output.claim(self._stored.found)
-            files = Checkpoints(folder / "checkpoints", fingerprint.value, job.spec.checkpoint.keep)
+            files = CheckpointFiles(folder / "checkpoints", fingerprint.value, job.spec.checkpoint.keep)
             predecessors = Predecessors(home, fingerprint)
             with reading():
                 self.checkpoints = CheckpointWriter(files, self._lock, self._on_change)
                 if resumable:
                     self._warn_of_fresh_start(predecessors.become_latest())
                     if (former := predecessors.former_checkpoints()) and fingerprint.former:
-                        self._former = Checkpoints(former, fingerprint.former, keep=1)
+                        self._former = CheckpointFiles(former, fingerprint.former, keep=1)
                 declined = open_checkpoints and open_checkpoints(files.folder, predecessors)
             if declined:
                 self._warn_of_fresh_start(declined)

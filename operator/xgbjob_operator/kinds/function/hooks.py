@@ -7,7 +7,7 @@ from xgbjob_api.status import JobStatus, ResultStatus
 from xgbjob_operator.errors import RetryableError, TerminalError, create_if_absent
 from xgbjob_operator.job_kind import ReconcileHooks
 from xgbjob_operator.kinds.function import calls
-from xgbjob_operator.kinds.function.hosts import Hosts
+from xgbjob_operator.kinds.function.hosts import HostRequests
 from xgbjob_operator.kinds.function.pools import Pools, stays_warm
 from xgbjob_operator.kube.client import Api
 from xgbjob_operator.observed.cache import Cache
@@ -19,7 +19,7 @@ class FunctionHooks(ReconcileHooks):
     """Takes pods from their pool, starts and ends the call on them, and puts them back."""
 
     def __init__(self, api: Api, cache: Cache, client: PodClient, key: bytes) -> None:
-        self._api, self._pools, self._hosts = api, Pools(api, cache), Hosts(client, key)
+        self._api, self._pools, self._hosts = api, Pools(api, cache), HostRequests(client, key)
 
     async def adopt_pods(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> list[ReplicaId]:
         return await self._pools.adopt(job, replica_ids)

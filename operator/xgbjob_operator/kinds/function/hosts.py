@@ -26,7 +26,7 @@ _BACKOFF = Backoff(0.02, 5, factor=1.1)
 """Grows slowly, so that a host that is starting gets its call as soon as it listens."""
 
 
-class Hosts:
+class HostRequests:
     """The requests that are on their way to function hosts, or have arrived."""
 
     def __init__(self, client: PodClient, key: bytes) -> None:

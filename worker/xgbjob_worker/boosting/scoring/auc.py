@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xgbjob_worker.rank.collective import Concatenation, allreduce_max, allreduce_sum
+from xgbjob_worker.rank.collective import RowGatherer, allreduce_max, allreduce_sum
 
 Array = NDArray[Any]
 
@@ -27,7 +27,7 @@ class DistributedAuc:
     def __init__(self, objective: str, label: Array, weight: Array | None, *, private: bool) -> None:
         """Gathers the rows if they are few and not `private`: comparing them is exact, and sends less."""
         self._objective = objective
-        rows = Concatenation(len(label))
+        rows = RowGatherer(len(label))
         self._rows = rows if rows.size <= BINS and not private else None
         if self._rows:
             label, weight = self._rows.of(label), None if weight is None else self._rows.of(weight)

@@ -13,7 +13,7 @@ from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.setup import TrainingSetup
-from xgbjob_worker.data import Loader, Plan, Shard
+from xgbjob_worker.data import Loader, LoadPlan, Shard
 from xgbjob_worker.fingerprint import digest_of
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
@@ -28,7 +28,7 @@ class HorizontalSplit:
             raise invalid(f"Parties that keep their rows cannot train this objective: {cause}")
         self._metrics = params.metrics
 
-    def read(self, plan: Plan, loader: Callable[[Plan], Loader], parties: Comparison) -> Shard:
+    def read(self, plan: LoadPlan, loader: Callable[[LoadPlan], Loader], parties: Comparison) -> Shard:
         for metric in self._metrics:
             if metric not in AUC_METRICS and ranks_all_rows(metric, grouped=plan.columns.grouped):
                 raise invalid(

@@ -25,7 +25,7 @@ log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
-class Choices:
+class JoinOptions:
     """What the party decides for itself: the options of `xgbjob party join`."""
 
     train: str
@@ -39,12 +39,12 @@ class Choices:
     """For how many seconds the tracker may be out of reach."""
 
 
-def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
+def join(url: str, keys: Path, scratch: Path, options: JoinOptions) -> int:
     """Takes part until the job ends. Returns 0 if it succeeded, and raises Dismissed if turned away."""
     tracker = TlsTrackerClient(
         url, keys, RankId(index=0, attempt=0, ranks_per_worker=1, rank=0, pid=os.getpid())
     )
-    tracker.timeout = choices.timeout
+    tracker.timeout = options.timeout
     admission = Admission.model_validate_json(tracker.ask(ADMISSION_ROUTE, wanted=lambda: True))
     if admission.version != __version__:
         raise Dismissed(
@@ -57,40 +57,40 @@ def join(url: str, keys: Path, scratch: Path, choices: Choices) -> int:
         attempt=admission.attempt,
         tracker_url=url,
         index=admission.index,
-        cpus=choices.cpus,
-        gpus=choices.gpus,
+        cpus=options.cpus,
+        gpus=options.gpus,
         scratch=str(scratch),
     )
-    return launch_ranks(launch, _OutsideParty(launch, choices))
+    return launch_ranks(launch, _OutsideParty(launch, options))
 
 
 class _OutsideParty(PartyPlugin):
     """A party that lays its own choices over the job's spec, and exits with 0 only if the job succeeds."""
 
-    def __init__(self, launch: WorkerLaunch, choices: Choices) -> None:
+    def __init__(self, launch: WorkerLaunch, options: JoinOptions) -> None:
         super().__init__(launch, task_class)
-        self._choices = choices
+        self._options = options
 
     def connect(self, identity: RankId) -> TlsTrackerClient:
         tracker = super().connect(identity)
-        tracker.timeout = self._choices.timeout
+        tracker.timeout = self._options.timeout
         return tracker
 
     def create_task(self, assignment: Assignment, context: RankContext) -> Task:
-        spec, choices, index = assignment.spec, self._choices, self.launch.index
+        spec, options, index = assignment.spec, self._options, self.launch.index
         assert spec.federated
         parties = list(spec.federated.parties)
         data = parties[index].data.replace(
-            train=choices.train, validation=choices.validation, test=choices.test
+            train=options.train, validation=options.validation, test=options.test
         )
-        parties[index] = parties[index].replace(data=data, output=choices.output, resources=None)
+        parties[index] = parties[index].replace(data=data, output=options.output, resources=None)
         spec = spec.replace(
             federated=spec.federated.replace(parties=parties),
-            resources=Resources(gpu=choices.gpus),
-            overwrite=choices.overwrite,
+            resources=Resources(gpu=options.gpus),
+            overwrite=options.overwrite,
         )
         task = super().create_task(assignment.replace(spec=spec), context)
-        log.info("Reading %s, then waiting for the other parties", choices.train.partition("?")[0])
+        log.info("Reading %s, then waiting for the other parties", options.train.partition("?")[0])
         return task
 
     def should_report(self, failure: Failure) -> bool:

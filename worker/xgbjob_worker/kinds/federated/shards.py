@@ -15,7 +15,7 @@ import numpy as np
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import PartyData
 from xgbjob_api.spec.federated import ROWS_LINE_UP
-from xgbjob_worker.data import Feature, Loader, Plan, Scan, ScanSummary, Schema, Shard
+from xgbjob_worker.data import Feature, Loader, LoadPlan, Scan, ScanSummary, Schema, Shard
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.types import (
     Cardinality,
@@ -32,12 +32,12 @@ from xgbjob_worker.kinds.federated.comparison import Comparison, mismatch
 from xgbjob_worker.peers import Alone
 
 
-def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> Plan:
+def make_plan(data: PartyData, objective: str, num_class: int, *, labelled: bool) -> LoadPlan:
     """The plan for a party's own files, which it lists alone. Only one vertical party is `labelled`."""
-    return Plan.make(data, Alone(), objective, None, num_class, labelled=labelled, key=data.id)
+    return LoadPlan.make(data, Alone(), objective, None, num_class, labelled=labelled, key=data.id)
 
 
-def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
+def with_common_columns(plan: LoadPlan, parties: Comparison) -> LoadPlan:
     """The plan of a horizontal party, with the columns in the first party's order."""
 
     def difference(theirs: list[str], usual: list[str], other: str) -> str:
@@ -51,7 +51,7 @@ def with_common_columns(plan: Plan, parties: Comparison) -> Plan:
     return plan.with_roles(replace(plan.columns.roles, features=first, keep=[]))
 
 
-def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
+def horizontal(loader: Loader, plan: LoadPlan, parties: Comparison) -> Shard:
     """Loads a horizontal party's shard, with the categories and classes of all parties together."""
     scan = loader.scan(Alone(), "own")
     own = scan.summaries[0].table
@@ -86,7 +86,9 @@ def horizontal(loader: Loader, plan: Plan, parties: Comparison) -> Shard:
     return replace(shard, rows=rows, warnings=shard.warnings + notes)
 
 
-def _without_unique(plan: Plan, profiles: list[ColumnProfile], parties: Comparison) -> list[ColumnProfile]:
+def _without_unique(
+    plan: LoadPlan, profiles: list[ColumnProfile], parties: Comparison
+) -> list[ColumnProfile]:
     """Blanks the profiles of the columns that are nearly unique at any party, or over all.
 
     Only counts are exchanged to agree on that.
@@ -107,7 +109,7 @@ def _without_unique(plan: Plan, profiles: list[ColumnProfile], parties: Comparis
     ]
 
 
-def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
+def _redacted(table: TableProfile, plan: LoadPlan, party: str) -> TableProfile:
     """A profile that may leave the party.
 
     It lacks locations, hashes of values, a soft label's values, and the labels that `positive` reads.
@@ -129,7 +131,7 @@ def _redacted(table: TableProfile, plan: Plan, party: str) -> TableProfile:
 
 
 def vertical(
-    loader: Loader, plan: Plan, parties: Comparison, *, aligned: bool, external_memory: bool
+    loader: Loader, plan: LoadPlan, parties: Comparison, *, aligned: bool, external_memory: bool
 ) -> Shard:
     """Loads a vertical party's shard, and checks that all parties hold the same rows.
 
@@ -169,7 +171,7 @@ def vertical(
     return shard
 
 
-def _row_digests(plan: Plan, scan: Scan) -> tuple[dict[str, str], str]:
+def _row_digests(plan: LoadPlan, scan: Scan) -> tuple[dict[str, str], str]:
     """Digests each data set's ids, and all that decides where a row goes. Neither depends on block sizes."""
     ids = {dataset: hashlib.sha256() for dataset in plan.inventory.datasets if plan.columns.roles.keep}
     values, queries = hashlib.sha256(), hashlib.sha256()

@@ -11,7 +11,7 @@ from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.data import Loader, Plan, Shard
+from xgbjob_worker.data import Loader, LoadPlan, Shard
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.kinds.federated.horizontal import HorizontalSplit
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 class DataSplit(Protocol):
     """What differs between the two values of `federated.split`."""
 
-    def read(self, plan: Plan, loader: Callable[[Plan], Loader], parties: Comparison) -> Shard:
+    def read(self, plan: LoadPlan, loader: Callable[[LoadPlan], Loader], parties: Comparison) -> Shard:
         """Reads this party's rows, and checks them against the others'."""
 
     def method(self, setup: TrainingSetup, parties: Comparison) -> TrainingMethod:
@@ -112,7 +112,7 @@ class PartyTraining(Task):
             raise invalid("train.earlyStopping needs validation rows, and no party has any")
         return self._split.read(plan, self._loader, parties)
 
-    def _loader(self, plan: Plan) -> Loader:
+    def _loader(self, plan: LoadPlan) -> Loader:
         threads = self._params.threads or self.context.threads
         return Loader(plan, self.context.scratch, self.scratch_limit, threads)
 

@@ -24,7 +24,7 @@ from xgbjob_worker.boosting.training.loop import TrainingMethod
 from xgbjob_worker.boosting.training.matrices import Matrices
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.setup import TrainingSetup
-from xgbjob_worker.data import Loader, Plan, Schema, Shard
+from xgbjob_worker.data import Loader, LoadPlan, Schema, Shard
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, parse_metrics
@@ -43,7 +43,7 @@ class VerticalSplit:
     def __init__(self, federated: Federated, data: PartyData, params: TrainingParams) -> None:
         self._federated, self._data, self._metrics = federated, data, params.metrics
 
-    def read(self, plan: Plan, loader: Callable[[Plan], Loader], parties: Comparison) -> Shard:
+    def read(self, plan: LoadPlan, loader: Callable[[LoadPlan], Loader], parties: Comparison) -> Shard:
         """Returns a shard of this party's columns, whose schema is that of all parties' side by side."""
         if unfit := SINGLE_PROCESS_ONLY.intersection(map(metric_family, self._metrics)):
             raise invalid(f"XGBoost cannot compute {min(unfit)} in a vertical job: set params.eval_metric")
