@@ -27,7 +27,7 @@ def _names(snapshot: Snapshot) -> list[str]:
 
 
 def export(folder: Folder, names: list[str], stream: IO[bytes]) -> None:
-    """Raises OSError unless all that it has written is of one state of the folder."""
+    """Writes the named files, or else all, as a tar stream. Raises OSError if they change meanwhile."""
     snapshot = Snapshot(folder)
     try:
         with tarfile.open(fileobj=stream, mode="w|") as archive:

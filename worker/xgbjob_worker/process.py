@@ -38,7 +38,7 @@ class Child:
     """A forked process that runs `program` and exits. On Linux it dies with the thread that started it."""
 
     def __init__(self, program: Program, *, session: bool = False) -> None:
-        """With `session`, whatever the child starts is killed when it ends, as in a container."""
+        """Forks. With `session`, whatever the child starts is killed when it ends, as in a container."""
         if "obstore" in sys.modules:
             raise UnsafeForkError(
                 "Cannot fork a process that has loaded obstore: the child would wait for ever for threads "

@@ -16,7 +16,7 @@ CONFIG = "input/config"
 DATA = "input/data"
 AGENT = "xgbjob"
 LAUNCHER = f"{AGENT}/keeper.sh"
-"""The program of the script's container, which the agent puts there."""
+"""The program of the script's container, which the agent puts there. Released pods run it by this name."""
 HOSTS = "hosts"
 """The file in the scratch folder that a `sagemaker` script has as /etc/hosts."""
 

@@ -54,7 +54,7 @@ def base(
     claim_mounts: Body | None = None,
     launch_settings: Launch | None = None,
 ) -> Body:
-    """Our own part of a pod. A kind may give its own template for the claims, and its own settings."""
+    """Builds our part of a pod. A kind may give its own template for the claims, and its own settings."""
     role = replica_id.role
     env = launch.env(launch_settings or launch.for_replica(job, replica_id, context.service_ip))
     mounts = claims.mounts(job, role) if claim_mounts is None else claim_mounts

@@ -15,7 +15,7 @@ NCCL_SECONDS = 10
 
 
 class RankPlugin:
-    """What an ordinary rank does at each of those points. Every rank's process has a copy of its own."""
+    """A rank's hooks, with the defaults of an ordinary rank. Every rank's process has a copy of its own."""
 
     def __init__(self, launch: WorkerLaunch, task_class: Callable[[JobSpec], type[Task]]) -> None:
         self.launch = launch

@@ -37,7 +37,7 @@ DRAIN_SECONDS = 5
 
 
 class KindHooks(Protocol):
-    """The steps that a job leaves to its kind. `Tracker` implements and describes them."""
+    """The steps that a `TrackedJob` leaves to its kind. `Tracker` implements and describes them."""
 
     def open_storage(self, fingerprint: Fingerprint) -> None: ...
     def start_rendezvous(self, ranks: int) -> Rendezvous: ...

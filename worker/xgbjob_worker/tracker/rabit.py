@@ -18,7 +18,7 @@ SORT_BY_TASK = 1
 
 
 class Rabit:
-    """A running rabit tracker, through which so many ranks find each other."""
+    """A running rabit tracker, through which the ranks of one generation find each other."""
 
     def __init__(self, host: str, ranks: int, log: int | None = None, **overrides: Any) -> None:
         """Starts the child, and waits until it listens. Raises ValueError if it exits instead.

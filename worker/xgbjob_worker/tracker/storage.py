@@ -65,7 +65,7 @@ class JobStorage:
         return [reason.decode()] if reason else []
 
     def check_output(self) -> None:
-        """Raises JobError for a bad `spec.output` now, rather than after a long load."""
+        """Checks `spec.output` before the long load, and raises JobError if it is bad."""
         if folder := named_folder(self._assignment):
             with self._opening:
                 self._stored.found = OutputWriter(folder, self._assignment, None).claim(self._stored.found)

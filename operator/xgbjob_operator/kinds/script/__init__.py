@@ -26,7 +26,7 @@ class ScriptKind(JobKind):
         return pods.finish(job, replica_id, agent.add_to(base, job.spec, replica_id, context.images.tracker))
 
     def images(self, job: XGBoostJob, settings: Settings) -> Images:
-        """`spec.image` need hold nothing of ours, so the tracker and the agents run the chart's."""
+        """Gives the tracker and the agents the chart's image, as `spec.image` need hold nothing of ours."""
         return super().images(job, settings).replace(tracker=settings.cpu_image)
 
     def run_parameters(self, spec: JobSpec) -> dict[str, Any]:

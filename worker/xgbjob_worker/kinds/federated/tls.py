@@ -52,7 +52,7 @@ class TlsTrackerClient(TrackerClient):
         self._silent_since = math.inf
 
     def knock(self, port: int) -> None:
-        """Raises OSError unless this job's server answers on another port of the tracker."""
+        """Tries a TLS handshake on another port of the tracker. Raises OSError unless it succeeds."""
         host = self.address.hostname
         with socket.create_connection((host, port), HANDSHAKE_SECONDS) as connection:
             self._context.wrap_socket(connection, server_hostname=host).close()

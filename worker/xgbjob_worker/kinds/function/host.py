@@ -76,7 +76,10 @@ class FunctionHost:
             self._clear()
 
     def _respond(self, request: http.Request) -> http.Response:
-        """Only notes the request. `_act` forks once the connection is closed, so no child inherits it."""
+        """Checks a request and stores it for `_act`.
+
+        That forks only once the connection is closed, so no child inherits it.
+        """
         if request.method != "POST" or request.path not in _REQUESTS:
             return http.Response(HTTPStatus.NOT_FOUND)
         try:

@@ -97,7 +97,7 @@ class ParquetTable(TableFile):
         return [self._metadata.row_group(group).num_rows for group in range(groups)]
 
     def _batches(self, piece: int | None, positions: list[int], rows: int) -> Iterator[list[pa.Array]]:
-        """Reads the columns at `positions`, so many `rows` at a time."""
+        """Reads the columns at `positions`, in batches of `rows` rows."""
         fields = [self._fields[position] for position in positions]
         deltas = self._delta_encoded(piece)
         forced = any(pa.types.is_dictionary(field.type) for field in fields if field.name in deltas)
