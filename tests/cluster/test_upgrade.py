@@ -34,7 +34,9 @@ def resumed_at(namespace, tracker):
     return int(re.findall(r"Generation \d+ starts with 2 ranks, at round (\d+)", log)[-1])
 
 
-def test_a_job_of_the_last_release_survives_an_upgrade_and_losses_after_it(cluster, todays_values, namespace):
+def test_a_job_of_the_last_release_survives_an_upgrade_and_lost_pods_after_it(
+    cluster, todays_values, namespace
+):
     broken, unbroken = (
         flights(name, rounds=600, checkpoint={"everyRounds": 20}) for name in ("broken", "unbroken")
     )

@@ -73,8 +73,8 @@ def test_status_names_the_cause(crowd, job):
     _, phase, reason, words = CASES[job]
 
     def names_it(status):
-        standing = status["phase"] == phase and reason in (None, status.get("reason"))
-        return standing and words in status["message"]
+        in_phase = status["phase"] == phase and reason in (None, status.get("reason"))
+        return in_phase and words in status["message"]
 
     status = crowd.wait(job, names_it, f"{phase}, with the words {words!r}")
     assert status["restarts"] == 0

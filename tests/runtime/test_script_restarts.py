@@ -135,7 +135,7 @@ STOPPING = {
 
 
 @pytest.mark.parametrize("make", STOPPING.values(), ids=list(STOPPING))
-def test_a_loss_in_every_round_changes_neither_early_stopping_nor_the_history(job, make):
+def test_a_lost_pod_in_every_round_changes_neither_early_stopping_nor_the_history(job, make):
     history = {}
     expected = plain(make() | {"evals_result": history})
     rounds = len(history["held"]["rmse"])

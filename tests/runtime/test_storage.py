@@ -153,7 +153,7 @@ def test_passing_errors_are_retried_and_denial_is_not(web):
 
 
 @pytest.mark.parametrize("status", [503, 429])
-def test_a_lasting_outage_is_no_mistake_of_the_user(web, monkeypatch, status):
+def test_a_lasting_outage_is_not_a_user_error(web, monkeypatch, status):
     monkeypatch.setitem(bucket.RETRIES, "max_retries", 1)
     web.errors = [status] * 2
     with pytest.raises(ConnectionError, match=rf"a\.csv: the server answered {status}"):

@@ -152,7 +152,7 @@ def test_neither_external_memory_nor_ranks_sharing_a_worker_change_the_model(tmp
         ({"params": {"objective": "reg:gamma"}, "label": "amount"}, None, "label"),
     ],
 )
-def test_a_mistake_fails_the_job_before_round_1_and_is_not_retried(tmp_path, change, reason, words):
+def test_a_user_error_fails_the_job_before_round_1_and_is_not_retried(tmp_path, change, reason, words):
     done = run(shops.job(tmp_path, **change), tmp_path)
     assert words in done.failed(reason)
     assert (round_of(done.status), done.status["restarts"]) == (0, 0)

@@ -1,4 +1,4 @@
-from tests.unit.operator.makers import TRACKER, built, job
+from tests.unit.operator.builders import TRACKER, built, job
 from xgbjob.cluster import download_pod
 from xgbjob_api.mesh import NO_MESH
 

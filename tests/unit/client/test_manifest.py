@@ -88,7 +88,7 @@ def test_ways_of_writing_the_same_job(tmp_path, content):
         ("kind: XGBoostJob", "kind: Job", "no document has `kind: XGBoostJob`, only Job/churn"),
     ],
 )
-def test_a_mistake_is_named_with_its_place(tmp_path, old, new, message):
+def test_an_error_is_named_with_its_place(tmp_path, old, new, message):
     with pytest.raises(ManifestError) as caught:
         load(tmp_path, CLEAN.replace(old, new, 1))
     assert message in str(caught.value)

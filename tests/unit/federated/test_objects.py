@@ -3,7 +3,7 @@ import json
 import pytest
 from cryptography import x509
 
-from tests.unit.operator import makers
+from tests.unit.operator import builders
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.kinds.federated import FederatedKind, partitions
 from xgbjob_operator.scheduling import gangs
@@ -24,7 +24,7 @@ TELCO = {"name": "telco", "external": True}
 def job(*parties, **expose):
     federated = {"split": "horizontal", "parties": parties, "expose": expose}
     shared = {"resources": {"cpu": 1}, "template": {"spec": {"nodeSelector": {"pool": "ml"}}}}
-    return makers.job(data={"label": "y"}, federated=federated, scheduling={"gang": "volcano"}, **shared)
+    return builders.job(data={"label": "y"}, federated=federated, scheduling={"gang": "volcano"}, **shared)
 
 
 def mounts(pod):
@@ -45,7 +45,9 @@ def secret_items(pod):
 
 
 def test_a_party_has_its_own_pod_and_nothing_of_the_others():
-    bank, shop = (makers.built(job(BANK, TELCO, SHOP), ReplicaId(Role.WORKER, index, 0)) for index in (0, 2))
+    bank, shop = (
+        builders.built(job(BANK, TELCO, SHOP), ReplicaId(Role.WORKER, index, 0)) for index in (0, 2)
+    )
     assert mounts(bank) == [("both", "bank", True), ("vault", None, False)]
     assert mounts(shop) == [("both", "shop.csv", True)]
     assert secret_items(shop) == ["ca.crt", "party-shop.crt", "party-shop.key"]
@@ -54,14 +56,14 @@ def test_a_party_has_its_own_pod_and_nothing_of_the_others():
     assert bank["spec"]["nodeSelector"] == {"pool": "ml", "floor": "1"}
     requests = [pod["spec"]["containers"][0]["resources"]["requests"] for pod in (bank, shop)]
     assert requests == [{"nvidia.com/gpu": "1", "cpu": "2"}, {"cpu": "1"}]
-    assert bank["spec"]["containers"][0]["image"] == makers.SETTINGS.federated_image
+    assert bank["spec"]["containers"][0]["image"] == builders.SETTINGS.federated_image
 
 
 def test_the_tracker_has_no_partys_data_or_key():
-    tracker = makers.built(job(BANK, SHOP), makers.TRACKER)
+    tracker = builders.built(job(BANK, SHOP), builders.TRACKER)
     assert [claim for claim, _, _ in mounts(tracker)] == ["flights-checkpoints"]
     assert secret_items(tracker) == ["ca.crt", "token", "tracker.crt", "tracker.key"]
-    assert tracker["spec"]["containers"][0]["image"] == makers.SETTINGS.federated_image
+    assert tracker["spec"]["containers"][0]["image"] == builders.SETTINGS.federated_image
 
 
 def test_results_on_a_shared_claim_open_no_way_to_a_partys_data():
@@ -69,7 +71,7 @@ def test_results_on_a_shared_claim_open_no_way_to_a_partys_data():
     checkpoint = shared.spec.checkpoint.replace(claim_name="both")
     shared = shared.replace(spec=shared.spec.replace(output="pvc://both/runs/{uid}", checkpoint=checkpoint))
     bank, tracker = (
-        makers.built(shared, replica_id) for replica_id in (ReplicaId(Role.WORKER, 0, 0), makers.TRACKER)
+        builders.built(shared, replica_id) for replica_id in (ReplicaId(Role.WORKER, 0, 0), builders.TRACKER)
     )
     assert mounts(bank) == [("both", "bank", True), ("both", "flights/bank", False), ("vault", None, True)]
     assert mounts(tracker) == [("both", "flights", False), ("both", "runs/uid-1", False)]
@@ -93,14 +95,16 @@ def test_a_folder_that_holds_another_partys_data_is_refused(bank, exposed):
 
 def test_only_a_claim_that_parties_share_ties_them_to_one_node():
     def tied(claim):
-        pod = makers.built(job(BANK, SHOP), ReplicaId(Role.WORKER, 0, 0), one_node_claims=frozenset([claim]))
+        pod = builders.built(
+            job(BANK, SHOP), ReplicaId(Role.WORKER, 0, 0), one_node_claims=frozenset([claim])
+        )
         return "affinity" in pod["spec"]
 
     assert (tied("both"), tied("vault")) == (True, False)
 
 
 def test_the_secret_holds_no_key_of_the_authority():
-    items = KIND.secret(job(SHOP, TELCO, names=["fed.example", "192.0.2.7"]), makers.SETTINGS)["stringData"]
+    items = KIND.secret(job(SHOP, TELCO, names=["fed.example", "192.0.2.7"]), builders.SETTINGS)["stringData"]
     keys = sorted(name for name, text in items.items() if "PRIVATE KEY" in text)
     assert keys == ["party-shop.key", "party-telco.key", "tracker.key"]
     certificate = x509.load_pem_x509_certificate(items["tracker.crt"].encode())
@@ -113,7 +117,7 @@ def test_only_the_tls_ports_are_exposed_and_only_for_outside_parties():
     ports = KIND.service(exposed, 0)["spec"]["ports"]
     assert [(port["nodePort"], port["targetPort"]) for port in ports] == [(30070, 8471), (30071, 8472)]
     opened, closed = (
-        KIND.network_policy(each, makers.SETTINGS)["spec"]["ingress"][0]
+        KIND.network_policy(each, builders.SETTINGS)["spec"]["ingress"][0]
         for each in (exposed, job(SHOP, BANK))
     )
     assert opened == {"ports": [{"protocol": "TCP", "port": 8471}, {"protocol": "TCP", "port": 8472}]}

@@ -1,7 +1,7 @@
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tests.unit.operator.makers import RUNNING, stored
+from tests.unit.operator.builders import RUNNING, stored
 from xgbjob_operator import kinds
 from xgbjob_operator.observed.cache import Cache
 

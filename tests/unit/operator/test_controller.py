@@ -3,7 +3,7 @@
 import pytest
 
 from tests.unit.operator.api_server import WIDGETS, run_async, running, serving, until
-from tests.unit.operator.makers import SETTINGS, manifest
+from tests.unit.operator.builders import SETTINGS, manifest
 from xgbjob_operator import handlers, kinds, kube
 from xgbjob_operator.kube import informer
 from xgbjob_operator.kube.controller import Controller, Manager, Reconciler, Watch

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.unit.operator.makers import manifest
+from tests.unit.operator.builders import manifest
 from xgbjob_operator.errors import RetryableError, TerminalError, classify
 from xgbjob_operator.kube.client import ApiError
 from xgbjob_operator.observed.jobs import read_job

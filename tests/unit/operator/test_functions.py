@@ -2,7 +2,7 @@
 
 import pytest
 
-from tests.unit.operator.makers import DELETED, RUNNING, SETTINGS, built, containers, ended, job, kind_of
+from tests.unit.operator.builders import DELETED, RUNNING, SETTINGS, built, containers, ended, job, kind_of
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import kinds

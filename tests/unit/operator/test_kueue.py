@@ -2,7 +2,7 @@ from datetime import datetime
 
 import pytest
 
-from tests.unit.operator.makers import DELETED, RUNNING, conditions, containers, ended, job, stored
+from tests.unit.operator.builders import DELETED, RUNNING, conditions, containers, ended, job, stored
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.observed.children import KUEUE_GROUP_LABEL, KUEUE_RETRIABLE_ANNOTATION, Pod
 from xgbjob_operator.scheduling.kueue import QUEUE_LABEL, PodGroups

@@ -1,6 +1,15 @@
 import pytest
 
-from tests.unit.operator.makers import DELETED, PLACED, RUNNING, WORKER, conditions, containers, ended, stored
+from tests.unit.operator.builders import (
+    DELETED,
+    PLACED,
+    RUNNING,
+    WORKER,
+    conditions,
+    containers,
+    ended,
+    stored,
+)
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.observed.pod_status import replica, scratch_exceeded
 

@@ -5,7 +5,7 @@ import contextlib
 import pytest
 
 from tests.unit.operator.api_server import run_async, serving, until
-from tests.unit.operator.makers import RUNNING, SETTINGS, containers, ended, manifest
+from tests.unit.operator.builders import RUNNING, SETTINGS, containers, ended, manifest
 from xgbjob_api.protocol import certificates
 from xgbjob_api.protocol.function_host import END_CALL_PATH, START_CALL_PATH
 from xgbjob_operator import kinds, kube

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.unit.lifecycle.world import World
-from tests.unit.operator.makers import TRACKER, built
+from tests.unit.operator.builders import TRACKER, built
 from xgbjob.cluster.job import Job
 from xgbjob_api.base import Rule
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role

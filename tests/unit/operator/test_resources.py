@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from tests.unit.operator.makers import SETTINGS, TRACKER, WORKER, built, job
+from tests.unit.operator.builders import SETTINGS, TRACKER, WORKER, built, job
 from xgbjob_api.job import Metadata
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch

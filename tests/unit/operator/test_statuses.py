@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from prometheus_client import REGISTRY, CollectorRegistry
 
-from tests.unit.operator.makers import job
+from tests.unit.operator.builders import job
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import metrics

@@ -76,7 +76,7 @@ def test_a_config_map_in_the_manifests_file_becomes_runnable_code(tmp_path):
         (JOB + "  data: {train: rows}", "name the files in script.channels"),
     ],
 )
-def test_a_mistake_is_named(tmp_path, text, complaint):
+def test_an_error_is_named(tmp_path, text, complaint):
     with pytest.raises(ManifestError, match=complaint):
         load(tmp_path, text)
 

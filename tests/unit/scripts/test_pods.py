@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from tests.unit.operator.makers import SETTINGS, TRACKER, built, containers, ended, job, kind_of
+from tests.unit.operator.builders import SETTINGS, TRACKER, built, containers, ended, job, kind_of
 from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState, Role
 from xgbjob_operator import kinds
 from xgbjob_operator.observed.pod_status import replica

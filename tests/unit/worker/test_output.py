@@ -123,7 +123,7 @@ def test_a_model_that_only_turns_out_shorter_is_refused_at_the_end(tmp_path):
     assert "would have only 5." in refusal(tmp_path, lambda: job.conclude(bestRound=5))
 
 
-def test_fewer_rounds_that_stop_early_at_the_same_one_are_no_loss(tmp_path):
+def test_fewer_rounds_that_stop_early_at_the_same_one_may_replace_the_model(tmp_path):
     for rounds in (99, 5):
         train = {"rounds": rounds, "earlyStopping": {"rounds": 1}}
         Job("train", tmp_path, "a", losses=LOSSES[:3], train=train).start().conclude(bestRound=2)
