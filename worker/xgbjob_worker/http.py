@@ -113,6 +113,14 @@ class _Handler(BaseHTTPRequestHandler):
         if self._common_name is not None:
             self.request.close()  # The server closes only the socket that this one duplicates.
 
+    def parse_request(self) -> bool:
+        """Refuses headers on which the library's parser raises, which it runs before the token is checked."""
+        try:
+            return super().parse_request()
+        except (TypeError, ValueError):
+            self._reply(Response(HTTPStatus.BAD_REQUEST, b"Invalid headers"), close=True)
+            return False
+
     def do_POST(self) -> None:
         length = self.headers.get("Content-Length", "0").strip()
         if not self._is_authorized():

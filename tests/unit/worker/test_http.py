@@ -59,6 +59,15 @@ def test_the_length_is_checked_before_the_body_is_read(length, limit, status):
         assert status_of(address, head) == status
 
 
+@pytest.mark.parametrize("threaded", [True, False])
+@pytest.mark.parametrize("boundary", ["boundary*=a; boundary*0=b", "boundary*=undefined''a"])
+def test_headers_that_cannot_be_parsed_do_not_end_the_server(threaded, boundary):
+    with serving(threaded=threaded) as address, client(address) as caller:
+        head = f"POST /a HTTP/1.1\r\nContent-Type: multipart/mixed; {boundary}"
+        assert status_of(address, head) in (400, 401)  # A newer Python may parse them.
+        assert caller.post("/a").status == 200
+
+
 def test_another_thread_can_interrupt_a_long_poll():
     asked, released = threading.Event(), threading.Event()
 
