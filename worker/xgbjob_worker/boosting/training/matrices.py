@@ -1,20 +1,26 @@
 """Builds XGBoost's matrices from a rank's batches."""
 
 import ctypes
+import shutil
 from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
 import xgboost
 
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
+from xgbjob_worker.errors import JobError
 
 Matrices = Mapping[str, xgboost.DMatrix]
 """By data set: `train`, and `validation` if the job has such rows."""
+PAGE_BYTES = 16
+"""The most that a page of external memory takes for each value, and for each row."""
 
 
 class MatrixBuilder(Protocol):
@@ -68,6 +74,8 @@ class RowSplitMatrixBuilder:
         device, initial, seen = self._setup.context.device, self._setup.initial, MetaInfo()
         for batch in self._batches(dataset):
             check()
+            if self._setup.spec.data.external_memory and not device.is_gpu:
+                _require_room_for_page(self._setup.context.scratch, batch)
             if batch.qid is not None:
                 seen.add(batch)
             inputs = {"data": device.put(batch.features), "feature_types": self._types, **row_fields(batch)}
@@ -102,6 +110,17 @@ class _BatchIterator(xgboost.DataIter):
         if inputs is not None:
             input_data(**inputs)
         return inputs is not None
+
+
+def _require_room_for_page(scratch: Path, batch: Batch) -> None:
+    """Raises JobError if a batch's page may not fit. XGBoost aborts the process when it cannot write one."""
+    free = shutil.disk_usage(scratch).free
+    if free < PAGE_BYTES * (batch.features.size + batch.features.shape[0]):
+        raise JobError(
+            Reason.SCRATCH_FULL,
+            f"The scratch disk at {scratch} has {free:,} bytes left, too few for the pages of "
+            "data.externalMemory. Raise resources.scratch, or use more workers.",
+        )
 
 
 def _unbinned(iterator: _BatchIterator, options: Mapping[str, Any]) -> xgboost.DMatrix:
