@@ -79,3 +79,15 @@ def test_a_call_returns_raises_and_crashes_as_its_function_does():
         call(die)
     """)
     assert (done.stdout, done.returncode) == ("1000000\n/absent\n", 137)
+
+
+def test_a_sigterm_waits_while_a_worker_turns_into_its_launcher(tmp_path):
+    """Until Python has a handler for it, the first process of a container would never get it."""
+    (tmp_path / "sitecustomize.py").write_text("import os, signal; os.kill(os.getpid(), signal.SIGTERM)")
+    done = python(f"""
+        from xgbjob_api.protocol.launch import WorkerLaunch
+        from xgbjob_worker.commands.worker import become_launcher
+        os.environ["PYTHONPATH"] = scratch = {str(tmp_path)!r}
+        become_launcher(WorkerLaunch(token_file="", attempt=0, tracker_url="", index=0, scratch=scratch))
+    """)
+    assert (done.returncode, done.stderr) == (143, "")

@@ -1,8 +1,10 @@
 """`xgbjob-worker`: runs a worker's one rank, or one for each GPU."""
 
 import os
+import signal
 import sys
 from functools import partial
+from typing import NoReturn
 
 from xgbjob_api.protocol.launch import WorkerLaunch
 from xgbjob_worker import logs, process, registry
@@ -24,8 +26,16 @@ def run(launch: WorkerLaunch) -> int:
     if launch.ranks > 1 or launch.gpus or launch.keys:
         return _run_launcher(launch)
     logs.start()
-    become_launcher = partial(process.replace_with, ["-m", __name__], launch.environment())
-    return Rank(launch, 0, _plugin(launch), restart=become_launcher).run()
+    return Rank(launch, 0, _plugin(launch), restart=partial(become_launcher, launch)).run()
+
+
+def become_launcher(launch: WorkerLaunch) -> NoReturn:
+    """Replaces this process with a launcher, and holds SIGTERM back until that has a handler for it.
+
+    The kernel drops a signal that the first process of a container neither handles nor blocks.
+    """
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    process.replace_with(["-m", __name__], launch.environment())
 
 
 def _run_launcher(launch: WorkerLaunch) -> int:

@@ -28,6 +28,7 @@ def launch_ranks(launch: WorkerLaunch, plugin: RankPlugin) -> int:
             rank.terminate()
 
     signal.signal(signal.SIGTERM, stop)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # A lone rank blocks it to become this.
     for local_rank in range(launch.ranks):
         start(local_rank)
     exit_code = EXIT_DISMISSED
