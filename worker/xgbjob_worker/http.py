@@ -66,7 +66,6 @@ class Server(ThreadingTCPServer):
         *,
         credentials: str | ssl.SSLContext,
         public_paths: Collection[str] = (),
-        max_body_bytes: int = sys.maxsize,
         idle_seconds: float = 600,
         threaded: bool = True,
     ) -> None:
@@ -80,7 +79,6 @@ class Server(ThreadingTCPServer):
         self.respond = respond
         self.credentials = credentials
         self.public_paths = public_paths
-        self.max_body_bytes = max_body_bytes
         self.idle_seconds = idle_seconds
         self.threaded = threaded
 
@@ -146,8 +144,8 @@ class _Handler(BaseHTTPRequestHandler):
         return self.command == "GET" and self.path in self.server.public_paths
 
     def _read_body(self, size: int) -> bytes | None:
-        """Reads the whole body. None if it is over the server's limit, or more than memory can hold."""
-        if size > (0 if self._is_public() else self.server.max_body_bytes):
+        """Reads the whole body. None if it comes with no credentials, or is more than memory can hold."""
+        if size and self._is_public():
             return None
         try:
             body = self.rfile.read(size)

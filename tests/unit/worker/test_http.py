@@ -49,12 +49,16 @@ def test_only_a_get_of_a_public_path_needs_no_token():
         assert [status_of(address, f"GET {path} HTTP/1.1") for path in ("/a", "/healthz")] == [401, 200]
 
 
+def test_a_caller_with_no_token_cannot_send_a_body():
+    with serving(public_paths=["/healthz"]) as address:
+        assert status_of(address, "GET /healthz HTTP/1.1\r\nContent-Length: 10") == 413
+
+
 @pytest.mark.parametrize(
-    ("length", "limit", "status"),
-    [("many", 9, 400), ("-1", 9, 400), ("", 9, 400), ("10", 9, 413), ("9" * 19, 10**20, 413), ("0", 9, 200)],
+    ("length", "status"), [("many", 400), ("-1", 400), ("", 400), ("9" * 19, 413), ("0", 200)]
 )
-def test_the_length_is_checked_before_the_body_is_read(length, limit, status):
-    with serving(max_body_bytes=limit) as address:
+def test_the_length_is_checked_before_the_body_is_read(length, status):
+    with serving() as address:
         head = f"POST /a HTTP/1.1\r\n{TOKEN_HEADER}: secret\r\nContent-Length: {length}"
         assert status_of(address, head) == status
 
