@@ -14,6 +14,7 @@ from pathlib import Path
 
 FOLDER = Path(os.environ["BREAKPOINTS"])
 ARMED = FOLDER / "armed.json"
+CHECKPOINT_SECONDS = 8
 opened = collections.Counter()
 
 
@@ -21,13 +22,24 @@ def armed():
     return json.loads(ARMED.read_text())
 
 
-def hold(event, applies=lambda _: True, *, announce=True):
+def hold(event, applies=lambda _: True):
     """If this event is armed, tells the test that it has come, and waits until another is armed."""
     point = armed()
     if point["event"] == event and applies(point):
-        if announce:
-            (FOLDER / f"reached-{point['number']}-{os.getpid()}").touch()
+        (FOLDER / f"reached-{point['number']}-{os.getpid()}").touch()
         while armed() == point:
+            time.sleep(0.01)
+
+
+def await_checkpoint(rounds):
+    """Keeps a rank from running past the armed checkpoint, which is written in the background.
+
+    A lone rank can get here in a generation that the last fault has ended, so that its rounds reach no
+    tracker until it notices. It therefore goes on by one round now and then.
+    """
+    point, deadline = armed(), time.monotonic() + CHECKPOINT_SECONDS
+    if point["event"] == "checkpoint" and rounds >= point["round"]:
+        while armed() == point and time.monotonic() < deadline:
             time.sleep(0.01)
 
 
@@ -69,8 +81,7 @@ class XGBoostHook:
 
         def on_round(_, __, index, *___):
             hold("round", lambda point: index >= point["round"] and collective.get_rank() == point["rank"])
-            # Checkpoints are written in the background, so the ranks wait for the one that is armed.
-            hold("checkpoint", lambda point: index >= point["round"], announce=False)
+            await_checkpoint(index)
 
         before(collective.CommunicatorContext, "__enter__", lambda _: hold("rendezvous"))
         before(Booster, "update", on_round)
