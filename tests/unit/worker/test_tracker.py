@@ -195,3 +195,10 @@ def test_the_first_failure_stands_also_under_the_next_tracker(tracker, tmp_path)
     assert tracker.ask(1, "fail", second.model_dump_json().encode()).body == b"The job has failed: first"
     assert tracker.sync(0, 0).failure == first
     assert DrivenTracker(tmp_path, attempt=1).sync(0, 0).failure == first
+
+
+def test_a_tracker_that_is_ending_leaves_the_output_alone(tracker):
+    tracker.job.ending.leave_to_successor()
+    loaded = LoadResult(fingerprint=Fingerprint.of({"rows": 1}), ranks=2)
+    assert tracker.post(0, "loaded", loaded.encode()).status == HTTPStatus.CONFLICT
+    assert tracker.job.storage.output is None

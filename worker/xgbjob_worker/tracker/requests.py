@@ -119,6 +119,8 @@ class RankRequest:
     def loaded(self) -> bytes:
         """Notes that the sender has read its shard, and opens the storage that its fingerprint names."""
         loaded = LoadResult.model_validate_json(self._body)
+        if self._job.ending.begun:  # Opening probes the output, and we may be stopped before that is done.
+            raise OutOfDate
         self._job.kind.open_storage(loaded.fingerprint)
         with self._job.lock:
             self._sender.loaded = loaded
