@@ -1,11 +1,12 @@
 """The XGBoostJob resource."""
 
 from datetime import datetime
-from typing import Literal
+from typing import Literal, Self
 
 from pydantic import Field
 
 from xgbjob_api.base import Record, Section
+from xgbjob_api.defaults import lay_under
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import JobStatus
 
@@ -46,3 +47,8 @@ class XGBoostJob(Section):
     metadata: Metadata
     spec: JobSpec
     status: JobStatus = Field(default_factory=JobStatus)
+
+    def with_defaults(self) -> Self:
+        """The job as it runs: with `status.defaults` under its spec."""
+        defaults = self.status.defaults
+        return self.replace(spec=lay_under(self.spec, defaults)) if defaults else self

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -163,6 +163,10 @@ class JobStatus(Record):
     restarts: int = 0
     """Recoveries so far."""
     images: Images | None = None
+    defaults: dict[str, Any] | None = None
+    """The chart's `jobs.defaults` as they were when the job started. They lie under `spec`."""
+    cluster_assigns_ids: bool | None = None
+    """Whether the job's pods leave their user and group ids to the cluster, as OpenShift demands."""
     checkpoint: CheckpointStatus | None = None
     model: ModelStatus | None = None
     result: ResultStatus | None = None

@@ -10,6 +10,7 @@ from collections.abc import Awaitable, Iterable
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
@@ -20,7 +21,6 @@ from xgbjob_operator.kube.client import Api, ApiError
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
 from xgbjob_operator.resources import access, claims, names
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings

@@ -7,7 +7,9 @@ from collections.abc import Iterator
 from xgbjob.errors import ClusterError
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
+from xgbjob_api.identity import pod_security_context
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.labels import inherited
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
 from xgbjob_api.mesh import NO_MESH
 
@@ -16,7 +18,6 @@ CONTAINER = "download"
 _START_SECONDS = 300
 _LIFE_SECONDS = 6 * 3600
 """After this the pod ends even if the client has died. It is deleted with the job."""
-_USER = 65532
 _FROM_TEMPLATE = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "hostAliases", "dnsConfig")
 _FATAL_WAITING_REASONS = (
     "ImagePullBackOff",
@@ -28,6 +29,7 @@ _FATAL_WAITING_REASONS = (
 
 def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None) -> Object:
     """Returns the pod's manifest. It takes over from `trackerTemplate` what gives access to the output."""
+    job = job.with_defaults()
     template = job.spec.tracker_template or {}
     overlay, metadata = template.get("spec", {}), template.get("metadata", {})
     container, volumes = _container(job, image, overlay), overlay.get("volumes", [])
@@ -39,11 +41,10 @@ def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None
         container["volumeMounts"].append(
             {"name": "xgbjob-output", "mountPath": f"{CLAIM_MOUNTS}/{claim[0]}", "readOnly": True}
         )
-    identity = {"runAsNonRoot": True, "runAsUser": _USER, "runAsGroup": _USER}
     return {
         "metadata": {
             "generateName": f"{job.metadata.name[:40].rstrip('.-')}-download-",
-            "labels": {**metadata.get("labels", {}), **NO_MESH["labels"]},
+            "labels": {**inherited(job.metadata.labels), **metadata.get("labels", {}), **NO_MESH["labels"]},
             "annotations": {**metadata.get("annotations", {}), **NO_MESH["annotations"]},
             "ownerReferences": [
                 {
@@ -67,8 +68,7 @@ def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None
                 *({"name": name} for name in pull_secrets),
                 *overlay.get("imagePullSecrets", []),
             ],
-            "securityContext": identity
-            | {"seccompProfile": {"type": "RuntimeDefault"}}
+            "securityContext": pod_security_context(cluster_assigns_ids=bool(job.status.cluster_assigns_ids))
             | overlay.get("securityContext", {}),
             "containers": [container],
             "volumes": volumes,

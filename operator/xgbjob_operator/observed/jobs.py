@@ -14,7 +14,7 @@ _PLACEHOLDER_SPEC = {"data": {"test": "-"}, "predict": {"model": "-"}}
 
 
 def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
-    """The job, and why its spec is invalid if it is.
+    """The job with the defaults that it started with, and why its spec is invalid if it is.
 
     The API server cannot check everything. An invalid spec is replaced by a placeholder, so that the job
     fails, is cleaned up and expires like any other.
@@ -25,7 +25,7 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
     """
     try:
         if "images" in body.get("status", {}):
-            return XGBoostJob.stored(body), None
+            return XGBoostJob.stored(body).with_defaults(), None
         return XGBoostJob.model_validate(body, extra="ignore"), None
     except ValidationError as error:
         errors = [f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()]

@@ -16,6 +16,7 @@ from xgbjob_api.job import (
     UID_LABEL,
     XGBoostJob,
 )
+from xgbjob_api.labels import inherited
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.kube import Body
 
@@ -55,6 +56,11 @@ def claim_name(job: XGBoostJob) -> str:
 def selector(job: XGBoostJob) -> dict[str, str]:
     """The labels that select all of the job's children."""
     return {UID_LABEL: job.metadata.uid or ""}
+
+
+def job_labels(job: XGBoostJob) -> dict[str, str]:
+    """The labels of everything that a job makes, even if it outlives the job: its own, and its name."""
+    return inherited(job.metadata.labels) | {JOB_LABEL: job_label(job)}
 
 
 def replica_labels(replica_id: ReplicaId) -> dict[str, str]:

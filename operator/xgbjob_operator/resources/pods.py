@@ -7,22 +7,22 @@ user's, and last what no template may change.
 from dataclasses import dataclass, field
 from functools import reduce
 
+from xgbjob_api.identity import pod_security_context
 from xgbjob_api.job import GROUP, ROLE_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.mesh import NO_MESH
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.launch import TRACKER_PORT, Assignment, Launch
 from xgbjob_api.protocol.report import HEALTH_PATH
 from xgbjob_api.status import Images
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import access, claims, launch, names
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.settings import Settings
 
 ASSIGNMENT_ANNOTATION = f"{GROUP}/assignment"
 SERVICE_IP_ANNOTATION = f"{GROUP}/service-ip"
 ONE_NODE_LABEL = f"{GROUP}/one-node"
 GPU = "nvidia.com/gpu"
-USER_ID = 65532
 
 _GPU_TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 
@@ -99,14 +99,9 @@ def _common(job: XGBoostJob, role: Role, context: PodContext) -> Body:
         "enableServiceLinks": False,  # A Service named xgbjob would set XGBJOB_PORT.
         "imagePullSecrets": [{"name": name} for name in context.images.pull_secrets or ()],
         "priorityClassName": spec.scheduling and spec.scheduling.priority_class_name,
-        "securityContext": {
-            "runAsNonRoot": True,
-            "runAsUser": USER_ID,
-            "runAsGroup": USER_ID,
-            "fsGroup": USER_ID,
-            "fsGroupChangePolicy": "OnRootMismatch",
-            "seccompProfile": {"type": "RuntimeDefault"},
-        },
+        "securityContext": pod_security_context(
+            cluster_assigns_ids=bool(job.status.cluster_assigns_ids), owns_volumes=True
+        ),
     }
     default_container = {"annotations": {"kubectl.kubernetes.io/default-container": role.value}}
     return {"metadata": overlay(NO_MESH, default_container), "spec": pod_spec}

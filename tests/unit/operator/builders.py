@@ -2,9 +2,9 @@
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_operator import kinds
 from xgbjob_operator.resources import pods
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
 

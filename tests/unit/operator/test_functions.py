@@ -4,6 +4,7 @@ import pytest
 
 from tests.unit.operator.builders import DELETED, RUNNING, SETTINGS, built, containers, ended, job, kind_of
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import kinds
 from xgbjob_operator.kinds.function import calls
@@ -11,7 +12,6 @@ from xgbjob_operator.kinds.function.pools import stays_warm
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.resources import access, names
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.status.runs import logbook
 
 FIRST = ReplicaId(Role.WORKER, 0, 0)

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from tests.unit.operator.builders import SETTINGS, TRACKER, WORKER, built, job
 from xgbjob_api.job import Metadata
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
 from xgbjob_operator.resources import access, claims, names, pods
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.scheduling import gangs
 
 LABEL = r"[a-z0-9]([-a-z0-9]{0,70}[a-z0-9])?"

@@ -7,9 +7,9 @@ import pytest
 
 from tests.unit.operator.builders import SETTINGS, TRACKER, built, containers, ended, job, kind_of
 from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_operator import kinds
 from xgbjob_operator.observed.pod_status import replica
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.kinds.script import environment
 

@@ -1343,6 +1343,14 @@ spec:
                     description: The Secrets that the chart names for pulling them.
                     items:
                       type: string
+              defaults:
+                type: object
+                description: The chart's `jobs.defaults` as they were when the job started. They lie under `spec`.
+                x-kubernetes-preserve-unknown-fields: true
+              clusterAssignsIds:
+                type: boolean
+                description: Whether the job's pods leave their user and group ids to the cluster, as OpenShift
+                  demands.
               checkpoint:
                 type: object
                 description: The newest checkpoint.

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Images
@@ -11,7 +12,6 @@ from xgbjob_operator.job_kind import JobKind
 from xgbjob_operator.kinds.federated import network, partitions, party_pods
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import access
-from xgbjob_operator.resources.overlay import overlay
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.settings import Settings
 

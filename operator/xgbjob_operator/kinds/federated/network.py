@@ -1,11 +1,11 @@
 """How parties reach the tracker: two TLS ports, and the keys that open them."""
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol import certificates
 from xgbjob_api.spec.federated import PARTY_PORT
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
-from xgbjob_operator.resources.overlay import overlay
 
 TRACKER_HOST = "xgbjob-tracker"
 """What pods call the Service. Its address is not known when the certificate is made, and can change."""

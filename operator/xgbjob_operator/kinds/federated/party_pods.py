@@ -4,13 +4,13 @@ from dataclasses import replace
 
 from xgbjob_api.job import PARTY_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.federation import items
 from xgbjob_api.spec.federated import PARTY_PORT
 from xgbjob_operator.kinds.federated import partitions
 from xgbjob_operator.kinds.federated.network import PORT_OFFSETS, TRACKER_HOST
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import launch, names, pods
-from xgbjob_operator.resources.overlay import overlay
 
 _KEYS = "/var/run/xgbjob-keys"
 

@@ -6,13 +6,13 @@ The token, the claims and the worker's settings move to the container `agent`.
 """
 
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol import script_folders as folders
 from xgbjob_api.spec import JobSpec, Script
 from xgbjob_operator.kinds.script import script_env
 from xgbjob_operator.kube import Body
 from xgbjob_operator.observed.pod_status import container_states
 from xgbjob_operator.resources import launch
-from xgbjob_operator.resources.overlay import overlay
 
 AGENT = "agent"
 SYNC_SECONDS = 15

@@ -5,6 +5,7 @@ import json
 from typing import Any
 
 from xgbjob_api.lifecycle.observation import Role
+from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.script_env import (
     CONFIG_MAP_MARK,
     CREDENTIALS,
@@ -14,7 +15,6 @@ from xgbjob_api.protocol.script_env import (
 )
 from xgbjob_api.spec import JobSpec
 from xgbjob_operator.kube import Body
-from xgbjob_operator.resources.overlay import overlay
 
 _OF_AN_INIT_CONTAINER = ("image", "command", "args", "env", "envFrom")
 _METADATA = ("metadata.labels", "metadata.annotations")
