@@ -24,6 +24,9 @@ def is_remote(location: str) -> bool:
     return "://" in location and not location.startswith(CLAIM_SCHEME)
 
 
-def filled_in(output: str, name: str, uid: str) -> str:
-    """An `output` with `{name}` and `{uid}` replaced by the job's."""
-    return output.replace("{name}", name).replace("{uid}", uid)
+def filled_in(location: str, name: str, namespace: str | None, uid: str) -> str:
+    """A location with its placeholders replaced by the job's. Under `xgbjob run` it may have no namespace."""
+    values = {"name": name, "namespace": namespace or "default", "uid": uid}
+    for placeholder, value in values.items():
+        location = location.replace(f"{{{placeholder}}}", value)
+    return location

@@ -8,6 +8,7 @@ from typing import Self
 
 from xgbjob_api.base import Record
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.locations import filled_in, is_remote
 from xgbjob_api.spec import JobSpec
 
 TRACKER_PORT = 8470
@@ -26,7 +27,7 @@ class Assignment(Record):
     uid: str
     spec: JobSpec
     home: str
-    """The location under which checkpoints, and by default the output, go."""
+    """The claim, or `checkpoint.uri` as it is written. A job stores things only in its `folder` there."""
 
     @classmethod
     def of(cls, job: XGBoostJob, home: str) -> "Assignment":
@@ -35,6 +36,25 @@ class Assignment(Record):
         return cls.model_construct(
             name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home=home
         )
+
+    @property
+    def folder(self) -> str:
+        """The folder of the jobs of this name and namespace: for checkpoints, and all else that they keep.
+
+        It is `HOME/NAME`, or `HOME/NAME/namespaces/NAMESPACE` where other namespaces may use the same home.
+        """
+        named = f"{self.fill_in(self.home).rstrip('/')}/{self.name}"
+        return f"{named}/namespaces/{self.namespace}" if self.namespace and self.shares_home else named
+
+    @property
+    def shares_home(self) -> bool:
+        """Whether other namespaces may reach the home. Even two claims may be the same file system."""
+        chosen = self.spec.checkpoint.uri or self.spec.checkpoint.claim_name or is_remote(self.home)
+        return bool(chosen) and "{namespace}" not in self.home
+
+    def fill_in(self, location: str) -> str:
+        """A location with `{name}`, `{namespace}` and `{uid}` replaced by this job's."""
+        return filled_in(location, self.name, self.namespace, self.uid)
 
     def encode(self) -> str:
         """The JSON, without defaults, which an older tracker may not know, or what only shapes pods."""

@@ -11,7 +11,6 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from xgbjob_api.locations import filled_in
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
 from xgbjob_api.status import ModelStatus
@@ -45,7 +44,7 @@ def named_folder(assignment: Assignment) -> Folder | None:
     """The folder that `spec.output` names, if it is set."""
     if (output := assignment.spec.output) is None:
         return None
-    return Folder(filled_in(output, assignment.name, assignment.uid))
+    return Folder(assignment.fill_in(output))
 
 
 class OutputWriter:

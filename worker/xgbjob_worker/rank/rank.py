@@ -111,7 +111,7 @@ class Rank:
         self._work.progress.device = device.name
         scratch = scratch_folder(launch, self._local_rank)
         scratch.mkdir(parents=True, exist_ok=True)
-        context = RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name)
+        context = RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name, job.namespace)
         return self._plugin.create_task(job, context)
 
     def _serve(self, task: Task) -> None:

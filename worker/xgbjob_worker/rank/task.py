@@ -15,12 +15,13 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 
 @dataclass(frozen=True)
 class RankContext:
-    """The resources that one rank has to itself, and its job's name."""
+    """The resources that one rank has to itself, and its job's name and namespace."""
 
     device: Device
     threads: int
     scratch: Path
     job_name: str = ""
+    namespace: str | None = None
 
 
 class Task(ABC):

@@ -8,7 +8,8 @@ from pathlib import PurePosixPath
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, filled_in, split_claim
+from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, split_claim
+from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
@@ -37,17 +38,17 @@ class ClaimPath:
 
 def claim_paths(job: XGBoostJob, replica_id: ReplicaId) -> list[ClaimPath]:
     """Every location on a claim that this pod reads or writes."""
-    name, uid = job.metadata.name, job.metadata.uid or ""
+    assignment = Assignment.of(job, claims.home(job))
     if replica_id.role is Role.TRACKER:
-        read, written = [], [f"{claims.home(job)}/{name}", filled_in(job.spec.output or "", name, uid)]
+        read, written = [], [f"{assignment.home}/{assignment.name}", job.spec.output or ""]
     else:
         read, written = (
             job.spec.of_worker(replica_id.index).inputs,
-            [filled_in(job.spec.worker_output(replica_id.index), name, uid)],
+            [job.spec.worker_output(replica_id.index)],
         )
     return [
         ClaimPath(found[0], PurePosixPath(found[1].lstrip("/")), writes)
-        for locations, writes in ((read, False), (written, True))
+        for locations, writes in ((read, False), ([*map(assignment.fill_in, written)], True))
         for found in map(split_claim, locations)
         if found
     ]

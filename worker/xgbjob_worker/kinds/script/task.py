@@ -55,7 +55,8 @@ class ScriptTask(Task):
         """Fetches the code and the channels, and waits until the script's container is up."""
         script, folders = self._script, self._folders
         self._code = peers.once("code", lambda: code.pack(script)) if script.has_code else b""
-        output = self.spec.output and filled_in(self.spec.output, self.context.job_name, "{uid}")
+        name, namespace = self.context.job_name, self.context.namespace
+        output = self.spec.output and filled_in(self.spec.output, name, namespace, "{uid}")
         self._channels = {
             name: channels.LocalChannel(name, channel, peers, folders.data / name, self._processes, output)
             for name, channel in sorted(script.channels.items())
