@@ -13,6 +13,7 @@ from xgbjob.errors import ClusterError, JobFailed, ManifestError, RemoteTracebac
 if TYPE_CHECKING:
     from xgbjob.cluster.client import Client
     from xgbjob.cluster.job import Job
+    from xgbjob.cluster.outputs import Output
     from xgbjob.functions.executor import Executor, get_future, list_futures, remote
     from xgbjob.functions.future import RemoteFuture
     from xgbjob.runs.run import Run, load_run
@@ -24,6 +25,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "ManifestError",
+    "Output",
     "RemoteFuture",
     "RemoteTraceback",
     "Run",
@@ -37,6 +39,7 @@ __all__ = [
 _ON_FIRST_USE = {
     "Client": "xgbjob.cluster.client",
     "Job": "xgbjob.cluster.job",
+    "Output": "xgbjob.cluster.outputs",
     "RemoteFuture": "xgbjob.functions.future",
     **dict.fromkeys(["Executor", "get_future", "list_futures", "remote"], "xgbjob.functions.executor"),
     **dict.fromkeys(["Run", "load_run"], "xgbjob.runs.run"),

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from xgbjob.commands import cluster, convert, local, party, runs
+from xgbjob.commands import cluster, convert, local, outputs, party, runs
 from xgbjob.errors import ManifestError, XgbjobError
 
 
@@ -38,7 +38,8 @@ def main() -> None:
 def completion(shell: str) -> None:
     """Print a shell's completion script.
 
-    It also completes the names of jobs. For bash, put this in ~/.bashrc: source <(xgbjob completion bash)
+    It also completes the names of jobs and outputs. For bash, put this in ~/.bashrc:
+    source <(xgbjob completion bash)
     """
     from click.shell_completion import BashComplete, FishComplete, ZshComplete
 
@@ -50,4 +51,5 @@ main.add_command(convert.convert)
 main.add_command(party.party)
 for command in (local.run, local.validate, cluster.submit, cluster.watch, cluster.logs, cluster.download):
     main.add_command(command)
+main.add_command(outputs.outputs)
 main.add_command(runs.runs)

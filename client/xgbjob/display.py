@@ -4,6 +4,7 @@ import contextlib
 import io
 import sys
 import time
+from collections.abc import Sequence
 from importlib import import_module
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
@@ -116,6 +117,12 @@ def _in_notebook() -> bool:
 
 def _positive_class(status: JobStatus) -> list[str]:
     return [] if status.positive_class is None else [f"positive class: {status.positive_class}"]
+
+
+def aligned(columns: Sequence[Sequence[str]]) -> str:
+    """Returns a table as kubectl prints one."""
+    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
+    return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))
 
 
 def summary(name: str, status: JobStatus) -> str:

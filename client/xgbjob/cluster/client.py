@@ -1,17 +1,23 @@
 """`Client`, which submits and finds the jobs of one namespace."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from http import HTTPStatus
+from os import PathLike
+from pathlib import Path
 from typing import Any
 
 from xgbjob import manifest
+from xgbjob.cluster import outputs, results
+from xgbjob.cluster.files import StoredFiles
 from xgbjob.cluster.job import Job
-from xgbjob.errors import ClusterError, ManifestError, ignoring
+from xgbjob.cluster.outputs import Output
+from xgbjob.errors import ClusterError, ManifestError, XgbjobError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection
 from xgbjob.runs.run import open_run
+from xgbjob_api.locations import is_remote, split_claim
 
 _SUBMITTED = ("name", "generateName", "labels", "annotations", "finalizers", "ownerReferences")
 
@@ -74,10 +80,57 @@ class Client:
         with ignoring(HTTPStatus.NOT_FOUND):
             document = self.connection.request("GET", paths.jobs(self.namespace, name or " "))
             return Job(self.connection, document)
-        close = get_close_matches(name, [job.name for job in self.list()], n=1)
-        hint = f"did you mean {close[0]}?" if close else "`kubectl get xgbjob -A` lists all, and -n chooses"
+        close = _did_you_mean(name, [job.name for job in self.list()])
+        hint = close or "`kubectl get xgbjob -A` lists all, and -n chooses"
         raise ClusterError(
             f"there is no job {name} in the namespace {self.namespace}: {hint}", HTTPStatus.NOT_FOUND
+        )
+
+    def outputs(self, *names: str, all_namespaces: bool = False) -> list[Output]:
+        """Returns what is kept on the claims that the operator made: all, newest first, or those named."""
+        if names and all_namespaces:
+            raise XgbjobError("names are looked up in one namespace: leave out all_namespaces")
+        kept = outputs.listed(self.connection, None if all_namespaces else self.namespace)
+        named = {}
+        for name in names:
+            if (found := outputs.find(kept, name)) is None:
+                hint = _did_you_mean(name, [each.name for each in kept]) or "`xgbjob outputs` lists what is"
+                message = f"nothing is kept of {name} in the namespace {self.namespace}: {hint}"
+                raise ClusterError(message, HTTPStatus.NOT_FOUND)
+            named[found.claim] = found
+        return [*named.values()] if names else kept
+
+    def download(
+        self, source: str, folder: str | PathLike[str], *, overwrite: bool = False, image: str | None = None
+    ) -> list[Path]:
+        """Copies results into `folder`, and returns the files. Their SHA-256s are verified.
+
+        `source` is the name of a job, which may be gone, or an output's location. `image` reads a `pvc://`.
+        """
+        if split_claim(source):
+            stored = outputs.on_claim(self.connection, source, image)
+            return results.download_location(stored, source, Path(folder), overwrite=overwrite)
+        if image:
+            raise XgbjobError("an image is only for a pvc:// location")
+        if is_remote(source):
+            return results.download_location(None, source, Path(folder), overwrite=overwrite)
+        return self._job_or_output(source).download(folder, overwrite=overwrite)
+
+    def stored_files(self, name: str) -> StoredFiles:
+        """Returns the way to the files of the job of this name, or if it is gone, to those on its claim."""
+        return self._job_or_output(name).stored_files()
+
+    def _job_or_output(self, name: str) -> Job | Output:
+        with ignoring(HTTPStatus.NOT_FOUND):
+            return self.get(name)
+        kept = self.outputs()
+        if found := outputs.find(kept, name):
+            return found
+        close = _did_you_mean(name, [*(each.name for each in kept), *(job.name for job in self.list())])
+        raise ClusterError(
+            f"there is no job {name} in the namespace {self.namespace}, and nothing is kept of one: "
+            f"{outputs.BY_LOCATION}{close and '; or '}{close}",
+            HTTPStatus.NOT_FOUND,
         )
 
     def list(self, selector: str | None = None) -> list[Job]:
@@ -94,6 +147,10 @@ class Client:
 
     def delete(self, name: str) -> None:
         self.get(name).delete()
+
+
+def _did_you_mean(name: str, known: Sequence[str]) -> str:
+    return "".join(f"did you mean {close}?" for close in get_close_matches(name, known, n=1))
 
 
 def _explain_rejection(error: ClusterError, name: str, namespace: str) -> Exception:

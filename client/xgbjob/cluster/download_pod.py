@@ -1,24 +1,37 @@
-"""The short-lived pod that reads a job's output, with the tracker's volume, image and credentials."""
+"""The short-lived pod that reads what a job has stored.
+
+A batch Job owns it, so that Kubernetes removes it even if the client is killed and the XGBoostJob is gone.
+"""
 
 import contextlib
+import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from http import HTTPStatus
 
-from xgbjob.errors import ClusterError
+from xgbjob.cluster import pod_resources
+from xgbjob.errors import ClusterError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
-from xgbjob_api.identity import pod_security_context
-from xgbjob_api.job import XGBoostJob
-from xgbjob_api.labels import inherited
-from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
-from xgbjob_api.mesh import NO_MESH
+from xgbjob.naming import slug
+from xgbjob_api import reader
 
-CONTAINER = "download"
+IDLE_SECONDS = 60
+"""The pod ends once no command has run in it for this long."""
 
 _START_SECONDS = 300
 _LIFE_SECONDS = 6 * 3600
-"""After this the pod ends even if the client has died. It is deleted with the job."""
-_FROM_TEMPLATE = ("nodeSelector", "tolerations", "affinity", "serviceAccountName", "hostAliases", "dnsConfig")
+"""After this the pod ends even if a command hangs."""
+_UNTIL_IDLE = """\
+import os, signal, sys, time
+signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+used = time.monotonic()
+while time.monotonic() - used < float(sys.argv[1]):
+    time.sleep(0.1)
+    if sum(map(str.isdigit, os.listdir("/proc"))) > 1:
+        used = time.monotonic()
+"""
+"""The pod's program. It is no module of ours, since the image may be of any release."""
 _FATAL_WAITING_REASONS = (
     "ImagePullBackOff",
     "ErrImageNeverPull",
@@ -27,114 +40,104 @@ _FATAL_WAITING_REASONS = (
 )
 
 
-def build(job: XGBoostJob, image: str, pull_secrets: list[str], node: str | None) -> Object:
-    """Returns the pod's manifest. It takes over from `trackerTemplate` what gives access to the output."""
-    job = job.with_defaults()
-    template = job.spec.tracker_template or {}
-    overlay, metadata = template.get("spec", {}), template.get("metadata", {})
-    container, volumes = _container(job, image, overlay), overlay.get("volumes", [])
-    if claim := split_claim(job.status.output or ""):
-        volumes = [
-            *volumes,
-            {"name": "xgbjob-output", "persistentVolumeClaim": {"claimName": claim[0], "readOnly": True}},
-        ]
-        container["volumeMounts"].append(
-            {"name": "xgbjob-output", "mountPath": f"{CLAIM_MOUNTS}/{claim[0]}", "readOnly": True}
-        )
-    return {
-        "metadata": {
-            "generateName": f"{job.metadata.name[:40].rstrip('.-')}-download-",
-            "labels": {**inherited(job.metadata.labels), **metadata.get("labels", {}), **NO_MESH["labels"]},
-            "annotations": {**metadata.get("annotations", {}), **NO_MESH["annotations"]},
-            "ownerReferences": [
-                {
-                    "apiVersion": job.api_version,
-                    "kind": job.kind,
-                    "name": job.metadata.name,
-                    "uid": job.metadata.uid,
-                }
-            ],
-        },
-        "spec": {
-            "serviceAccountName": job.spec.service_account_name,
-            **{field: overlay[field] for field in _FROM_TEMPLATE if field in overlay},
-            "nodeName": node,
-            "restartPolicy": "Never",
-            "activeDeadlineSeconds": _LIFE_SECONDS,
-            "terminationGracePeriodSeconds": 1,
-            "automountServiceAccountToken": False,
-            "enableServiceLinks": False,
-            "imagePullSecrets": [
-                *({"name": name} for name in pull_secrets),
-                *overlay.get("imagePullSecrets", []),
-            ],
-            "securityContext": pod_security_context(cluster_assigns_ids=bool(job.status.cluster_assigns_ids))
-            | overlay.get("securityContext", {}),
-            "containers": [container],
-            "volumes": volumes,
-        },
-    }
-
-
-def _container(job: XGBoostJob, image: str, overlay: Object) -> Object:
-    tracker: Object = next((c for c in overlay.get("containers", []) if c.get("name") == "tracker"), {})
-    return {
-        "name": CONTAINER,
-        "image": tracker.get("image", image),
-        "imagePullPolicy": "IfNotPresent",
-        "command": ["python", "-c", f"import time; time.sleep({_LIFE_SECONDS})"],
-        "env": [*(job.spec.env or []), *tracker.get("env", [])],
-        "envFrom": [*(job.spec.env_from or []), *tracker.get("envFrom", [])],
-        "volumeMounts": [{**mount, "readOnly": True} for mount in tracker.get("volumeMounts", [])],
-        "resources": tracker.get("resources")
-        or {"requests": {"cpu": "10m", "memory": "64Mi"}, "limits": {"cpu": "1", "memory": "1Gi"}},
-        "securityContext": {
-            "allowPrivilegeEscalation": False,
-            "readOnlyRootFilesystem": True,
-            "capabilities": {"drop": ["ALL"]},
-            **tracker.get("securityContext", {}),
-        },
-    }
+def build(template: reader.Template, claims: Sequence[str], node: str | None) -> Object:
+    """Returns the pod's metadata and spec."""
+    pod = reader.pod(template, list(claims), ["python", "-c", _UNTIL_IDLE, str(IDLE_SECONDS)])
+    return pod | {"spec": pod["spec"] | {"nodeName": node}}
 
 
 @contextlib.contextmanager
-def running(connection: Connection, job: XGBoostJob) -> Iterator[str]:
-    """Creates the pod, yields its API path once it runs, and then deletes it."""
-    namespace, images = job.metadata.namespace or "", job.status.images
-    if images is None:
-        raise ClusterError(f"job {job.metadata.name} never started a pod, and so has no output")
-    body = build(job, images.tracker, images.pull_secrets or [], _node_holding_claim(connection, job))
-    path = paths.pods(namespace, connection.request("POST", paths.pods(namespace), body)["metadata"]["name"])
+def running(
+    connection: Connection, namespace: str, name: str, template: reader.Template, claims: Sequence[str]
+) -> Iterator[str]:
+    """Creates a pod that mounts the claims, yields its API path once it runs, and then deletes it."""
+    prefix, deadline = f"{slug(name, 'xgbjob')}-download-", time.monotonic() + _START_SECONDS
+    pod = build(template, claims, _node_holding(connection, namespace, claims))
+    pod = _admitted(connection, namespace, prefix, pod, deadline)
+    spec = {
+        "template": pod,
+        "backoffLimit": 0,
+        "activeDeadlineSeconds": _START_SECONDS,
+        "ttlSecondsAfterFinished": 3,
+    }
+    metadata = {"generateName": prefix, "labels": pod["metadata"]["labels"]}
+    made = connection.request("POST", paths.batch_jobs(namespace), {"metadata": metadata, "spec": spec})
+    owner, path = paths.batch_jobs(namespace, made["metadata"]["name"]), None
     try:
-        _await_start(connection, path)
+        path = _await_start(connection, namespace, made, deadline)
+        connection.request("PATCH", owner, {"spec": {"activeDeadlineSeconds": _LIFE_SECONDS}})
         yield path
     finally:
-        with contextlib.suppress(ClusterError):
-            connection.request("DELETE", path)
+        for each in filter(None, (owner, path)):  # The pod too, so that its claim is free when this returns.
+            with contextlib.suppress(ClusterError):
+                connection.request("DELETE", each, propagationPolicy="Background")
 
 
-def _node_holding_claim(connection: Connection, job: XGBoostJob) -> str | None:
-    """Returns the node on which the output's claim is in use, if any.
+def claims_of(pod: Object) -> set[str]:
+    """The claims that a pod mounts."""
+    sources = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
+    return {source["claimName"] for source in sources if source}
+
+
+def _node_holding(connection: Connection, namespace: str, claims: Sequence[str]) -> str | None:
+    """Returns the node on which one of the claims is in use, if any.
 
     A ReadWriteOnce volume can be mounted on that node only.
     """
-    if claim := split_claim(job.status.output or ""):
-        path = paths.pods(job.metadata.namespace or "")
-        for pod in connection.request("GET", path, fieldSelector="status.phase=Running")["items"]:
-            volumes = pod["spec"].get("volumes", [])
-            if claim[0] in (volume.get("persistentVolumeClaim", {}).get("claimName") for volume in volumes):
-                return str(pod["spec"]["nodeName"])
-    return None
+    if not claims:
+        return None
+    pods = connection.request("GET", paths.pods(namespace), fieldSelector="status.phase=Running")["items"]
+    return next((pod["spec"]["nodeName"] for pod in pods if claims_of(pod).intersection(claims)), None)
 
 
-def _await_start(connection: Connection, path: str) -> None:
-    """Waits until the pod runs. Raises as soon as it is clear that it never will."""
-    deadline = time.monotonic() + _START_SECONDS
-    while (status := connection.request("GET", path)["status"])["phase"] != "Running":
+def _admitted(connection: Connection, namespace: str, prefix: str, pod: Object, deadline: float) -> Object:
+    """Returns the pod with resources that the API server admits, and waits while a quota is full.
+
+    A dry run gives the cause of a refusal, which a batch Job would only put into an Event.
+    """
+    (container,), told = pod["spec"]["containers"], False
+    while True:
+        limit_ranges, quotas = (
+            _listed(connection, path) for path in (paths.limit_ranges(namespace), paths.quotas(namespace))
+        )
+        resources = pod_resources.fit(container.get("resources", {}), limit_ranges, quotas)
+        sized = pod | {"spec": pod["spec"] | {"containers": [container | {"resources": resources}]}}
+        trial = sized | {"metadata": pod["metadata"] | {"generateName": prefix}}
+        try:
+            connection.request("POST", paths.pods(namespace), trial, dryRun="All")
+        except ClusterError as error:
+            if "exceeded quota" not in str(error) or time.monotonic() > deadline:
+                raise ClusterError(f"the pod that reads the output is refused: {error}", error.code) from None
+            if not told:
+                print(f"waiting up to {_START_SECONDS} s for room: {error}", file=sys.stderr)
+            told = True
+            time.sleep(1)
+        else:
+            return sized
+
+
+def _listed(connection: Connection, path: str) -> list[Object]:
+    """Lists objects that only make the pod fit better, so a user who may not read them does without."""
+    with ignoring(HTTPStatus.FORBIDDEN):
+        return list(connection.request("GET", path)["items"])
+    return []
+
+
+def _await_start(connection: Connection, namespace: str, owner: Object, deadline: float) -> str:
+    """Returns the API path of a batch Job's pod once it runs. Raises as soon as it never will."""
+    selector = ",".join(map("=".join, owner["spec"]["selector"]["matchLabels"].items()))
+    while True:
+        pods = connection.request("GET", paths.pods(namespace), labelSelector=selector)["items"]
+        unmade = {"phase": "Pending", "message": f"the Job {owner['metadata']['name']} has made no pod"}
+        status: Object = pods[0]["status"] if pods else unmade
+        if status["phase"] == "Running":
+            return paths.pods(namespace, pods[0]["metadata"]["name"])
         waits = [container["state"].get("waiting", {}) for container in status.get("containerStatuses", [])]
         causes = [cause for cause in (status, *waits, *status.get("conditions", [])) if cause.get("message")]
         cause = causes[0] if causes else {"message": f"it is {status['phase']}"}
-        claim_is_gone = cause.get("reason") == "Unschedulable" and "not found" in cause["message"]
+        claim_is_gone = cause.get("reason") == "Unschedulable" and any(
+            words in cause["message"] for words in ("not found", "is being deleted")
+        )
         stuck = cause.get("reason") in _FATAL_WAITING_REASONS or claim_is_gone or time.monotonic() > deadline
         if stuck or status["phase"] != "Pending":
             raise ClusterError(f"the pod that reads the output cannot start: {cause['message']}")

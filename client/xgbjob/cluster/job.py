@@ -11,6 +11,7 @@ from threading import Timer
 from typing import TYPE_CHECKING, Any, Self
 
 from xgbjob.cluster import invitations, logs, results
+from xgbjob.cluster.files import StoredFiles
 from xgbjob.display import Display
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
 from xgbjob.kube import paths
@@ -122,11 +123,17 @@ class Job:
 
     def download(self, folder: str | PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Copies the job's output into `folder`, and returns the files. Their SHA-256s are verified."""
-        return results.download(self._connection, self.refresh().resource, Path(folder), overwrite=overwrite)
+        saved = results.require_output(self.refresh().resource)
+        return results.download(self.stored_files(), saved, Path(folder), overwrite=overwrite)
+
+    def stored_files(self) -> StoredFiles:
+        """Returns the way to the job's output and checkpoints, through a download pod."""
+        return StoredFiles.of(self._connection, self.resource)
 
     def report(self) -> dict[str, Any]:
         """Returns the job's report, which one that missed its quality gate has too."""
-        return results.report(self._connection, self.refresh().resource)
+        saved = results.require_output(self.refresh().resource)
+        return results.report(self.stored_files(), saved)
 
     def history(self) -> dict[str, list[float]]:
         """Returns every round's value of each metric, keyed as in `status.metrics`."""
@@ -137,10 +144,10 @@ class Job:
         """Downloads, verifies and loads the job's model."""
         if self.refresh().status.phase is Phase.FAILED:
             raise JobFailed(self.name, self.status)
-        results.require_output(self.resource)
+        saved = results.require_output(self.resource)
         if self.resource.spec.train is None and self.status.model is None:
             raise XgbjobError(f"job {self.name} left no {MODEL}: download its output")
-        content = results.model(self._connection, self.resource)
+        content = results.model(self.stored_files(), saved)
         import xgboost
 
         try:

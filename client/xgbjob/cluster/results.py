@@ -1,31 +1,26 @@
 """Downloads a job's output, whole and verified or not at all."""
 
+import contextlib
 import json
 import secrets
-import tarfile
 import tempfile
-import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
-from xgbjob.cluster import download_pod
+from xgbjob.cluster.files import HERE, Files, StoredFiles
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
-from xgbjob.kube.connection import Connection
+from xgbjob_api.claims import SavedResults
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.reasons import Reason
-from xgbjob_api.retry import Backoff
 from xgbjob_api.status import Phase
-from xgbjob_worker.export import REPLACED
 from xgbjob_worker.output import commit, published
-from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT, CommitManifest, Digests, Snapshot
+from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT, REPORTS, CommitManifest, Digests, Snapshot
 from xgbjob_worker.output.model_file import MODEL, saved_by
 from xgbjob_worker.output.published import SCORING
 from xgbjob_worker.storage import Folder
+from xgbjob_worker.storage.files import public
 from xgbjob_worker.storage.folder import sha256
-
-_TRIES = 3
-_BACKOFF = Backoff(first=0.05, longest=0.1)
 
 
 def advice(job: XGBoostJob) -> str:
@@ -36,8 +31,8 @@ def advice(job: XGBoostJob) -> str:
     return f"`xgbjob download {name} -n {namespace} DIR` fetches the output"
 
 
-def require_output(job: XGBoostJob) -> str:
-    """Returns the output's location. Raises if there is none to fetch."""
+def require_output(job: XGBoostJob) -> SavedResults:
+    """Returns where the job's results are. Raises if there are none to fetch."""
     name, status = job.metadata.name, job.status
     if job.spec.function:
         raise XgbjobError(f"job {name} is a function's call, and has no files: {advice(job)}")
@@ -45,78 +40,86 @@ def require_output(job: XGBoostJob) -> str:
         raise XgbjobError(f"job {name} is still {status.phase}: wait for it with `xgbjob watch {name}`")
     if status.output is None or (status.phase is Phase.FAILED and status.reason != Reason.QUALITY_GATE):
         raise JobFailed(name, status)
-    return status.output
+    return SavedResults.of(job)
 
 
-def report(connection: Connection, job: XGBoostJob) -> dict[str, Any]:
+def report(stored: StoredFiles, saved: SavedResults) -> dict[str, Any]:
     """Fetches the job's own report: report.json or, beside a model, the one named after its task."""
-    output, task = require_output(job), job.spec.task
     causes: list[XgbjobError] = []
-    with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
-        for name in [REPORT, *[published.report_beside(task)] * (task in SCORING)]:
+    with stored.open(saved.output) as files, tempfile.TemporaryDirectory() as folder:
+        for name in [REPORT, *[published.report_beside(saved.task)] * (saved.task in SCORING)]:
             try:
-                _fetch(connection, pod, output, Path(folder), name)
+                files.fetch(saved.output, Path(folder), name)
             except ClusterError as error:
                 causes.append(error)
                 continue
             content = Path(folder, name).read_bytes()
-            if (summary := published.summarize(content)) and summary.job.uid == job.metadata.uid:
+            if (summary := published.summarize(content)) and summary.job.uid == saved.uid:
                 return dict(json.loads(content))
-            causes.append(_superseded(job))
+            causes.append(_superseded(stored.name, saved))
     raise causes[0]
 
 
-def model(connection: Connection, job: XGBoostJob) -> bytes:
+def model(stored: StoredFiles, saved: SavedResults) -> bytes:
     """Fetches the model file, and checks it against the SHA-256 in the status."""
-    output = require_output(job)
-    with download_pod.running(connection, job) as pod, tempfile.TemporaryDirectory() as folder:
-        _fetch(connection, pod, output, Path(folder), MODEL)
+    with stored.open(saved.output) as files, tempfile.TemporaryDirectory() as folder:
+        files.fetch(saved.output, Path(folder), MODEL)
         content = Path(folder, MODEL).read_bytes()
-    _verify_model(job, commit.digest(content))
+    _verify_model(saved, commit.digest(content))
     return content
 
 
-def _fetch(connection: Connection, pod: str, output: str, folder: Path, *names: str) -> None:
-    """Copies the named files, or all of them, into an empty folder."""
-    command = ["python", "-m", "xgbjob_worker.export", output, *names]
-    for attempt in range(1, _TRIES + 1):
-        with tempfile.TemporaryFile(dir=folder) as copy:
-            try:
-                connection.execute(pod, download_pod.CONTAINER, command, copy)
-            except ClusterError as error:
-                if attempt < _TRIES and REPLACED in str(error):
-                    time.sleep(_BACKOFF.delay(attempt))
-                    continue
-                raise
-            copy.seek(0)
-            with tarfile.open(fileobj=copy) as archive:
-                archive.extractall(folder, filter="data")
-            return
-
-
-def _verify(job: XGBoostJob, fetched: Folder) -> Digests:
-    """Checks that the job's results were fetched unchanged, and returns the digests of all fetched files."""
-    digests = {name: sha256(file) for name, file in fetched.find(_names(fetched)).items()}
-    if not digests:
-        raise XgbjobError(f"{job.status.output} is empty: the results were removed after the job ended")
-    _verify_model(job, digests.get(MODEL))
+def _verify(name: str, saved: SavedResults, fetched: Folder) -> Digests:
+    """Checks that a job's results were fetched unchanged, and returns the digests of all fetched files."""
+    if not (digests := _digests(fetched)):
+        raise XgbjobError(f"{saved.output} is empty: the results were removed after the job ended")
+    _verify_model(saved, digests.get(MODEL))
     found = published.results(Snapshot(fetched))
-    own = next((result for result in found if result.summary.job.uid == job.metadata.uid), None)
-    if own is None and not (job.spec.train and job.status.model):  # The very same model is good enough.
-        raise _superseded(job)
-    for name, digest in ((own and own.summary.outputs) or {}).items():
-        if digests.get(name) != digest:
-            raise _damaged(f"{job.status.output}/{name}", "report")
+    own = next((result for result in found if result.summary.job.uid == saved.uid), None)
+    if own is None and not (saved.task == "train" and saved.model_sha256):  # The same model is good enough.
+        raise _superseded(name, saved)
+    for file, digest in ((own and own.summary.outputs) or {}).items():
+        if digests.get(file) != digest:
+            raise _damaged(f"{saved.output}/{file}", "report")
     return digests
+
+
+def _verify_all(location: str, fetched: Folder) -> Digests:
+    """Checks the results of every job that has a report in the folder, and returns all files' digests."""
+    digests, found = _digests(fetched), published.results(Snapshot(fetched))
+    if not found:
+        raise XgbjobError(f"{public(location)} is not a job's output: its {REPORT} is some other file")
+    for name, digest in (file for result in found for file in result.files.items()):
+        if digest not in (None, digests.get(name)):
+            raise _damaged(public((Folder(location) / name).uri), "report")
+    return digests
+
+
+def _require_report(files: Files, location: str) -> None:
+    """Refuses a folder that is no output before all of it is copied, which may be a whole data set."""
+    causes = []
+    with tempfile.TemporaryDirectory() as folder:
+        for name in REPORTS:
+            try:
+                return files.fetch(location, Path(folder), name)
+            except ClusterError as error:
+                if "no such file" not in str(error).lower():
+                    raise
+                causes.append(error)
+    raise XgbjobError(f"{causes[0]}: name the folder that holds a job's {REPORT}")
+
+
+def _digests(fetched: Folder) -> Digests:
+    return {name: sha256(file) for name, file in fetched.find(_names(fetched)).items()}
 
 
 def _names(folder: Folder) -> Iterator[str]:
     return (str(path.relative_to(folder.uri)) for path in Path(folder.uri).rglob("*"))
 
 
-def _verify_model(job: XGBoostJob, digest: str | None) -> None:
-    if job.status.model and digest != job.status.model.sha256:
-        raise _damaged(job.status.model.uri, "status")
+def _verify_model(saved: SavedResults, digest: str | None) -> None:
+    if saved.model_sha256 not in (None, digest):
+        raise _damaged(f"{saved.output}/{MODEL}", "status")
 
 
 def _damaged(uri: str, source: str) -> XgbjobError:
@@ -126,9 +129,9 @@ def _damaged(uri: str, source: str) -> XgbjobError:
     )
 
 
-def _superseded(job: XGBoostJob) -> XgbjobError:
+def _superseded(name: str, saved: SavedResults) -> XgbjobError:
     return XgbjobError(
-        f"{job.status.output} no longer holds the results of job {job.metadata.name}: "
+        f"{saved.output} no longer holds the results of job {name}: "
         "they were removed or overwritten after it ended"
     )
 
@@ -149,16 +152,38 @@ def unloadable(job: str, model: bytes, installed: str, error: Exception) -> Xgbj
     return XgbjobError(f"{problem}: {error}")
 
 
-def download(connection: Connection, job: XGBoostJob, folder: Path, *, overwrite: bool) -> list[Path]:
-    """Copies the job's output into `folder`, and returns the files."""
-    output = require_output(job)
+def download(stored: StoredFiles, saved: SavedResults, folder: Path, *, overwrite: bool) -> list[Path]:
+    """Copies one job's output into `folder`, and returns the files."""
+
+    def fetch(copy: Path) -> Digests:
+        with stored.open(saved.output) as files:
+            files.fetch(saved.output, copy)
+        return _verify(stored.name, saved, Folder(str(copy)))
+
+    return _download(fetch, folder, overwrite)
+
+
+def download_location(
+    stored: StoredFiles | None, location: str, folder: Path, *, overwrite: bool
+) -> list[Path]:
+    """Copies whatever output is at a location into `folder`. With no `stored`, this machine reads it."""
+
+    def fetch(copy: Path) -> Digests:
+        with stored.open(location) if stored else contextlib.nullcontext(HERE) as files:
+            _require_report(files, location)
+            files.fetch(location, copy)
+        return _verify_all(location, Folder(str(copy)))
+
+    return _download(fetch, folder, overwrite)
+
+
+def _download(fetch: Callable[[Path], Digests], folder: Path, overwrite: bool) -> list[Path]:
+    """Has `fetch` fill and verify a hidden folder, and then puts its files in place."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         target = Folder(str(folder.absolute()))
         with tempfile.TemporaryDirectory(dir=target.uri, prefix=".download-") as copy:
-            with download_pod.running(connection, job) as pod:
-                _fetch(connection, pod, output, Path(copy))
-            digests = _verify(job, Folder(copy))
+            digests = fetch(Path(copy))
             _put_in_place(Path(copy), digests, target, overwrite)
     except OSError as error:
         raise XgbjobError(f"cannot write to {folder}: {error.strerror or error}") from None

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Command = TypeVar("Command", bound=Callable[..., Any])
 
-_SECONDS = {"h": 3600, "m": 60, "s": 1}
+_SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _KIND_PREFIX = re.compile(r"^(xgbjob|xgboostjobs?)(\.xgbjob\.dev)?/", re.IGNORECASE)
 
 
@@ -51,7 +51,7 @@ def connection_arguments(context: click.Context | None = None) -> dict[str, Any]
     return dict((context or click.get_current_context()).meta.get(__name__, {}))
 
 
-def _client(context: click.Context | None = None) -> "Client":
+def open_client(context: click.Context | None = None) -> "Client":
     from xgbjob.cluster.client import Client
 
     return Client(**connection_arguments(context))
@@ -59,28 +59,41 @@ def _client(context: click.Context | None = None) -> "Client":
 
 def find_job(name: str) -> "Job":
     """Returns the job of this name, which may be written `xgbjob/NAME` as in kubectl."""
-    return _client().get(_KIND_PREFIX.sub("", name))
+    return open_client().get(_KIND_PREFIX.sub("", name))
 
 
 def _complete_job_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
     with contextlib.suppress(XgbjobError):
-        return [job.name for job in _client(context).list() if job.name.startswith(start)]
+        return [job.name for job in open_client(context).list() if job.name.startswith(start)]
     return []
 
 
-def _parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
+def complete_output_names(context: click.Context, _: click.Parameter, start: str) -> list[str]:
+    with contextlib.suppress(XgbjobError):
+        return [each.name for each in open_client(context).outputs() if each.name.startswith(start)]
+    return []
+
+
+def complete_job_and_output_names(
+    context: click.Context, parameter: click.Parameter, start: str
+) -> list[str]:
+    completers = (_complete_job_names, complete_output_names)
+    return list(dict.fromkeys(name for each in completers for name in each(context, parameter, start)))
+
+
+def parse_duration(_: click.Context, __: click.Parameter, text: str | None) -> float | None:
     if text is None:
         return None
-    if not re.fullmatch(r"(\d+[hms])+|\d+", text):
-        raise click.BadParameter("write a duration such as 90s, 10m or 1h30m")
-    return sum(int(count) * _SECONDS[unit or "s"] for count, unit in re.findall(r"(\d+)([hms]?)", text))
+    if not re.fullmatch(r"(\d+[dhms])+|\d+", text):
+        raise click.BadParameter("write a duration such as 90s, 1h30m or 30d")
+    return sum(int(count) * _SECONDS[unit or "s"] for count, unit in re.findall(r"(\d+)([dhms]?)", text))
 
 
 name_argument = click.argument("name", shell_complete=_complete_job_names)
 _timeout_option = click.option(
     "--timeout",
     metavar="DURATION",
-    callback=_parse_duration,
+    callback=parse_duration,
     help="Stop watching after this long, such as 10m.",
 )
 _json_option = click.option(
@@ -136,7 +149,7 @@ def submit(
     loaded = manifest.load(file or filename or "")
     if loaded.others:
         echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
-    job = _client().submit(loaded, dry_run=dry_run)
+    job = open_client().submit(loaded, dry_run=dry_run)
     echo(f"xgboostjob.xgbjob.dev/{job.name} created{' (dry run)' if dry_run else ''}", err=as_json)
     if (watching or as_json) and not dry_run:
         _follow(job, timeout, as_json)
@@ -177,17 +190,27 @@ def logs(name: str, follow: bool, tail: int, timestamps: bool) -> None:
 
 
 @click.command()
-@name_argument
+@click.argument("source", metavar="NAME|LOCATION", shell_complete=complete_job_and_output_names)
 @click.argument("folder", metavar="DIR", type=click.Path(file_okay=False))
 @click.option("--overwrite", is_flag=True, help="Replace files in DIR that differ.")
+@click.option("--image", help="For pvc://, the worker image to read it with. Default: that of its last job.")
 @connection_options
-def download(name: str, folder: str, overwrite: bool) -> None:
-    """Copy a finished job's output into DIR.
+def download(source: str, folder: str, overwrite: bool, image: str | None) -> None:
+    """Copy a finished job's output into DIR, also after the job is gone.
 
-    A short-lived pod reads it, with the job's own volume or credentials. The model's SHA-256 is verified.
+    A short-lived pod reads it, with the job's own volume or credentials, and every SHA-256 is verified.
+    LOCATION is an output folder: pvc://CLAIM/PATH, or a bucket's URL, which this machine reads itself.
     """
+    from pathlib import Path
+
+    from xgbjob.cluster.results import download_location
+    from xgbjob_api.locations import is_remote
     from xgbjob_api.text import printable
 
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # So that the pod is deleted.
-    for file in find_job(name).download(folder, overwrite=overwrite):
+    if is_remote(source) and image is None:  # It needs no cluster, and so no kubeconfig.
+        files = download_location(None, source, Path(folder), overwrite=overwrite)
+    else:
+        files = open_client().download(_KIND_PREFIX.sub("", source), folder, overwrite=overwrite, image=image)
+    for file in files:
         echo(printable(str(file)))

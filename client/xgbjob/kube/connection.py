@@ -3,7 +3,8 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
 from http import HTTPStatus
 from pathlib import Path
 from typing import IO, Any
@@ -18,8 +19,9 @@ from xgbjob.errors import ClusterError
 
 Object = dict[str, Any]
 
-config: Any = kubernetes.config  # These two have no type annotations.
+config: Any = kubernetes.config  # These three have no type annotations.
 ws_client: Any = kubernetes.stream.ws_client
+parse_quantity: Callable[[Any], Decimal] = kubernetes.utils.parse_quantity
 
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")

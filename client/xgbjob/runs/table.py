@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 from typing import Any
 
+from xgbjob.display import aligned
 from xgbjob_api.run import XGBoostRun
 
 
@@ -28,8 +29,7 @@ def table(runs: Sequence[XGBoostRun], statistic: str) -> str:
             for name in metrics
         ),
     ]
-    padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
-    return "\n".join("   ".join(row).rstrip() for row in zip(*padded, strict=True))
+    return aligned(columns)
 
 
 def metric_statistic(run: XGBoostRun, metric: str, statistic: str) -> float | None:

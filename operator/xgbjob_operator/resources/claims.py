@@ -2,27 +2,17 @@
 
 from collections.abc import Iterable
 
+from xgbjob_api.claims import home as home
+from xgbjob_api.claims import managed_name as managed_name
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
-from xgbjob_api.locations import CLAIM_MOUNTS, CLAIM_SCHEME, split_claim
+from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
 
 DEFAULT_SIZE = "1Gi"
-
-
-def managed_name(job: XGBoostJob) -> str | None:
-    """The name of the claim that the operator makes, if the job names no place for its checkpoints."""
-    checkpoint = job.spec.checkpoint
-    return None if checkpoint.uri or checkpoint.claim_name else names.claim_name(job)
-
-
-def home(job: XGBoostJob) -> str:
-    """The location under which the job's checkpoints go."""
-    checkpoint = job.spec.checkpoint
-    return checkpoint.uri or f"{CLAIM_SCHEME}{checkpoint.claim_name or managed_name(job)}"
 
 
 def mounted_by(job: XGBoostJob, role: Role) -> list[str]:

@@ -6,6 +6,7 @@ same name. The checkpoint claim is the exception: it is meant to be found again.
 
 import hashlib
 
+from xgbjob_api import claims
 from xgbjob_api.job import (
     ATTEMPT_LABEL,
     GROUP,
@@ -25,17 +26,13 @@ POOL_LABEL = f"{GROUP}/pool"
 WARM_UNTIL_ANNOTATION = f"{GROUP}/warm-until"
 """On such a pod while it has no job: when it is to be deleted."""
 
-_LONGEST_LABEL = 63
-
 
 def digest(text: str, length: int) -> str:
     return hashlib.sha256(text.encode()).hexdigest()[:length]
 
 
 def job_label(job: XGBoostJob) -> str:
-    """The job's name as a label's value. A name that is too long is cut, and ends in its hash."""
-    name = job.metadata.name
-    return name if len(name) <= _LONGEST_LABEL else f"{name[:52].rstrip('.-')}-{digest(name, 10)}"
+    return claims.job_label(job.metadata.name)
 
 
 def stem(job: XGBoostJob) -> str:
@@ -50,7 +47,7 @@ def pod_name(job: XGBoostJob, replica_id: ReplicaId) -> str:
 
 
 def claim_name(job: XGBoostJob) -> str:
-    return f"{job_label(job)}-checkpoints"
+    return claims.claim_name(job.metadata.name)
 
 
 def selector(job: XGBoostJob) -> dict[str, str]:

@@ -13,6 +13,7 @@ import pytest
 from tests.released.record_exports import recording
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from xgbjob.cluster import download_pod, results
+from xgbjob.cluster.files import StoredFiles
 from xgbjob.errors import ClusterError, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_worker.export import export
@@ -44,7 +45,7 @@ def _no_cluster(monkeypatch):
 
 def resource(job, uid=None, model=None):
     assignment, model = job.assignment, model or job.model
-    status = {"phase": "Succeeded", "output": job.folder.uri}
+    status = {"phase": "Succeeded", "output": job.folder.uri, "images": {"worker": "i", "tracker": "i"}}
     if model:
         status["model"] = {"uri": "model.ubj", "sha256": hashlib.sha256(model).hexdigest()}
     metadata = {"name": assignment.name, "uid": uid or assignment.uid}
@@ -52,8 +53,12 @@ def resource(job, uid=None, model=None):
     return XGBoostJob.model_validate(document | {"spec": assignment.spec, "status": status})
 
 
+def through(pod, job):
+    return StoredFiles.of(pod, job), results.require_output(job)
+
+
 def download(job, folder, overwrite=False):
-    return results.download(Pod(), resource(job), folder, overwrite=overwrite)
+    return results.download(*through(Pod(), resource(job)), folder, overwrite=overwrite)
 
 
 @pytest.mark.parametrize(("task", "name"), [("train", "trained"), ("predict", "predicted")])
@@ -62,17 +67,21 @@ def test_an_output_of_release_0_1_0_is_fetched_whole(tmp_path, task, name, pod):
     files = on_disk(RELEASED / name)
     report = json.loads(files["report.json"])
     job = resource(Job(task, RELEASED / name, name), report["job"]["uid"], files.get("model/model.ubj"))
-    assert results.download(pod, job, tmp_path, overwrite=False)[-1] == tmp_path / "_SUCCESS"
+    assert results.download(*through(pod, job), tmp_path, overwrite=False)[-1] == tmp_path / "_SUCCESS"
     assert on_disk(tmp_path) == files
-    assert results.report(pod, job) == report
+    assert results.report(*through(pod, job)) == report
     if task == "train":
-        assert results.model(pod, job) == files["model/model.ubj"]
+        assert results.model(*through(pod, job)) == files["model/model.ubj"]
 
 
 def test_each_job_in_a_models_folder_gets_its_own_report(tmp_path):
     jobs = [Job(task, tmp_path, task).run() for task in ("train", "predict", "evaluate")]
-    assert [results.report(Pod(), resource(job))["task"] for job in jobs] == ["train", "predict", "evaluate"]
-    assert results.model(Pod(), resource(jobs[0])) == jobs[0].model
+    assert [results.report(*through(Pod(), resource(job)))["task"] for job in jobs] == [
+        "train",
+        "predict",
+        "evaluate",
+    ]
+    assert results.model(*through(Pod(), resource(jobs[0]))) == jobs[0].model
 
 
 @pytest.mark.parametrize("task", ["train", "predict"])
@@ -81,7 +90,7 @@ def test_another_jobs_results_are_not_passed_off_as_this_ones(tmp_path, task):
     with pytest.raises(XgbjobError, match="overwritten after"):
         download(first, tmp_path / "here")
     with pytest.raises(XgbjobError, match="no longer holds the results of job a"):
-        results.report(Pod(), resource(first))
+        results.report(*through(Pod(), resource(first)))
     assert on_disk(tmp_path / "here") == {}
 
 
@@ -130,3 +139,26 @@ def test_downloaded_scores_never_remove_a_model(tmp_path):
     download(trained, tmp_path / "here")
     download(scores, tmp_path / "here", overwrite=True)
     assert gist(on_disk(tmp_path / "here")) == gist(on_disk(trained.folder.uri) | on_disk(scores.folder.uri))
+
+
+@pytest.mark.parametrize("name", ["trained", "predicted"])
+def test_a_location_of_release_0_1_0_is_fetched_by_this_machine(tmp_path, name):
+    results.download_location(None, str(RELEASED / name), tmp_path, overwrite=False)
+    assert on_disk(tmp_path) == on_disk(RELEASED / name)
+
+
+def test_a_location_is_checked_against_every_report_in_it(tmp_path):
+    out, here = tmp_path / "out", tmp_path / "here"
+    stored = StoredFiles.of(Pod(), resource(Job("train", out, "a").run()))
+    Job("predict", out, "b", files=parts(1)).run()
+    with pytest.raises(XgbjobError, match=r"name the folder that holds a job's report\.json"):
+        results.download_location(stored, str(tmp_path), here, overwrite=False)
+    for name in ("model/model.ubj", *parts(1)):
+        whole = (out / name).read_bytes()
+        (out / name).write_text("torn")
+        with pytest.raises(XgbjobError, match=f"{name} does not have the SHA-256"):
+            results.download_location(stored, str(out), here, overwrite=False)
+        (out / name).write_bytes(whole)
+    assert on_disk(here) == {}
+    results.download_location(stored, str(out), here, overwrite=False)
+    assert on_disk(here) == on_disk(out)
