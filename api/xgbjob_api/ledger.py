@@ -49,3 +49,9 @@ class Ledger(Record):
     """When the suspension in progress began."""
     leave_by: datetime | None = None
     """Workers of a finished job may take until then to exit by themselves, which keeps their logs."""
+    failed_with: str | None = None
+    """While the job is failed, a digest of the settings whose change retries it."""
+    retries: int = 0
+    """Times the job has gone on after it had failed."""
+    ending_stored: bool = False
+    """Whether a tracker stored a failure, which one of those retries must pass over."""

@@ -20,6 +20,7 @@ class Reason(StrEnum):
     CLAIM_UNAVAILABLE = "ClaimUnavailable"
     TRACKER_UNREACHABLE = "TrackerUnreachable"
     AWAITING_PARTIES = "AwaitingParties"
+    RETRYING = "Retrying"
     SUSPENDING = "Suspending"
     SUSPENDED = "Suspended"
 
@@ -77,6 +78,7 @@ class Reason(StrEnum):
     RESULT_TOO_LARGE = "ResultTooLarge"
     BACKOFF_LIMIT_EXCEEDED = "BackoffLimitExceeded"
     DEADLINE_EXCEEDED = "DeadlineExceeded"
+    RETRY_UNSUPPORTED = "RetryUnsupported"
     RUNNER_BROKEN = "RunnerBroken"
 
     # The condition CheckpointHealthy

@@ -144,6 +144,8 @@ class JobStatus(Record):
     """Standard conditions, for `kubectl wait`."""
     observed_generation: int | None = None
     """The generation of the spec that this status was derived from."""
+    observed_retry: int | None = None
+    """The value of `runPolicy.retry` that this status was derived from."""
     progress: Progress | None = None
     metrics: dict[Printable, float] = Field(default_factory=dict)
     """The latest round's metrics; at the end, the saved model's. Non-finite values are left out."""
@@ -175,7 +177,7 @@ class JobStatus(Record):
     warnings: list[Printable] = Field(default_factory=list)
     """What the job did differently from what the manifest says, or cannot promise."""
     start_time: datetime | None = None
-    """When the job started, or was last resumed."""
+    """When the job started, or was last resumed or retried."""
     completion_time: datetime | None = None
     """When the job succeeded or failed."""
     ledger: Ledger = Field(default_factory=Ledger)

@@ -53,3 +53,4 @@ for command in (local.run, local.validate, cluster.submit, cluster.watch, cluste
     main.add_command(command)
 main.add_command(outputs.outputs)
 main.add_command(runs.runs)
+main.add_command(cluster.retry)

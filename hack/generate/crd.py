@@ -1,16 +1,29 @@
 """The CRDs: the models' schema, what may change after creation, and what `kubectl get` shows."""
 
+from pydantic.alias_generators import to_camel
+
 from hack.generate.schema import RULES, Schema, reach, structural
 from xgbjob_api.job import GROUP, KIND, PLURAL, VERSION, XGBoostJob
 from xgbjob_api.run import RUN_KIND, RUN_PLURAL, RunSpec, RunStatus, XGBoostRun
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.federated import ROWS_LINE_UP
+from xgbjob_api.spec.job import POD_SHAPE
 from xgbjob_api.status import JobStatus
 
 MUTABLE = ("workers", "runPolicy")
-MUTABLE_WHILE_SUSPENDED = ("resources", "template", "trackerTemplate", "scheduling")
-"""These shape pods only, and a suspended job has none. Every other field is fixed, a new one too."""
+MUTABLE_WHILE_SUSPENDED = tuple(map(to_camel, POD_SHAPE))
+"""A retry may change them too. Every other field is fixed, a new one too."""
 
+_RETRIED = (
+    "has({new}.runPolicy.retry)"
+    " && (!has({old}.runPolicy.retry) || {new}.runPolicy.retry > {old}.runPolicy.retry)"
+)
+_ONLY_FAILED_IS_RETRIED = {
+    "rule": f"!({_RETRIED.format(new='self.spec', old='oldSelf.spec')})"
+    " || (has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase == 'Failed')",
+    "message": "only a failed job can be retried",
+    "fieldPath": ".spec.runPolicy.retry",
+}
 _SAME_DEVICE = {
     "rule": "(self.resources.gpu > 0) == (oldSelf.resources.gpu > 0)",
     "message": "a job keeps its image, so it cannot move between CPUs and GPUs: apply it under a new name",
@@ -20,13 +33,13 @@ _SAME_DEVICE = {
 # Name, type, path, and whether only `-o wide` shows it.
 _COLUMNS = (
     ("Phase", "string", ".status.phase", False),
+    ("Reason", "string", ".status.reason", False),
     ("Round", "integer", ".status.progress.round", False),
     ("Metric", "string", ".status.watched", False),
     ("ETA", "integer", ".status.progress.etaSeconds", False),
     ("Restarts", "integer", ".status.restarts", False),
     ("Age", "date", ".metadata.creationTimestamp", False),
     ("Workers", "integer", ".spec.workers", True),
-    ("Reason", "string", ".status.reason", True),
     ("Message", "string", ".status.message", True),
 )
 _RUN_COLUMNS = (
@@ -42,7 +55,8 @@ def definition() -> Schema:
     parts = {"spec": _spec(), "status": structural(JobStatus, written_by_users=False)}
     version = _version(XGBoostJob.__doc__, parts, _COLUMNS, subresources={"status": {}, "scale": scale})
     version["schema"]["openAPIV3Schema"][RULES] = [
-        {"rule": f"has(self.status) || {ROWS_LINE_UP.cel}", "message": ROWS_LINE_UP.message}
+        {"rule": f"has(self.status) || {ROWS_LINE_UP.cel}", "message": ROWS_LINE_UP.message},
+        _ONLY_FAILED_IS_RETRIED,
     ]
     return _crd(KIND, PLURAL, "xgbjob", version)
 
@@ -102,6 +116,9 @@ def _fixed(name: str) -> dict[str, str]:
     rule = f"has({new}) ? has({old}) && {new} == {old} : !has({old})"
     message = f"{name} cannot change once the job exists: delete the job first, or apply it under a new name"
     if name in MUTABLE_WHILE_SUSPENDED:
-        rule = f"oldSelf.runPolicy.suspend || ({rule})"
-        message = f"{name} can change only while the job is suspended: set runPolicy.suspend to true first"
+        rule = f"oldSelf.runPolicy.suspend || ({_RETRIED.format(new='self', old='oldSelf')}) || ({rule})"
+        message = (
+            f"{name} can change only while the job is suspended: set runPolicy.suspend to true first, "
+            "or if the job has failed, raise runPolicy.retry in the same edit"
+        )
     return {"rule": rule, "message": message, "fieldPath": f".{name}"}

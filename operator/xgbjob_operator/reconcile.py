@@ -23,7 +23,6 @@ from xgbjob_operator.kube.client import Api
 from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
 from xgbjob_operator.observed.jobs import read_job
-from xgbjob_operator.observed.pod_status import scratch_exceeded
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
 from xgbjob_operator.resources import access
@@ -136,7 +135,7 @@ class JobReconciler(Reconciler):
             silent_for=tracker.silent_for,
             tracker_reachable=tracker.report is not None,
             retryable_error=blocked.failure if blocked else None,
-            terminal_error=terminal_error or scratch_exceeded(replicas),
+            terminal_error=terminal_error,
             tracker_in_worker=kind.tracker_in_worker,
         )
 
@@ -145,7 +144,7 @@ class JobReconciler(Reconciler):
         uid, meta = job.metadata.uid or "", job.metadata
         pods, stopping = self._cache.pods.of(uid), {replica.name for replica in decision.stop}
         groups = self._kueue_groups(job)
-        if job.status.phase.finished:
+        if job.status.phase.finished and decision.status.phase.finished:
             pods = await self._hooks[kind].release_pods(job, pods)
         await self._provisioner.close_kueue_groups(groups.to_close)
         await self._provisioner.stop(pod for pod in pods if pod.replica.name in stopping)
@@ -159,8 +158,8 @@ class JobReconciler(Reconciler):
         working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in pods)
         if _wants_no_pods(job) and not working and (service := self._cache.services.one(uid)):
             await self._provisioner.release(job, service)
-        if decision.delete_job:
-            await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid)
+        if decision.delete_job:  # The version spares a job that has just been retried.
+            await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid, meta.resource_version)
             self._cache.jobs.forget(uid)
         return None
 

@@ -171,6 +171,10 @@ def test_what_shapes_pods_changes_only_while_suspended(change, changes):
     assert change("paused", changes) == ""
 
 
+def test_only_a_failed_job_is_retried(change):
+    assert "only a failed job can be retried" in change("live", {"runPolicy": {"retry": 1}})
+
+
 def test_job_cannot_move_from_cpus_to_gpus(change):
     assert "cannot move between CPUs and GPUs" in change("paused", {"resources": {"gpu": 1}})
 
@@ -186,4 +190,4 @@ def test_kubectl_explains_fields_and_shows_columns(shared, change):
     explained = " ".join(shared.kubectl("explain", "xgbjob.spec.checkpoint.everySeconds").split())
     assert "The time between checkpoints. Default: `30`." in explained
     header = shared.kubectl("get", "xgbjob").splitlines()[0]
-    assert header.split() == ["NAME", "PHASE", "ROUND", "METRIC", "ETA", "RESTARTS", "AGE"]
+    assert header.split() == ["NAME", "PHASE", "REASON", "ROUND", "METRIC", "ETA", "RESTARTS", "AGE"]

@@ -10,6 +10,8 @@ from xgbjob_api.status import Condition, JobStatus, Phase
 
 CHECKPOINT_HEALTHY = "CheckpointHealthy"
 """False with the reason `CheckpointFailed`, true with `CheckpointWritten`, and absent before either."""
+FINISHED = "Finished"
+"""True once the job has succeeded or failed, with that phase as its reason."""
 
 _PHASES = (Phase.RUNNING, Phase.SUSPENDED, Phase.SUCCEEDED, Phase.FAILED)
 
@@ -36,11 +38,13 @@ def derive(status: JobStatus, report: Report | None, now: datetime) -> list[Cond
         else condition(phase.value, False, status.phase.value)
         for phase in _PHASES
     ]
+    ending = (status.message or "") if status.phase.finished else ""
+    conditions.append(condition(FINISHED, status.phase.finished, status.phase.value, ending))
     if report and report.checkpoint_error:
         error = shorten(report.checkpoint_error)
         conditions.append(condition(CHECKPOINT_HEALTHY, False, Reason.CHECKPOINT_FAILED, error))
     elif report and report.checkpoint:
         conditions.append(condition(CHECKPOINT_HEALTHY, True, Reason.CHECKPOINT_WRITTEN))
     elif CHECKPOINT_HEALTHY in before:
-        conditions.append(before[CHECKPOINT_HEALTHY])
+        conditions.append(before[CHECKPOINT_HEALTHY].replace(observed_generation=status.observed_generation))
     return conditions

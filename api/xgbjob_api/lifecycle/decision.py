@@ -9,12 +9,21 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.lifecycle import completion, conditions, parties, progress, recovery, startup_timeout, suspend
+from xgbjob_api.lifecycle import (
+    completion,
+    conditions,
+    parties,
+    progress,
+    recovery,
+    retries,
+    startup_timeout,
+    suspend,
+)
 from xgbjob_api.lifecycle.clock import after, stamp
 from xgbjob_api.lifecycle.observation import Decision, Observation
 from xgbjob_api.lifecycle.phase import UNREACHABLE_SECONDS, PhaseReason, describe, shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
-from xgbjob_api.protocol.report import Directive, Failure
+from xgbjob_api.protocol.report import Directive, Failure, Report
 from xgbjob_api.status import JobStatus, Phase
 
 
@@ -23,6 +32,8 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     if job.metadata.deletion_timestamp:
         return Decision(job.status)
     stored = ReplicaTable.open(job.status.ledger, job.spec.size, seen, job.spec.external_parties)
+    if retries.is_asked(job):  # Nothing starts until this is stored, since new pods are told of the retry.
+        return Decision(_next_status(job, *retries.begin(job.status, stored, seen.now)), recheck_in=0)
     if job.status.phase.finished:
         return _clean_up(job, stored)
 
@@ -58,7 +69,11 @@ def _apply_policies(
     """Applies the policies, in order of precedence."""
     policy, now = job.spec.run_policy, table.seen.now
     if ending := completion.reported_outcome(table.report):
-        return status, table.note(leave_by=after(now, completion.EXIT_SECONDS)), ending
+        return (
+            status,
+            table.note(leave_by=after(now, completion.EXIT_SECONDS)),
+            retries.explain_ending(table, ending),
+        )
     if suspend.applies(table, policy):
         return status, *suspend.suspend(table, status.phase)
 
@@ -92,14 +107,24 @@ def _next_status(
         phase=phase,
         reason=phase_reason.reason,
         message=phase_reason.message and shorten(phase_reason.message),
-        observed_generation=job.metadata.generation,
         parties=parties.statuses(job.spec.federated, table, phase),
         replicas=0 if phase.finished else sum(not replica.gone for replica in workers if replica),
         start_time=None if phase is Phase.SUSPENDED else status.start_time,
         completion_time=stamp(now) if phase.finished else None,
         ledger=table.close(),
     )
-    return status.replace(conditions=conditions.derive(status, table.report, now))
+    return _acknowledge(job, status, table.report, now)
+
+
+def _acknowledge(job: XGBoostJob, status: JobStatus, report: Report | None, now: datetime) -> JobStatus:
+    """Notes which spec the status is for, also in its conditions: `kubectl wait` ignores stale ones."""
+    failed_with = retries.shape(job.spec) if status.phase is Phase.FAILED else None
+    status = status.replace(
+        observed_generation=job.metadata.generation,
+        observed_retry=job.spec.run_policy.retry,
+        ledger=status.ledger.replace(failed_with=failed_with),
+    )
+    return status.replace(conditions=conditions.derive(status, report, now))
 
 
 def _clean_up(job: XGBoostJob, table: ReplicaTable) -> Decision:
@@ -107,7 +132,7 @@ def _clean_up(job: XGBoostJob, table: ReplicaTable) -> Decision:
     policy, now = job.spec.run_policy, table.seen.now
     expiry = completion.expiry(job.status, policy)
     return Decision(
-        job.status.replace(observed_generation=job.metadata.generation),
+        _acknowledge(job, job.status, None, job.status.completion_time or now),
         stop=completion.replicas_to_clean(table, policy),
         delete_job=expiry is not None and expiry <= now,
         recheck_in=min(_waits([expiry, table.ledger.leave_by], now), default=None),

@@ -68,6 +68,10 @@ def _ended(replica: Replica) -> ReplicaFailure | None:
     """The failure of a replica that has exited or was taken away."""
     replica_id, code = replica.id, replica.exit_code
     detail = f": {replica.message}" if replica.message else ""
+    if replica.reason == Reason.SCRATCH_EXCEEDED:
+        field = "spec.resources.scratch" if replica_id.role is Role.WORKER else "the tracker's limit"
+        message = f"{replica_id.name} ran out of local disk: raise {field}. {replica.message}"
+        return ReplicaFailure(replica_id, Cause.SPEC, Reason.SCRATCH_EXCEEDED, message)
     if replica.state is ReplicaState.LOST:
         return ReplicaFailure(
             replica_id,

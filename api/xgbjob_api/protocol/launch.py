@@ -4,7 +4,7 @@ A running job keeps the images that it started with, so a newer operator must st
 """
 
 from collections.abc import Mapping
-from typing import Self
+from typing import Any, Self
 
 from xgbjob_api.base import Record
 from xgbjob_api.job import XGBoostJob
@@ -58,8 +58,9 @@ class Assignment(Record):
 
     def encode(self) -> str:
         """The JSON, without defaults, which an older tracker may not know, or what only shapes pods."""
-        pod_fields = {"env", "env_from", "template", "tracker_template", "scheduling"}
-        return self.model_dump_json(exclude_defaults=True, exclude={"spec": pod_fields})
+        pod_fields = dict.fromkeys(["env", "env_from", "template", "tracker_template", "scheduling"], True)
+        left_out: dict[str, Any] = {"spec": {**pod_fields, "run_policy": {"retry"}}}
+        return self.model_dump_json(exclude_defaults=True, exclude=left_out)
 
 
 def variable_name(setting: str) -> str:
@@ -94,6 +95,8 @@ class TrackerLaunch(Launch):
     party_host: str | None = None
     """In a federated job, where to listen for parties. Default: `host`."""
     party_port: int | None = None
+    retries: int | None = None
+    """How often the job has been retried. A failure that was stored before the last retry is passed over."""
 
 
 class WorkerLaunch(Launch):

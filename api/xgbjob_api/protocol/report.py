@@ -122,6 +122,8 @@ class Report(Record):
     """Rises at each milestone: a new stage, round 1, an unhealthy worker, a warning, a checkpoint error."""
     stage: Stage = Stage.GATHERING
     failure: Failure | None = None
+    retries: int = 0
+    """In the final report, the `retries` that the tracker was started with."""
     unhealthy_workers: list[UnhealthyWorker] = Field(default_factory=list, alias="culprits")
     progress: Progress | None = None
     round_seconds: float | None = None

@@ -17,6 +17,8 @@ from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
 
 TASKS = ("train", "evaluate", "predict", "script", "function")
+POD_SHAPE = ("resources", "template", "tracker_template", "scheduling")
+"""The fields that shape pods only, and so can change while a job has none."""
 
 
 def _unused_by_function(name: str, section: type[Section], message: str) -> Rule:

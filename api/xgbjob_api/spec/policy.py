@@ -43,11 +43,14 @@ class RunPolicy(Section):
     backoff_limit: int = Field(6, ge=0)
     """Crashes to recover from before the job fails. Evictions, preemptions and lost nodes do not count."""
     active_deadline_seconds: int | None = Field(None, ge=1)
-    """Fails the job this long after it starts. Resuming a suspended job restarts the clock."""
+    """Fails the job this long after it starts. Resuming or retrying it restarts the clock."""
     ttl_seconds_after_finished: int | None = Field(None, ge=0)
     """Deletes the job this long after it finishes."""
     suspend: bool = False
     """Writes a checkpoint and gives every pod back, until it is set to false again."""
+    retry: int | None = Field(None, ge=1)
+    """Raise it, from none to 1 and so on, and a failed job goes on from its checkpoint. The same edit may
+    change `resources`, `scheduling` and the templates."""
     clean_pod_policy: Literal["Running", "All", "None"] = "Running"
     """Pods to delete when the job ends. `Running` keeps those that have exited, for their logs."""
     stall_timeout_seconds: int | None = Field(None, ge=1)

@@ -10,7 +10,7 @@ from pathlib import Path
 from threading import Timer
 from typing import TYPE_CHECKING, Any, Self
 
-from xgbjob.cluster import invitations, logs, results
+from xgbjob.cluster import invitations, logs, results, retries
 from xgbjob.cluster.files import StoredFiles
 from xgbjob.display import Display
 from xgbjob.errors import ClusterError, JobFailed, XgbjobError
@@ -18,6 +18,7 @@ from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
 from xgbjob.kube.outage import OUTAGE_BACKOFF, OUTAGE_SECONDS
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.retries import is_asked as awaits_retry
 from xgbjob_api.protocol.federation import Invitation
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_worker.output.model_file import MODEL
@@ -49,6 +50,11 @@ class Job:
     def status(self) -> JobStatus:
         return self.resource.status
 
+    @property
+    def finished(self) -> bool:
+        """Whether the job had ended when it was last seen, with no retry about to begin."""
+        return self.status.phase.finished and not awaits_retry(self.resource.with_defaults())
+
     def refresh(self) -> Self:
         self._reload()
         return self
@@ -59,6 +65,21 @@ class Job:
 
     def resume(self) -> Self:
         return self._patch({"runPolicy": {"suspend": False}})
+
+    def retry(
+        self,
+        *,
+        memory: int | str | None = None,
+        cpu: int | str | None = None,
+        gpu: int | None = None,
+        scratch: int | str | None = None,
+        workers: int | None = None,
+        tracker_memory: int | str | None = None,
+    ) -> Self:
+        """Has a failed job go on from its checkpoint, with these resources changed."""
+        given = {"memory": memory, "cpu": cpu, "gpu": gpu, "scratch": scratch}
+        resources = {name: amount for name, amount in given.items() if amount is not None}
+        return self._patch(retries.changes(self.refresh().resource, resources, workers, tracker_memory))
 
     def invite(self, party: str) -> Invitation:
         """Returns what an outside party of a federated job needs to join it."""
@@ -73,7 +94,7 @@ class Job:
 
         Raises TimeoutError after `timeout`.
         """
-        if self.status.phase.finished:  # It is final, and the job may be gone by now.
+        if self.finished:  # It is final, and the job may be gone by now.
             yield self.status
             return
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
@@ -82,6 +103,8 @@ class Job:
             try:
                 for _ in self._watch_once(deadline):
                     answered_at, failures = time.monotonic(), 0
+                    if self.status.phase.finished and not self.finished:
+                        continue  # The failure that is being retried is no news.
                     if self.status != last:
                         yield (last := self.status)
                     if self.status.phase.finished:
@@ -116,9 +139,7 @@ class Job:
         `follow` takes in replacements, and ends with the job.
         """
         if follow:
-            return logs.follow(
-                self._connection, self.resource, tail, lambda: self.refresh().status.phase.finished
-            )
+            return logs.follow(self._connection, self.resource, tail, lambda: self.refresh().finished)
         return iter(logs.read(self._connection, self.resource, tail))
 
     def download(self, folder: str | PathLike[str], *, overwrite: bool = False) -> list[Path]:

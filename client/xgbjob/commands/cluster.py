@@ -170,6 +170,29 @@ def watch(name: str, timeout: float | None, as_json: bool) -> None:
 
 @click.command()
 @name_argument
+@click.option("--memory", metavar="QUANTITY", help="Each worker's memory, such as 2Gi.")
+@click.option("--cpu", metavar="QUANTITY", help="Each worker's CPUs, such as 4 or 500m.")
+@click.option("--gpu", type=click.IntRange(0, 16), metavar="N", help="Each worker's GPUs.")
+@click.option("--scratch", metavar="QUANTITY", help="Each worker's local disk, such as 50Gi.")
+@click.option("--workers", type=click.IntRange(1, 1024), metavar="N", help="The number of workers.")
+@click.option("--tracker-memory", metavar="QUANTITY", help="The tracker's memory, such as 1Gi.")
+@click.option("-w", "--watch", "watching", is_flag=True, help="Then follow the job, as `watch` does.")
+@_timeout_option
+@_json_option
+@connection_options
+def retry(name: str, watching: bool, timeout: float | None, as_json: bool, **resources: Any) -> None:
+    """Have a failed job go on from its checkpoint.
+
+    Resources that are not named stay as they are.
+    """
+    job = find_job(name).retry(**resources)
+    echo(f"xgboostjob.xgbjob.dev/{job.name} retried", err=as_json)
+    if watching or as_json:
+        _follow(job, timeout, as_json)
+
+
+@click.command()
+@name_argument
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends, through any replacements.")
 @click.option(
     "--tail", type=click.IntRange(-1), default=-1, metavar="N", help="The last N lines of each pod."

@@ -8,6 +8,7 @@ from typing import Any, Protocol, TypeVar
 
 from xgbjob.errors import ClusterError, JobFailed, RemoteTraceback, XgbjobError
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.retries import is_asked as awaits_retry
 from xgbjob_api.status import Phase
 from xgbjob_worker.calls import pickles
 from xgbjob_worker.calls.payloads import PYTHON, Payload
@@ -177,7 +178,7 @@ def _unpickle(name: str, payload: Payload, storage: str | None) -> Any:
 def reattach(call: FunctionJob) -> RemoteFuture[Any]:
     """Returns a future for a job that exists already."""
     future: RemoteFuture[Any] = RemoteFuture(call, started=True)
-    if call.resource.status.phase.finished:
+    if call.resource.status.phase.finished and not awaits_retry(call.resource.with_defaults()):
         future._finish()
     else:
         threading.Thread(target=future._follow, daemon=True).start()

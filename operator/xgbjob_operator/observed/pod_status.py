@@ -8,7 +8,6 @@ from datetime import datetime, timedelta
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
-from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
 
@@ -66,16 +65,6 @@ def replica(pod: Body, state: Body | None = None) -> Replica:
     if "nodeName" in pod["spec"]:
         return Replica(replica_id, name, ReplicaState.STARTING, *_why_waiting(status, state))
     return Replica(replica_id, name, ReplicaState.UNPLACED, *_why_unplaced(pod))
-
-
-def scratch_exceeded(replicas: list[Replica]) -> Failure | None:
-    """Fails a job whose pod was evicted for using more disk than it may, which would only happen again."""
-    for each in replicas:
-        if each.reason == Reason.SCRATCH_EXCEEDED:
-            field = "spec.resources.scratch" if each.id.role is Role.WORKER else "the tracker's limit"
-            message = f"{each.id.name} ran out of local disk: raise {field}. {each.message}"
-            return Failure(reason=Reason.SCRATCH_EXCEEDED, message=message)
-    return None
 
 
 def own_container(pod: Body) -> Body:

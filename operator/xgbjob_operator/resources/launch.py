@@ -24,7 +24,11 @@ def for_replica(job: XGBoostJob, replica_id: ReplicaId, service_ip: str) -> Laun
     """The settings of a tracker or of a worker."""
     if replica_id.role is Role.TRACKER:
         return TrackerLaunch(
-            token_file=TOKEN_FILE, attempt=replica_id.attempt, assignment_file=f"{FILES}/assignment", host=""
+            token_file=TOKEN_FILE,
+            attempt=replica_id.attempt,
+            assignment_file=f"{FILES}/assignment",
+            host="",
+            retries=job.status.ledger.retries or None,
         )
     return WorkerLaunch(
         token_file=TOKEN_FILE,

@@ -9,7 +9,15 @@ from xgbjob_api.text import printable
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
 
-_ORDINARY = (None, Reason.STARTING, Reason.LOADING, Reason.QUEUED, Reason.SUSPENDING, Reason.SUSPENDED)
+_ORDINARY = (
+    None,
+    Reason.STARTING,
+    Reason.LOADING,
+    Reason.QUEUED,
+    Reason.RETRYING,
+    Reason.SUSPENDING,
+    Reason.SUSPENDED,
+)
 
 
 def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:

@@ -1,6 +1,7 @@
 """Adds a finished job's parameters and metrics to its XGBoostRun, before its final status is written.
 
 An operator that dies in between does it again. The run then knows the job's UID, and counts it once.
+A job that is retried adds what it ends with each time, and remains one job.
 """
 
 import json
@@ -52,14 +53,15 @@ class RunRecorder:
 
     async def _add(self, job: XGBoostJob, name: str, logged: Callable[[], Logbook]) -> str | None:
         """Updates the run under an optimistic lock. Returns why it does not take the job, if it does not."""
-        uid = job.metadata.uid or ""
+        uid, retries = job.metadata.uid or "", job.status.ledger.retries
+        ending = f"{uid}/{retries}" if retries else uid
         while run := await self.api.get(kube.RUNS, job.metadata.namespace, name):
             try:
                 before = RunStatus.model_validate(run.get("status", {}))
-                if uid in before.counted:
+                if ending in before.counted:
                     return None
-                counted = [*filter(self._may_be_counted_again, before.counted), uid]
-                after = before.add(logged()).replace(jobs=before.jobs + 1, counted=counted)
+                counted = [*filter(self._may_be_counted_again, before.counted), ending]
+                after = before.add(logged()).replace(jobs=before.jobs + (not retries), counted=counted)
                 await self.api.update(run | {"status": after.document()})
             except ValidationError as error:
                 return error.errors()[0]["msg"]
@@ -72,7 +74,7 @@ class RunRecorder:
                 return None
         return "there is no such XGBoostRun"
 
-    def _may_be_counted_again(self, uid: str) -> bool:
+    def _may_be_counted_again(self, ending: str) -> bool:
         """Whether a job that the run has counted still lacks its final status."""
-        job = self.cache.jobs.one(uid)
+        job = self.cache.jobs.one(ending.partition("/")[0])
         return job is not None and "completionTime" not in job["status"]

@@ -58,7 +58,10 @@ def test_conditions_follow_the_phase_and_keep_their_times():
     assert [kind for kind, condition in before.items() if condition.status == "True"] == ["Running"]
     world.wait(5).report(Stage.SUCCEEDED, 100).settle()
     after = conditions(world)
-    assert [kind for kind, condition in after.items() if condition.status == "True"] == ["Succeeded"]
+    assert [kind for kind, condition in after.items() if condition.status == "True"] == [
+        "Succeeded",
+        "Finished",
+    ]
     assert after["Failed"].last_transition_time == before["Failed"].last_transition_time
     assert after["Running"].last_transition_time == world.status.completion_time
 

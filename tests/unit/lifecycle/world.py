@@ -93,10 +93,14 @@ class World:
         self.job = self.job.replace(spec=self.job.spec.replace(workers=workers))
         return self
 
-    def suspend(self, suspend=True):
-        policy = self.job.spec.run_policy.replace(suspend=suspend)
-        self.job = self.job.replace(spec=self.job.spec.replace(run_policy=policy))
+    def edit(self, spec=None, **policy):
+        job, metadata = self.job, self.job.metadata
+        spec = job.spec.replace(run_policy=job.spec.run_policy.replace(**policy), **spec or {})
+        self.job = job.replace(spec=spec, metadata=metadata.replace(generation=metadata.generation + 1))
         return self
+
+    def suspend(self, suspend=True):
+        return self.edit(suspend=suspend)
 
     def report(self, stage=Stage.WORKING, round=None, **fields):
         ranks = [

@@ -11,7 +11,7 @@ from tests.unit.operator.builders import (
     stored,
 )
 from xgbjob_operator.observed.children import Pod
-from xgbjob_operator.observed.pod_status import replica, scratch_exceeded
+from xgbjob_operator.observed.pod_status import replica
 
 NO = {"status": "False"}
 FULL = 'Usage of EmptyDir volume "scratch" exceeds the limit "1Mi". '
@@ -105,8 +105,8 @@ def test_an_exit_carries_its_code_its_last_words_and_the_limit():
 
 
 def test_only_outgrowing_the_pods_own_disk_fails_the_job():
-    assert scratch_exceeded([replica(stored(evicted(PRESSURE)))]) is None
-    assert "spec.resources.scratch" in scratch_exceeded([replica(stored(evicted(FULL)))]).message
+    assert replica(stored(evicted(PRESSURE))).reason == "Evicted"
+    assert replica(stored(evicted(FULL))).reason == "ScratchExceeded"
 
 
 @pytest.mark.parametrize(

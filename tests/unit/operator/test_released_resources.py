@@ -59,7 +59,10 @@ def test_a_running_job_goes_on_with_its_attempts_and_its_images():
 def test_a_job_at_rest_stays_as_it_is(name):
     world = world_of(name)
     decision = world.decide()
-    assert (decision.status, decision.start, decision.delete_job) == (world.status, [], False)
+    earlier = [each for each in decision.status.conditions if each.type != "Finished"]
+    assert len(earlier) == len(decision.status.conditions) - 1
+    assert decision.status.replace(conditions=earlier) == world.status
+    assert (decision.start, decision.delete_job) == ([], False)
 
 
 def test_a_tracker_is_told_no_field_that_its_release_did_not_know():

@@ -46,9 +46,11 @@ class FakeRendezvous:
 class DrivenTracker(Tracker):
     """A tracker that the test calls as its supervisor and its two ranks would."""
 
-    def __init__(self, home, attempt=0):
+    def __init__(self, home, attempt=0, retries=None):
         spec = JobSpec.model_validate(SPEC)
-        launch = TrackerLaunch(token_file="", assignment_file="", host="127.0.0.1", attempt=attempt)
+        launch = TrackerLaunch(
+            token_file="", assignment_file="", host="127.0.0.1", attempt=attempt, retries=retries
+        )
         super().__init__(Assignment(name="job", uid="uid", spec=spec, home=str(home)), launch)
         self.rendezvous = queue.Queue()
         self.job.start()
@@ -195,6 +197,22 @@ def test_the_first_failure_stands_also_under_the_next_tracker(tracker, tmp_path)
     assert tracker.ask(1, "fail", second.model_dump_json().encode()).body == b"The job has failed: first"
     assert tracker.sync(0, 0).failure == first
     assert DrivenTracker(tmp_path, attempt=1).sync(0, 0).failure == first
+
+
+@pytest.mark.parametrize(("reason", "frozen"), [(Reason.SCRATCH_FULL, b"=a.csv"), (Reason.INVALID_DATA, b"")])
+def test_a_retry_passes_over_the_failure_before_it_and_lists_bad_input_anew(
+    tracker, tmp_path, reason, frozen
+):
+    failure = Failure(reason=reason, message="first")
+    tracker.post(0, "freeze", b"a.csv", key="files")
+    tracker.job.fail(failure)
+    tracker.until(Stage.FAILED)
+    retried = DrivenTracker(tmp_path, attempt=1, retries=1)
+    assert retried.sync(0, 0).failure is None
+    assert retried.post(0, "frozen", key="files").body == frozen
+    retried.job.fail(failure)
+    assert retried.until(Stage.FAILED).retries == 1
+    assert DrivenTracker(tmp_path, attempt=2, retries=1).sync(0, 0).failure == failure
 
 
 def test_a_tracker_that_is_ending_leaves_the_output_alone(tracker):

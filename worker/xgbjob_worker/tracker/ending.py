@@ -33,7 +33,7 @@ class Ending:
 
     def _finish(self, make_report: Callable[[], Report]) -> None:
         """Stores the final report before anyone hears of it, so that a successor would tell the same."""
-        final = make_report()
+        final = make_report().replace(retries=self._stored.retries)
         self._stored.store(final).result()
         with self._lock:
             self.final = final

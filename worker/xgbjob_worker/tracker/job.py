@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
-from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
@@ -52,7 +52,7 @@ class TrackedJob:
     `start`, `fail` and `drain` take the lock themselves. Hold it for everything else.
     """
 
-    def __init__(self, assignment: Assignment, attempt: int, kind: KindHooks) -> None:
+    def __init__(self, assignment: Assignment, launch: TrackerLaunch, kind: KindHooks) -> None:
         self.assignment = assignment
         self.kind = kind
         self.tracker_id = secrets.token_hex(8)
@@ -60,7 +60,7 @@ class TrackedJob:
         self.changed = threading.Condition(self.lock)
         self.clock = Clock()
         # A later tracker cannot know which workers have been replaced, and admits none until it is told.
-        workers = [] if attempt else [WorkerState(attempt=0, state="Starting")] * assignment.spec.size
+        workers = [] if launch.attempt else [WorkerState(attempt=0, state="Starting")] * assignment.spec.size
         self.directive = Directive(
             worker_states=workers, stall_timeout_seconds=assignment.spec.run_policy.stall_timeout
         )
@@ -71,8 +71,10 @@ class TrackedJob:
             on_end=lambda: self.stored.timeline.interrupt(self.storage.round),
         )
         self.exchange = PeerExchange()
-        self.stored = StoredState(Folder(assignment.home) / assignment.name / ".jobs", assignment.uid)
-        if attempt:
+        self.stored = StoredState(
+            Folder(assignment.home) / assignment.name / ".jobs", assignment.uid, launch.retries or 0
+        )
+        if launch.attempt:
             self.stored.restore()
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
         self.ending = Ending(self.stored, self.lock, self._on_final)

@@ -11,10 +11,24 @@ from pydantic import Field, ValidationError
 
 from xgbjob_api.base import Record
 from xgbjob_api.protocol.report import Report
+from xgbjob_api.reasons import Reason
 from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.storage import Folder
 
 log = logging.getLogger(__name__)
+
+_INPUT_NOT_AT_FAULT = (
+    Reason.OOM_KILLED,
+    Reason.OUT_OF_GPU_MEMORY,
+    Reason.NO_USABLE_GPU,
+    Reason.SCRATCH_FULL,
+    Reason.COMMUNICATION_FAILED,
+    Reason.DIVERGED,
+    Reason.OUTPUT_EXISTS,
+    Reason.OUTPUT_UNWRITABLE,
+    Reason.CHECKPOINTS_UNREADABLE,
+)
+"""After these a retry keeps the frozen values. After others it reads its input anew, which may be mended."""
 
 
 class _StateFile(Record):
@@ -30,7 +44,8 @@ class _StateFile(Record):
 class StoredState:
     """Owns the part of a job's state that outlives its tracker."""
 
-    def __init__(self, folder: Folder, uid: str) -> None:
+    def __init__(self, folder: Folder, uid: str, retries: int) -> None:
+        self.retries = retries
         self._folder, self._name = folder, f"{uid}.json"
         self._writer = ThreadPoolExecutor(1, "stored-state")
         self._pending: Future[None] | None = None
@@ -54,6 +69,11 @@ class StoredState:
             return
         self.frozen = {key: base64.b64decode(value) for key, value in stored.frozen.items()}
         self.found, self.timeline, self.final = stored.found, stored.timeline, stored.final
+        if self.final and self.final.failure and self.final.retries < self.retries:
+            log.info("The job is retried, after %s", self.final.failure.reason)
+            if self.final.failure.reason not in _INPUT_NOT_AT_FAULT:
+                self.frozen = {}
+            self.final = None
         if self.timeline.seconds:
             self.timeline.interrupt(0)
 

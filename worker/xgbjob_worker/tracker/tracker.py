@@ -27,7 +27,7 @@ class Tracker:
 
     def __init__(self, assignment: Assignment, launch: TrackerLaunch) -> None:
         self.launch = launch
-        self.job = TrackedJob(assignment, launch.attempt, self)
+        self.job = TrackedJob(assignment, launch, self)
 
     def serve(self, listener: socket.socket, token: str) -> None:
         """Starts the job, and answers its supervisor and its ranks in the background."""

@@ -25,6 +25,9 @@ spec:
     - name: Phase
       type: string
       jsonPath: .status.phase
+    - name: Reason
+      type: string
+      jsonPath: .status.reason
     - name: Round
       type: integer
       jsonPath: .status.progress.round
@@ -43,10 +46,6 @@ spec:
     - name: Workers
       type: integer
       jsonPath: .spec.workers
-      priority: 1
-    - name: Reason
-      type: string
-      jsonPath: .status.reason
       priority: 1
     - name: Message
       type: string
@@ -109,9 +108,11 @@ spec:
                 && self.data.split.validation > 0.0) || self.federated.parties.exists(p, p.external || has(p.data.validation)
                 || (has(p.data.split) && p.data.split.validation > 0.0)))'
               message: 'train.earlyStopping needs validation rows: set each party''s data.validation, or data.split'
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.resources) ? has(oldSelf.resources) && self.resources
-                == oldSelf.resources : !has(oldSelf.resources))'
-              message: 'resources can change only while the job is suspended: set runPolicy.suspend to true first'
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
+                self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.resources) ? has(oldSelf.resources)
+                && self.resources == oldSelf.resources : !has(oldSelf.resources))'
+              message: 'resources can change only while the job is suspended: set runPolicy.suspend to true first,
+                or if the job has failed, raise runPolicy.retry in the same edit'
               fieldPath: .resources
             - rule: 'has(self.image) ? has(oldSelf.image) && self.image == oldSelf.image : !has(oldSelf.image)'
               message: 'image cannot change once the job exists: delete the job first, or apply it under a new name'
@@ -128,14 +129,17 @@ spec:
               message: 'serviceAccountName cannot change once the job exists: delete the job first, or apply it
                 under a new name'
               fieldPath: .serviceAccountName
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.template) ? has(oldSelf.template) && self.template ==
-                oldSelf.template : !has(oldSelf.template))'
-              message: 'template can change only while the job is suspended: set runPolicy.suspend to true first'
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
+                self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.template) ? has(oldSelf.template)
+                && self.template == oldSelf.template : !has(oldSelf.template))'
+              message: 'template can change only while the job is suspended: set runPolicy.suspend to true first,
+                or if the job has failed, raise runPolicy.retry in the same edit'
               fieldPath: .template
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.trackerTemplate) ? has(oldSelf.trackerTemplate) && self.trackerTemplate
-                == oldSelf.trackerTemplate : !has(oldSelf.trackerTemplate))'
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
+                self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.trackerTemplate) ? has(oldSelf.trackerTemplate)
+                && self.trackerTemplate == oldSelf.trackerTemplate : !has(oldSelf.trackerTemplate))'
               message: 'trackerTemplate can change only while the job is suspended: set runPolicy.suspend to true
-                first'
+                first, or if the job has failed, raise runPolicy.retry in the same edit'
               fieldPath: .trackerTemplate
             - rule: 'has(self.data) ? has(oldSelf.data) && self.data == oldSelf.data : !has(oldSelf.data)'
               message: 'data cannot change once the job exists: delete the job first, or apply it under a new name'
@@ -180,9 +184,11 @@ spec:
               message: 'overwrite cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .overwrite
-            - rule: 'oldSelf.runPolicy.suspend || (has(self.scheduling) ? has(oldSelf.scheduling) && self.scheduling
-                == oldSelf.scheduling : !has(oldSelf.scheduling))'
-              message: 'scheduling can change only while the job is suspended: set runPolicy.suspend to true first'
+            - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
+                self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.scheduling) ? has(oldSelf.scheduling)
+                && self.scheduling == oldSelf.scheduling : !has(oldSelf.scheduling))'
+              message: 'scheduling can change only while the job is suspended: set runPolicy.suspend to true first,
+                or if the job has failed, raise runPolicy.retry in the same edit'
               fieldPath: .scheduling
             - rule: (self.resources.gpu > 0) == (oldSelf.resources.gpu > 0)
               message: 'a job keeps its image, so it cannot move between CPUs and GPUs: apply it under a new name'
@@ -1135,8 +1141,7 @@ spec:
                   activeDeadlineSeconds:
                     type: integer
                     minimum: 1
-                    description: Fails the job this long after it starts. Resuming a suspended job restarts the
-                      clock.
+                    description: Fails the job this long after it starts. Resuming or retrying it restarts the clock.
                   ttlSecondsAfterFinished:
                     type: integer
                     minimum: 0
@@ -1146,6 +1151,11 @@ spec:
                     description: 'Writes a checkpoint and gives every pod back, until it is set to false again.
                       Default: `false`.'
                     default: false
+                  retry:
+                    type: integer
+                    minimum: 1
+                    description: Raise it, from none to 1 and so on, and a failed job goes on from its checkpoint.
+                      The same edit may change `resources`, `scheduling` and the templates.
                   cleanPodPolicy:
                     enum:
                     - Running
@@ -1237,6 +1247,9 @@ spec:
               observedGeneration:
                 type: integer
                 description: The generation of the spec that this status was derived from.
+              observedRetry:
+                type: integer
+                description: The value of `runPolicy.retry` that this status was derived from.
               progress:
                 type: object
                 description: How far training has come.
@@ -1399,7 +1412,7 @@ spec:
               startTime:
                 type: string
                 format: date-time
-                description: When the job started, or was last resumed.
+                description: When the job started, or was last resumed or retried.
               completionTime:
                 type: string
                 format: date-time
@@ -1413,3 +1426,8 @@ spec:
             && self.spec.federated.rowsAligned) || self.spec.federated.parties.all(p, has(p.data.id))
           message: 'nothing shows that the vertical parties'' rows line up: set each party''s data.id, or set federated.rowsAligned
             to true if all hold the same rows in the same order'
+        - rule: '!(has(self.spec.runPolicy.retry) && (!has(oldSelf.spec.runPolicy.retry) || self.spec.runPolicy.retry
+            > oldSelf.spec.runPolicy.retry)) || (has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase
+            == ''Failed'')'
+          message: only a failed job can be retried
+          fieldPath: .spec.runPolicy.retry
