@@ -1137,7 +1137,6 @@ spec:
                     minimum: 0
                     description: 'Crashes to recover from before the job fails. Evictions, preemptions and lost
                       nodes do not count. Default: `6`.'
-                    default: 6
                   activeDeadlineSeconds:
                     type: integer
                     minimum: 1
@@ -1164,7 +1163,6 @@ spec:
                     type: string
                     description: 'Pods to delete when the job ends. `Running` keeps those that have exited, for
                       their logs. Default: `"Running"`.'
-                    default: Running
                   stallTimeoutSeconds:
                     type: integer
                     minimum: 1
@@ -1175,7 +1173,6 @@ spec:
                     minimum: 1
                     description: 'How long scheduled workers wait for the others, before the job gives them back
                       and tries later. Default: `300`.'
-                    default: 300
                 default: {}
               scheduling:
                 type: object

@@ -41,5 +41,7 @@ ENV PYTHONUNBUFFERED=1 OPENBLAS_NUM_THREADS=1 JE_ARROW_MALLOC_CONF=background_th
 ENV ARROW_DEFAULT_MEMORY_POOL=system
 # GKE mounts the GPU driver here, and leaves it to the image to tell the loader.
 ENV LD_LIBRARY_PATH=${LD_LIBRARY_PATH:-/usr/local/nvidia/lib64}
+# For a user id that the cluster assigns, which has no entry in /etc/passwd.
+ENV HOME=/tmp USER=xgbjob
 USER 65532:65532
 CMD ["xgbjob-worker"]

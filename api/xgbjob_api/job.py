@@ -7,6 +7,7 @@ from pydantic import Field
 
 from xgbjob_api.base import Record, Section
 from xgbjob_api.defaults import lay_under
+from xgbjob_api.labels import inherited
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import JobStatus
 
@@ -50,5 +51,6 @@ class XGBoostJob(Section):
 
     def with_defaults(self) -> Self:
         """The job as it runs: with `status.defaults` under its spec."""
-        defaults = self.status.defaults
-        return self.replace(spec=lay_under(self.spec, defaults)) if defaults else self
+        if not self.status.defaults:
+            return self
+        return self.replace(spec=lay_under(self.spec, self.status.defaults, inherited(self.metadata.labels)))

@@ -32,6 +32,10 @@ class Ledger(Record):
     """Each worker's current attempt, by index. Scaling down does not shorten it."""
     started: list[str] = Field(default_factory=list)
     """The replicas whose current attempt has been seen to exist."""
+    key_id: str | None = None
+    """Names the key that the job's token is derived from."""
+    token_renewed_at: int | None = None
+    """The tracker's first attempt with that token, if the job has had another before."""
     recovery: Recovery | None = None
     crashes: int = 0
     """Recoveries counted against `backoffLimit`."""

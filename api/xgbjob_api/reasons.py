@@ -38,6 +38,7 @@ class Reason(StrEnum):
     STALLED = "Stalled"
     EXITED = "Exited"
     REPLACED = "Replaced"
+    TOKEN_KEY_CHANGED = "TokenKeyChanged"
 
     # The job has failed
     INVALID_SPEC = "InvalidSpec"

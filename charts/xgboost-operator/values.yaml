@@ -27,7 +27,12 @@ tokenKey:
   # Argo CD. Empty: the chart makes one, and keeps it.
   existingSecret: ""
 
+# Leaves the user and group ids of every pod to the cluster. OpenShift needs this.
+clusterAssignsIds: false
+
 jobs:
+  # A partial spec that lies under every new job's, such as {runPolicy: {ttlSecondsAfterFinished: 86400}}.
+  defaults: {}
   networkPolicy: true
   gpuRuntimeClass: ""
   # The scheduler of jobs with `scheduling.gang: coscheduling`.
@@ -42,6 +47,7 @@ resources:
   limits: {memory: 512Mi}
 podAnnotations: {}
 podLabels: {}
+podSecurityContext: {}
 priorityClassName: ""
 nodeSelector: {}
 tolerations: []

@@ -3,6 +3,7 @@
 from pydantic.alias_generators import to_camel
 
 from hack.generate.schema import RULES, Schema, reach, structural
+from xgbjob_api import defaults
 from xgbjob_api.job import GROUP, KIND, PLURAL, VERSION, XGBoostJob
 from xgbjob_api.run import RUN_KIND, RUN_PLURAL, RunSpec, RunStatus, XGBoostRun
 from xgbjob_api.spec import JobSpec
@@ -101,6 +102,9 @@ def _crd(kind: str, plural: str, short_name: str, version: Schema) -> Schema:
 
 def _spec() -> Schema:
     spec = structural(JobSpec, written_by_users=True)
+    for section, names in defaults.FIELDS.items():  # The operator must see which of these a job has set.
+        for name in names or ():
+            spec["properties"][section]["properties"][name].pop("default", None)
     spec[RULES] += [reach(_fixed(name), spec) for name in spec["properties"] if name not in MUTABLE]
     spec[RULES].append(_SAME_DEVICE)
     return spec

@@ -18,7 +18,7 @@ from xgbjob_operator.kube.controller import Controller
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.pod_client import PodClient
-from xgbjob_operator.resources import access
+from xgbjob_operator.resources import access, names
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.settings import Settings
 
@@ -77,8 +77,12 @@ class JobKind(ABC):
             pull_secrets=list(settings.image_pull_secrets) or None,
         )
 
+    def pod_token(self, job: XGBoostJob, settings: Settings) -> str:
+        return access.token(job, settings.key)
+
     def secret(self, job: XGBoostJob, settings: Settings) -> Body:
-        return access.secret(job, access.token(job, settings.key))
+        """The job's first Secret. Whatever it holds beside the token outlasts a change of key."""
+        return access.secret(job, names.stem(job), self.pod_token(job, settings))
 
     def network_policy(self, job: XGBoostJob, settings: Settings) -> Body:
         return access.network_policy(job, settings)

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import json
 import resource
 import secrets
 import signal
@@ -13,7 +14,8 @@ import click
 from aiohttp import web
 from prometheus_client import REGISTRY, disable_created_metrics
 
-from xgbjob_operator import endpoints, handlers, kinds
+from xgbjob_api.defaults import InvalidDefaultsError, check_defaults
+from xgbjob_operator import admission, endpoints, handlers, kinds
 from xgbjob_operator.kube.client import Api, ApiError
 from xgbjob_operator.kube.controller import Manager
 from xgbjob_operator.kube.leader import Election
@@ -42,6 +44,10 @@ def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
 @click.option("--image-pull-secret", multiple=True, help="A pull secret in each job's namespace.")
 @click.option("--gpu-runtime-class", help="The RuntimeClass of GPU workers.")
 @click.option("--coscheduler", default=Settings.coscheduler, help="The scheduler that runs coscheduling.")
+@click.option("--job-defaults-file", type=click.File("rb"), help="A partial spec in JSON, under every job's.")
+@click.option(
+    "--cluster-assigns-ids", is_flag=True, help="Leave job pods' user and group ids to the cluster."
+)
 @click.option(
     "--key-file",
     type=click.File("rb"),
@@ -84,6 +90,8 @@ def main(**options: Any) -> None:
         image_pull_secrets=options["image_pull_secret"],
         gpu_runtime_class=options["gpu_runtime_class"] or None,
         coscheduler=options["coscheduler"],
+        job_defaults=_read_defaults(options["job_defaults_file"]),
+        cluster_assigns_ids=options["cluster_assigns_ids"],
         namespaces=tuple(dict.fromkeys(options["namespace"])),
         network_policy=options["network_policy"],
         own_namespace=options["own_namespace"],
@@ -98,7 +106,7 @@ def main(**options: Any) -> None:
     try:
         with contextlib.suppress(asyncio.CancelledError):
             asyncio.run(_run(settings, lease, identity, options["address"], options["port"], access))
-    except (ApiError, OSError) as error:
+    except (ApiError, InvalidDefaultsError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
 
@@ -130,6 +138,7 @@ async def _run(
     )
     await server.setup()
     try:
+        await admission.try_defaults(api, settings)
         await web.TCPSite(server, address, port).start()
         async with asyncio.TaskGroup() as tasks:
             tasks.create_task(handlers.watch(api, manager.informer, claim_signals))
@@ -143,6 +152,13 @@ async def _run(
     finally:
         await server.cleanup()
         await api.close()
+
+
+def _read_defaults(file: BinaryIO | None) -> dict[str, Any]:
+    try:
+        return check_defaults(json.load(file)) if file else {}
+    except (InvalidDefaultsError, ValueError) as error:
+        raise click.BadParameter(str(error), param_hint="--job-defaults-file") from None
 
 
 def _read_key(file: BinaryIO | None) -> bytes:

@@ -1,6 +1,8 @@
 """The HTTP client for a job's pods, which reaches them directly or through the API server's proxy."""
 
 import asyncio
+from collections.abc import Callable
+from http import HTTPStatus
 
 import aiohttp
 
@@ -19,10 +21,10 @@ class PodError(Exception):
 
 
 class PodClient:
-    """Posts messages to trackers and to function hosts."""
+    """Posts messages to trackers and to function hosts. `refused` is told of a pod that rejects its token."""
 
-    def __init__(self, api: Api, *, direct: bool) -> None:
-        self._api, self._direct = api, direct
+    def __init__(self, api: Api, *, direct: bool, refused: Callable[[Pod], None]) -> None:
+        self._api, self._direct, self._refused = api, direct, refused
         self._session = aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0), auto_decompress=False)
 
     async def post(
@@ -39,6 +41,8 @@ class PodClient:
                     code, data = await self._api.post_to_pod(pod.namespace, target, path, body, headers)
         except (aiohttp.ClientError, OSError, ValueError) as error:
             raise PodError(repr(error)) from error
+        if code == HTTPStatus.UNAUTHORIZED and not data:  # The API server's own refusal has a body.
+            self._refused(pod)
         if code != 200:
             raise PodError(f"HTTP {code}")
         return data

@@ -14,6 +14,7 @@ from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
+from xgbjob_operator.admission import fit_to_namespace
 from xgbjob_operator.errors import RetryableError, TerminalError, classify, create_if_absent
 from xgbjob_operator.job_kind import JobKind, ReconcileHooks
 from xgbjob_operator.kube import Body, ResourceType
@@ -49,6 +50,7 @@ class Provisioner:
             raise TerminalError(failure)
         one_node = await self._ensure_claims(job, {replica_id.role for replica_id in replica_ids})
         await self._ensure_secret(job, kind)
+        await self._ensure_renewed_token(job, kind)
         if self._settings.network_policy:
             await self._create_unwatched(job, kind.network_policy(job, self._settings))
         replica_ids = await hooks.adopt_pods(job, replica_ids)
@@ -63,6 +65,7 @@ class Provisioner:
         scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
         context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
         bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
+        bodies = await fit_to_namespace(self._api, job, bodies)
         await _in_batches(map(self._start_pod, bodies[:1]))  # What refuses one pod is likely to refuse all.
         await _in_batches(map(self._start_pod, bodies[1:]))
 
@@ -118,6 +121,17 @@ class Provisioner:
         live = any(not pod.replica.gone for pod in self._cache.pods.of(job.metadata.uid or ""))
         if not (live and kind.generates_keys):
             await self._create_unwatched(job, kind.secret(job, self._settings))
+
+    async def _ensure_renewed_token(self, job: XGBoostJob, kind: JobKind) -> None:
+        """Makes the Secret for a token from a new key. Until a pod has had it, a full quota means a wait."""
+        ledger = job.status.ledger
+        if ledger.token_renewed_at is None:
+            return
+        secret = access.secret(job, names.token_secret(job), kind.pod_token(job, self._settings))
+        if ledger.started or ledger.tracker > ledger.token_renewed_at:
+            await self._create_unwatched(job, secret)
+        else:
+            await create_if_absent(self._api, secret)
 
     async def _create_unwatched(self, job: XGBoostJob, body: Body) -> None:
         """Makes an object that the cache knows nothing of, unless it exists."""

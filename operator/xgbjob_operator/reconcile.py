@@ -22,7 +22,7 @@ from xgbjob_operator.job_kind import JobKind
 from xgbjob_operator.kube.client import Api
 from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
-from xgbjob_operator.observed.jobs import read_job
+from xgbjob_operator.observed.jobs import read_job, with_settings
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
 from xgbjob_operator.resources import access
@@ -32,6 +32,7 @@ from xgbjob_operator.settings import Settings
 from xgbjob_operator.status.runs import RunRecorder, logbook
 from xgbjob_operator.status.series import JobSeries, JobView
 from xgbjob_operator.status.writer import StatusWriter
+from xgbjob_operator.token_renewal import TokenRenewal
 from xgbjob_operator.trackers import TrackerPoller
 
 BLOCKED_BACKOFF = Backoff(0.5, 15)
@@ -70,7 +71,8 @@ class JobReconciler(Reconciler):
     ) -> None:
         self._api, self._cache, self._settings, self._series = api, cache, settings, series
         direct = settings.tracker_access == "direct" if settings.tracker_access else api.in_cluster
-        self._client = PodClient(api, direct=direct)
+        self._tokens = TokenRenewal(cache, settings.key, enqueue)
+        self._client = PodClient(api, direct=direct, refused=self._tokens.note_refusal)
         self._trackers = TrackerPoller(self._client, changed=enqueue)
         self._hooks = {kind: kind.hooks(api, cache, self._client, settings) for kind in kinds}
         self._provisioner = Provisioner(api, cache, settings)
@@ -85,10 +87,12 @@ class JobReconciler(Reconciler):
             return None
         stored, terminal_error = read_job(body)
         kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
-        images = stored.status.images or kind.images(stored, self._settings)
-        job = stored.replace(status=stored.status.replace(images=images))
+        job = with_settings(stored, kind.images(stored, self._settings), self._settings)
 
         seen = self._observe(job, kind, terminal_error)
+        if renewed := self._tokens.renewed(job, seen):
+            await self._statuses.write(stored, renewed)
+            return 0
         decision = decide(job, seen)
         terminal_error = await self._apply(job, kind, decision) or terminal_error
         after = self._observe(job, kind, terminal_error)

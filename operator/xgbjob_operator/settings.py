@@ -1,6 +1,7 @@
 """The operator's settings, which the installation decides and no job can."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Settings:
     image_pull_secrets: tuple[str, ...] = ()
     gpu_runtime_class: str | None = None
     coscheduler: str = "scheduler-plugins-scheduler"
+    job_defaults: dict[str, Any] = field(default_factory=dict)
+    cluster_assigns_ids: bool = False
     namespaces: tuple[str, ...] = ()
     network_policy: bool = True
     own_namespace: str | None = None

@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.cluster.driver import ROOT, Client, Cluster, run
 
@@ -56,6 +57,16 @@ def namespace(cluster):
     namespace = cluster.new_namespace()
     yield namespace
     namespace.delete()
+
+
+@pytest.fixture
+def session(namespace, tmp_path, monkeypatch):
+    """The namespace, as that of the current context."""
+    config = yaml.safe_load(namespace.kubectl("config", "view", "--minify", "--flatten"))
+    config["contexts"][0]["context"]["namespace"] = namespace.name
+    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
+    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
+    return namespace
 
 
 def require_node():

@@ -30,6 +30,7 @@ def test_chart_lints():
         ({"namespace": "ml"}, "namespace"),
         ({"log": {"format": "xml"}}, "format"),
         ({"namespaces": ["A"]}, "A"),
+        ({"jobs": {"defaults": {"runPolicy": {"ttl": 60}}}}, "ttl"),
     ],
 )
 def test_mistaken_values_are_refused(values, named):
@@ -64,7 +65,9 @@ def test_the_operator_has_no_sidecar_unless_it_is_given_one():
 
 
 def test_values_that_were_reused_from_the_last_release_render_the_same_operator():
-    assert operator_pod({"metrics": None}) == operator_pod({})
+    assert operator_pod(
+        {"metrics": None, "podSecurityContext": None, "jobs": {"defaults": None}}
+    ) == operator_pod({})
 
 
 def test_a_team_s_release_needs_nothing_cluster_wide_and_renders_the_same_twice():

@@ -13,21 +13,10 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 import xgboost
-import yaml
 from xgboost import collective
 
 from tests.cluster.driver import ROOT, run, until
 from xgbjob import Executor, Run, get_future, list_futures, load_run, remote
-
-
-@pytest.fixture
-def session(namespace, tmp_path, monkeypatch):
-    """The namespace, as that of the current context."""
-    config = yaml.safe_load(namespace.kubectl("config", "view", "--minify", "--flatten"))
-    config["contexts"][0]["context"]["namespace"] = namespace.name
-    (tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    monkeypatch.setenv("KUBECONFIG", str(tmp_path / "kubeconfig"))
-    return namespace
 
 
 def square(x):

@@ -1,9 +1,9 @@
 {{/* What the operator's pods and the test's share. Both pass the restricted Pod Security level. */}}
 {{- define "xgbjob.pod" -}}
 enableServiceLinks: false
-securityContext:
-  runAsNonRoot: true
-  seccompProfile: {type: RuntimeDefault}
+{{- /* It names no ids, so they are the image's, or those that the cluster assigns. */}}
+{{- $restricted := dict "runAsNonRoot" true "seccompProfile" (dict "type" "RuntimeDefault") }}
+securityContext: {{ mergeOverwrite $restricted (.Values.podSecurityContext | default dict) | toJson }}
 {{- range $field := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "priorityClassName" }}
 {{- with get $.Values $field }}
 {{ $field }}: {{ toJson . }}

@@ -1,4 +1,6 @@
 {{- $noSidecar := include "xgbjob.noSidecar" . | fromYaml }}
+{{- /* A file from the pod's own annotation: a change rolls the pods, and no `$(NAME)` in it is expanded. */}}
+{{- $defaults := dict "xgbjob.dev/job-defaults" (.Values.jobs.defaults | default dict | toJson) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,7 +14,7 @@ spec:
   template:
     metadata:
       labels: {{ merge (include "xgbjob.labels" . | fromYaml) .Values.podLabels $noSidecar.labels | toJson }}
-      annotations: {{ merge dict .Values.podAnnotations $noSidecar.annotations | toJson }}
+      annotations: {{ merge $defaults .Values.podAnnotations $noSidecar.annotations | toJson }}
     spec:
       serviceAccountName: {{ include "xgbjob.name" . }}
       {{- include "xgbjob.pod" . | nindent 6 }}
@@ -43,6 +45,10 @@ spec:
             - --no-network-policy
             {{- end }}
             - --coscheduler={{ .Values.jobs.coscheduler }}
+            - --job-defaults-file=/etc/xgbjob-defaults/defaults.json
+            {{- if .Values.clusterAssignsIds }}
+            - --cluster-assigns-ids
+            {{- end }}
             - --key-file=/etc/xgbjob/key
             - --metrics-token-file=/etc/xgbjob-metrics/token
             {{- /* `helm upgrade --reuse-values` brings no defaults for newer values. */}}
@@ -78,9 +84,14 @@ spec:
             failureThreshold: 5
           volumeMounts:
             - {name: key, mountPath: /etc/xgbjob, readOnly: true}
+            - {name: defaults, mountPath: /etc/xgbjob-defaults, readOnly: true}
             - {name: metrics, mountPath: /etc/xgbjob-metrics, readOnly: true}
       volumes:
         - name: key
           secret:
             secretName: {{ include "xgbjob.keySecret" . | quote }}
+        - name: defaults
+          downwardAPI:
+            items:
+              - {path: defaults.json, fieldRef: {fieldPath: "metadata.annotations['xgbjob.dev/job-defaults']"}}
         - {{- include "xgbjob.metricsVolume" . | nindent 10 }}

@@ -1,4 +1,4 @@
-{{- /* Each job's token derives from this key, so a new key would lock the operator out of running jobs. */}}
+{{- /* Each job's token derives from this key, so a new key has the pods of running jobs replaced. */}}
 {{- if not .Values.tokenKey.existingSecret }}
 {{- $name := include "xgbjob.keySecret" . }}
 {{- $existing := lookup "v1" "Secret" .Release.Namespace $name }}

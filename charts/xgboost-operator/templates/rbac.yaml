@@ -42,6 +42,7 @@ rules:
   - {apiGroups: [xgbjob.dev], resources: [xgboostruns], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
+  - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [secrets, configmaps, events], verbs: [create]}
   {{- if $.Values.jobs.networkPolicy }}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}

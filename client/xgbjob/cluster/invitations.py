@@ -37,4 +37,5 @@ def _issued(connection: Connection, job: XGBoostJob) -> dict[str, str]:
                 f"job {name} has no keys until it starts: `xgbjob watch {name}` says why it waits"
             )
         time.sleep(0.3)
-    return {item: base64.b64decode(value).decode() for item, value in secrets[0]["data"].items()}
+    items = (item for secret in secrets for item in secret["data"].items())  # A renewed token has its own.
+    return {item: base64.b64decode(value).decode() for item, value in items}

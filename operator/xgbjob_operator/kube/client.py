@@ -92,10 +92,10 @@ class Api:
             if not query["continue"]:
                 return
 
-    async def create(self, body: Body) -> Body:
+    async def create(self, body: Body, *, dry_run: bool = False) -> Body:
         """Creates an object. A misspelt field, as in a user's template, is refused rather than dropped."""
         path = ResourceType.of(body).path(body["metadata"]["namespace"])
-        return await self._call("POST", f"{path}?fieldValidation=Strict", body)
+        return await self._call("POST", f"{path}?fieldValidation=Strict{'&dryRun=All' * dry_run}", body)
 
     async def apply(self, body: Body) -> Body:
         """Creates or updates an object by server-side apply."""

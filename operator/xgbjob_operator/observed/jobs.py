@@ -8,7 +8,10 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import RunPolicy
+from xgbjob_api.status import Images
 from xgbjob_operator.kube import Body
+from xgbjob_operator.resources import access
+from xgbjob_operator.settings import Settings
 
 _PLACEHOLDER_SPEC = {"data": {"test": "-"}, "predict": {"model": "-"}}
 
@@ -33,4 +36,18 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
     with contextlib.suppress(ValidationError):
         policy = RunPolicy.model_validate((body["spec"] or {}).get("runPolicy", {}), extra="ignore")
         job = job.replace(spec=job.spec.replace(run_policy=policy.replace(suspend=False)))
+        job = job.with_defaults()
     return job, Failure(reason=Reason.INVALID_SPEC, message="; ".join(errors).replace("Value error, ", ""))
+
+
+def with_settings(job: XGBoostJob, images: Images, settings: Settings) -> XGBoostJob:
+    """The job with what it takes from the operator's settings. A new job gets `images` and the defaults.
+
+    It keeps those. But it follows who assigns ids, so that the switch frees jobs whose pods were refused.
+    """
+    status = job.status.replace(cluster_assigns_ids=settings.cluster_assigns_ids or None)
+    if status.images:
+        return job.replace(status=status)
+    ledger = status.ledger.replace(key_id=access.key_id(settings.key))
+    status = status.replace(images=images, defaults=settings.job_defaults or None, ledger=ledger)
+    return job.replace(status=status).with_defaults()

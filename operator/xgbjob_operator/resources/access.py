@@ -18,12 +18,17 @@ def token(job: XGBoostJob, key: bytes) -> str:
     return hmac.new(key, (job.metadata.uid or "").encode(), "sha256").hexdigest()
 
 
-def secret(job: XGBoostJob, pod_token: str) -> Body:
-    """The Secret with the token that the job's pods mount."""
+def key_id(key: bytes) -> str:
+    """A name for the key, which does not give it away."""
+    return hmac.new(key, b"key id", "sha256").hexdigest()[:8]
+
+
+def secret(job: XGBoostJob, name: str, pod_token: str) -> Body:
+    """A Secret with the token that the job's pods mount."""
     return {
         "apiVersion": "v1",
         "kind": "Secret",
-        "metadata": names.metadata(job, names.stem(job)),
+        "metadata": names.metadata(job, name),
         "immutable": True,
         "stringData": {TOKEN_ITEM: pod_token},
     }

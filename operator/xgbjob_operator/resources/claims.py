@@ -69,7 +69,7 @@ def checkpoint_claim(job: XGBoostJob) -> Body:
     metadata = names.metadata(job, name)
     if (checkpoint.reclaim_policy or ("Retain" if holds_model else "Delete")) == "Retain":
         metadata = {"name": name, "namespace": metadata["namespace"]}
-        metadata["labels"] = {JOB_LABEL: names.job_label(job)}
+        metadata["labels"] = names.job_labels(job)
     spec: Body = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": str(checkpoint.size or DEFAULT_SIZE)}},

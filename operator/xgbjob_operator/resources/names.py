@@ -42,6 +42,12 @@ def stem(job: XGBoostJob) -> str:
     return f"{name[:38].rstrip('-')}-{digest(job.metadata.uid or '', 5)}"
 
 
+def token_secret(job: XGBoostJob) -> str:
+    """The name of the Secret with the job's token. A renewed token has its own, as none can be changed."""
+    ledger = job.status.ledger
+    return stem(job) if ledger.token_renewed_at is None else f"{stem(job)}-token-{ledger.key_id}"
+
+
 def pod_name(job: XGBoostJob, replica_id: ReplicaId) -> str:
     return f"{stem(job)}-{replica_id.name}-{replica_id.attempt}"
 
@@ -67,6 +73,11 @@ def replica_labels(replica_id: ReplicaId) -> dict[str, str]:
 
 def metadata(job: XGBoostJob, name: str, labels: dict[str, str] | None = None) -> Body:
     """The metadata of a child that is deleted with its job."""
+    return identity(job, name, job_labels(job) | (labels or {}))
+
+
+def identity(job: XGBoostJob, name: str, labels: dict[str, str]) -> Body:
+    """The part of that metadata by which the operator knows a child."""
     owner = {
         "apiVersion": job.api_version,
         "kind": KIND,
@@ -78,7 +89,7 @@ def metadata(job: XGBoostJob, name: str, labels: dict[str, str] | None = None) -
     return {
         "name": name,
         "namespace": job.metadata.namespace,
-        "labels": {JOB_LABEL: job_label(job), **selector(job), **(labels or {})},
+        "labels": {JOB_LABEL: job_label(job), **selector(job), **labels},
         "ownerReferences": [owner],
     }
 

@@ -73,7 +73,7 @@ def finish(job: XGBoostJob, replica_id: ReplicaId, pod: Body, *templates: Body |
     fixed = {
         "apiVersion": "v1",
         "kind": "Pod",
-        "metadata": names.metadata(job, names.pod_name(job, replica_id), names.replica_labels(replica_id)),
+        "metadata": names.identity(job, names.pod_name(job, replica_id), names.replica_labels(replica_id)),
         "spec": {"restartPolicy": "Never"},
     }
     return reduce(overlay, [*filter(None, templates), fixed], pod)
@@ -103,8 +103,9 @@ def _common(job: XGBoostJob, role: Role, context: PodContext) -> Body:
             cluster_assigns_ids=bool(job.status.cluster_assigns_ids), owns_volumes=True
         ),
     }
-    default_container = {"annotations": {"kubectl.kubernetes.io/default-container": role.value}}
-    return {"metadata": overlay(NO_MESH, default_container), "spec": pod_spec}
+    annotations = {"kubectl.kubernetes.io/default-container": role.value}
+    metadata = {"labels": names.job_labels(job), "annotations": annotations}
+    return {"metadata": overlay(metadata, NO_MESH), "spec": pod_spec}
 
 
 def _tracker(job: XGBoostJob, env: list[Body], context: PodContext) -> Body:
@@ -181,7 +182,8 @@ def placement(job: XGBoostJob, role: Role, one_node_claims: frozenset[str]) -> B
 
 def _files(job: XGBoostJob, *sources: Body) -> Body:
     """The volume with the job's token, and with these further sources."""
-    token = {"secret": {"name": names.stem(job), "items": [{"key": access.TOKEN_ITEM, "path": "token"}]}}
+    items = [{"key": access.TOKEN_ITEM, "path": "token"}]
+    token = {"secret": {"name": names.token_secret(job), "items": items}}
     return {"name": "xgbjob", "projected": {"sources": [token, *sources]}}
 
 

@@ -49,6 +49,7 @@ class ApiServer:
         """The pod, path and body of every request to a pod."""
         self.report = {}
         """What every pod answers."""
+        self.refuses_tokens = False
         self._events, self._versions = [], itertools.count(1)
         self._changed, self._closed = asyncio.Event(), False
 
@@ -94,7 +95,7 @@ class ApiServer:
         body = json.loads(await request.text() or "{}")
         if more[:1] == ["proxy"]:
             self.posts.append((name.partition(":")[0], "/" + "/".join(more[1:-1]), body))
-            return web.json_response(self.report)
+            return web.Response(status=401) if self.refuses_tokens else web.json_response(self.report)
         if refused := self.refuse(request.method, plural):
             return _error(*refused)
         if request.method == "POST":

@@ -1,6 +1,7 @@
 """The real reconciler against an API server in memory. Each test decides when a reconcile happens."""
 
 import contextlib
+from dataclasses import replace
 
 import pytest
 
@@ -23,10 +24,10 @@ CALL = {"train": None, "data": {}, "function": FUNCTION}
 class Operator:
     """A reconciler with an empty memory, as after a restart."""
 
-    def __init__(self, server, api):
+    def __init__(self, server, api, settings=SETTINGS):
         self.server, self.api, self.cache, self.enqueued = server, api, Cache(kinds.container_state), []
         self.reconciler = JobReconciler(
-            api, self.cache, SETTINGS, kinds.KINDS, JobSeries(), self.enqueued.append
+            api, self.cache, settings, kinds.KINDS, JobSeries(), self.enqueued.append
         )
 
     def submit(self, name="flights", **spec):
@@ -57,16 +58,26 @@ class Operator:
 
 
 @contextlib.asynccontextmanager
-async def started(**spec):
+async def started(settings=SETTINGS, **spec):
     """An operator that has reconciled a new job once."""
     async with serving() as (server, api):
-        operator = Operator(server, api)
+        operator = Operator(server, api, settings)
         operator.submit(**spec)
         try:
             await operator.reconcile()
             yield operator
         finally:
             await operator.reconciler.close()
+
+
+@contextlib.asynccontextmanager
+async def restarted(earlier, **settings):
+    """Another operator for the same jobs, with these settings."""
+    operator = Operator(earlier.server, earlier.api, replace(SETTINGS, **settings))
+    try:
+        yield operator
+    finally:
+        await operator.reconciler.close()
 
 
 @run_async

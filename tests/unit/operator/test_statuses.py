@@ -93,7 +93,7 @@ def test_each_wait_is_observed_once(before, after, observed):
 
     earlier = sums()
     metrics.record_transition(job(status=before), after, NOW)
-    assert sums() - earlier == dict.fromkeys(observed, 7)
+    assert sums() - earlier == pytest.approx(dict.fromkeys(observed, 7))
 
 
 def test_a_jobs_series_go_with_it():

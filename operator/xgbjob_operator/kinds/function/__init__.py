@@ -30,8 +30,8 @@ class FunctionKind(JobKind):
     def pod(self, job: XGBoostJob, replica_id: ReplicaId, context: PodContext) -> Body:
         return calls.host_pod(job, replica_id, context)
 
-    def secret(self, job: XGBoostJob, settings: Settings) -> Body:
-        return access.secret(job, calls.pod_token(job, settings.key))
+    def pod_token(self, job: XGBoostJob, settings: Settings) -> str:
+        return calls.pod_token(job, settings.key)
 
     def network_policy(self, job: XGBoostJob, settings: Settings) -> Body:
         return access.network_policy(job, settings, operator_ports=(TRACKER_PORT, HOST_PORT))

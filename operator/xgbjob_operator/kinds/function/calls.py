@@ -8,6 +8,7 @@ import json
 import re
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.labels import inherited
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.protocol.function_host import HostLaunch, StartCallRequest
 from xgbjob_api.protocol.launch import Assignment
@@ -53,10 +54,14 @@ def pod_token(job: XGBoostJob, key: bytes) -> str:
 
 
 def pool(job: XGBoostJob) -> str:
-    """The name of the job's pool, which is the same for all jobs whose pods could stand in for each other."""
+    """The name of the job's pool, which is the same for all jobs whose pods could stand in for each other.
+
+    Those have the same labels, by which a webhook may have changed a pod, and by which its time is billed.
+    """
     shape = job.spec.model_dump(include={"resources", "template", "scheduling"}, exclude_defaults=True)
     image = job.status.images and job.status.images.worker
-    return names.digest(json.dumps([pod_identity(job), image, shape], sort_keys=True), 32)
+    parts = [pod_identity(job), image, shape, inherited(job.metadata.labels), job.status.ledger.key_id]
+    return names.digest(json.dumps(parts, sort_keys=True), 32)
 
 
 def start_request(job: XGBoostJob, replica_id: ReplicaId, tracker_url: str, token: str) -> StartCallRequest:

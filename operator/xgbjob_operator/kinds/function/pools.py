@@ -54,7 +54,7 @@ class Pools:
             return replica_ids
         uid, left = job.metadata.uid or "", list(replica_ids)
         for pod in self._free(job) if replica_ids else ():
-            own = names.metadata(job, pod.replica.name, names.replica_labels(left[0]))
+            own = names.identity(job, pod.replica.name, names.replica_labels(left[0]))
             await self._set_owner(pod, own["labels"], own["ownerReferences"], None)
             taken = {pod.replica.id for pod in self._cache.pods.of(uid)}
             if not (left := [replica_id for replica_id in left if replica_id not in taken]):

@@ -1,0 +1,78 @@
+"""Prepares pods for what the API server will check, and has it try the chart's `jobs.defaults`."""
+
+import asyncio
+import logging
+
+from xgbjob_api import limits
+from xgbjob_api.defaults import InvalidDefaultsError, sample_spec
+from xgbjob_api.job import Metadata, XGBoostJob
+from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.overlay import overlay
+from xgbjob_api.protocol.report import Failure
+from xgbjob_api.status import Images, JobStatus
+from xgbjob_operator import kube
+from xgbjob_operator.errors import RetryableError, TerminalError, classify
+from xgbjob_operator.kube import Body, ResourceType
+from xgbjob_operator.kube.client import Api, ApiError
+from xgbjob_operator.resources import pods
+from xgbjob_operator.settings import Settings
+
+log = logging.getLogger(__name__)
+
+_LOOKED_UP = {"spec": dict.fromkeys(("serviceAccountName", "priorityClassName", "runtimeClassName"))}
+"""Removes the names of objects that may not exist yet, whose absence would hide what else is wrong."""
+
+
+async def fit_to_namespace(api: Api, job: XGBoostJob, bodies: list[Body]) -> list[Body]:
+    """The pods with requests and limits that their namespace admits. Raises RetryableError.
+
+    The tracker holds the model as each worker does, so it may have as much memory as one.
+    """
+    if not bodies:
+        return []
+    namespace, memory = job.metadata.namespace, job.spec.resources.memory
+    ranges, quotas = await asyncio.gather(
+        _listed(api, kube.LIMIT_RANGES, namespace), _listed(api, kube.QUOTAS, namespace)
+    )
+    if not ranges and not quotas:
+        return bodies
+    try:
+        return [limits.fit(body, ranges, quotas, tracker_memory=memory) for body in bodies]
+    except limits.DoesNotFitError as error:
+        raise RetryableError(Failure(reason=error.reason, message=str(error))) from None
+
+
+async def _listed(api: Api, resource: ResourceType, namespace: str | None) -> list[Body]:
+    return [item async for page in api.pages(resource, namespace, None) for item in page["items"]]
+
+
+async def try_defaults(api: Api, settings: Settings) -> None:
+    """Raises InvalidDefaultsError if they give invalid pods. What one namespace forbids is no fault."""
+    if not settings.job_defaults:
+        return
+    namespace = next(iter(settings.namespaces), settings.own_namespace or "default")
+    job = XGBoostJob(
+        metadata=Metadata(name="defaults", namespace=namespace, uid="dry-run"),
+        spec=sample_spec(settings.job_defaults),
+        status=JobStatus(cluster_assigns_ids=settings.cluster_assigns_ids),
+    )
+    context = pods.PodContext(
+        settings, Images(worker=settings.cpu_image, tracker=settings.cpu_image), "127.0.0.1"
+    )
+    for role in Role:
+        try:
+            await _dry_run(api, job, overlay(pods.standard(job, ReplicaId(role, 0, 0), context), _LOOKED_UP))
+        except TerminalError as error:
+            raise InvalidDefaultsError(
+                f"jobs.defaults gives an invalid {role}: {error.failure.message}"
+            ) from None
+        except RetryableError as error:
+            log.info("A %s with jobs.defaults would wait in %s: %s", role, namespace, error.failure.message)
+
+
+async def _dry_run(api: Api, job: XGBoostJob, pod: Body) -> None:
+    (fitted,) = await fit_to_namespace(api, job, [pod])
+    try:
+        await api.create(fitted, dry_run=True)
+    except ApiError as error:
+        raise classify(error, fitted) from None
