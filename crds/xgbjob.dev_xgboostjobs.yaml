@@ -93,6 +93,8 @@ spec:
               message: 'a function has no checkpoints, and starts over: remove checkpoint'
             - rule: '!has(self.__function__) || !has(self.trackerTemplate)'
               message: 'a function has no tracker pod: remove trackerTemplate, or move it to template'
+            - rule: '!has(self.upload) || !(has(self.__function__) || has(self.federated))'
+              message: 'a function and a federated job take no upload: remove it'
             - rule: '!has(self.federated) || (has(self.train) && !has(self.train.initialModel))'
               message: federated needs train, and cannot continue from train.initialModel
             - rule: '!has(self.federated) || (self.workers == 1 || self.workers == self.federated.parties.size())'
@@ -190,6 +192,10 @@ spec:
               message: 'scheduling can change only while the job is suspended: set runPolicy.suspend to true first,
                 or if the job has failed, raise runPolicy.retry in the same edit'
               fieldPath: .scheduling
+            - rule: 'has(self.upload) ? has(oldSelf.upload) && self.upload == oldSelf.upload : !has(oldSelf.upload)'
+              message: 'upload cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .upload
             - rule: (self.resources.gpu > 0) == (oldSelf.resources.gpu > 0)
               message: 'a job keeps its image, so it cannot move between CPUs and GPUs: apply it under a new name'
               fieldPath: .resources.gpu
@@ -1191,6 +1197,29 @@ spec:
                   priorityClassName:
                     type: string
                     description: The priority class of all of the job's pods.
+              upload:
+                type: object
+                required:
+                - sha256
+                - files
+                - sizeMebibytes
+                description: The local files that `xgbjob submit` sends. It writes this field, and no worker starts
+                  without them.
+                properties:
+                  sha256:
+                    type: string
+                    pattern: ^[0-9a-f]{64}$
+                    description: The digest of their index, which has each file's path and the digests of the contents.
+                  files:
+                    type: integer
+                    maximum: 10000
+                    minimum: 1
+                    description: How many they are.
+                  sizeMebibytes:
+                    type: integer
+                    maximum: 4096
+                    minimum: 0
+                    description: Their size in MiB, rounded up.
           status:
             type: object
             description: The job's state, written by the operator.

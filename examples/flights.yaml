@@ -1,5 +1,5 @@
 # Will a flight from New York arrive more than 15 minutes late?
-# The worker image holds data/ too, so this runs unchanged with `xgbjob run` and on any cluster.
+# The worker image holds data/ too, so this also runs with `kubectl apply`, which uploads nothing.
 apiVersion: xgbjob.dev/v1alpha1
 kind: XGBoostJob
 metadata:

@@ -51,6 +51,8 @@ class Ledger(Record):
     """Times the workers were given back since they last all ran."""
     suspending_since: datetime | None = None
     """When the suspension in progress began."""
+    uploaded: bool | None = None
+    """Whether the tracker has stored all of `spec.upload`."""
     leave_by: datetime | None = None
     """Workers of a finished job may take until then to exit by themselves, which keeps their logs."""
     failed_with: str | None = None

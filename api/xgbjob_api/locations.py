@@ -19,6 +19,11 @@ def split_claim(location: str) -> tuple[str, str] | None:
     return claim, path
 
 
+def is_plain(location: str) -> bool:
+    """Whether a location is a path, and so means something else on each machine."""
+    return "://" not in location
+
+
 def is_remote(location: str) -> bool:
     """Whether a location is a URL that is not on a claim."""
     return "://" in location and not location.startswith(CLAIM_SCHEME)

@@ -21,6 +21,7 @@ class Reason(StrEnum):
     TRACKER_UNREACHABLE = "TrackerUnreachable"
     AWAITING_PARTIES = "AwaitingParties"
     RETRYING = "Retrying"
+    WAITING_FOR_UPLOAD = "WaitingForUpload"
     SUSPENDING = "Suspending"
     SUSPENDED = "Suspended"
 
@@ -60,6 +61,7 @@ class Reason(StrEnum):
     OUTPUT_EXISTS = "OutputExists"
     OUTPUT_UNWRITABLE = "OutputUnwritable"
     CHECKPOINTS_UNREADABLE = "CheckpointsUnreadable"
+    UPLOAD_FAILED = "UploadFailed"
     OOM_KILLED = "OOMKilled"
     OUT_OF_GPU_MEMORY = "OutOfGPUMemory"
     NO_USABLE_GPU = "NoUsableGPU"

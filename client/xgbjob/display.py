@@ -36,7 +36,7 @@ class Display:
         self._checkpoints_fail = False
         self._drawn = time.monotonic()
         self._logged_round: int | None = None
-        self.live = sys.stderr.isatty() or _in_notebook()
+        self.live = _is_live()
         """Whether someone is looking, as opposed to a log file."""
 
     def __enter__(self) -> Self:
@@ -85,7 +85,9 @@ class Display:
         if progress is None or not progress.rounds or not (progress.round or self._bar is not None):
             return
         if self._bar is None:
-            self._bar = self._new_bar(progress.round, progress.rounds)
+            self._bar = _new_bar(
+                self.live, desc=self._name, initial=progress.round, total=progress.rounds, bar_format=_BAR
+            )
         self._bar.n, self._bar.total = progress.round, progress.rounds
         if status.phase is Phase.SUCCEEDED and _in_notebook():
             self._bar.total = progress.round  # A widget that closes short of its total turns red.
@@ -102,13 +104,47 @@ class Display:
                 self.say(str(bar))
             self._drawn, self._logged_round = time.monotonic(), int(bar.n)
 
-    def _new_bar(self, done: int, rounds: int) -> Any:
-        bar = import_module("tqdm.auto" if _in_notebook() else "tqdm").tqdm
-        bar.set_lock(RLock())  # Its own is a semaphore, which can start a process to track it.
-        screen = sys.stderr if self.live else io.StringIO()
-        return bar(
-            desc=self._name, initial=done, total=rounds, bar_format=_BAR, file=screen, dynamic_ncols=self.live
+
+class ByteBar:
+    """A progress bar of bytes. A log file gets a whole line now and then, and at the end."""
+
+    def __init__(self, name: str, total: int, done: int = 0, *, shown: bool, brief: bool = False) -> None:
+        """A `brief` one appears only if it takes a while, and leaves nothing behind."""
+        live = shown and _is_live()
+        self._logs, self._brief = shown and not live, brief
+        self._logged = time.monotonic()
+        units = {"unit": "B", "unit_scale": True, "unit_divisor": 1024}
+        self._bar = _new_bar(
+            live, desc=name, initial=done, total=total, leave=not brief, delay=brief, **units
         )
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if not self._brief:
+            self._log()
+        self._bar.close()
+
+    def add(self, size: int) -> None:
+        self._bar.update(size)
+        if time.monotonic() - self._logged > _SECONDS_BETWEEN_DRAWINGS_IN_A_FILE:
+            self._log()
+
+    def _log(self) -> None:
+        self._logged = time.monotonic()
+        if self._logs:
+            sys.stderr.write(f"{self._bar}\n")
+
+
+def _new_bar(live: bool, **options: Any) -> Any:
+    bar = import_module("tqdm.auto" if _in_notebook() else "tqdm").tqdm
+    bar.set_lock(RLock())  # Its own is a semaphore, which can start a process to track it.
+    return bar(file=sys.stderr if live else io.StringIO(), dynamic_ncols=live, **options)
+
+
+def _is_live() -> bool:
+    return sys.stderr.isatty() or _in_notebook()
 
 
 def _in_notebook() -> bool:

@@ -9,6 +9,7 @@ import itertools
 from collections.abc import Awaitable, Iterable
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle import upload
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
@@ -57,7 +58,7 @@ class Provisioner:
         service_ip = (
             (await self._ensure_service(job, kind, tracker_attempt)).ip if kind.has_service(job) else ""
         )
-        if group := gangs.pod_group(job):
+        if (group := gangs.pod_group(job)) and not upload.is_pending(job):
             try:
                 await self._api.apply(group)
             except ApiError as error:

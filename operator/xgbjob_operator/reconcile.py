@@ -88,6 +88,7 @@ class JobReconciler(Reconciler):
         stored, terminal_error = read_job(body)
         kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
         job = with_settings(stored, kind.images(stored, self._settings), self._settings)
+        job = job.replace(spec=job.spec.on_cluster())
 
         seen = self._observe(job, kind, terminal_error)
         if renewed := self._tokens.renewed(job, seen):

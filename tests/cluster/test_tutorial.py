@@ -1,6 +1,5 @@
 """The commands of docs/tutorial.md, run as a reader would run them."""
 
-import json
 import os
 import re
 import sys
@@ -10,8 +9,7 @@ import pandas as pd
 import pytest
 import xgboost
 
-from tests.cluster.driver import RELEASE, ROOT, run
-from xgbjob_api import __version__
+from tests.cluster.driver import ROOT, run
 
 
 def commands():
@@ -21,18 +19,11 @@ def commands():
 
 
 @pytest.fixture
-def readers_shell(cluster, namespace, tmp_path):
-    """The variables of a shell that is set up as the page asks, with the test's namespace as its default.
-
-    The cluster may have no registry, so the upload pod gets the image of our workers.
-    """
-    values = json.loads(cluster.helm("get", "values", RELEASE, "--all", "-o", "json"))
-    image = values["workerImages"]["cpu"]
-    repository = image["repository"] or f"{values['registry']}/xgbjob-worker"
+def readers_shell(namespace, tmp_path):
+    """The variables of a shell that is set up as the page asks, with the test's namespace as its default."""
     kubeconfig = tmp_path / "kubeconfig"
     kubeconfig.write_text(namespace.kubectl("config", "view", "--minify", "--flatten"))
     env = os.environ | {
-        "IMAGE": f"{repository}:{image['tag'] or __version__}",
         "KUBECONFIG": str(kubeconfig),
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
     }

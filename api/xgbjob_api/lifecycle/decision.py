@@ -18,6 +18,7 @@ from xgbjob_api.lifecycle import (
     retries,
     startup_timeout,
     suspend,
+    upload,
 )
 from xgbjob_api.lifecycle.clock import after, stamp
 from xgbjob_api.lifecycle.observation import Decision, Observation
@@ -37,6 +38,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     if job.status.phase.finished:
         return _clean_up(job, stored)
 
+    job = upload.before_suspension(job)
     status, table, phase_reason = _apply_policies(job, progress.copy_report(job.status, seen.report), stored)
     status = _next_status(job, status, table, phase_reason)
     stop = [replica for replica in seen.replicas if stored.is_former(replica)]
@@ -54,12 +56,14 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     )
     more_to_stop = sum(map(table.is_former, seen.replicas)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
+    upload_changed = status.ledger.uploaded != job.status.ledger.uploaded
+    startable = upload.startable(job, table) if may_start and not upload_changed else []
     return Decision(
         status,
-        start=[replica_id for replica_id in table.wanted if may_start and not table.replica(replica_id)],
+        start=[replica_id for replica_id in startable if not table.replica(replica_id)],
         stop=stop,
         directive=None if suspending and not table.replica(table.tracker) else directive,
-        recheck_in=0 if more_to_stop or resuming else _next_change(job, status, table),
+        recheck_in=0 if more_to_stop or resuming or upload_changed else _next_change(job, status, table),
     )
 
 
@@ -69,6 +73,7 @@ def _apply_policies(
     """Applies the policies, in order of precedence."""
     policy, now = job.spec.run_policy, table.seen.now
     if ending := completion.reported_outcome(table.report):
+        ending = ending if table.seen.local else upload.with_advice(ending, job.spec)
         return (
             status,
             table.note(leave_by=after(now, completion.EXIT_SECONDS)),
@@ -82,7 +87,7 @@ def _apply_policies(
         return status, table, completion.failed(failure)
     if table.ledger.not_before and table.ledger.not_before <= now:
         table = table.note(not_before=None)
-    table = table.retire(table.surplus)
+    table = upload.track(table.retire(table.surplus), job.spec)
     outcome = recovery.recover(table, policy, status.rounds_done)
     if isinstance(outcome, Failure):
         return status, table, completion.failed(outcome)

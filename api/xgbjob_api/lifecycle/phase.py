@@ -73,4 +73,9 @@ def _why_waiting(table: ReplicaTable) -> tuple[str, str] | None:
             Reason.TRACKER_UNREACHABLE,
             "the tracker runs, but the operator cannot reach it: check the network policies between them",
         )
+    if table.report and table.report.awaits_upload:
+        return (
+            Reason.WAITING_FOR_UPLOAD,
+            "local files are still to come: if `xgbjob submit` has stopped, run it again or delete the job",
+        )
     return parties.awaited(table)

@@ -22,6 +22,7 @@ from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
+UPLOAD_PATH = "/v1/upload"
 HEALTH_PATH = "/healthz"
 TOKEN_HEADER = "X-Xgbjob-Token"
 """Not `Authorization`, which the API server's pod proxy keeps for itself."""
@@ -141,5 +142,7 @@ class Report(Record):
     """Why the latest checkpoint could not be written."""
     model: ModelStatus | None = None
     answer: CallResult | None = None
+    awaits_upload: bool = False
+    """Whether some of `spec.upload` has yet to be stored."""
     output: str | None = None
     warnings: list[Printable] = Field(default_factory=list)

@@ -8,6 +8,7 @@ from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import EarlyStopping, Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.upload import Upload
 
 __all__ = [
     "Checkpoint",
@@ -30,4 +31,5 @@ __all__ = [
     "Script",
     "Split",
     "Train",
+    "Upload",
 ]

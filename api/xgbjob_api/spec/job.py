@@ -7,7 +7,7 @@ from pydantic import Field
 from pydantic.alias_generators import to_camel
 
 from xgbjob_api.base import Rule, Section
-from xgbjob_api.locations import Location
+from xgbjob_api.locations import Location, is_plain
 from xgbjob_api.spec.data import Data
 from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
@@ -15,6 +15,8 @@ from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.upload import Upload
+from xgbjob_api.templates import containers, is_mounted
 
 TASKS = ("train", "evaluate", "predict", "script", "function")
 POD_SHAPE = ("resources", "template", "tracker_template", "scheduling")
@@ -70,6 +72,7 @@ class JobSpec(Section):
     """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
     run_policy: RunPolicy = Field(default_factory=RunPolicy)
     scheduling: Scheduling | None = None
+    upload: Upload | None = None
 
     rules = (
         Rule(
@@ -123,6 +126,11 @@ class JobSpec(Section):
             "!has(self.function) || !has(self.trackerTemplate)",
             lambda spec: not spec.function or spec.tracker_template is None,
         ),
+        Rule(
+            "a function and a federated job take no upload: remove it",
+            "!has(self.upload) || !(has(self.function) || has(self.federated))",
+            lambda spec: not (spec.upload and (spec.function or spec.federated)),
+        ),
         *FEDERATED_RULES,
     )
 
@@ -165,6 +173,19 @@ class JobSpec(Section):
             service_account_name=party.service_account_name or self.service_account_name,
             output=party.output,
         )
+
+    def on_cluster(self) -> Self:
+        """The job without an `output` or a `checkpoint.uri` that would be lost with the tracker's container.
+
+        Such a path is for `xgbjob run`. On a cluster, what it would hold goes where it does by default.
+        """
+        tracker = containers(self.tracker_template, "tracker")
+
+        def lasting(location: str | None) -> str | None:
+            return None if location and is_plain(location) and not is_mounted(location, tracker) else location
+
+        checkpoint = self.checkpoint.replace(uri=lasting(self.checkpoint.uri))
+        return self.replace(output=lasting(self.output), checkpoint=checkpoint)
 
     def worker_output(self, index: int) -> str:
         """Where a worker writes results itself, which only a party does. Otherwise it is empty."""

@@ -8,16 +8,20 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from xgbjob import manifest
+from xgbjob import manifest, uploads
 from xgbjob.cluster import outputs, results
 from xgbjob.cluster.files import StoredFiles
 from xgbjob.cluster.job import Job
 from xgbjob.cluster.outputs import Output
+from xgbjob.cluster.sending import Sender, abandoning
+from xgbjob.display import ByteBar, Display
 from xgbjob.errors import ClusterError, ManifestError, XgbjobError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection
 from xgbjob.runs.run import open_run
+from xgbjob_api.lifecycle.upload import is_pending
 from xgbjob_api.locations import is_remote, split_claim
+from xgbjob_api.spec import JobSpec
 
 _SUBMITTED = ("name", "generateName", "labels", "annotations", "finalizers", "ownerReferences")
 
@@ -38,20 +42,68 @@ class Client:
     def namespace(self) -> str:
         return self.connection.namespace
 
-    def submit(self, source: manifest.Source | manifest.Manifest, *, dry_run: bool = False) -> Job:
-        """Creates a job from a path, a dict or an `XGBoostJob`. With `dry_run` the server only checks it."""
+    def submit(
+        self,
+        source: manifest.Source | manifest.Manifest,
+        *,
+        dry_run: bool = False,
+        upload: bool = True,
+        progress: bool = True,
+        timeout: float | None = None,
+    ) -> Job:
+        """Creates a job from a path, a dict or an `XGBoostJob`, and uploads the local files that it names.
+
+        With `dry_run` the server only checks it. `timeout` limits the upload, and the wait for its pod.
+        """
         loaded = source if isinstance(source, manifest.Manifest) else manifest.load(source)
-        job = loaded.job
-        namespace = job.metadata.namespace or self.namespace
+        spec, namespace = loaded.job.spec.replace(upload=None), self._namespace_of(loaded)
+        selection = uploads.select(loaded) if upload else uploads.Selection(spec)
+        if progress:
+            for line in selection.describe(in_full=dry_run):
+                Display(loaded.job.metadata.name).say(line)
+        if dry_run or not selection.files:
+            return self._create(loaded, spec, namespace, dry_run=dry_run)
+        with ByteBar("reading", selection.size, shown=progress, brief=True) as bar:
+            bundle = uploads.Bundle(selection, bar.add)
+        job = self._interrupted(loaded, bundle, namespace) or self._create(
+            loaded, selection.spec.replace(upload=bundle.upload), namespace
+        )
+        generated = "name" not in loaded.metadata  # Submitting again would make another job.
+        with abandoning(job, resumable=not generated):
+            Sender(self.connection, job, bundle, progress=progress, timeout=timeout).send()
+        return job
+
+    def _namespace_of(self, loaded: manifest.Manifest) -> str:
+        namespace = loaded.job.metadata.namespace or self.namespace
         if self._chosen_namespace not in (None, namespace):
             raise ManifestError(
                 f"metadata.namespace is {namespace}, but {self.namespace} was asked for: remove one"
             )
+        return namespace
+
+    def _interrupted(self, loaded: manifest.Manifest, bundle: uploads.Bundle, namespace: str) -> Job | None:
+        """The job that the same manifest has made with the same files, if it still waits for them."""
+        if "name" not in loaded.metadata:
+            return None
+        with ignoring(HTTPStatus.NOT_FOUND):
+            path = paths.jobs(namespace, loaded.job.metadata.name)
+            job = Job(self.connection, self.connection.request("GET", path))
+            waiting = is_pending(job.resource) and not job.status.phase.finished
+            if waiting and job.resource.spec.upload == bundle.upload:
+                if loaded.config_map:
+                    self._store_config_map(namespace, loaded.config_map)
+                return job
+        return None
+
+    def _create(
+        self, loaded: manifest.Manifest, spec: JobSpec, namespace: str, *, dry_run: bool = False
+    ) -> Job:
+        job = loaded.job
         metadata = {key: value for key, value in loaded.metadata.items() if key in _SUBMITTED}
-        if job.spec.function is None and (run := open_run()):  # A call has the run of its own `submit`.
+        if spec.function is None and (run := open_run()):  # A call has the run of its own `submit`.
             metadata["labels"] = run.label(self.connection.server, namespace) | metadata.get("labels", {})
-        spec = job.spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
-        body = {"apiVersion": job.api_version, "kind": job.kind, "metadata": metadata, "spec": spec}
+        written = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
+        body = {"apiVersion": job.api_version, "kind": job.kind, "metadata": metadata, "spec": written}
         create = partial(
             self.connection.request, "POST", paths.jobs(namespace), body, fieldValidation="Strict"
         )

@@ -1,9 +1,10 @@
 """`Job`, the Python handle of one job on a cluster."""
 
+import itertools
 import json
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from http import HTTPStatus
 from os import PathLike
 from pathlib import Path
@@ -119,12 +120,18 @@ class Job:
 
     def wait(self, timeout: float | None = None, *, progress: bool = True) -> Self:
         """Returns once the job has succeeded, and raises `JobFailed` if it fails."""
+        return self.wait_for(lambda _: False, timeout, progress=progress)
+
+    def wait_for(
+        self, condition: Callable[[JobStatus], bool], timeout: float | None = None, *, progress: bool = True
+    ) -> Self:
+        """Waits as `wait` does, but only until a status meets `condition`."""
         with Display(self.name, among_others=self.resource.spec.function is not None) as display:
             reminder = Timer(_UNNOTICED_SECONDS, self._remind_if_unnoticed, [display])
             if progress:
                 reminder.start()
             try:
-                for status in self.watch(timeout):
+                for status in itertools.takewhile(lambda status: not condition(status), self.watch(timeout)):
                     if progress:
                         display.show(status)
             finally:

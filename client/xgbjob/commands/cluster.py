@@ -126,7 +126,8 @@ def _follow(job: "Job", timeout: float | None, as_json: bool) -> None:
 @click.argument("file", type=MANIFEST, required=False)
 @click.option("-f", "--filename", type=MANIFEST, help="The same as FILE.")
 @click.option("-w", "--watch", "watching", is_flag=True, help="Then follow the job, as `watch` does.")
-@click.option("--dry-run", is_flag=True, help="Let the API server check the job, and create nothing.")
+@click.option("--dry-run", is_flag=True, help="Let the API server check the job, and list what to upload.")
+@click.option("--no-upload", is_flag=True, help="Upload nothing: every plain path is one in the pods.")
 @_timeout_option
 @_json_option
 @connection_options
@@ -135,10 +136,11 @@ def submit(
     filename: str | None,
     watching: bool,
     dry_run: bool,
+    no_upload: bool,
     timeout: float | None,
     as_json: bool,
 ) -> None:
-    """Create the job in a manifest on the cluster.
+    """Create the job in a manifest on the cluster, and upload the local files that it names.
 
     FILE may be - for standard input. With metadata.generateName, each call makes a new job.
     """
@@ -149,8 +151,21 @@ def submit(
     loaded = manifest.load(file or filename or "")
     if loaded.others:
         echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
-    job = open_client().submit(loaded, dry_run=dry_run)
+    try:
+        job = open_client().submit(loaded, dry_run=dry_run, upload=not no_upload, timeout=timeout)
+    except (XgbjobError, TimeoutError, KeyboardInterrupt) as error:
+        for note in getattr(error, "__notes__", ()):
+            echo(note, err=True)
+        if isinstance(error, TimeoutError):
+            raise XgbjobError(str(error)) from None
+        raise
     echo(f"xgboostjob.xgbjob.dev/{job.name} created{' (dry run)' if dry_run else ''}", err=as_json)
+    spec = job.resource.spec
+    if spec.output and not spec.on_cluster().output:
+        download = f"xgbjob download {job.name} -n {job.namespace} DIR"
+        echo(
+            f"note: {spec.output} is not on a volume, so the job keeps its results for `{download}`", err=True
+        )
     if (watching or as_json) and not dry_run:
         _follow(job, timeout, as_json)
 

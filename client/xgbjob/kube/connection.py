@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import ssl
 from collections.abc import Callable, Iterator, Sequence
 from decimal import Decimal
 from http import HTTPStatus
@@ -24,6 +25,15 @@ ws_client: Any = kubernetes.stream.ws_client
 parse_quantity: Callable[[Any], Decimal] = kubernetes.utils.parse_quantity
 
 _CONNECT_SECONDS, _READ_SECONDS = 10, 60
+_LIBRARY_ERRORS = (
+    urllib3.exceptions.HTTPError,
+    ApiException,
+    WebSocketException,
+    ConnectionError,
+    TimeoutError,
+    ssl.SSLError,
+)
+_CUT = "the connection was cut: try again"
 _OWN_NAMESPACE = Path("/var/run/secrets/kubernetes.io/serviceaccount/namespace")
 _ADVICE: dict[int, str] = {
     HTTPStatus.UNAUTHORIZED: ": log in to the cluster again, or choose another with --context",
@@ -67,26 +77,23 @@ class Connection:
 
     def execute(self, pod_path: str, container: str, command: Sequence[str], output: IO[bytes]) -> None:
         """Runs `command` in a pod and copies what it prints. If it fails, raises with its standard error."""
+        with contextlib.closing(self.start(pod_path, container, command, stdin=False)) as process:
+            for data in process.output():
+                output.write(data)
+
+    def start(
+        self, pod_path: str, container: str, command: Sequence[str], *, stdin: bool = True
+    ) -> "Process":
+        """Starts `command` in a pod, as `kubectl exec` does."""
         query = [("container", container), ("stdout", "true"), ("stderr", "true")]
-        query += [("command", word) for word in command]
+        query += [("stdin", "true")] * stdin + [("command", word) for word in command]
         _, url, headers, _, _ = self._serialize("GET", f"{pod_path}/exec", None, query)
-        channels = {ws_client.STDERR_CHANNEL: b"", ws_client.ERROR_CHANNEL: b""}
         with self._as_cluster_errors():
             stream = ws_client.create_websocket(
                 self._client.configuration, url.replace("http", "ws", 1), headers
             )
-            with contextlib.closing(stream):
-                stream.settimeout(10 * _READ_SECONDS)
-                while (frame := stream.recv_data())[0] != ABNF.OPCODE_CLOSE:
-                    channel, data = frame[1][0], frame[1][1:]
-                    if channel == ws_client.STDOUT_CHANNEL:
-                        output.write(data)
-                    elif channel in channels:
-                        channels[channel] += data
-        outcome = json.loads(channels[ws_client.ERROR_CHANNEL] or "{}")
-        if outcome.get("status") != "Success":
-            stderr = channels[ws_client.STDERR_CHANNEL].decode(errors="replace").strip()
-            raise ClusterError(stderr or outcome.get("message", "the connection was cut: try again"))
+        stream.settimeout((1 if stdin else 10) * _READ_SECONDS)
+        return Process(stream, self._as_cluster_errors)
 
     def _serialize(self, method: str, path: str, body: Object | None, query: list[tuple[str, Any]]) -> Any:
         kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
@@ -106,7 +113,7 @@ class Connection:
         """Turns the libraries' exceptions into a `ClusterError` with advice."""
         try:
             yield
-        except (urllib3.exceptions.HTTPError, ApiException, WebSocketException, ConnectionError) as error:
+        except _LIBRARY_ERRORS as error:
             if code := getattr(error, "status_code", None):
                 raise _status_error(code, getattr(error, "resp_body", None) or b"") from None
             cause = str(getattr(error, "reason", None) or error).rpartition("): ")[2]
@@ -114,6 +121,43 @@ class Connection:
                 f"cannot reach {self._client.configuration.host} ({cause}): "
                 "check that the cluster is up, and that this is the right --context"
             ) from None
+
+
+class Process:
+    """A command that runs in a pod. Closing it closes the command's standard input."""
+
+    def __init__(self, stream: Any, explained: Callable[[], contextlib.AbstractContextManager[None]]) -> None:
+        self._stream, self._explained = stream, explained
+
+    def write(self, data: bytes) -> None:
+        with self._explained():
+            self._stream.send_binary(bytes([ws_client.STDIN_CHANNEL]) + data)
+
+    def output(self) -> Iterator[bytes]:
+        """Yields what it prints. If it fails, raises with its standard error."""
+        channels = {ws_client.STDERR_CHANNEL: b"", ws_client.ERROR_CHANNEL: b""}
+        with self._explained():
+            while (frame := self._stream.recv_data())[0] != ABNF.OPCODE_CLOSE:
+                channel, data = frame[1][0], frame[1][1:]
+                if channel == ws_client.STDOUT_CHANNEL:
+                    yield data
+                elif channel in channels:
+                    channels[channel] += data
+        outcome = json.loads(channels[ws_client.ERROR_CHANNEL] or "{}")
+        if outcome.get("status") != "Success":
+            stderr = channels[ws_client.STDERR_CHANNEL].decode(errors="replace").strip()
+            raise ClusterError(stderr or outcome.get("message", _CUT))
+
+    def read_line(self) -> bytes:
+        """Waits for the one line with which it answers what was written."""
+        line = b""
+        for data in self.output():
+            if (line := line + data).endswith(b"\n"):
+                return line
+        raise ClusterError(_CUT)
+
+    def close(self) -> None:
+        self._stream.close()
 
 
 def _configure(settings: Configuration, context: str | None, kubeconfig: str | None) -> str:

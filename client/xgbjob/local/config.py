@@ -50,7 +50,9 @@ class JobConfig:
         if spec.run_policy.suspend:
             self.notes.append("spec.runPolicy.suspend is ignored here")
         metadata = manifest.job.metadata.replace(uid=str(uuid.uuid4()), deletion_timestamp=None)
-        spec = spec.replace(output=self._output(), run_policy=spec.run_policy.replace(suspend=False))
+        spec = spec.replace(
+            output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
+        )
         job = manifest.job.replace(metadata=metadata, spec=spec)
         self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
         self.job = job.replace(spec=self.kind.localize(spec, self._reachable))

@@ -1,5 +1,6 @@
 """Which claims a job's pods mount, and the claim that the operator makes."""
 
+import math
 from collections.abc import Iterable
 
 from xgbjob_api.claims import home as home
@@ -8,6 +9,7 @@ from xgbjob_api.job import JOB_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.quantity import amount
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
@@ -72,11 +74,20 @@ def checkpoint_claim(job: XGBoostJob) -> Body:
         metadata["labels"] = names.job_labels(job)
     spec: Body = {
         "accessModes": ["ReadWriteOnce"],
-        "resources": {"requests": {"storage": str(checkpoint.size or DEFAULT_SIZE)}},
+        "resources": {"requests": {"storage": _size(job)}},
     }
     if checkpoint.storage_class_name is not None:
         spec["storageClassName"] = checkpoint.storage_class_name
     return {"apiVersion": "v1", "kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec}
+
+
+def _size(job: XGBoostJob) -> str:
+    """`checkpoint.size`, and room for an upload that would take more than a twentieth of it."""
+    size, upload = job.spec.checkpoint.size or DEFAULT_SIZE, job.spec.upload
+    mebibytes = math.ceil(amount(size) / (1 << 20))
+    if upload is None or upload.size_mebibytes * 20 <= mebibytes:
+        return str(size)
+    return f"{mebibytes + upload.size_mebibytes}Mi"
 
 
 def unavailable(job: XGBoostJob, claim: Body) -> Failure | None:

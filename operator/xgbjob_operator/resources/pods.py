@@ -9,6 +9,7 @@ from functools import reduce
 
 from xgbjob_api.identity import pod_security_context
 from xgbjob_api.job import GROUP, ROLE_LABEL, XGBoostJob
+from xgbjob_api.lifecycle import upload
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.mesh import NO_MESH
 from xgbjob_api.overlay import overlay
@@ -165,9 +166,10 @@ def placement(job: XGBoostJob, role: Role, one_node_claims: frozenset[str]) -> B
     """The template that puts the pods that share a ReadWriteOnce claim on one node.
 
     The workers choose it, since the tracker would be content with a node that has no GPU.
+    The tracker that takes an upload has no workers to follow, and is replaced afterwards.
     """
     shared = one_node_claims.intersection(claims.mounted_by(job, Role.WORKER))
-    if shared.isdisjoint(claims.mounted_by(job, role)):
+    if shared.isdisjoint(claims.mounted_by(job, role)) or upload.is_pending(job):
         return {}
     label = {ONE_NODE_LABEL: "true"}
     peers = names.selector(job) | label | ({} if role is Role.WORKER else {ROLE_LABEL: Role.WORKER.value})

@@ -15,6 +15,7 @@ It has four threads. Each writes only its own state, which the others read:
 
 import logging
 import os
+import sys
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -35,6 +36,7 @@ from xgbjob_worker.rank.shutdown import Shutdown
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
 from xgbjob_worker.rank.watchdog import CurrentWork, Watchdog
+from xgbjob_worker.storage.uploaded import INDEX, UploadedTree, UploadIndex, mounted
 
 log = logging.getLogger(__name__)
 
@@ -112,7 +114,14 @@ class Rank:
         scratch = scratch_folder(launch, self._local_rank)
         scratch.mkdir(parents=True, exist_ok=True)
         context = RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name, job.namespace)
+        if job.spec.upload:
+            index = UploadIndex.model_validate_json(self._fetch_uploaded(INDEX, 0, sys.maxsize))
+            mounted.append(UploadedTree(index, self._fetch_uploaded))
         return self._plugin.create_task(job, context)
+
+    def _fetch_uploaded(self, name: str, start: int, end: int) -> bytes:
+        """Reads from the job's upload, on any thread. It waits for a tracker that is being replaced."""
+        return self._tracker.ask(route("uploaded", name=name, start=start, end=end), wanted=lambda: True)
 
     def _serve(self, task: Task) -> None:
         """Hands over, loads if the number of ranks has changed, and joins, until the rank must leave."""

@@ -7,6 +7,7 @@ import secrets
 import stat
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Self
 
@@ -15,6 +16,17 @@ from xgbjob_worker.storage.files import File, FileChangedError, Reader
 
 UNFINISHED = re.compile(r"\.[0-9a-f]{16}\.tmp")
 """The name of a file while it is being written."""
+_WORKING_FOLDER: ContextVar[str] = ContextVar("working_folder", default="")
+
+
+@contextmanager
+def relative_to(folder: Path) -> Iterator[None]:
+    """Starts relative paths in `folder`, for this thread alone."""
+    token = _WORKING_FOLDER.set(str(folder))
+    try:
+        yield
+    finally:
+        _WORKING_FOLDER.reset(token)
 
 
 class Disk:
@@ -24,7 +36,15 @@ class Disk:
         self.location = location
         claim = split_claim(location)
         mounts = os.environ.get("XGBJOB_CLAIM_MOUNTS", CLAIM_MOUNTS)
-        self.path = Path(mounts, claim[0], claim[1].lstrip("/")) if claim else Path(location).expanduser()
+        self.path = (
+            Path(mounts, claim[0], claim[1].lstrip("/"))
+            if claim
+            else Path(_WORKING_FOLDER.get(), Path(location).expanduser())
+        )
+
+    def canonical(self) -> str:
+        """One spelling for all paths that lead here."""
+        return os.path.realpath(self.path)
 
     def write(self, data: bytes) -> None:
         """Writes the file durably, and all or nothing."""

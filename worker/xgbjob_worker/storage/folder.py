@@ -8,6 +8,7 @@ from posixpath import dirname, join
 from typing import TYPE_CHECKING, Any
 
 from xgbjob_api.locations import is_remote
+from xgbjob_worker.storage import uploaded
 from xgbjob_worker.storage.disk import UNFINISHED, Disk, unfinished_name
 from xgbjob_worker.storage.files import File
 
@@ -20,7 +21,7 @@ _BLOCK_BYTES = 8 << 20
 def locate(location: str) -> "Disk | Bucket":
     """Returns the backend for a location. Only a URL makes it import obstore."""
     if not is_remote(location):
-        return Disk(location)
+        return uploaded.locate(location) or Disk(location)
     from xgbjob_worker.storage.bucket import Bucket
 
     return Bucket(location)
@@ -28,7 +29,9 @@ def locate(location: str) -> "Disk | Bucket":
 
 def canonical(location: str) -> str:
     """Returns one spelling for all locations that name the same file or folder."""
-    return location.rstrip("/") if is_remote(location) else str(Disk(location).path.resolve())
+    if is_remote(location):
+        return location.rstrip("/")
+    return (uploaded.locate(location) or Disk(location)).canonical()
 
 
 def sha256(file: File) -> str:

@@ -30,7 +30,7 @@ class Input:
     """Lists and opens the files of one input location."""
 
     def __init__(self, location: str) -> None:
-        self._patterns = _alternatives(location)
+        self._patterns = alternatives(location)
 
     def files(self) -> list[File]:
         """Lists each file once: alternatives in the order written, and within each by name."""
@@ -54,13 +54,13 @@ class Input:
         return locate(next(signed, file.location)).open(file)
 
 
-def _alternatives(location: str) -> list[str]:
+def alternatives(location: str) -> list[str]:
     """Expands `{a,b}` as a shell does."""
     braces = re.search(r"\{([^{}]*,[^{}]*)\}", location)
     if not braces:
         return [location]
     before, after = location[: braces.start()], location[braces.end() :]
-    return [found for part in braces[1].split(",") for found in _alternatives(before + part.strip() + after)]
+    return [found for part in braces[1].split(",") for found in alternatives(before + part.strip() + after)]
 
 
 def inside(folder: str, path: str) -> str:

@@ -11,13 +11,19 @@ class Ending:
     """Whether the job has begun to end, and its final report once it has one. The first ending stands."""
 
     def __init__(
-        self, stored: StoredState, lock: threading.RLock, on_final: Callable[[Report], None]
+        self,
+        stored: StoredState,
+        lock: threading.RLock,
+        before_final: Callable[[Report], None],
+        on_final: Callable[[Report], None],
     ) -> None:
+        """`before_final` runs without the lock, before the report is stored. `on_final` runs under it."""
         self.final = stored.final
         self.begun = self.final is not None
         """From then on no generation starts, and nothing but the final report is stored."""
         self._stored = stored
         self._lock = lock
+        self._before_final = before_final
         self._on_final = on_final
 
     def begin(self, make_report: Callable[[], Report]) -> None:
@@ -34,6 +40,7 @@ class Ending:
     def _finish(self, make_report: Callable[[], Report]) -> None:
         """Stores the final report before anyone hears of it, so that a successor would tell the same."""
         final = make_report().replace(retries=self._stored.retries)
+        self._before_final(final)
         self._stored.store(final).result()
         with self._lock:
             self.final = final

@@ -29,6 +29,7 @@ from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 from xgbjob_worker.tracker.storage import JobStorage
 from xgbjob_worker.tracker.stored_state import StoredState
+from xgbjob_worker.tracker.uploads import UploadStore
 
 log = logging.getLogger(__name__)
 
@@ -77,16 +78,22 @@ class TrackedJob:
         if launch.attempt:
             self.stored.restore()
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
-        self.ending = Ending(self.stored, self.lock, self._on_final)
+        self.uploads = UploadStore(assignment.spec.upload, Folder(assignment.folder), assignment.uid)
+        self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final)
         self.revision = reporting.Revision()
         self._draining = False
 
     def start(self) -> None:
-        """Ends the job if an earlier tracker has committed its results, or else checks its output."""
+        """Ends the job if an earlier tracker has committed its results, or else checks its storage."""
         if self.ending.begun:
             return
         if self.stored.is_successor and (finish := completion.find_committed(self.assignment)):
             self.ending.begin(finish)
+            return
+        try:
+            self.uploads.open()
+        except JobError as error:
+            self.fail(error.failure)
         else:
             threading.Thread(target=self._check_output, daemon=True).start()
 
@@ -116,6 +123,7 @@ class TrackedJob:
         suspended = self.directive.suspend and self._is_at_rest()
         stage = Stage.SUSPENDED if suspended else reporting.stage(self.membership, self._activity())
         report = reporting.describe(self.assignment.spec, self.membership, self.storage, stage)
+        report = report.replace(awaits_upload=bool(self.uploads.missing))
         return self.kind.describe(report, self.membership.current).replace(revision=self.revision.number)
 
     def advance(self) -> None:
@@ -200,6 +208,11 @@ class TrackedJob:
     def _on_storage_change(self) -> None:
         self.store()
         self.advance()
+
+    def _clean_up(self, final: Report) -> None:
+        """Removes the uploads once they have served. A job that fails keeps them, for its retry."""
+        if final.stage is Stage.SUCCEEDED and not self.assignment.spec.function:
+            self.uploads.remove()
 
     def _on_final(self, final: Report) -> None:
         self.end_generation(final.failure.message if final.failure else "the job is done")

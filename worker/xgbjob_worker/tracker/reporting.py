@@ -23,7 +23,7 @@ class Revision:
         started = bool(report.progress and report.progress.round)
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
-        milestones = report.stage, problems, started, ranks
+        milestones = report.stage, report.awaits_upload, problems, started, ranks
         self.number += milestones != self._milestones
         self._milestones = milestones
 

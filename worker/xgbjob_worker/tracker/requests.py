@@ -42,10 +42,10 @@ class RankRequest:
     """
 
     ROUTES = frozenset({
-        "heartbeat", "assignment", "frozen", "freeze", "offer", "gather", "loaded",
+        "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "loaded",
         "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
     })  # fmt: skip
-    UNLOCKED = frozenset({"loaded", "journal", "decline", "output"})
+    UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "output"})
     """The routes that wait for storage, and so take the job's lock themselves. The others run under it."""
 
     _sender: RankState
@@ -90,6 +90,13 @@ class RankRequest:
     def assignment(self) -> bytes:
         """Says what the job is."""
         return self._job.assignment.encode().encode()
+
+    def uploaded(self, name: str, start: str, end: str) -> bytes | None:
+        """Answers with a range of one part of the upload, or of its index, once all of it is stored."""
+        with self._job.lock:
+            if not self._wait(lambda: not self._job.uploads.missing):
+                return None
+        return self._job.uploads.read(name, int(start), int(end))
 
     def frozen(self, key: str) -> bytes | None:
         """Answers with `=` and a frozen value. If there is none, rank 0 gets nothing, and the others wait."""

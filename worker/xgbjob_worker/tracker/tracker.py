@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from http import HTTPStatus
 
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
-from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, Report
+from xgbjob_api.protocol.report import HEALTH_PATH, SYNC_PATH, UPLOAD_PATH, Report
+from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.http import Request, Response, Server
 from xgbjob_worker.output import completion
@@ -70,4 +71,21 @@ class Tracker:
             return Response(HTTPStatus.NOT_FOUND)
         if request.path == SYNC_PATH:
             return supervisor.sync(self.job, request)
+        if request.path == UPLOAD_PATH:
+            return self._take_upload(request.query.get("name", ""), request.body)
         return self.respond_to_rank(request)
+
+    def _take_upload(self, name: str, content: bytes) -> Response:
+        """Stores one part of the upload, and answers with the names of those that are still missing."""
+        job = self.job
+        try:
+            if job.ending.begun or not job.uploads.add(name, content):
+                return Response(HTTPStatus.BAD_REQUEST, b"the job waits for no part with this digest")
+        except JobError as error:
+            job.fail(error.failure)
+            return Response(HTTPStatus.INSUFFICIENT_STORAGE, error.failure.message.encode())
+        except ConnectionError as error:
+            return Response(HTTPStatus.SERVICE_UNAVAILABLE, str(error).encode())
+        with job.lock:
+            job.advance()
+        return Response(HTTPStatus.OK, " ".join(job.uploads.missing).encode())

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import re
 import warnings
 from dataclasses import dataclass, replace
 from itertools import pairwise
@@ -20,7 +19,7 @@ from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.data.schema import SCHEMA_VERSION
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.output.commit import REPORT
-from xgbjob_worker.output.model_file import MODEL, saved_by
+from xgbjob_worker.output.model_file import MODEL, output_folders, saved_by
 from xgbjob_worker.output.published import model_and_schema, summarize
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
@@ -95,11 +94,10 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
 
 def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
     """The model and, if it is in an output folder, its schema.json and that folder."""
-    inside = re.fullmatch(r"(.*/|)model(/model\.ubj)?/?", location)
-    is_file = locate(location).stat() is not None
-    if is_file and not (inside and inside[2]):
+    folders = output_folders(location, is_file=locate(location).stat() is not None)
+    if not folders:
         return locate(location).read(), None, None
-    for folder in map(Folder, [location] * (not is_file) + ([inside[1] or "."] if inside else [])):
+    for folder in map(Folder, folders):
         if found := model_and_schema(folder):
             return *found, folder
     raise FileNotFoundError(f"{public(location)} is neither a model file nor a folder that holds {MODEL}")

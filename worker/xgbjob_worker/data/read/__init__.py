@@ -11,11 +11,13 @@ from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiece
 from xgbjob_worker.data.read.formats.text import TextFile
 from xgbjob_worker.data.read.inventory import DATASETS, InputFile, Inventory, Piece, SourceFile, partition_of
 from xgbjob_worker.data.read.layout import AbsentColumns, Layout
+from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files
 from xgbjob_worker.data.read.options import ParseOptions, ReadOptions
 from xgbjob_worker.data.read.query_sizes import QuerySizes
 
 __all__ = [
     "DATASETS",
+    "GROUP_SUFFIXES",
     "AbsentColumns",
     "Block",
     "ColumnNames",
@@ -34,6 +36,7 @@ __all__ = [
     "TableFile",
     "TextFile",
     "TextRules",
+    "data_files",
     "elements",
     "open_table",
     "partition_of",

@@ -1,17 +1,14 @@
 """Decides which of the files at a data set's location hold its rows."""
 
-import os
 import re
 from collections.abc import Callable, Sequence
 from itertools import combinations
 
-from xgbjob_api.locations import is_remote
 from xgbjob_worker.data.errors import invalid, listed
 from xgbjob_worker.data.read.table_logs import refuse_stale_rows
 from xgbjob_worker.output.published import PART, PARTS, own_paths
 from xgbjob_worker.storage import File, Input
-from xgbjob_worker.storage.disk import Disk
-from xgbjob_worker.storage.folder import locate
+from xgbjob_worker.storage.folder import canonical, locate
 from xgbjob_worker.storage.inputs import WILDCARD, Match, inside
 
 GROUP_SUFFIXES = (".query", ".group")
@@ -69,7 +66,7 @@ def without_overlap(files: dict[str, list[File]]) -> tuple[dict[str, list[File]]
     """
     if len(files) == 1:
         return files, []
-    real = {file.location: _real(file.location) for found in files.values() for file in found}
+    real = {file.location: canonical(file.location) for found in files.values() for file in found}
     named = {dataset: {real[file.location] for file in found} for dataset, found in files.items()}
     kept, warnings = dict(files), []
     for outer, inner in combinations(files, 2):
@@ -135,10 +132,6 @@ def _partitioned(files: Sequence[File], belongs: Callable[[File], bool]) -> tupl
     for file in files:
         parts[belongs(file)].append(file)
     return parts
-
-
-def _real(location: str) -> str:
-    return location if is_remote(location) else os.path.realpath(Disk(location).path)
 
 
 def _names(files: Sequence[File]) -> str:

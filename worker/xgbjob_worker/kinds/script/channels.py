@@ -33,7 +33,9 @@ class LocalChannel:
     ) -> None:
         self._field, self._source, self._folder = f"script.channels.{name}", Input(channel.uri), folder
         with fetching(self._field):
-            listing = peers.once(f"channel/{name}", lambda: _FILES.dump_json(_files(channel.uri, output)))
+            listing = peers.once(
+                f"channel/{name}", lambda: _FILES.dump_json(channel_files(channel.uri, output))
+            )
         self.files = _FILES.validate_json(listing)
         named = list(zip(relative_names(channel.uri, self.files), self.files, strict=True))
         self._own = [folder_of(channel, folder, process, processes) for process in range(processes)]
@@ -77,7 +79,7 @@ class LocalChannel:
         return {path: (status.st_size, status.st_mtime_ns) for path, status in found.items()}
 
 
-def _files(uri: str, output: str | None) -> list[File]:
+def channel_files(uri: str, output: str | None) -> list[File]:
     """Lists a channel's files.
 
     Earlier results in the job's own output are left out, unless the channel can only mean them.

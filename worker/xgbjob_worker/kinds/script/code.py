@@ -45,6 +45,14 @@ def unpack(packed: bytes, folder: Path) -> None:
             Path(archive.extract(name, folder)).chmod(0o775)
 
 
+def source_files(location: str) -> list[File]:
+    """Lists the files that `pack` would read, and refuses them if they are too large."""
+    file = None if location.endswith("/") else locate(location).stat()
+    files = [file] if file else [file for _, file in _walk(location.rstrip("/") or "/", "")]
+    _check_size(file.size for file in files)
+    return files
+
+
 def _read(location: str) -> Files:
     """Reads a folder, an archive or a single file."""
     file = None if location.endswith("/") else locate(location).stat()

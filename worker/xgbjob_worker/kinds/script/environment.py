@@ -75,7 +75,7 @@ def _copies(mark: str) -> dict[str, str]:
 def local(script: Script, packed_code: bytes, job_name: str) -> dict[str, str]:
     """Digests what a local script also sees: programs that are not copied, and variables that it names."""
     command = " ".join(word for index in (0, 1) for word in script.on_worker(index).command).encode()
-    programs = {} if script.has_code else _programs(command)
+    programs = {} if script.has_code else named_programs(command, Path())
     texts = [command, *programs.values()]
     if packed_code:
         with zipfile.ZipFile(io.BytesIO(packed_code)) as archive:
@@ -97,16 +97,16 @@ def _mentions(text: bytes, name: bytes) -> bool:
     return name in text and re.search(rb"\b%b\b" % re.escape(name), text) is not None
 
 
-def _programs(command: bytes) -> dict[Path, bytes]:
+def named_programs(command: bytes, working_folder: Path) -> dict[Path, bytes]:
     """The Python and shell files that the command names, and those that they name or import."""
     found: dict[Path, bytes] = {}
-    unread = [(Path(), command)]
+    unread = [(working_folder, command)]
     while unread:
         folder, text = unread.pop()
         modules = [module.replace(b".", b"/") for module in _MODULE.findall(text)]
         names = _PROGRAM.findall(text) + [m + end for m in modules for end in (b".py", b"/__init__.py")]
         for path in (
-            base.joinpath(os.fsdecode(name)).resolve() for name in names for base in (folder, Path())
+            base.joinpath(os.fsdecode(name)).resolve() for name in names for base in (folder, working_folder)
         ):
             if path not in found and os.access(path, os.R_OK) and path.is_file():
                 found[path] = path.read_bytes()

@@ -1,0 +1,37 @@
+"""`xgbjob submit` with local files. The tutorial's test covers the plain case."""
+
+import gzip
+
+import yaml
+
+from tests.cluster.driver import ROOT, flights
+from tests.cluster.test_cli import refusal, xgbjob
+
+
+def test_a_stopped_upload_is_finished_by_submitting_again_through_the_loss_of_the_tracker(
+    namespace, tmp_path
+):
+    """It is submitted suspended, and its tracker must then follow the worker to a ReadWriteOnce claim."""
+    rows = gzip.decompress((ROOT / "examples/data/flights.csv.gz").read_bytes())
+    (tmp_path / "mine.csv").write_bytes(rows)
+    namespace.make_claim("shared")
+    job = flights(rounds=5, workers=1, output="pvc://shared/out", runPolicy={"suspend": True})
+    job["spec"]["data"] |= {"train": "mine.csv", "test": "pvc://shared/test.csv"}
+    (manifest := tmp_path / "job.yaml").write_text(yaml.safe_dump(job))
+
+    assert f"mine.csv ({len(rows):,} bytes)" in xgbjob(namespace, "submit", manifest, "--dry-run").stderr
+    assert "submit again to finish the upload" in refusal(namespace, "submit", manifest, "--timeout", "0")
+    namespace.wait("flights", lambda status: status.get("reason") == "WaitingForUpload")
+    (tracker,) = namespace.pods("flights")
+    namespace.path("pvc://shared/test.csv").write_bytes(rows)
+
+    namespace.kubectl("delete", "pod", tracker["metadata"]["name"], "--wait=false")
+    namespace.wait("flights", lambda status: status.get("restarts"), "the tracker's replacement")
+    assert "uploading: 100%" in xgbjob(namespace, "submit", manifest).stderr
+    namespace.wait_phase("flights", "Suspended")
+    assert "already exists" in refusal(namespace, "submit", manifest)
+
+    (tmp_path / "mine.csv").unlink()
+    namespace.patch("xgbjob", "flights", {"spec": {"runPolicy": {"suspend": False}}})
+    assert namespace.wait_phase("flights", "Succeeded")["restarts"] == 1
+    assert not list(namespace.path("pvc://flights-checkpoints").rglob(".uploads"))
