@@ -43,6 +43,8 @@ class Ledger(Record):
     """The rounds that were finished when the latest recovery began."""
     repeats: int = 0
     """Recoveries in a row that began with no round finished since the one before."""
+    memory_kills: int = 0
+    """How many recoveries of that row began with a kill for memory."""
     not_before: datetime | None = None
     """Nothing is started until then."""
     incomplete_since: datetime | None = None

@@ -22,6 +22,13 @@ def amount(quantity: int | str) -> float:
     return float(match[1]) * _UNITS[match[2]]
 
 
+def size_of(quantity: int | str | None) -> float:
+    """The bytes in a limit, as the API server may spell it, such as `1e9`. 0 if there is none."""
+    text = str(quantity or 0)
+    number = text.rstrip("mkKMGTPEi")
+    return float(number) * _UNITS.get(text.removeprefix(number) or None, 1e18)
+
+
 def _checked(quantity: int | str) -> int | str:
     amount(quantity)
     return quantity

@@ -10,7 +10,8 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.protocol.report import CallResult, Failure
+from xgbjob_api.protocol.report import CallResult, Failure, Step
+from xgbjob_api.sizing import Needs
 from xgbjob_worker.fingerprint import Fingerprint
 
 ROUTE_PREFIX = "/v1/"
@@ -88,6 +89,13 @@ class HeartbeatRequest(Message):
     address: tuple[str, int] | None = None
     """Where its peers can probe it."""
     unreachable: list[int] | None = None
+
+
+class NextStep(Message):
+    """What a rank is about to do, and what it estimates that the job needs."""
+
+    step: Step
+    needs: Needs | None = None
 
 
 class LoadResult(Message):

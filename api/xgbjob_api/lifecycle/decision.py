@@ -12,6 +12,7 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import (
     completion,
     conditions,
+    exhaustion,
     parties,
     progress,
     recovery,
@@ -40,7 +41,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
 
     job = upload.before_suspension(job)
     status, table, phase_reason = _apply_policies(job, progress.copy_report(job.status, seen.report), stored)
-    status = _next_status(job, status, table, phase_reason)
+    status = _next_status(job, status, table, exhaustion.advise(job, status, table, phase_reason))
     stop = [replica for replica in seen.replicas if stored.is_former(replica)]
     if status.phase.finished:
         return Decision(status, stop=stop, recheck_in=0)

@@ -10,10 +10,6 @@ from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED
 from xgbjob_api.reasons import Reason
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
-_MORE_MEMORY = {
-    Role.WORKER: "raise spec.resources.memory, add workers, or set spec.data.externalMemory",
-    Role.TRACKER: "it holds the whole model, so raise the memory limit in spec.trackerTemplate",
-}
 _OWN_MEMORY = {
     Role.WORKER: "set spec.resources.memory",
     Role.TRACKER: "raise the memory request in spec.trackerTemplate",
@@ -64,6 +60,14 @@ def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> 
     return failure
 
 
+def killed_for_memory(replica: Replica | None) -> bool:
+    """Whether it was, or may have been: a runtime can miss the kill of a process other than the first."""
+    if replica is None or replica.state is not ReplicaState.EXITED:
+        return False
+    limited = replica.memory_limit is not None
+    return replica.reason == Reason.OOM_KILLED or (limited and replica.exit_code == 128 + signal.SIGKILL)
+
+
 def _ended(replica: Replica) -> ReplicaFailure | None:
     """The failure of a replica that has exited or was taken away."""
     replica_id, code = replica.id, replica.exit_code
@@ -108,8 +112,7 @@ def _out_of_memory(replica: Replica) -> ReplicaFailure:
             f"{replica_id.name} was killed when its node ran out of memory: {_OWN_MEMORY[replica_id.role]}"
         )
         return ReplicaFailure(replica_id, Cause.CRASH, Reason.OOM_KILLED, message)
-    advice = _MORE_MEMORY[replica_id.role]
-    message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}: {advice}"
+    message = f"{replica_id.name} went over its memory limit of {replica.memory_limit}"
     return ReplicaFailure(replica_id, Cause.SPEC, Reason.OOM_KILLED, message)
 
 

@@ -2,7 +2,7 @@
 
 from xgbjob_api.ledger import Recovery
 from xgbjob_api.lifecycle.clock import after, stamp
-from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, diagnose
+from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, diagnose, killed_for_memory
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Failure, Stage
@@ -12,6 +12,8 @@ from xgbjob_api.spec import RunPolicy
 
 BACKOFF = Backoff(1, 60)
 """The wait before a replacement, when no round was finished since the recovery before."""
+MEMORY_KILLS = 3
+"""The kills for memory, with no round finished between them, that fail a job whatever `backoffLimit` is."""
 
 
 def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[ReplicaTable, int] | Failure:
@@ -32,7 +34,11 @@ def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[R
                 begun += 1
             crashes = table.ledger.crashes
             table = _count(table, recovery, failure)
-            if table.ledger.crashes > max(crashes, policy.backoff_limit):
+            given_up = table.ledger.crashes > max(crashes, policy.backoff_limit)
+            hopeless = table.ledger.memory_kills >= MEMORY_KILLS
+            if hopeless or (given_up and failure.reason == Reason.OOM_KILLED):
+                return Failure(reason=Reason.OOM_KILLED, message=failure.message)
+            if given_up:
                 limit = f"runPolicy.backoffLimit is {policy.backoff_limit}, which allows no further restart"
                 return Failure(reason=Reason.BACKOFF_LIMIT_EXCEEDED, message=f"{limit}: {failure.message}")
         table = table.advance(failure.id for failure in failures)
@@ -53,7 +59,9 @@ def _begin(table: ReplicaTable, failure: ReplicaFailure, rounds_done: int) -> tu
     repeats = 0 if ledger.loss_round is None or rounds_done > ledger.loss_round else ledger.repeats + 1
     not_before = after(now, BACKOFF.delay(repeats)) if repeats else ledger.not_before
     recovery = Recovery(since=stamp(now), reason=failure.reason, message=shorten(failure.message))
-    return table.note(repeats=repeats, loss_round=rounds_done, not_before=not_before), recovery
+    kills = (ledger.memory_kills if repeats else 0) + killed_for_memory(table.replica(failure.id))
+    table = table.note(repeats=repeats, memory_kills=kills, loss_round=rounds_done, not_before=not_before)
+    return table, recovery
 
 
 def _count(table: ReplicaTable, recovery: Recovery, failure: ReplicaFailure) -> ReplicaTable:

@@ -17,6 +17,7 @@ from pydantic import Field
 from xgbjob_api.base import Record
 from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
+from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
 from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress
 from xgbjob_api.text import Printable, PrintableLines
@@ -67,6 +68,19 @@ class Stage(StrEnum):
     FAILED = "Failed"
 
 
+class Step(StrEnum):
+    """What one rank has last begun, in the order in which it does them."""
+
+    LOADING = "Loading"
+    BUILDING = "Building"
+    RESUMING = "Resuming"
+    TRAINING = "Training"
+    FINISHING = "Finishing"
+    SCORING = "Scoring"
+    RUNNING = "Running"
+    """A user's script or function."""
+
+
 class Failure(Record):
     """Why a job fails or waits: a reason in one word, and a message."""
 
@@ -96,6 +110,9 @@ class RankReport(Record):
     device: Printable | None = None
     memory_bytes: int | None = None
     """Peak resident memory."""
+    step: Step | None = None
+    needs: Needs | None = None
+    """Its estimate for the whole job, from what it knows so far."""
 
 
 class CheckpointReport(CheckpointStatus):
@@ -120,7 +137,7 @@ class Report(Record):
     """What a tracker tells its supervisor: the whole state of the job."""
 
     revision: int = 0
-    """Rises at each milestone: a new stage, round 1, an unhealthy worker, a warning, a checkpoint error."""
+    """Rises at each milestone: a new stage or step, round 1, an unhealthy worker, a warning or error."""
     stage: Stage = Stage.GATHERING
     failure: Failure | None = None
     retries: int = 0

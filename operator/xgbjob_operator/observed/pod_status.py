@@ -35,9 +35,9 @@ def replica(pod: Body, state: Body | None = None) -> Replica:
     if state is None:
         state = container_states(pod).get(replica_id.role.value, {})
     ended, disruption = state.get("terminated") or _failed_init(status), _disruption(pod)
+    limit = own_container(pod).get("resources", {}).get("limits", {}).get("memory")
     vanished = ended and ended.get("reason") in _VANISHED
     if ended and not vanished and not (disruption and _ended_by_disruption(pod, ended)):
-        limit = own_container(pod).get("resources", {}).get("limits", {}).get("memory")
         message = ended.get("message", "").strip() or None
         return Replica(
             replica_id, name, ReplicaState.EXITED, ended.get("reason"), message, ended["exitCode"], limit
@@ -61,7 +61,7 @@ def replica(pod: Body, state: Body | None = None) -> Replica:
             status.get("message") or status.get("reason"),
         )
     if "running" in state:
-        return Replica(replica_id, name, ReplicaState.RUNNING)
+        return Replica(replica_id, name, ReplicaState.RUNNING, memory_limit=limit)
     if "nodeName" in pod["spec"]:
         return Replica(replica_id, name, ReplicaState.STARTING, *_why_waiting(status, state))
     return Replica(replica_id, name, ReplicaState.UNPLACED, *_why_unplaced(pod))

@@ -83,9 +83,7 @@ def test_an_unhealthy_report_of_an_earlier_attempt_is_spent():
     assert (world.status.restarts, world.newest("worker-1").attempt) == (1, 1)
 
 
-@pytest.mark.parametrize(
-    ("name", "advice"), [("worker-0", "resources.memory"), ("tracker", "trackerTemplate")]
-)
+@pytest.mark.parametrize(("name", "advice"), [("worker-0", "--memory"), ("tracker", "--tracker-memory")])
 def test_going_over_a_memory_limit_fails_at_once(name, advice):
     world = working().exit("worker-1", 1).exit(name, 137, reason="OOMKilled", memory_limit="2Gi")
     assert world.step().start == []

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
+from xgbjob_api.protocol.report import Step
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model.reading import TrainedModel, read_model
 from xgbjob_worker.boosting.params import applicability
+from xgbjob_worker.boosting.workload import Work
+from xgbjob_worker.data import LoadPlan
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity
@@ -30,6 +33,11 @@ class InferenceTask(Task):
         model.booster.set_param({"device": self.context.device.name, "nthread": self.context.threads})
         return model
 
+    def _expect(self, plan: LoadPlan, ranks: int) -> None:
+        """Estimates what scoring these files takes."""
+        work = Work(self.spec, self.context.threads, model=self._model)
+        self.context.steps.expect(work.on_files(plan), ranks)
+
     def _fingerprint(self, files: Sequence[File], **others: Any) -> Fingerprint:
         """Digests the job's inputs. That only says whose the output is: the work is always done anew."""
         parts = {
@@ -43,6 +51,7 @@ class InferenceTask(Task):
     def _start_scoring(self, group: ProcessGroup) -> None:
         """Reports to the tracker that this rank is scoring, and on which device."""
         group.progress.activity, group.progress.device = Activity.SCORING, device_of(self._model.booster)
+        self.context.steps.begin(Step.SCORING)
 
     def _details(self, files: Sequence[File]) -> dict[str, Any]:
         """The entries of report.json that name the model and the files."""

@@ -5,6 +5,7 @@ through its `__init__.py`, and gets its settings from `plan.py`.
 """
 
 from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.extent import table_of_files, table_of_shard
 from xgbjob_worker.data.loading import Loader, load
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.prediction_parts import PredictionParts
@@ -24,4 +25,6 @@ __all__ = [
     "Schema",
     "Shard",
     "load",
+    "table_of_files",
+    "table_of_shard",
 ]

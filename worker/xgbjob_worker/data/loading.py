@@ -10,7 +10,7 @@ Every step depends only on the files, the spec and the number of ranks. So a rep
 them alone, with the answers that the tracker remembers, gets the shard of the one that it replaces.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
@@ -51,12 +51,14 @@ def load(
     threads: int = 1,
     num_class: int | None = None,
     scratch_limit: int | None = None,
+    on_plan: Callable[[LoadPlan], None] = lambda _: None,
 ) -> Shard:
     """Loads this rank's shard. Every rank calls it, outside any communicator.
 
-    `schema` is that of a model to continue or to score.
+    `schema` is that of a model to continue or to score. `on_plan` is called before any row is read.
     """
     plan = LoadPlan.make(spec, peers, objective, schema, num_class)
+    on_plan(plan)
     loader = Loader(plan, scratch, scratch_limit, threads)
     shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
     shard = shard or loader.by_rows(peers)

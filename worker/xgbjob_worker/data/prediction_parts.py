@@ -1,5 +1,6 @@
 """Loads the rows to predict, as numbered parts."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -30,6 +31,7 @@ class PredictionParts:
         keep: list[Column],
         threads: int = 1,
         scratch_limit: int | None = None,
+        on_plan: Callable[[LoadPlan], None] = lambda _: None,
     ) -> None:
         plan = LoadPlan.make(spec, peers, "", schema, keep=keep)
         if plan.inventory.layout.sparse and "weight" in plan.inventory.layout.columns and spec.weight is None:
@@ -37,6 +39,7 @@ class PredictionParts:
                 f"rows of {public(spec.test or '')} start with a pair, which libsvm reads as LABEL:WEIGHT: "
                 "if it is a feature, put any label before it, and otherwise set data.weight to 'weight'"
             )
+        on_plan(plan)
         scan = Loader(plan, scratch, scratch_limit, threads).scan(peers, "parts")
         self._spool = scan.spool
         with self._spool.closed_on_error():

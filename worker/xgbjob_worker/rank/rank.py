@@ -25,6 +25,7 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, Assignment, WorkerLaunch
+from xgbjob_api.protocol.report import Step
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
@@ -33,6 +34,7 @@ from xgbjob_worker.rank.heartbeat import Heartbeat, peak_memory
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.shutdown import Shutdown
+from xgbjob_worker.rank.steps import Steps
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
 from xgbjob_worker.rank.watchdog import CurrentWork, Watchdog
@@ -113,7 +115,8 @@ class Rank:
         self._work.progress.device = device.name
         scratch = scratch_folder(launch, self._local_rank)
         scratch.mkdir(parents=True, exist_ok=True)
-        context = RankContext(device, max(1, launch.cpus // launch.ranks), scratch, job.name, job.namespace)
+        threads = max(1, launch.cpus // launch.ranks)
+        context = RankContext(device, threads, scratch, job.name, job.namespace, Steps(self._tracker))
         if job.spec.upload:
             index = UploadIndex.model_validate_json(self._fetch_uploaded(INDEX, 0, sys.maxsize))
             mounted.append(UploadedTree(index, self._fetch_uploaded))
@@ -162,6 +165,7 @@ class Rank:
             return self._tracker.instructions.world in (0, world) and not self._must_leave()
 
         self._work.progress.activity = Activity.LOADING
+        task.context.steps.begin(Step.LOADING)
         loaded = task.load(TrackerPeers(self._tracker, world, wanted))
         self._tracker.tell("loaded", loaded.encode(), wanted=wanted)
         if loaded.own_rows is not None:

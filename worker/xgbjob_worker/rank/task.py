@@ -1,7 +1,7 @@
 """The interface between a rank's life cycle and the work that it does."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from xgbjob_api.quantity import amount
@@ -11,17 +11,19 @@ from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.device import Device, claim_gpu
 from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.steps import Steps
 
 
 @dataclass(frozen=True)
 class RankContext:
-    """The resources that one rank has to itself, and its job's name and namespace."""
+    """The resources that one rank has to itself, its job's name and namespace, and its steps."""
 
     device: Device
     threads: int
     scratch: Path
     job_name: str = ""
     namespace: str | None = None
+    steps: Steps = field(default_factory=Steps)
 
 
 class Task(ABC):

@@ -111,6 +111,11 @@ class TrackerClient:
         self.ask(path, body, wanted=wanted)
         self._told[path] = body
 
+    def mention(self, path: str, body: bytes) -> None:
+        """Like `tell`, but tries only once, so that no work waits for a tracker that is away."""
+        self._told[path] = body
+        self.send(path, body, self.instructions.tracker)
+
     def _tell_again(self, tracker: str) -> None:
         if all(self.send(path, body, tracker) is not None for path, body in list(self._told.items())):
             self._up_to_date = tracker

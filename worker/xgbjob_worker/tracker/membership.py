@@ -8,6 +8,7 @@ from xgbjob_worker.protocol import (
     HeartbeatRequest,
     HeartbeatResponse,
     LoadResult,
+    NextStep,
     RankId,
     TaskResult,
 )
@@ -28,6 +29,7 @@ class RankState:
     heartbeat: HeartbeatRequest = field(
         default_factory=lambda: HeartbeatRequest(instructions=HeartbeatResponse())
     )
+    step: NextStep | None = None
     loaded: LoadResult | None = None
     waiting_in: int = 0
     """The size of the world in which it waits for a generation; 0 if it does not wait."""

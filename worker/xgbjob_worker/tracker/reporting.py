@@ -23,7 +23,8 @@ class Revision:
         started = bool(report.progress and report.progress.round)
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
-        milestones = report.stage, report.awaits_upload, problems, started, ranks
+        steps = [(rank.step, rank.needs) for rank in report.ranks]
+        milestones = report.stage, report.awaits_upload, problems, started, ranks, steps
         self.number += milestones != self._milestones
         self._milestones = milestones
 
@@ -80,4 +81,6 @@ def _rank_report(rank: RankState) -> RankReport:
         rows=rank.loaded.own_rows if rank.loaded else None,
         device=latest.device,
         memory_bytes=latest.memory_bytes or None,
+        step=rank.step.step if rank.step else None,
+        needs=rank.step.needs if rank.step else None,
     )

@@ -19,6 +19,7 @@ from xgbjob_worker.protocol import (
     Handover,
     HeartbeatRequest,
     LoadResult,
+    NextStep,
     RankId,
     TaskResult,
 )
@@ -42,7 +43,7 @@ class RankRequest:
     """
 
     ROUTES = frozenset({
-        "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "loaded",
+        "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
     })  # fmt: skip
     UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "output"})
@@ -122,6 +123,15 @@ class RankRequest:
     def gather(self, key: str, world: str) -> bytes | None:
         """Answers with the values that all ranks have offered for this key."""
         return self._wait(lambda: self._job.exchange.gathered(int(world), key))
+
+    def step(self) -> bytes:
+        """Notes what the sender is about to do, for the supervisor to hear of before it can be killed."""
+        sender = self._sender
+        sender.step = NextStep.model_validate_json(self._body)
+        alike = [r for r in self._job.membership.current if r.step and r.step.step == sender.step.step]
+        if alike[:1] == [sender]:  # One report for each rank would take quadratic time.
+            self._job.advance()
+        return b""
 
     def loaded(self) -> bytes:
         """Notes that the sender has read its shard, and opens the storage that its fingerprint names."""

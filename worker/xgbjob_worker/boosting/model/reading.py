@@ -38,6 +38,8 @@ class TrainedModel:
     learner: dict[str, Any]
     """The model's JSON document, without its trees."""
     tree_params: dict[str, Any]
+    size: int
+    """The bytes of its file."""
 
     @property
     def objective(self) -> str:
@@ -89,7 +91,7 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     sha256 = hashlib.sha256(content).hexdigest()
     with fetching(field):
         params = trained_with.params if trained_with else _reported_params(folder, sha256)
-    return TrainedModel(public(location), sha256, booster, schema, text.learner, params)
+    return TrainedModel(public(location), sha256, booster, schema, text.learner, params, len(content))
 
 
 def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:

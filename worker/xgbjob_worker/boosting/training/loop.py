@@ -8,11 +8,13 @@ from dataclasses import dataclass
 
 import xgboost
 
+from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export, metadata
 from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
 from xgbjob_worker.boosting.training.final_model import FinalModel
+from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
@@ -64,23 +66,32 @@ class TrainingLoop:
         """Trains to the end. Every rank returns the same model file, and the result that describes it."""
         group.progress.activity = Activity.BUILDING
         stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
+        steps, forecast = method.setup.context.steps, ModelForecast(method.setup)
         with group.communicating():
-            self._resume(group, method, stopper)
+            self._resume(group, method, stopper, forecast)
             group.progress.device = method.booster.start(group)
-            self._boost(group, method.booster, stopper)
+            steps.begin(Step.TRAINING)
+            self._boost(group, method.booster, stopper, forecast)
+            steps.begin(Step.FINISHING)
             stopper.require_a_best()
             group.progress.activity = Activity.SCORING
             saved = _export(method, stopper)
             model = method.setup.load_booster(saved)
+            steps.begin(Step.SCORING)
             metrics = method.final_model.score(model, stopper.best)
+        steps.begin(Step.FINISHING)
         return saved, _result(method, model, stopper, metrics)
 
-    def _resume(self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper) -> None:
+    def _resume(
+        self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper, forecast: ModelForecast
+    ) -> None:
         """Restores the booster and the stopper from the tracker's journal.
 
         Survivors too start from the journal: one path for all ranks is the one that cannot diverge.
         """
+        method.setup.context.steps.begin(Step.RESUMING)
         segments, former = group.journal()
+        forecast.resume(segments)
         if former:
             segments = _take_over(group, method, segments)
         method.booster.restore(segments, group.size)
@@ -99,7 +110,9 @@ class TrainingLoop:
             log.info("Resuming after round %d", self.round)
         group.progress.round, group.progress.metrics = self.round, history[-1] if history else {}
 
-    def _boost(self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper) -> None:
+    def _boost(
+        self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper, forecast: ModelForecast
+    ) -> None:
         """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks."""
         rounds, policy, progress = self._train.rounds, self._checkpoint, group.progress
         saved = len(booster.history)
@@ -122,6 +135,7 @@ class TrainingLoop:
             if len(ends) > 1:
                 progress.round_seconds = (now - ends[0]) / (len(ends) - 1)
             last = done == rounds or stopper.stopped
+            forecast.update(booster, ended=last)
             counted = policy.every_rounds is not None and done % policy.every_rounds == 0
             if last or counted or overdue:
                 _checkpoint(group, booster.since(saved))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from xgbjob_api.protocol.report import Step
 from xgbjob_worker.boosting.model.model_json import concatenate
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training.matrices import Matrices, MatrixBuilder
@@ -40,8 +41,10 @@ class SketchAndReplay(ResumableBooster):
     def start(self, group: ProcessGroup) -> str:
         # The bins come from a sketch of all ranks' rows, so if one rank must build, all do.
         if on_any_rank(not self.matrices):
+            self._setup.context.steps.begin(Step.BUILDING)
             self.matrices = {}  # Frees the old ones first.
             self.matrices = self._builder.build(group.check)
+        self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         if self._booster.rebinned:
             self._correct_margins()
         params = self._setup.booster_params

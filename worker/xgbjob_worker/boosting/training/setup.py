@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Self
 
 import xgboost
 
+from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export
 from xgbjob_worker.boosting.model.metadata import TrainingMetadata
@@ -13,6 +15,7 @@ from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params import applicability, constraints, train_params
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
+from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.data import Shard
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.protocol import LoadResult
@@ -54,7 +57,12 @@ class TrainingSetup:
         setup = cls(spec, context, shard, chosen, params, metadata, initial)
         if initial:
             initial.booster.set_param(setup.device_params)
+        context.steps.expect(setup.workload, shard.ranks)
         return setup
+
+    @cached_property
+    def workload(self) -> Workload:
+        return Work(self.spec, self.threads, self.chosen, self.initial).on_shard(self.shard)
 
     @property
     def threads(self) -> int:

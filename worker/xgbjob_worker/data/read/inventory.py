@@ -10,6 +10,8 @@ from itertools import compress
 from typing import Self
 from urllib.parse import unquote
 
+from pydantic import Field
+
 from xgbjob_api.base import Record
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec.data import Column, Filter
@@ -28,6 +30,7 @@ from xgbjob_worker.storage.errors import fetching
 
 DATASETS = ("train", "validation", "test")
 INSPECTING_THREADS = 16
+PROBE_BYTES = 1 << 20
 
 
 class InputFile(File):
@@ -69,6 +72,8 @@ class Inventory(Record):
     layout: Layout
     warnings: list[str]
     """Warnings about the files that are left out."""
+    rows: dict[str, int] = Field(default_factory=dict)
+    """Roughly, by data set, before any filter on cells."""
 
     @classmethod
     def discover(cls, options: ReadOptions) -> Self:
@@ -89,7 +94,8 @@ class Inventory(Record):
             )
         layout, formats = merged([columns for _, columns in found])
         sources = [source.replace(format=format) for (source, _), format in zip(found, formats, strict=True)]
-        return cls(sources=sources, layout=layout, warnings=warnings + notes)
+        rows = {name: _count_rows(options, [s for s in sources if s.file.dataset == name]) for name in files}
+        return cls(sources=sources, layout=layout, warnings=warnings + notes, rows=rows)
 
     @property
     def datasets(self) -> list[str]:
@@ -124,6 +130,16 @@ def partition_of(file: File) -> dict[str, str | None]:
         unquote(key): None if value == "__HIVE_DEFAULT_PARTITION__" else unquote(value)
         for key, value in pairs
     }
+
+
+def _count_rows(options: ReadOptions, sources: list[SourceFile]) -> int:
+    """About how many rows these files have, judged by the start of the largest."""
+    largest = max(sources, key=lambda source: sum(source.weights))
+    file, size = largest.file, sum(sum(source.weights) for source in sources)
+    with reading(f"data.{file.dataset}", file.location):
+        with Input(options.locations[file.dataset]).open(file) as reader:
+            rows = open_table(reader, largest.format, options.parse).count_rows(None, PROBE_BYTES)
+        return int(rows * size / max(1, sum(largest.weights)))
 
 
 def _inspect_dataset(

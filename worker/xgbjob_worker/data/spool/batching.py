@@ -23,6 +23,8 @@ class SpooledDataset:
 
     paths: list[Path] = field(default_factory=list)
     rows: int = 0
+    values: int = 0
+    """Of all features, without those that are missing."""
     queries: int = 0
     label_sum: float = 0
     label_squares: float = 0
@@ -30,6 +32,7 @@ class SpooledDataset:
     def extend(self, other: "SpooledDataset") -> None:
         self.paths += other.paths
         self.rows += other.rows
+        self.values += other.values
         self.queries += other.queries
         self.label_sum += other.label_sum
         self.label_squares += other.label_squares
@@ -84,6 +87,8 @@ def _store(slices: list[Batch], spool: Spool) -> SpooledDataset:
                 "data.weight differs within a query, but XGBoost weighs whole queries: make it equal"
             )
     label = np.empty(0) if batch.label is None else batch.label.astype(np.float64)
+    cells = batch.features
+    values = cells.size - (int(np.count_nonzero(np.isnan(cells))) if isinstance(cells, np.ndarray) else 0)
     return SpooledDataset(
-        [spool.put(batch)], len(batch), queries, float(label.sum()), float(np.square(label).sum())
+        [spool.put(batch)], len(batch), values, queries, float(label.sum()), float(np.square(label).sum())
     )

@@ -38,6 +38,7 @@ class EvaluateTask(InferenceTask):
             threads=self.context.threads,
             num_class=model.num_class,
             scratch_limit=self.scratch_limit,
+            on_plan=lambda plan: self._expect(plan, peers.world),
         )
         applicability.check_queries(shard, None, self._metrics)
         return LoadResult(

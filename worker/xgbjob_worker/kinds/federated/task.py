@@ -10,6 +10,7 @@ from xgbjob_worker.boosting.params.errors import invalid
 from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
 from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.data import Loader, LoadPlan, Shard
 from xgbjob_worker.kinds.federated import shards
@@ -114,6 +115,7 @@ class PartyTraining(Task):
 
     def _loader(self, plan: LoadPlan) -> Loader:
         threads = self._params.threads or self.context.threads
+        self.context.steps.expect(Work(self.spec, threads, self._params).on_files(plan), 1)
         return Loader(plan, self.context.scratch, self.scratch_limit, threads)
 
     def _disown_former_copy(self) -> None:

@@ -11,6 +11,7 @@ import signal
 from functools import partial
 from multiprocessing.connection import Connection
 
+from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_worker import process
 from xgbjob_worker.calls.payloads import PYTHON, Payload
@@ -65,6 +66,7 @@ class FunctionTask(Task):
         assert self.spec.function
         self._stop()
         group.progress.activity = Activity.SCORING
+        self.context.steps.begin(Step.RUNNING)
         ours, theirs = multiprocessing.Pipe(duplex=False)
         arguments = (self._content, self.spec.function.storage, group, self.context.threads, theirs)
         with ours, theirs:

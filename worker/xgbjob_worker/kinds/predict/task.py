@@ -42,6 +42,7 @@ class PredictTask(InferenceTask):
             keep=self.spec.predict.keep or [],
             threads=self.context.threads,
             scratch_limit=self.scratch_limit,
+            on_plan=lambda plan: self._expect(plan, peers.world),
         )
         predicted = self._predict(np.zeros((1, model.schema.num_features), np.float32))
         if taken := predicted.keys() & parts.kept:

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from xgbjob_api.locations import filled_in
 from xgbjob_api.protocol.launch import EXIT_TERMINATED
+from xgbjob_api.protocol.report import Step
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.params import applicability
 from xgbjob_worker.fingerprint import Fingerprint, digest_of
@@ -103,6 +104,7 @@ class ScriptTask(Task):
         except Killed as death:
             _crash(death.ended)
         group.progress.activity = Activity.SCORING
+        self.context.steps.begin(Step.RUNNING)
         files = results.collect(self._folders, group.rank, self._processes)
         results_of_all = run.gather_results(
             ScriptResult(

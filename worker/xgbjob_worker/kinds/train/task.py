@@ -11,6 +11,7 @@ from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.kinds.train.single_rank import load_on_rank_zero
@@ -65,14 +66,16 @@ class TrainTask(Task):
         if self._initial_model:
             initial = read_initial_model(self._initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
+        work = Work(self.spec, params.threads or self.context.threads, params, initial)
         shard = data.load(
             self.spec.data,
             peers,
             self.context.scratch,
             objective=params.objective,
-            threads=params.threads or self.context.threads,
+            threads=work.threads,
             schema=initial.schema if initial else None,
             num_class=initial.num_class if initial else params.num_class,
             scratch_limit=self.scratch_limit,
+            on_plan=lambda plan: self.context.steps.expect(work.on_files(plan), peers.world),
         )
         return TrainingSetup.of(self.spec, self.context, shard, params, initial)

@@ -46,6 +46,9 @@ class AlignedTable(TableFile):
     def piece_sizes(self) -> list[int]:
         return self._table.piece_sizes()
 
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        return self._table.count_rows(piece, probe)
+
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

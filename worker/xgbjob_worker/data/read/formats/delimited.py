@@ -40,6 +40,9 @@ class CsvTable(TableFile):
     def piece_sizes(self) -> list[int]:
         return self._text.piece_sizes() if self.columns else []
 
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        return self._text.count_lines(piece, probe)
+
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

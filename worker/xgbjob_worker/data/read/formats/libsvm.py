@@ -43,6 +43,9 @@ class LibsvmTable(TableFile):
     def piece_sizes(self) -> list[int]:
         return self._text.piece_sizes()
 
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        return self._text.count_lines(piece, probe)
+
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

@@ -61,6 +61,9 @@ class ParquetTable(TableFile):
         cells = self._cells(self.columns[: len(self._schema)])
         return [rows * cells * BYTES_A_CELL for rows in self._group_rows(self._metadata.num_row_groups)]
 
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        return int((self._metadata if piece is None else self._metadata.row_group(piece)).num_rows)
+
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

@@ -47,6 +47,14 @@ class RecordioTable(TableFile):
     def piece_sizes(self) -> list[int]:
         return [self._reader.file.size]
 
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        rows = size = 0
+        for record in self._records():
+            rows, size = rows + 1, size + FRAME.size + len(record) + -len(record) % 4
+            if size >= probe:
+                break
+        return rows * self._reader.file.size / max(1, size)
+
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

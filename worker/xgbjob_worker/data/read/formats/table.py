@@ -56,6 +56,10 @@ class TableFile(ABC):
         """About how many bytes each piece would take as plain text."""
 
     @abstractmethod
+    def count_rows(self, piece: int | None, probe: int) -> float:
+        """About how many rows a piece has, or the whole file, judged by at most `probe` bytes of it."""
+
+    @abstractmethod
     def blocks(
         self, piece: int | None, columns: Sequence[str], text_columns: Collection[str]
     ) -> Iterator[Parse]:

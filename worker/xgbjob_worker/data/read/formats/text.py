@@ -67,6 +67,18 @@ class TextFile:
             return [size * (USUAL_COMPRESSION_RATIO if self._compression else 1)]
         return [min(self.block_bytes, size - start) for start in range(self.start, size, self.block_bytes)]
 
+    def count_lines(self, piece: int | None, probe: int) -> float:
+        """About how many lines a piece has, or the whole file, judged by the file's first `probe` bytes."""
+        view, lines, size = self._reader.view(), 0, 0
+        for chunk in self._chunks(1 << 16, view):
+            lines, size = lines + (chunk.count(b"\n") or chunk.count(b"\r")), size + len(chunk)
+            if size >= probe:
+                lines = lines * self._reader.file.size // view.tell()
+                break
+        if piece is None or not self.ranged:
+            return lines
+        return lines * self.piece_sizes()[piece] / self._reader.file.size
+
     def piece(self, number: int) -> bytes:
         """The lines that start in one range of a plain file."""
         start, before = self.start + number * self.block_bytes, 1 if number else 0
@@ -114,11 +126,11 @@ class TextFile:
         self.start += blank.end() if skipped == self._options.skip_rows else len(head)
         return head[blank.end() :] if skipped == self._options.skip_rows else b""
 
-    def _chunks(self, size: int) -> Iterator[bytes]:
-        """The whole file, as UTF-8."""
+    def _chunks(self, size: int, view: Reader | None = None) -> Iterator[bytes]:
+        """The whole file, as UTF-8. The position of a `view` shows how much of it has been fetched."""
         decoder = codecs.getincrementaldecoder(self._encoding)()
         try:
-            with closing(self._open(size)) as stream:
+            with closing(self._open(size, view or self._reader.view())) as stream:
                 while chunk := stream.read(size):
                     yield chunk if self._encoding == "utf-8" else decoder.decode(chunk).encode()
         except UnicodeError:
@@ -126,8 +138,8 @@ class TextFile:
         except (BadZipFile, zlib.error, EOFError) as error:
             raise invalid(f"the archive is damaged: {error}") from None
 
-    def _open(self, size: int) -> IO[bytes]:
-        raw = io.BufferedReader(self._reader.view(), size)
+    def _open(self, size: int, view: Reader) -> IO[bytes]:
+        raw = io.BufferedReader(view, size)
         if self._compression == "zip":
             return _only_member(raw)
         return pa.CompressedInputStream(raw, self._compression) if self._compression else raw

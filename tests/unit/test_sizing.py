@@ -1,0 +1,54 @@
+import random
+
+import pytest
+
+from xgbjob_api.quantity import amount, size_of
+from xgbjob_api.sizing import MIB, Table, Workload, figure, needs
+
+
+def any_workload(seed):
+    draw = random.Random(seed)
+    features = draw.randint(1, 2000)
+    table = Table(
+        rows={"train": 10 ** draw.randint(0, 9), "validation": draw.randint(0, 10**6)},
+        features=features,
+        values=features * draw.choice([1, 0.9, 0.01]),
+        bins=features * 256,
+        widest=draw.choice([2, 256, 1000]),
+    )
+    return Workload(
+        table=table,
+        rounds=draw.randint(1, 5000),
+        leaves=1 << draw.randint(1, 31),
+        gpus=draw.choice([0, 0, 2]),
+    )
+
+
+def test_more_workers_never_need_more_each_and_the_tracker_needs_the_same():
+    for workload in map(any_workload, range(200)):
+        few, many = needs(workload, 2), needs(workload, 7)
+        assert all(size <= getattr(few, name) for name, size in many)
+        assert many.tracker_memory == few.tracker_memory
+        assert bool(many.gpu_memory) == bool(workload.gpus)
+
+
+def test_a_deep_trees_size_is_bounded_by_the_rows_until_it_has_been_measured():
+    table = Table(rows={"train": 1000}, features=5, values=5, bins=1280, widest=256)
+    deep = Workload(table=table, rounds=100, leaves=1 << 30)
+    assert 999 < deep.tree_leaves <= 1000
+    assert deep.replace(model_bytes=500, round_bytes=20).final_model_bytes == 2500
+
+
+@pytest.mark.parametrize(
+    ("size", "text"), [(0, "1Mi"), (99 * MIB, "99Mi"), (891 * MIB, "900Mi"), (10_000 * MIB, "10Gi")]
+)
+def test_a_figure_is_a_quantity_rounded_up(size, text):
+    assert figure(size) == text
+    assert amount(text) >= size
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [(None, 0), ("1Ki", 1024), ("129e6", 129e6), ("1500m", 1.5), (7, 7), ("1.5G", 1.5e9)]
+)
+def test_a_limit_is_read_however_the_api_server_spells_it(text, size):
+    assert size_of(text) == size

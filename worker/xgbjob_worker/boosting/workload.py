@@ -1,0 +1,79 @@
+"""Describes a job's work to `xgbjob_api.sizing`, which estimates its memory."""
+
+from dataclasses import dataclass
+
+from xgbjob_api.sizing import Table, Workload
+from xgbjob_api.spec import JobSpec
+from xgbjob_worker import data
+from xgbjob_worker.boosting.model.reading import TrainedModel
+from xgbjob_worker.boosting.params.objectives import why_single_rank
+from xgbjob_worker.boosting.params.train_params import TrainingParams
+
+EARLY_STOPPING_ROUNDS = 2000
+"""How far a job with early stopping is taken to get, where `train.rounds` allows more."""
+DEEPEST = 31
+
+
+@dataclass(frozen=True)
+class Work:
+    """What a job does with its rows. It trains by the `chosen` parameters, or else applies the `model`."""
+
+    spec: JobSpec
+    threads: int
+    chosen: TrainingParams | None = None
+    model: TrainedModel | None = None
+
+    @property
+    def max_bin(self) -> int:
+        return int(self._number("max_bin", 256))
+
+    def on_files(self, plan: data.LoadPlan) -> Workload:
+        """The workload as far as it is known before loading."""
+        return self.on_table(data.table_of_files(plan, self.max_bin))
+
+    def on_shard(self, shard: data.Shard) -> Workload:
+        """The workload of a job all of whose ranks have a shard like this one."""
+        rows = {dataset: own * shard.ranks for dataset, own in shard.own_rows.items()}
+        return self.on_table(data.table_of_shard(shard, rows, self.max_bin), shard.schema)
+
+    def on_table(self, table: Table, schema: data.Schema | None = None) -> Workload:
+        model, chosen = self.model, self.chosen
+        workload = Workload(
+            table=table,
+            model_bytes=model.size if model else 0,
+            outputs=max(1, model.num_class if model else 1),
+            sorts_scores=self.spec.evaluate is not None,
+            threads=self.threads,
+            gpus=self.spec.resources.gpu,
+        )
+        if chosen is None:
+            return workload
+        params, objective = chosen.params, chosen.objective
+        outputs = str(params.get("quantile_alpha", "")).count(",") + 1
+        if objective.startswith("multi:"):
+            outputs = chosen.num_class or len((schema and schema.classes) or ()) or 2
+        depth = min(int(self._number("max_depth", 6)) or DEEPEST, DEEPEST)
+        hessian = 0.25 if "logi" in objective else 0.5 if objective.startswith("multi:") else 1
+        return workload.replace(
+            rounds=rounds_to_grow(self.spec, 0),
+            outputs=max(workload.outputs, outputs),
+            vector_leaves=params.get("multi_strategy") == "multi_output_tree",
+            parallel_trees=int(self._number("num_parallel_tree", 1)),
+            leaves=min(1 << depth, int(self._number("max_leaves", 0)) or 1 << depth),
+            leaf_rows=max(1, self._number("min_child_weight", 1) / hessian)
+            / max(0.01, self._number("subsample", 1)),
+            binned=params.get("tree_method", "hist") in ("auto", "hist") and "updater" not in params,
+            external_memory=self.spec.data.external_memory,
+            sorts_scores=any(metric.startswith(("auc", "ndcg", "map", "pre")) for metric in chosen.metrics),
+            single_rank=why_single_rank(objective) is not None,
+        )
+
+    def _number(self, name: str, default: float) -> float:
+        return float(self.chosen.params.get(name, default)) if self.chosen else default
+
+
+def rounds_to_grow(spec: JobSpec, done: int) -> int:
+    """The rounds that a job is expected to add to those that are done."""
+    assert spec.train
+    likely = max(EARLY_STOPPING_ROUNDS, 2 * done) if spec.train.early_stopping else spec.train.rounds
+    return max(0, min(spec.train.rounds, likely) - done)
