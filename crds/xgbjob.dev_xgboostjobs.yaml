@@ -1120,8 +1120,8 @@ spec:
                     - Retain
                     - Delete
                     type: string
-                    description: 'Whether a claim that the operator made outlives the job. Default: `Retain` if
-                      the output is on it.'
+                    description: Whether a claim that the operator made outlives the job. By default it does if
+                      the output is to go on it, unless the job leaves neither results nor a checkpoint there.
                 default: {}
               output:
                 type: string

@@ -15,8 +15,9 @@ from xgbjob_api.reasons import Reason
 
 Document = dict[str, Any]
 
-_SMALL_CONTAINERS = ("tracker", "agent", "xgbjob-hosts")
+_SMALL_CONTAINERS = ("tracker", "agent", "xgbjob-hosts", "reader")
 """Our containers that compute little. Their requests are too small to serve as limits."""
+_HOLDING_THE_MODEL = ("tracker", "reader")
 _SMALL_LIMITS = {"cpu": parse("500m"), "memory": parse("512Mi"), "ephemeral-storage": parse("1Gi")}
 _ONE_THREAD = parse(1)
 _WORKERS_FIELDS = {"cpu": "cpu", "memory": "memory", "ephemeral-storage": "scratch"}
@@ -60,7 +61,8 @@ def fit(
 ) -> Document:
     """The pod with the requests and limits that its namespace will admit. Raises DoesNotFitError.
 
-    `tracker_memory` is what a tracker may use in place of a lower default limit, if no quota counts limits.
+    `tracker_memory` is what a tracker or a reader may use in place of a lower default limit, if no quota
+    counts limits.
     """
     fitted = copy.deepcopy(pod)
     try:
@@ -79,7 +81,7 @@ def fit(
         wish = parse(tracker_memory) if free and tracker_memory else 0
         for group in filter(None, [lasting, *([demand] for demand in initial)]):
             for demand, bounds in _shares(group, each, whole):
-                _state(demand, *_amounts(demand, bounds, wish if demand.name == "tracker" else 0))
+                _state(demand, *_amounts(demand, bounds, wish if demand.name in _HOLDING_THE_MODEL else 0))
     return fitted
 
 

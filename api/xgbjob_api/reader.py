@@ -36,6 +36,7 @@ def plain(images: Images, tracker_template: Template | None = None, *, cluster_a
         "name": CONTAINER,
         "image": images.tracker,
         "imagePullPolicy": "IfNotPresent",
+        "resources": {"requests": {"cpu": "10m", "memory": "256Mi"}},
         "securityContext": {
             "allowPrivilegeEscalation": False,
             "readOnlyRootFilesystem": True,

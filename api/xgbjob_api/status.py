@@ -1,5 +1,6 @@
 """`status`: what the operator and `xgbjob run` say about a job."""
 
+from collections.abc import Mapping
 from datetime import datetime
 from enum import StrEnum
 from typing import Any, Literal
@@ -129,6 +130,12 @@ class ResultStatus(Record):
     """Its SHA-256, which is checked before it is loaded."""
     config_map: str | None = None
     """The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`."""
+
+
+def watched_text(key: str | None, metrics: Mapping[str, float | None]) -> str | None:
+    """The metric that matters most, with its value, as `status.watched` shows it."""
+    value = metrics.get(key or "")
+    return None if value is None else f"{key}={value:.5g}"
 
 
 class JobStatus(Record):

@@ -23,14 +23,14 @@ _LOOKED_UP = {"spec": dict.fromkeys(("serviceAccountName", "priorityClassName", 
 """Removes the names of objects that may not exist yet, whose absence would hide what else is wrong."""
 
 
-async def fit_to_namespace(api: Api, job: XGBoostJob, bodies: list[Body]) -> list[Body]:
+async def fit_to_namespace(api: Api, bodies: list[Body], memory: int | str | None = None) -> list[Body]:
     """The pods with requests and limits that their namespace admits. Raises RetryableError.
 
-    The tracker holds the model as each worker does, so it may have as much memory as one.
+    The tracker holds the model as each worker does, so it may have as much `memory` as one.
     """
     if not bodies:
         return []
-    namespace, memory = job.metadata.namespace, job.spec.resources.memory
+    namespace = bodies[0]["metadata"]["namespace"]
     ranges, quotas = await asyncio.gather(
         _listed(api, kube.LIMIT_RANGES, namespace), _listed(api, kube.QUOTAS, namespace)
     )
@@ -71,7 +71,7 @@ async def try_defaults(api: Api, settings: Settings) -> None:
 
 
 async def _dry_run(api: Api, job: XGBoostJob, pod: Body) -> None:
-    (fitted,) = await fit_to_namespace(api, job, [pod])
+    (fitted,) = await fit_to_namespace(api, [pod], job.spec.resources.memory)
     try:
         await api.create(fitted, dry_run=True)
     except ApiError as error:

@@ -20,6 +20,7 @@ from xgbjob_operator.kube.client import Api, ApiError
 from xgbjob_operator.kube.controller import Manager
 from xgbjob_operator.kube.leader import Election
 from xgbjob_operator.observed.cache import Cache
+from xgbjob_operator.reclaim import claim_controller
 from xgbjob_operator.reconcile import job_controller
 from xgbjob_operator.settings import Settings
 from xgbjob_operator.status.series import JobSeries
@@ -130,7 +131,10 @@ async def _run(
     api, cache, series = await Api.connect(), Cache(kinds.container_state), JobSeries()
     disable_created_metrics()  # type: ignore[no-untyped-call]
     REGISTRY.register(series)
-    controllers = [job_controller(api, cache, settings, kinds.KINDS, series)]
+    controllers = [
+        job_controller(api, cache, settings, kinds.KINDS, series),
+        claim_controller(api, cache, settings),
+    ]
     controllers += [each for kind in kinds.KINDS for each in kind.controllers(api, cache)]
     manager = Manager(api, controllers, settings.namespaces)
     server = web.AppRunner(

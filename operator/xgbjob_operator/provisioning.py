@@ -6,11 +6,15 @@ only one of them that is watched, and stands for the rest.
 
 import asyncio
 import itertools
+import logging
 from collections.abc import Awaitable, Iterable
+from datetime import UTC, datetime
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import upload
+from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
+from xgbjob_api.locations import split_claim
 from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
@@ -20,12 +24,15 @@ from xgbjob_operator.errors import RetryableError, TerminalError, classify, crea
 from xgbjob_operator.job_kind import JobKind, ReconcileHooks
 from xgbjob_operator.kube import Body, ResourceType
 from xgbjob_operator.kube.client import Api, ApiError
+from xgbjob_operator.kube.controller import StaleError
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
 from xgbjob_operator.resources import access, claims, names
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
+
+log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
 
@@ -66,7 +73,7 @@ class Provisioner:
         scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
         context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
         bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
-        bodies = await fit_to_namespace(self._api, job, bodies)
+        bodies = await fit_to_namespace(self._api, bodies, job.spec.resources.memory)
         await _in_batches(map(self._start_pod, bodies[:1]))  # What refuses one pod is likely to refuse all.
         await _in_batches(map(self._start_pod, bodies[1:]))
 
@@ -92,6 +99,20 @@ class Provisioner:
         await self._api.delete(kube.SERVICES, namespace, name, service.uid)
         self._cache.services.forget(service.uid)
 
+    async def note_results(self, job: XGBoostJob, size_bytes: int | None) -> None:
+        """Notes a job's results on their claim. If that fails, an inspection finds them once it is gone."""
+        if (found := split_claim(job.status.output or "")) is None:
+            return
+        namespace, name = job.metadata.namespace, found[0]
+        try:
+            claim = await self._api.get(kube.CLAIMS, namespace, name)
+            if claim and (changes := claims.after_success(job, claim, size_bytes)):
+                await self._api.patch(kube.CLAIMS, namespace, name, changes)
+        except ApiError as error:
+            log.warning(
+                "Cannot note the results of %s/%s on its claim: %s", namespace, job.metadata.name, error
+            )
+
     async def _ensure_claims(self, job: XGBoostJob, roles: set[Role]) -> frozenset[str]:
         """Checks the claims that these roles mount, and returns those that only one node can have."""
         wanted = {claim for role in roles for claim in claims.mounted_by(job, role)}
@@ -102,6 +123,9 @@ class Provisioner:
                 raise RetryableError(failure)
             if failure := claims.unshareable(job, claim):
                 raise TerminalError(failure)
+            writing = Role.TRACKER in roles and name in claims.mounted_by(job, Role.TRACKER)
+            if changes := claims.before_use(job, claim, stamp(datetime.now(UTC)), writing=writing):
+                await self._take_claim(claim, changes)
             if claims.binds_to_one_node(claim):
                 one_node.add(name)
         return frozenset(one_node)
@@ -116,6 +140,16 @@ class Provisioner:
             return await self._create_or_get(claims.checkpoint_claim(job))
         message = f"there is no PersistentVolumeClaim {name} in the namespace {job.metadata.namespace}"
         raise RetryableError(Failure(reason=Reason.CLAIM_NOT_FOUND, message=message))
+
+    async def _take_claim(self, claim: Body, changes: Body) -> None:
+        """Patches a kept claim. If it has changed or gone since it was read, the job starts over."""
+        namespace, name = claim["metadata"]["namespace"], claim["metadata"]["name"]
+        try:
+            taken = await self._api.patch(kube.CLAIMS, namespace, name, changes)
+        except ApiError as error:
+            raise (StaleError() if error.code == 409 else classify(error, claim)) from None
+        if taken is None:
+            raise StaleError
 
     async def _ensure_secret(self, job: XGBoostJob, kind: JobKind) -> None:
         """Makes the Secret if there is none. Keys are not generated again while live pods trust the first."""

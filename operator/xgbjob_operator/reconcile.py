@@ -213,6 +213,8 @@ class JobReconciler(Reconciler):
         except RetryableError as error:
             waiting = decide(job, replace(seen, report=None, retryable_error=error.failure))
             return replace(waiting, recheck_in=BLOCKED_BACKOFF.longest)
+        if status.phase is Phase.SUCCEEDED and seen.report:
+            await self._provisioner.note_results(job.replace(status=status), seen.report.stored_bytes)
         logged = partial(logbook, kind.run_parameters(job.spec), status, seen.report)
         return replace(final, status=await self._runs.record(job, status, logged))
 

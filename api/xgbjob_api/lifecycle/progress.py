@@ -7,7 +7,14 @@ from xgbjob_api.lifecycle.observation import Replica
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import RankReport, Report, Stage
-from xgbjob_api.status import CheckpointStatus, JobStatus, RankStatus, ResultStatus, TrackerStatus
+from xgbjob_api.status import (
+    CheckpointStatus,
+    JobStatus,
+    RankStatus,
+    ResultStatus,
+    TrackerStatus,
+    watched_text,
+)
 
 MOST_WARNINGS = 20
 
@@ -19,8 +26,7 @@ def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
     if _has_caught_up(report, status):
         status = status.replace(progress=report.progress or status.progress)
         if report.metrics or report.stage is Stage.SUCCEEDED:
-            value = report.metrics.get(report.watched or "")
-            watched = None if value is None else f"{report.watched}={value:.5g}"
+            watched = watched_text(report.watched, report.metrics)
             status = status.replace(metrics=report.metrics, watched=watched)
     if saved := report.checkpoint:
         status = status.replace(

@@ -162,4 +162,6 @@ class Report(Record):
     awaits_upload: bool = False
     """Whether some of `spec.upload` has yet to be stored."""
     output: str | None = None
+    stored_bytes: int | None = None
+    """In a final report, the size of the results and checkpoints on the claim that the operator made."""
     warnings: list[Printable] = Field(default_factory=list)

@@ -29,7 +29,8 @@ class Checkpoint(Section):
     keep: int = Field(2, ge=1)
     """Full checkpoints to keep, each with the increments that follow it."""
     reclaim_policy: Literal["Retain", "Delete"] | None = None
-    """Whether a claim that the operator made outlives the job. Default: `Retain` if the output is on it."""
+    """Whether a claim that the operator made outlives the job. By default it does if the output is to go on
+    it, unless the job leaves neither results nor a checkpoint there."""
 
     rules = (
         at_most_one("claim_name", "uri", "size", message=_ONE_PLACE),

@@ -41,7 +41,7 @@ rules:
   - {apiGroups: [xgbjob.dev], resources: [xgboostjobs/status, xgboostjobs/finalizers], verbs: [update]}
   - {apiGroups: [xgbjob.dev], resources: [xgboostruns], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
-  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, create]}
+  - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [secrets, configmaps, events], verbs: [create]}
   {{- if $.Values.jobs.networkPolicy }}

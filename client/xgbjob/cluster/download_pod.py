@@ -9,16 +9,18 @@ import time
 from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 
-from xgbjob.cluster import pod_resources
 from xgbjob.errors import ClusterError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
 from xgbjob.naming import slug
-from xgbjob_api import reader
+from xgbjob_api import limits, reader
+from xgbjob_api.labels import inherited
 
 IDLE_SECONDS = 60
 """The pod ends once no command has run in it for this long."""
 
+_MEMORY = "1Gi"
+"""What the pod would like in place of a lower default limit, since it holds each file whole."""
 _START_SECONDS = 300
 _LIFE_SECONDS = 6 * 3600
 """After this the pod ends even if a command hangs."""
@@ -60,7 +62,7 @@ def running(
         "activeDeadlineSeconds": _START_SECONDS,
         "ttlSecondsAfterFinished": 3,
     }
-    metadata = {"generateName": prefix, "labels": pod["metadata"]["labels"]}
+    metadata = {"generateName": prefix, "labels": inherited(pod["metadata"]["labels"])}
     made = connection.request("POST", paths.batch_jobs(namespace), {"metadata": metadata, "spec": spec})
     owner, path = paths.batch_jobs(namespace, made["metadata"]["name"]), None
     try:
@@ -95,13 +97,15 @@ def _admitted(connection: Connection, namespace: str, prefix: str, pod: Object, 
 
     A dry run gives the cause of a refusal, which a batch Job would only put into an Event.
     """
-    (container,), told = pod["spec"]["containers"], False
+    limit_ranges, quotas = (
+        _listed(connection, path) for path in (paths.limit_ranges(namespace), paths.quotas(namespace))
+    )
+    try:
+        sized = limits.fit(pod, limit_ranges, quotas, tracker_memory=_MEMORY)
+    except limits.DoesNotFitError as error:
+        raise ClusterError(f"the pod that reads the output is refused: {error}") from None
+    told = False
     while True:
-        limit_ranges, quotas = (
-            _listed(connection, path) for path in (paths.limit_ranges(namespace), paths.quotas(namespace))
-        )
-        resources = pod_resources.fit(container.get("resources", {}), limit_ranges, quotas)
-        sized = pod | {"spec": pod["spec"] | {"containers": [container | {"resources": resources}]}}
         trial = sized | {"metadata": pod["metadata"] | {"generateName": prefix}}
         try:
             connection.request("POST", paths.pods(namespace), trial, dryRun="All")

@@ -19,6 +19,7 @@ from xgbjob.kube.connection import Connection, Object, parse_quantity
 from xgbjob_api import claims, reader
 from xgbjob_api.claims import ClaimRecord, Holds, SavedResults
 from xgbjob_api.job import JOB_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.lifecycle import retries
 from xgbjob_api.locations import CLAIM_SCHEME, split_claim
 from xgbjob_api.status import Images, Phase
 
@@ -52,6 +53,7 @@ class Output:
     """That of the job of this name, or None if it is gone."""
     _connection: Connection = field(repr=False, compare=False)
     _body: Object = field(repr=False, compare=False)
+    _job: XGBoostJob | None = field(repr=False, compare=False)
 
     def document(self) -> dict[str, Any]:
         """The JSON form."""
@@ -70,6 +72,9 @@ class Output:
 
     def download(self, folder: str | PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Copies the newest results into `folder`, and returns the files. Their SHA-256s are verified."""
+        if (job := self._job) and self.phase is Phase.SUCCEEDED and job.status.output == self.location:
+            stored = StoredFiles.of(self._connection, job)
+            return results.download(stored, SavedResults.of(job), Path(folder), overwrite=overwrite)
         stored, record = self._open()
         if (saved := record.contents.results) is None:
             resumable = record.contents.holds is Holds.CHECKPOINTS
@@ -197,16 +202,17 @@ def _output(connection: Connection, claim: Object, job: XGBoostJob | None) -> Ou
         phase=job.status.phase if job else None,
         _connection=connection,
         _body=claim,
+        _job=job,
     )
 
 
 def _user_of(connection: Connection, namespace: str, claim: str) -> str | None:
     """Names a job that has not finished or a pod that runs, if one has a use for the claim."""
     jobs = _jobs(connection, namespace)
+    finished = {job.metadata.uid for job in jobs if job.status.phase.finished and not retries.is_asked(job)}
     for job in jobs:
-        if not job.status.phase.finished and claim in _claims_named_by(job):
+        if job.metadata.uid not in finished and claim in _claims_named_by(job):
             return f"the job {job.metadata.name}, which is {job.status.phase},"
-    finished = {job.metadata.uid for job in jobs if job.status.phase.finished}
     live = "status.phase!=Succeeded,status.phase!=Failed"
     for pod in connection.request("GET", paths.pods(namespace), fieldSelector=live)["items"]:
         metadata = pod["metadata"]

@@ -1,8 +1,9 @@
-"""The stores that jobs are reconciled from. Each groups its objects by the UID of their job."""
+"""The stores that jobs are reconciled from. Pods and Services are grouped by the UID of their job."""
 
 from collections.abc import Callable
 
-from xgbjob_api.job import UID_LABEL
+from xgbjob_api.claims import is_kept
+from xgbjob_api.job import JOB_LABEL, UID_LABEL
 from xgbjob_operator import kube
 from xgbjob_operator.kube import Body
 from xgbjob_operator.kube.store import Store
@@ -14,7 +15,7 @@ POOL_PREFIX = "pool/"
 
 
 class Cache:
-    """All jobs, and their pods and Services.
+    """All jobs, their pods and Services, and the claims that outlive them.
 
     `container_state` gives the state of the container that speaks for a pod, or None for the usual one.
     """
@@ -23,6 +24,16 @@ class Cache:
         self.jobs = Store(kube.JOBS, _trimmed)
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
+        self.claims = Store(kube.CLAIMS, _trimmed_claim, _kept_name, JOB_LABEL)
+
+
+def _kept_name(claim: Body) -> str | None:
+    return f"{claim['metadata']['namespace']}/{claim['metadata']['name']}" if is_kept(claim) else None
+
+
+def _trimmed_claim(claim: Body) -> Body:
+    metadata = {key: value for key, value in claim["metadata"].items() if key != "managedFields"}
+    return {"metadata": metadata, "spec": {"volumeName": claim["spec"].get("volumeName")}}
 
 
 def _job_or_pool(pod: Body) -> str | None:

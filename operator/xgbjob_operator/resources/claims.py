@@ -1,8 +1,11 @@
-"""Which claims a job's pods mount, and the claim that the operator makes."""
+"""Which claims a job's pods mount, the claim that the operator makes, and what it notes on claims."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
+from datetime import datetime
 
+from xgbjob_api import reader
+from xgbjob_api.claims import ClaimRecord, Contents, Holds, SavedResults, is_kept
 from xgbjob_api.claims import home as home
 from xgbjob_api.claims import managed_name as managed_name
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
@@ -65,13 +68,20 @@ def _claims_in(locations: Iterable[str]) -> list[str]:
 
 
 def checkpoint_claim(job: XGBoostJob) -> Body:
-    """The claim that the operator makes. One that is retained has no owner, and so outlives its job."""
+    """The claim that the operator makes. One that is retained has no owner, and so outlives its job.
+
+    Unless the job asks for that, such a claim is deleted if the job leaves it empty.
+    """
     checkpoint, name = job.spec.checkpoint, names.claim_name(job)
     holds_model = job.spec.output is None or name in _claims_in([job.spec.output])
     metadata = names.metadata(job, name)
     if (checkpoint.reclaim_policy or ("Retain" if holds_model else "Delete")) == "Retain":
         metadata = {"name": name, "namespace": metadata["namespace"]}
+        record = ClaimRecord(
+            job=job.metadata.name, uid=job.metadata.uid, delete_if_empty=checkpoint.reclaim_policy is None
+        )
         metadata["labels"] = names.job_labels(job)
+        metadata["annotations"] = record.annotation() | reader.annotation(reader.for_claims(job))
     spec: Body = {
         "accessModes": ["ReadWriteOnce"],
         "resources": {"requests": {"storage": _size(job)}},
@@ -88,6 +98,54 @@ def _size(job: XGBoostJob) -> str:
     if upload is None or upload.size_mebibytes * 20 <= mebibytes:
         return str(size)
     return f"{mebibytes + upload.size_mebibytes}Mi"
+
+
+def before_use(job: XGBoostJob, claim: Body, now: datetime, *, writing: bool) -> Body | None:
+    """The patch that a kept claim needs before this job's pods may mount it, if any.
+
+    It voids an inspection that is under way. And a claim that a job of another name uses is kept for good.
+    """
+    if not is_kept(claim):
+        return None
+    record, uid = ClaimRecord.of(claim), job.metadata.uid
+    contents = record.contents.replace(time=now) if writing else record.contents
+    if claim["metadata"]["name"] != managed_name(job) or job.spec.function:
+        used = record.replace(contents=contents, delete_if_empty=False)
+        return annotated(claim, used.annotation()) if used != record else None
+    if record.uid == uid and not record.complete:
+        return None
+    taken = ClaimRecord(
+        job=job.metadata.name,
+        uid=uid,
+        contents=contents,
+        delete_if_empty=record.delete_if_empty and job.spec.checkpoint.reclaim_policy != "Retain",
+    )
+    changes = annotated(claim, taken.annotation() | reader.annotation(reader.for_claims(job)))
+    changes["metadata"]["labels"] = names.job_labels(job)
+    return changes
+
+
+def after_success(job: XGBoostJob, claim: Body, size_bytes: int | None) -> Body | None:
+    """The patch by which the results on a claim can be found and read once their job is gone, if any."""
+    template = reader.annotation(reader.for_claims(job))
+    if not is_kept(claim):  # It goes with a job, or it is the user's own.
+        return None if names.owner_uid(claim) else {"metadata": {"annotations": template}}
+    record = ClaimRecord.of(claim)
+    if claim["metadata"]["name"] != managed_name(job):
+        return annotated(claim, record.replace(complete=False).annotation())
+    contents = Contents(
+        holds=Holds.RESULTS,
+        size_bytes=size_bytes,
+        time=job.status.completion_time,
+        results=SavedResults.of(job),
+    )
+    record = ClaimRecord(job=job.metadata.name, uid=job.metadata.uid, contents=contents, complete=True)
+    return annotated(claim, record.annotation() | template)
+
+
+def annotated(claim: Body, annotations: Mapping[str, str | None]) -> Body:
+    """A patch of annotations that is refused if the claim has changed since it was read."""
+    return {"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"], "annotations": annotations}}
 
 
 def unavailable(job: XGBoostJob, claim: Body) -> Failure | None:

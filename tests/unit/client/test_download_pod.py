@@ -1,13 +1,11 @@
 import json
-import random
 
 import pytest
 
 from tests.unit.operator.builders import TRACKER, built, job
-from xgbjob.cluster import download_pod, pod_resources
+from xgbjob.cluster import download_pod
 from xgbjob.cluster.files import StoredFiles
-from xgbjob.kube.connection import parse_quantity
-from xgbjob_api import reader
+from xgbjob_api import limits, reader
 from xgbjob_api.mesh import NO_MESH
 
 STARTED = {"images": {"worker": "gpu:1", "tracker": "cpu:1"}}
@@ -59,30 +57,13 @@ def test_a_damaged_template_counts_as_none(text):
     assert reader.recorded({"metadata": {"annotations": {reader.READER_ANNOTATION: text}}}) is None
 
 
-@pytest.mark.parametrize(("resource", "unit"), [("cpu", "m"), ("memory", "Mi")])
-def test_the_pods_resources_meet_any_limit_range(resource, unit):
-    draw = random.Random(0)
-    for _ in range(300):
-        least, most = sorted(draw.randint(1, 4000) for _ in range(2))
-        stated = {
-            "min": f"{least}{unit}",
-            "max": f"{most}{unit}",
-            "maxLimitRequestRatio": draw.choice(["1", "1500m", "3", "10"]),
-        }
-        stated = dict(draw.sample(sorted(stated.items()), draw.randint(0, 3)))
-        bounds = [
-            {"type": draw.choice(["Pod", "Container"]), key: {resource: value}}
-            for key, value in stated.items()
-        ]
-        wanted = draw.choice([{}, {"requests": {resource: "2"}}, {"limits": {resource: f"300{unit}"}}])
-        fitted = pod_resources.fit(wanted, [{"spec": {"limits": bounds}}], [])
-        request, limit = (parse_quantity(fitted[kind][resource]) for kind in ("requests", "limits"))
-        assert parse_quantity(stated.get("min", 0)) <= request <= limit
-        assert limit <= parse_quantity(stated.get("max", "1Ei"))
-        assert limit <= request * parse_quantity(stated.get("maxLimitRequestRatio", "1Ei"))
-
-
-def test_the_pod_shrinks_into_what_a_quota_has_left_but_no_further_than_it_can_work():
-    hard = {"limits.cpu": "2", "limits.memory": "4Gi"}
-    quota = {"status": {"hard": hard, "used": {"limits.cpu": "1750m", "limits.memory": "4Gi"}}}
-    assert pod_resources.fit({}, [], [quota])["limits"] == {"cpu": "250m", "memory": str(192 << 20)}
+def test_the_download_pod_meets_a_limit_range_and_states_what_a_quota_counts():
+    bounds = {"min": {"cpu": "50m"}, "max": {"memory": "900Mi"}, "maxLimitRequestRatio": {"memory": "2"}}
+    limit_range = {"metadata": {"name": "bounds"}, "spec": {"limits": [{"type": "Container"} | bounds]}}
+    hard = {"hard": {"limits.cpu": "2"}}
+    quota = {"metadata": {"name": "team"}, "spec": hard, "status": hard}
+    (container,) = limits.fit(pod_of(), [limit_range], [quota], tracker_memory="1Gi")["spec"]["containers"]
+    assert container["resources"] == {
+        "requests": {"cpu": "50m", "memory": "256Mi"},
+        "limits": {"cpu": "500m", "memory": "512Mi"},
+    }

@@ -65,6 +65,7 @@ class ApiServer:
         plural, number = kube.ResourceType.of(body).plural, next(self._versions)
         name = body["metadata"].get("name") or f"{body['metadata']['generateName']}{number}"
         defaults = {"metadata": {"name": name, "uid": f"uid-{number}", "generation": 1}}
+        defaults["metadata"]["creationTimestamp"] = "2026-01-01T00:00:00Z"
         defaults |= {"spec": {"clusterIP": "10.96.0.9"}} if plural == "services" else {}
         return self._store("ADDED", plural, merged(defaults, body))
 

@@ -162,7 +162,7 @@ def test_pods_that_share_a_read_write_once_claim_share_a_node(one_node, output, 
     ],
 )
 def test_a_claim_with_the_only_copy_of_the_model_outlives_its_job(spec, retained):
-    claim = claims.checkpoint_claim(job(**spec))
+    claim = claims.checkpoint_claim(job(status={"images": {"worker": "w", "tracker": "t"}}, **spec))
     assert (names.owner_uid(claim) is None) == retained
     assert claims.unavailable(job(**spec), claim) is None
     assert (claims.unavailable(job(uid="uid-2"), claim) is None) == retained

@@ -57,6 +57,16 @@ class Disk:
                 self.path.write_bytes(data)
                 _sync_folder(self.path.parent)
 
+    def files(self) -> Iterator[tuple[str, os.stat_result]]:
+        """Everything under this folder that is no folder, hidden or not. It follows no link."""
+        waiting = [self.path]
+        while waiting:
+            for path in waiting.pop().iterdir():
+                if not stat.S_ISDIR((status := path.lstat()).st_mode):
+                    yield str(path.relative_to(self.path)), status
+                elif path != self.path / "lost+found":  # Only root may read it.
+                    waiting.append(path)
+
     def create(self, data: bytes) -> bool:
         """Writes the file unless there is one, and says whether it did."""
         with _explained("write", self.location):

@@ -134,7 +134,7 @@ class TrackedJob:
             else:
                 self._regroup()
             if (running := self.generations.current) and self.kind.is_done(running.ranks):
-                self.ending.begin(lambda: self._conclude(running.ranks))
+                self.ending.begin(lambda: self.storage.measured(self._conclude(running.ranks)))
         self.revision.update(self.report())
         self.changed.notify_all()
 

@@ -2,8 +2,12 @@
 
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 
+from xgbjob_api.claims import claim_name
+from xgbjob_api.locations import CLAIM_SCHEME
 from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
 from xgbjob_worker.checkpoint.journal import pack
@@ -13,6 +17,7 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.storage import Folder
+from xgbjob_worker.storage.disk import Disk
 from xgbjob_worker.tracker.stored_state import StoredState
 
 FRESH_START = "fresh-start"
@@ -63,6 +68,15 @@ class JobStorage:
         """Why the job did not resume, if it could be expected to."""
         reason = self._stored.frozen.get(FRESH_START)
         return [reason.decode()] if reason else []
+
+    def measured(self, final: Report) -> Report:
+        """Adds the size of the results and checkpoints, if they are on a claim that the operator made."""
+        job = self._assignment
+        if job.home == f"{CLAIM_SCHEME}{claim_name(job.name)}" and not job.spec.function:
+            with suppress(OSError):
+                sizes = (file.st_size for name, file in Disk(job.home).files() if "/." not in name)
+                return final.replace(stored_bytes=sum(sizes))
+        return final
 
     def check_output(self) -> None:
         """Checks `spec.output` before the long load, and raises JobError if it is bad."""
