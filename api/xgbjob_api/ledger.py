@@ -23,6 +23,21 @@ class Recovery(Record):
     """Whether it has been counted against `backoffLimit`."""
 
 
+class Loss(Record):
+    """The failure of one attempt of a replica."""
+
+    replica: str
+    """`tracker` or `worker-N`."""
+    attempt: int
+    """The attempt that failed."""
+    reason: str
+    """The cause, in one word."""
+    message: PrintableLines
+    """The cause in a sentence; after a crash, with the end of its output."""
+    time: datetime
+    """When it was noticed."""
+
+
 class Ledger(Record):
     """The operator's own bookkeeping. Its fields are not a public interface."""
 
@@ -37,6 +52,8 @@ class Ledger(Record):
     token_renewed_at: int | None = None
     """The tracker's first attempt with that token, if the job has had another before."""
     recovery: Recovery | None = None
+    losses: list[Loss] = Field(default_factory=list)
+    """The latest failures of replicas, oldest first."""
     crashes: int = 0
     """Recoveries counted against `backoffLimit`."""
     loss_round: int | None = None

@@ -33,15 +33,15 @@ def test_submit_watch_logs_and_download_after_the_pods_are_gone(namespace, tmp_p
     status = json.loads(xgbjob(namespace, "watch", "xgbjob/flights", "--json").stdout.splitlines()[-1])
     assert status["phase"] == "Succeeded"
     prefixes = {line.split()[0] for line in xgbjob(namespace, "logs", "flights").stdout.splitlines()}
-    assert prefixes >= {"[worker-0]", "[worker-1]"}
+    assert prefixes >= {"[tracker]", "[worker-0]", "[worker-1]"}
 
     namespace.kubectl("delete", "pods", "--all")
-    assert "its pods are gone" in xgbjob(namespace, "logs", "flights").stderr
+    assert "its pods are gone" in xgbjob(namespace, "logs", "flights", "--no-kept").stderr
     (tmp_path / "report.json").write_text("mine")
     assert "--overwrite" in refusal(namespace, "download", "flights", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
     files = xgbjob(namespace, "download", "flights", tmp_path, "--overwrite").stdout.splitlines()
-    expected = ["model/model.ubj", "report.html", "report.json", "schema.json", "_SUCCESS"]
+    expected = ["logs/train.log", "model/model.ubj", "report.html", "report.json", "schema.json", "_SUCCESS"]
     assert files == [str(tmp_path / name) for name in expected]
     assert (
         hashlib.sha256((tmp_path / "model/model.ubj").read_bytes()).hexdigest() == status["model"]["sha256"]
@@ -68,7 +68,7 @@ def test_following_logs_takes_in_a_replacement_and_ends_with_the_job(namespace, 
     finally:
         follower.kill()
     lines = path.read_text().splitlines()
-    assert {line.split()[0] for line in lines} == {"[tracker]", "[worker-0]", "[worker-1]"}
+    assert {line.split()[0] for line in lines} == {"[tracker]", "[worker-0]", "[worker-1]", "[worker-1.1]"}
     assert sum("Rank 0 of 2 holds" in line for line in lines) == 1
     assert "failed (DeadlineExceeded)" in refusal(namespace, "watch", "flights")
 

@@ -98,7 +98,8 @@ def test_a_job_of_release_0_1_0_is_made_again_with_no_checkpoints_and_no_overwri
         os.utime(shop / file["location"].removeprefix("pvc://shop/"), ns=(0, int(file["version"])))
     spec = yaml.safe_load(JOBS[name]) | {"output": f"pvc://shop/{name}"}
     run(manifest(spec, name), tmp_path, "--claim", f"shop={shop}").succeeded()
-    assert on_disk(shop / name).keys() == on_disk(RELEASED / name).keys()
+    results = {file for file in on_disk(shop / name) if not file.startswith("logs")}
+    assert results == on_disk(RELEASED / name).keys()
     assert "report.html" in json.loads((shop / name / "report.json").read_text())["outputs"]
 
 

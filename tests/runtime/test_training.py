@@ -21,7 +21,14 @@ def test_two_workers_write_a_model_that_plain_xgboost_loads(tmp_path):
     done = run(shops.job(tmp_path, params=params), tmp_path).succeeded()
 
     files = {str(path.relative_to(done.output)) for path in done.output.rglob("*") if path.is_file()}
-    assert files == {"model/model.ubj", "schema.json", "report.json", "report.html", "_SUCCESS"}
+    assert files == {
+        "model/model.ubj",
+        "schema.json",
+        "report.json",
+        "report.html",
+        "logs/train.log",
+        "_SUCCESS",
+    }
     assert done.sha256 == hashlib.sha256(done.model_path.read_bytes()).hexdigest()
     assert done.status["rows"] == {"train": 4000, "validation": 1000}
     assert [(w["rows"], w["device"]) for w in done.status["workers"]] == [(2000, "cpu"), (2000, "cpu")]

@@ -13,6 +13,7 @@ from xgbjob_api.lifecycle import (
     completion,
     conditions,
     exhaustion,
+    losses,
     parties,
     progress,
     recovery,
@@ -54,6 +55,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
         suspend=suspending,
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
+        losses=table.ledger.losses,
     )
     more_to_stop = sum(map(table.is_former, seen.replicas)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
@@ -89,6 +91,7 @@ def _apply_policies(
     if table.ledger.not_before and table.ledger.not_before <= now:
         table = table.note(not_before=None)
     table = upload.track(table.retire(table.surplus), job.spec)
+    table = losses.record(table, policy.stall_timeout)
     outcome = recovery.recover(table, policy, status.rounds_done)
     if isinstance(outcome, Failure):
         return status, table, completion.failed(outcome)

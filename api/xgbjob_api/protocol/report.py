@@ -15,6 +15,7 @@ from typing import Literal
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.ledger import Loss
 from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
@@ -52,6 +53,8 @@ class Directive(Record):
     stall_timeout_seconds: int
     watch_script: bool = False
     """A script that prints nothing for that long has stalled."""
+    losses: list[Loss] = Field(default_factory=list)
+    """The latest failures of replicas, for the report and the kept logs."""
 
 
 class Stage(StrEnum):

@@ -60,7 +60,7 @@ class Job:
             self.output.write(name, content)
         return self
 
-    def conclude(self, **details):
+    def conclude(self, logs=b"", **details):
         spec = self.assignment.spec
         history = {"history": {"validation-rmse": self.losses}} if spec.train else {}
         outcome = TaskResult(
@@ -71,7 +71,9 @@ class Job:
             details={"files": [{"location": each} for each in self.inputs]} | history | details,
         )
         report = Report(ranks=[RankReport(rank=0, index=0, attempt=0, pid=1)])
-        return completion.conclude(self.assignment, self.output, report, Timeline(), [outcome], self.model)
+        return completion.conclude(
+            self.assignment, self.output, report, Timeline(), [outcome], self.model, logs
+        )
 
     def run(self):
         self.start().stage().conclude()

@@ -33,7 +33,9 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
         "rows": {"train": 10, "validation": 5},
         "workers": [{"rank": 0, "device": "cuda:0"}],
         "timings": {"boosting": 2.0},
-        "recoveries": [{"round": 1, "seconds": 0.5}],
+        "recoveries": [
+            {"round": 1, "seconds": 0.5, "causes": [{"reason": "Crashed", "message": "<script>"}]}
+        ],
         "warnings": [MARKUP],
         "versions": {"xgboost": "3.2.0"},
         "params": {"objective": MARKUP},
@@ -44,7 +46,7 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
     outline = Outline(html_report.render(report))
     assert outline.texts.count(MARKUP) == 4
     assert not outline.tags & {"img", "script", "link"}
-    assert {"best: round 2", "recovery", "75.0%", "round 1 (0.5 s)"} <= set(outline.texts)
+    assert {"best: round 2", "recovery", "75.0%", "round 1, after 0.5 s", "<script>"} <= set(outline.texts)
 
 
 @pytest.mark.parametrize("seed", range(20))

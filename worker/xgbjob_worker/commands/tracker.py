@@ -33,11 +33,13 @@ def run(launch: TrackerLaunch, listener: socket.socket | None = None) -> int:
     listener = listener or listen(launch.host, launch.port)
     assignment = Assignment.model_validate_json(Path(launch.assignment_file).read_bytes())
     tracker: Tracker = tracker_class(assignment.spec)(assignment, launch)
+    tracker.job.logs.own.start()
     tracker.serve(listener, Path(launch.token_file).read_text().strip())
     while not terminated.wait(TICK_SECONDS):
         with tracker.job.lock:
             tracker.job.tick()
     tracker.job.drain()
+    tracker.job.logs.close()
     return EXIT_TERMINATED
 
 

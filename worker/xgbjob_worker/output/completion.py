@@ -25,6 +25,7 @@ def conclude(
     timeline: Timeline,
     results: Sequence[TaskResult],
     model: bytes | None,
+    logs: bytes = b"",
 ) -> Report:
     """Publishes the results if they pass the quality gate, and returns the final report.
 
@@ -57,18 +58,18 @@ def conclude(
         "checkpoint": report.checkpoint and report.checkpoint.document(),
         "workers": [rank.document() for rank in report.ranks],
         "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
-        "recoveries": [{"round": r.round, "seconds": round(r.seconds, 2)} for r in timeline.recoveries],
+        "recoveries": [recovery.summary() for recovery in timeline.recoveries],
         "warnings": report.warnings,
         "versions": {"xgbjob": __version__, "python": platform.python_version(), "xgboost": result.xgboost},
         **result.details,
     }
     if failure:
-        folder = output.reject(document)
+        folder = output.reject(document, logs)
         message = f"{failure.message} Nothing was published; the report is in {folder.uri}."
         return report.replace(failure=failure.replace(message=message), output=folder.uri)
     parts = [part for each in results for part in each.parts]
     written = {name: digest for each in results for name, digest in each.written.items()}
-    output.publish(document, result.data_schema, model, parts, written)
+    output.publish(document, result.data_schema, model, parts, written, logs)
     return report
 
 

@@ -22,7 +22,7 @@ section, .notice { background: var(--card); border: 1px solid var(--line); borde
 .notice { border-left: 4px solid var(--validation) } .failure { border-left-color: var(--recovery) }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums }
 th, td { text-align: left; padding: 3px 10px 3px 0 } td:has(.bar) { width: 45% }
-td:first-child { width: 36% }
+td:first-child { width: 36% } td { vertical-align: top } samp { white-space: pre-wrap; font-size: 12px }
 .bar { height: 10px; min-width: 1px; border-radius: 2px; background: var(--train) }
 svg { width: 100%; font-size: 11px } svg text { fill: var(--soft) } svg line { stroke: var(--line) }
 svg polyline { fill: none; stroke-width: 2; stroke-linecap: round; stroke: currentColor }
@@ -75,17 +75,26 @@ def _cards(report: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
     total = sum(gains.values()) or 1
     top = sorted(gains, key=lambda name: -gains[name])[:TOP_FEATURES]
     yield "Feature importance, by share of gain", _bars({name: gains[name] / total for name in top}, "{:.1%}")
+    yield "Recoveries", _table(_causes(report["recoveries"]), ["went on from", "cause"])
     yield "This run", _table(_facts(report))
+
+
+def _causes(recoveries: Sequence[Mapping[str, Any]]) -> Iterable[Sequence[Any]]:
+    """Yields a row for each cause of each recovery."""
+    for recovery in recoveries:
+        when = f"round {recovery['round']}, after {recovery['seconds']:.1f} s"
+        for cause in recovery["causes"]:
+            yield when, Html(f"<b>{escape(cause['reason'])}</b> <samp>{escape(cause['message'])}</samp>")
+            when = ""
 
 
 def _facts(report: Mapping[str, Any]) -> list[Sequence[Any]]:
     devices = sorted(
         {worker.get("device", "the script's device").partition(":")[0] for worker in report["workers"]}
     )
-    recoveries = ", ".join(f"round {r['round']} ({r['seconds']:.1f} s)" for r in report["recoveries"])
     return [
         ("ranks", f"{len(report['workers'])} on {', '.join(devices)}"),
-        ("recoveries", recoveries or "none"),
+        ("recoveries", len(report["recoveries"]) or "none"),
         *report.get("params", {}).items(),
         *report["versions"].items(),
         *([("model SHA-256", report["model"]["sha256"])] if report["model"] else []),

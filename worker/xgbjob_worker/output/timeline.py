@@ -1,9 +1,18 @@
-"""Where a job's time goes, for its report."""
+"""Where a job's time goes, and why it had to recover, for its report."""
+
+from collections.abc import Iterable
+from typing import Any
 
 from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.ledger import Loss
 from xgbjob_worker.protocol import Activity
+
+INTERRUPTED = "Interrupted"
+"""The reason of a recovery in which no replica was lost, as when the job was scaled or suspended."""
+MOST_LOSSES = 16
+"""How many causes one recovery names."""
 
 
 class RecoveryTiming(Record):
@@ -14,6 +23,19 @@ class RecoveryTiming(Record):
     round: int
     """The round that the job went on from."""
     seconds: float = 0
+    noticed: str = ""
+    """What the tracker itself saw."""
+    losses: list[Loss] = Field(default_factory=list)
+    """What the supervisor knows."""
+
+    def summary(self) -> dict[str, Any]:
+        """Its entry in report.json."""
+        causes = [loss.document() for loss in self.losses]
+        return {
+            "round": self.round,
+            "seconds": round(self.seconds, 2),
+            "causes": causes or [{"reason": INTERRUPTED, "message": self.noticed}],
+        }
 
 
 class Timeline(Record):
@@ -25,12 +47,28 @@ class Timeline(Record):
     """By rank 0's activity, or `recovering` from the end of a generation until work goes on."""
     recoveries: list[RecoveryTiming] = Field(default_factory=list)
     recovering: bool = False
+    lost: dict[str, int] = Field(default_factory=dict)
+    """The latest attempt of each replica whose loss has been noted."""
 
-    def interrupt(self, round_: int) -> None:
+    def interrupt(self, round_: int, noticed: str) -> None:
         """Begins a recovery, unless one is under way."""
         if not self.recovering:
             self.recovering = True
-            self.recoveries.append(RecoveryTiming(round=round_))
+            self.recoveries.append(RecoveryTiming(round=round_, noticed=noticed))
+
+    def explain(self, losses: Iterable[Loss], round_: int) -> list[Loss]:
+        """Gives the latest recovery those of the supervisor's losses that are new, and returns them.
+
+        A loss before the first generation has ended none, and so begins a recovery itself.
+        """
+        new = [loss for loss in losses if loss.attempt > self.lost.get(loss.replica, -1)]
+        for loss in new:
+            if not self.recoveries:
+                self.interrupt(round_, loss.message)
+            self.lost[loss.replica] = loss.attempt
+            if len(known := self.recoveries[-1].losses) < MOST_LOSSES:
+                known.append(loss)
+        return new
 
     def resume(self, round_: int) -> None:
         """Notes the round that a new generation starts from."""

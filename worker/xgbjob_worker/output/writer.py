@@ -2,6 +2,7 @@
 
 import errno
 import json
+import logging
 import time
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -15,7 +16,7 @@ from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
 from xgbjob_api.status import ModelStatus
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.output import html_report
+from xgbjob_worker.output import html_report, kept_logs
 from xgbjob_worker.output.commit import (
     HIDDEN,
     REPORT,
@@ -26,6 +27,7 @@ from xgbjob_worker.output.commit import (
     digest,
     discard,
     finish,
+    parents,
     settled,
     staged_name,
 )
@@ -35,6 +37,8 @@ from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, ReportSummar
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import canonical, locate, sha256
+
+log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 3600
 """On a full disk, files that another job staged longer ago than this are taken for a dead job's."""
@@ -120,6 +124,7 @@ class OutputWriter:
         model: bytes | None,
         parts: Collection[str] = (),
         written: Mapping[str, str] | None = None,
+        logs: bytes = b"",
     ) -> None:
         """Replaces the earlier results with these, or leaves them whole.
 
@@ -127,9 +132,9 @@ class OutputWriter:
         """
         given = {MODEL: model, SCHEMA: None if schema is None else _json(schema)}
         contents = {name: data for name, data in given.items() if data is not None}
-        self._save(report, contents, parts, written or {})
+        self._save(report, contents, parts, written or {}, logs)
 
-    def reject(self, report: dict[str, Any]) -> Folder:
+    def reject(self, report: dict[str, Any], logs: bytes = b"") -> Folder:
         """Keeps the report of a job that missed its gate, apart from any results that are already there."""
         with self._explained():
             rules = consistently(self.folder, self._rules, self._settled)
@@ -138,7 +143,7 @@ class OutputWriter:
             output = OutputWriter(
                 self.folder / REJECTED / self._job.uid, self._job, self.owner["fingerprint"]
             )
-        output._save(report, {}, (), {})
+        output._save(report, {}, (), {}, logs)
         return output.folder
 
     def published(self) -> dict[str, Any] | None:
@@ -175,11 +180,12 @@ class OutputWriter:
         contents: dict[str, bytes],
         parts: Collection[str],
         written: Mapping[str, str],
+        logs: bytes,
     ) -> None:
         """Commits the results and puts them in place, starting over if another writer commits first."""
 
         def prepare(snapshot: Snapshot) -> tuple[Snapshot, CommitManifest]:
-            return snapshot, self._prepare(snapshot, report, contents, parts, written)
+            return snapshot, self._prepare(snapshot, report, contents, parts, written, logs)
 
         with self._explained():
             try:
@@ -201,6 +207,7 @@ class OutputWriter:
         contents: dict[str, bytes],
         parts: Collection[str],
         written: Mapping[str, str],
+        logs: bytes,
     ) -> CommitManifest:
         """Checks that the results may take their place, stages the rest of them, and lists it all."""
         rules, document = self._rules(snapshot), json.loads(_json(report))
@@ -208,7 +215,6 @@ class OutputWriter:
         contents = contents | {page_of(rules.report): html_report.render(document).encode()}
         outputs = self._digests(parts, staged, rules) | dict(written)
         outputs |= {name: digest(data) for name, data in contents.items()}
-        contents[rules.report] = _json(document | {"outputs": dict(sorted(outputs.items()))})
 
         replaced = rules.replaced(outputs)
         rules.require_no_rival(self._found)
@@ -217,6 +223,10 @@ class OutputWriter:
         rules.require_inputs_kept(going, (file["location"] for file in document.get("files", [])))
         rules.require_room(outputs, going)
 
+        if logs and (name := self._stage_logs(logs, rules, outputs, going)):
+            outputs[name] = digest(logs)
+            staged.add(staged_name(name, outputs[name]))
+        contents[rules.report] = _json(document | {"outputs": dict(sorted(outputs.items()))})
         outputs[rules.report] = digest(contents[rules.report])
         moves = {name: content for name, content in outputs.items() if going.get(name) != content}
         for name, content in moves.items():
@@ -238,6 +248,20 @@ class OutputWriter:
             if report["failure"]
             else [name for name in snapshot.stagings if name.startswith(rivals)],
         )
+
+    def _stage_logs(self, logs: bytes, rules: OverwriteRules, outputs: Digests, going: Digests) -> str | None:
+        """Stages the kept logs and returns their name, unless anything is in their way. They fail no job."""
+        name = kept_logs.result_name(self._job.spec.task)
+        if {name, dirname(name)} & outputs.keys() or name in parents(outputs):
+            return None
+        try:
+            rules.require_room([*outputs, name], going)
+            self.folder.probe([dirname(name)])
+            self._stage(name, logs)
+        except (JobError, OSError) as error:
+            log.warning("The results go without %s: %s", name, error)
+            return None
+        return name
 
     def _digests(self, parts: Collection[str], staged: Collection[str], rules: OverwriteRules) -> Digests:
         """The digests of parts that this job has staged, or has published before it lost its tracker."""

@@ -34,6 +34,10 @@ class RankPlugin:
         token = Path(self.launch.token_file).read_text().strip()
         return TrackerClient(self.launch.tracker_url, token, identity)
 
+    def sends_log(self, spec: JobSpec) -> bool:
+        """Whether the rank's output goes to the tracker, to be kept. A function has nowhere to keep it."""
+        return spec.function is None
+
     def create_task(self, assignment: Assignment, context: RankContext) -> Task:
         return self.task_class(assignment.spec)(assignment.spec, context)
 

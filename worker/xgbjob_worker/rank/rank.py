@@ -3,13 +3,14 @@
 A rank outlives its peers and its tracker. Whenever a generation ends, it gives the tracker its finished
 rounds, keeps its data, and waits for the next one.
 
-It has four threads. Each writes only its own state, which the others read:
+It has five threads. Each writes only its own state, which the others read:
 
 | thread     | class       | writes                                          |
 | ---------- | ----------- | ----------------------------------------------- |
 | main       | `Rank`      | `CurrentWork`: the task, its group and progress |
 | heartbeat  | `Heartbeat` | the tracker's latest instructions               |
 | watchdog   | `Watchdog`  | its own timers                                  |
+| log        | `LogSender` | how much of its output has been sent            |
 | signals    | `Shutdown`  | whether SIGTERM has come                        |
 """
 
@@ -31,6 +32,7 @@ from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, Ra
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.failures import failure_of
 from xgbjob_worker.rank.heartbeat import Heartbeat, peak_memory
+from xgbjob_worker.rank.log_sender import LogSender
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.shutdown import Shutdown
@@ -71,21 +73,26 @@ class Rank:
             pid=os.getpid(),
         )
         self._tracker = plugin.connect(identity)
+        self._log = LogSender(self._tracker)
         self._work = CurrentWork()
         self._shutdown = Shutdown(self._rank, self._finish, restart)
         self._wake = threading.Event()
         """Wakes a rank that has nothing to do, when its instructions change or a signal comes."""
 
     def run(self) -> NoReturn:
-        """Starts the other three threads and works on this one, which must be the main thread."""
+        """Starts the other threads and works on this one, which must be the main thread."""
         watchdog = Watchdog(self._work, self._must_leave, self._plugin.stuck_seconds)
         heartbeat = Heartbeat(
-            self._tracker, self._work.progress, lambda: watchdog.cpu_seconds, on_change=self._wake.set
+            self._tracker, self._work.progress, lambda: watchdog.cpu_seconds, on_change=self._on_instructions
         )
         self._shutdown.listen(on_signal=self._wake.set)
         self._shutdown.start(heartbeat.run)
         self._shutdown.start(watchdog.run)
         self._shutdown.run(self._run_task)
+
+    def _on_instructions(self) -> None:
+        self._wake.set()
+        self._log.wake()
 
     def _must_leave(self) -> bool:
         return self._shutdown.terminated or self._tracker.instructions.leave
@@ -94,6 +101,8 @@ class Rank:
         """Runs once, on whichever thread ends the process."""
         if task := self._work.task:
             task.close()
+        if dismissal is None:
+            self._log.send(last=True)
         return self._plugin.exit_code(code, dismissal)
 
     def _run_task(self) -> int:
@@ -104,6 +113,7 @@ class Rank:
             if (failure := failure_of(error, self._rank)) is None:
                 raise
             log.error("%s", failure.message)
+            self._log.send()
             if self._plugin.should_report(failure):
                 self._tracker.ask("fail", failure.model_dump_json().encode(), wanted=lambda: True)
         return EXIT_DISMISSED
@@ -111,6 +121,9 @@ class Rank:
     def _create_task(self) -> Task:
         launch = self._launch
         job = Assignment.model_validate_json(self._tracker.ask("assignment", wanted=lambda: True))
+        if self._plugin.sends_log(job.spec):
+            self._log.capture.start()
+            self._shutdown.start(self._log.run)
         device = self._plugin.task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
         self._work.progress.device = device.name
         scratch = scratch_folder(launch, self._local_rank)
@@ -195,6 +208,7 @@ class Rank:
                 memory_bytes=peak_memory(),
                 written=group.written,
             )
+            self._log.send()
             # The answer is the dismissal, once all ranks have finished and the output is safe.
             self._tracker.ask("finish", result.encode(), wanted=running)
         finally:

@@ -47,7 +47,7 @@ class Generations:
     """Owns the running generation, and counts those that are over."""
 
     def __init__(
-        self, membership: Membership, rendezvous: RendezvousRunner, on_end: Callable[[], None]
+        self, membership: Membership, rendezvous: RendezvousRunner, on_end: Callable[[str], None]
     ) -> None:
         self.current: RunningGeneration | None = None
         self.ended = 0
@@ -102,7 +102,7 @@ class Generations:
             rank.worked_at = now
         if running.rendezvous:
             self._rendezvous.stop(running.rendezvous)
-        self._on_end()
+        self._on_end(cause)
 
     def end_if_incomplete(self, now: float) -> None:
         """Ends the running generation if its ranks are no longer the job's."""

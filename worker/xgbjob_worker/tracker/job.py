@@ -12,12 +12,13 @@ import threading
 from collections.abc import Sequence
 from typing import Protocol
 
+from xgbjob_api.ledger import Loss
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
-from xgbjob_worker.output import completion
+from xgbjob_worker.output import completion, kept_logs
 from xgbjob_worker.protocol import Activity, HeartbeatResponse, TaskResult
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import reporting, watchdog
@@ -25,6 +26,7 @@ from xgbjob_worker.tracker.clock import Clock
 from xgbjob_worker.tracker.ending import Ending
 from xgbjob_worker.tracker.exchange import PeerExchange
 from xgbjob_worker.tracker.generations import Generations
+from xgbjob_worker.tracker.log_keeper import LogKeeper
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 from xgbjob_worker.tracker.storage import JobStorage
@@ -69,7 +71,7 @@ class TrackedJob:
         self.generations = Generations(
             self.membership,
             RendezvousRunner(kind.start_rendezvous, self.lock, self.advance, self.fail),
-            on_end=lambda: self.stored.timeline.interrupt(self.storage.round),
+            on_end=lambda cause: self.stored.timeline.interrupt(self.storage.round, cause),
         )
         self.exchange = PeerExchange()
         self.stored = StoredState(
@@ -79,6 +81,8 @@ class TrackedJob:
             self.stored.restore()
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
         self.uploads = UploadStore(assignment.spec.upload, Folder(assignment.folder), assignment.uid)
+        stored_logs = kept_logs.StoredLogs(Folder(assignment.folder) / kept_logs.FOLDER)
+        self.logs = LogKeeper(stored_logs, assignment.uid, launch.attempt)
         self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final)
         self.revision = reporting.Revision()
         self._draining = False
@@ -105,6 +109,7 @@ class TrackedJob:
         self.directive = directive
         self.membership.update(directive.worker_states, self.clock.now)
         self.advance()
+        self._note_losses(directive.losses)
 
     def instructions(self, rank: RankState) -> HeartbeatResponse:
         """What this rank should be told in answer to a heartbeat."""
@@ -130,7 +135,8 @@ class TrackedJob:
         """Starts or ends a generation, or the job, if the facts now call for it, and wakes all who wait."""
         if not self.ending.begun:
             if self.directive.suspend or self._draining:
-                self.end_generation("the tracker is stopping")
+                why = "the job is being suspended" if self.directive.suspend else "the tracker is stopping"
+                self.end_generation(why)
             else:
                 self._regroup()
             if (running := self.generations.current) and self.kind.is_done(running.ranks):
@@ -176,6 +182,14 @@ class TrackedJob:
             written = self.stored.store()
         concurrent.futures.wait([written], DRAIN_SECONDS)
 
+    def _note_losses(self, losses: Sequence[Loss]) -> None:
+        """Gives the report and the kept logs what the supervisor knows of lost replicas."""
+        told = [loss.replace(message=self.logs.hide_token(loss.message)) for loss in losses]
+        if new := self.stored.timeline.explain(told, self.storage.round):
+            for loss in new:
+                self.logs.add_loss(loss)
+            self.store()
+
     def _check_output(self) -> None:
         try:
             self.storage.check_output()
@@ -213,6 +227,7 @@ class TrackedJob:
         """Removes the uploads once they have served. A job that fails keeps them, for its retry."""
         if final.stage is Stage.SUCCEEDED and not self.assignment.spec.function:
             self.uploads.remove()
+        self.logs.close()
 
     def _on_final(self, final: Report) -> None:
         self.end_generation(final.failure.message if final.failure else "the job is done")
@@ -222,6 +237,7 @@ class TrackedJob:
         """Removes what the job has staged, and returns its final report. Runs without the lock."""
         if failure.reason == Reason.DATA_CHANGED and (finish := completion.find_committed(self.assignment)):
             return finish()  # A tracker that was given up for lost has replaced the job's initial model.
+        log.error("The job has failed (%s): %s", failure.reason, failure.message)
         if self.storage.output:
             self.storage.output.abandon()
         with self.lock:

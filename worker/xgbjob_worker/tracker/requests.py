@@ -7,6 +7,7 @@ from typing import TypeVar
 from pydantic import ValidationError
 
 from xgbjob_api.protocol.report import Failure, Report
+from xgbjob_worker import log_tails
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.http import Request, Response
@@ -44,7 +45,7 @@ class RankRequest:
 
     ROUTES = frozenset({
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
-        "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail",
+        "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail", "log",
     })  # fmt: skip
     UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "output"})
     """The routes that wait for storage, and so take the job's lock themselves. The others run under it."""
@@ -205,8 +206,15 @@ class RankRequest:
         """Fails the job. The only answer is the sender's dismissal."""
         self._fail_job(Failure.model_validate_json(self._body))
 
+    def log(self) -> bytes:
+        """Keeps lines of the sender's output. It needs no admission: a replaced worker's last are welcome."""
+        self._job.logs.add(log_tails.parse(self._body), urgent="last" in self._request.query)
+        return b""
+
     def _run(self) -> bytes | None:
         job, headers = self._job, self._request.headers
+        if self._route == "log":
+            return self.log()
         # A rank learns which tracker it is talking to from its heartbeat.
         if self._route not in ("heartbeat", "assignment") and headers.get(TRACKER_HEADER) != job.tracker_id:
             raise OutOfDate

@@ -75,7 +75,7 @@ class StoredState:
                 self.frozen = {}
             self.final = None
         if self.timeline.seconds:
-            self.timeline.interrupt(0)
+            self.timeline.interrupt(0, "the tracker was started again")
 
     def store(self, final: Report | None = None) -> Future[None]:
         """Writes the state in the background. An earlier write that has not begun is dropped."""

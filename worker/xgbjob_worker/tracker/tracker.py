@@ -26,12 +26,17 @@ class Tracker:
     `describe` and `is_done` run under the job's lock and must be quick. The others run without it.
     """
 
+    keeps_logs = True
+    """Whether the job has a home to keep its pods' logs in."""
+
     def __init__(self, assignment: Assignment, launch: TrackerLaunch) -> None:
         self.launch = launch
         self.job = TrackedJob(assignment, launch, self)
 
     def serve(self, listener: socket.socket, token: str) -> None:
         """Starts the job, and answers its supervisor and its ranks in the background."""
+        if self.keeps_logs:
+            self.job.logs.start(token)
         self.job.start()
         server = Server(listener, self._respond, credentials=token, public_paths=[HEALTH_PATH])
         threading.Thread(target=server.serve_forever, daemon=True).start()
@@ -61,7 +66,13 @@ class Tracker:
         job, storage = self.job, self.job.storage
         assert storage.output
         return completion.conclude(
-            job.assignment, storage.output, report, job.stored.timeline, results, storage.model
+            job.assignment,
+            storage.output,
+            report,
+            job.stored.timeline,
+            results,
+            storage.model,
+            job.logs.text(),
         )
 
     def _respond(self, request: Request) -> Response:

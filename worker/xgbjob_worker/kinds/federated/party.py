@@ -7,6 +7,7 @@ from pathlib import Path
 from xgbjob_api.protocol.federation import AUTHORITY_FILE, CERTIFICATE_FILE, KEY_FILE
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.retry import Backoff
+from xgbjob_api.spec import JobSpec
 from xgbjob_worker.kinds.federated import release
 from xgbjob_worker.kinds.federated.task import PartyTraining
 from xgbjob_worker.kinds.federated.tls import TlsTrackerClient
@@ -41,6 +42,10 @@ class PartyPlugin(RankPlugin):
         # So that XGBoost's gRPC takes the same way to the tracker as our own calls.
         os.environ.update(GRPC_DNS_RESOLVER="native", no_grpc_proxy=self.tracker.address.hostname or "")
         return self.tracker
+
+    def sends_log(self, spec: JobSpec) -> bool:
+        """A party's log is its own: it may tell of its files, its columns and its values."""
+        return False
 
     def create_task(self, assignment: Assignment, context: RankContext) -> Task:
         release.require()

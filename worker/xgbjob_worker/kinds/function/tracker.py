@@ -12,6 +12,8 @@ from xgbjob_worker.tracker.tracker import Tracker
 class FunctionTracker(Tracker):
     """A tracker with no checkpoints and no output: what the function returns leaves in the final report."""
 
+    keeps_logs = False
+
     def open_storage(self, fingerprint: Fingerprint) -> None:
         """Opens nothing."""
 
