@@ -1,6 +1,6 @@
 """`Client`, which submits and finds the jobs of one namespace."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from difflib import get_close_matches
 from functools import partial
 from http import HTTPStatus
@@ -9,9 +9,10 @@ from pathlib import Path
 from typing import Any
 
 from xgbjob import manifest, uploads
-from xgbjob.cluster import outputs, results
+from xgbjob.cluster import logs, outputs, results
 from xgbjob.cluster.files import StoredFiles
 from xgbjob.cluster.job import Job
+from xgbjob.cluster.logs import Line
 from xgbjob.cluster.outputs import Output
 from xgbjob.cluster.sending import Sender, abandoning
 from xgbjob.display import ByteBar, Display
@@ -167,6 +168,15 @@ class Client:
         if is_remote(source):
             return results.download_location(None, source, Path(folder), overwrite=overwrite)
         return self._job_or_output(source).download(folder, overwrite=overwrite)
+
+    def logs(
+        self, name: str, *, follow: bool = False, tail: int | None = None, kept: bool = True
+    ) -> Iterator[Line]:
+        """Yields a job's lines as `Job.logs` does, or if the job is gone, those that its claim keeps."""
+        found = self._job_or_output(name) if kept else self.get(name)
+        if isinstance(found, Job):
+            return found.logs(follow=follow, tail=tail, kept=kept)
+        return iter(logs.read_stored(found.stored_files(), tail))
 
     def stored_files(self, name: str) -> StoredFiles:
         """Returns the way to the files of the job of this name, or if it is gone, to those on its claim."""

@@ -50,12 +50,18 @@ def build(template: reader.Template, claims: Sequence[str], node: str | None) ->
 
 @contextlib.contextmanager
 def running(
-    connection: Connection, namespace: str, name: str, template: reader.Template, claims: Sequence[str]
+    connection: Connection,
+    namespace: str,
+    name: str,
+    template: reader.Template,
+    claims: Sequence[str],
+    *,
+    wait_for_room: bool = True,
 ) -> Iterator[str]:
     """Creates a pod that mounts the claims, yields its API path once it runs, and then deletes it."""
     prefix, deadline = f"{slug(name, 'xgbjob')}-download-", time.monotonic() + _START_SECONDS
     pod = build(template, claims, _node_holding(connection, namespace, claims))
-    pod = _admitted(connection, namespace, prefix, pod, deadline)
+    pod = _admitted(connection, namespace, prefix, pod, deadline if wait_for_room else 0)
     spec = {
         "template": pod,
         "backoffLimit": 0,

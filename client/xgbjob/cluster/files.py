@@ -92,8 +92,9 @@ class StoredFiles:
         )
 
     @contextlib.contextmanager
-    def open(self, *locations: str) -> Iterator[Files]:
+    def open(self, *locations: str, wait_for_room: bool = True) -> Iterator[Files]:
         """Runs a download pod that can read these locations, for the length of the block."""
         mounted = sorted({claim[0] for claim in map(split_claim, locations) if claim})
-        with download_pod.running(self.connection, self.namespace, self.name, self.template, mounted) as pod:
+        where = self.connection, self.namespace, self.name, self.template, mounted
+        with download_pod.running(*where, wait_for_room=wait_for_room) as pod:
             yield Files(partial(self.connection.execute, pod, reader.CONTAINER))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 from xgbjob.cluster import invitations, logs, results, retries
 from xgbjob.cluster.files import StoredFiles
 from xgbjob.display import Display
-from xgbjob.errors import ClusterError, JobFailed, XgbjobError
+from xgbjob.errors import ClusterError, JobFailed, XgbjobError, ignoring
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
 from xgbjob.kube.outage import OUTAGE_BACKOFF, OUTAGE_SECONDS
@@ -140,14 +140,21 @@ class Job:
             raise JobFailed(self.name, self.status)
         return self
 
-    def logs(self, *, follow: bool = False, tail: int | None = None) -> Iterator[logs.Line]:
+    def logs(
+        self, *, follow: bool = False, tail: int | None = None, kept: bool = True
+    ) -> Iterator[logs.Line]:
         """Yields the lines of the tracker and all workers.
 
-        `follow` takes in replacements, and ends with the job.
+        `follow` takes in replacements, and ends with the job. `kept` takes in what is kept of pods that are
+        gone, which may need a download pod.
         """
+        with ignoring(HTTPStatus.NOT_FOUND):
+            self.refresh()
         if follow:
-            return logs.follow(self._connection, self.resource, tail, lambda: self.refresh().finished)
-        return iter(logs.read(self._connection, self.resource, tail))
+            return logs.follow(
+                self._connection, self.resource, tail, lambda: self.refresh().finished, kept=kept
+            )
+        return iter(logs.read(self._connection, self.resource, tail, kept=kept))
 
     def download(self, folder: str | PathLike[str], *, overwrite: bool = False) -> list[Path]:
         """Copies the job's output into `folder`, and returns the files. Their SHA-256s are verified."""

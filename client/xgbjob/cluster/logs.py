@@ -1,20 +1,23 @@
-"""Merges the logs of all of a job's pods."""
+"""Merges the logs of all of a job's pods, and what is kept of those that are gone."""
 
 import contextlib
 import time
-from collections import deque
-from collections.abc import Callable, Iterator
+from collections import defaultdict, deque
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from http import HTTPStatus
 from queue import Empty, SimpleQueue
 from threading import Event, Thread
 
+from xgbjob.cluster import kept_logs
+from xgbjob.cluster.files import StoredFiles
 from xgbjob.errors import ClusterError
 from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object
-from xgbjob_api.job import INDEX_LABEL, ROLE_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL, UID_LABEL, XGBoostJob
 from xgbjob_api.protocol.function_host import LOG_HEADING
 from xgbjob_api.text import printable_lines
+from xgbjob_worker.log_tails import Attempt, KeptLine
 
 _DEFAULT_CONTAINER = "kubectl.kubernetes.io/default-container"
 _POLL_SECONDS = 1
@@ -27,13 +30,22 @@ class Line:
     """One line of a pod's log."""
 
     time: str
-    """In RFC 3339, to the nanosecond."""
+    """In RFC 3339, to the nanosecond. Empty for a note on what could not be read."""
     replica: str
     """`tracker` or `worker-N`."""
     text: str
+    attempt: int = 0
+    """Rises each time that the replica's pod is replaced."""
 
     def __str__(self) -> str:
-        return printable_lines(f"[{self.replica}] {self.text}")
+        attempt = f".{self.attempt}" if self.attempt else ""
+        return printable_lines(f"[{self.replica}{attempt}] {self.text}")
+
+
+def _attempt(pod: Object) -> Attempt:
+    labels = pod["metadata"]["labels"]
+    replica = "-".join(labels[label] for label in (ROLE_LABEL, INDEX_LABEL) if label in labels)
+    return Attempt(replica, int(labels.get(ATTEMPT_LABEL, 0)))
 
 
 class _Log:
@@ -44,7 +56,7 @@ class _Log:
         self._connection = connection
         self._path = f"{paths.pods(metadata['namespace'], metadata['name'])}/log"
         self._container = metadata.get("annotations", {}).get(_DEFAULT_CONTAINER, labels[ROLE_LABEL])
-        self._replica = "-".join(labels[label] for label in (ROLE_LABEL, INDEX_LABEL) if label in labels)
+        self._replica, self._attempt = _attempt(pod)
         self._tail = tail
         self._last = ""
 
@@ -58,7 +70,7 @@ class _Log:
                 stamp, _, text = raw.decode(errors="replace").partition(" ")
                 if stamp > seen and stamp[:4].isdigit():  # The kubelet's own complaints have no time.
                     self._last = stamp
-                    yield Line(stamp, self._replica, text)
+                    yield Line(stamp, self._replica, text, self._attempt)
         except ClusterError as error:
             if error.code not in _NO_LOG:
                 raise
@@ -70,6 +82,7 @@ class _CallLog(_Log):
     def __init__(self, connection: Connection, pod: Object, tail: int | None, job: XGBoostJob) -> None:
         super().__init__(connection, pod, None)
         self._job, self._own_tail, self._inside = job.metadata.name, tail, True
+        self._attempt = 0  # A warm pod's label may be a later call's.
         ranks = [rank.rank for rank in job.status.workers if rank.pod == pod["metadata"]["name"]]
         if ranks:
             self._replica = f"worker-{ranks[0] // job.spec.resources.ranks}"
@@ -105,23 +118,77 @@ def _pods(connection: Connection, job: XGBoostJob) -> list[Object]:
     return pods
 
 
-def read(connection: Connection, job: XGBoostJob, tail: int | None) -> list[Line]:
-    """Returns the lines so far, in order of time."""
+def _tails(kept: Iterable[KeptLine], tail: int | None) -> list[Line]:
+    """The last `tail` lines of each attempt, in order of time."""
+    attempts: dict[Attempt, deque[Line]] = defaultdict(lambda: deque(maxlen=tail))
+    for stamp, attempt, text in kept:
+        attempts[attempt].append(Line(f"{stamp[:-1]}000Z", attempt.replica, text, attempt.number))
+    return sorted((line for lines in attempts.values() for line in lines), key=lambda line: line.time)
+
+
+def _kept(
+    connection: Connection, job: XGBoostJob, pods: list[Object], live: Collection[Attempt], tail: int | None
+) -> list[Line]:
+    """Returns the kept lines of all attempts but the `live` ones. It asks for none if there is no other."""
+    status, gone = job.status, kept_logs.attempts_of(job).difference(live)
+    has_run = status.output or status.ledger.losses or status.phase.finished
+    if job.spec.function or tail == 0 or not (gone and has_run):
+        return []
+    kept, problem = kept_logs.of_job(connection, job, pods)
+    note = f"cannot read what is kept of the pods that are gone ({len(gone)}): {problem}"
+    notes = [Line("", "xgbjob", note)] if problem else []
+    return notes + _tails((line for line in kept if line.attempt not in live), tail)
+
+
+def read_stored(stored: StoredFiles, tail: int | None) -> list[Line]:
+    """Returns the lines of a job that has been deleted."""
+    return _tails(kept_logs.fetch(stored), tail)
+
+
+def read(connection: Connection, job: XGBoostJob, tail: int | None, *, kept: bool) -> list[Line]:
+    """Returns the lines so far, in order of time. Each attempt's are its pod's, or else the kept ones."""
     lines: list[Line] = []
-    for pod in _pods(connection, job):
+    pods = _pods(connection, job)
+    live = {_attempt(pod) for pod in pods if pod["status"].get("phase") == "Pending"}
+    for pod in pods:
         try:
-            lines += _log(connection, job, pod, tail).lines(follow=False)
+            if own := list(_log(connection, job, pod, tail).lines(follow=False)):
+                lines += own
+                live.add(_attempt(pod))
+            elif pod["status"].get("phase") == "Running":  # It has not printed anything yet.
+                live.add(_attempt(pod))
         except ClusterError as error:
             if not error.retryable:
                 raise
             lines.append(Line("", pod["metadata"]["name"], f"cannot read this log: {error}"))
+    if kept:
+        lines += _kept(connection, job, pods, live, tail)
     return sorted(lines, key=lambda line: line.time)
 
 
 def follow(
-    connection: Connection, job: XGBoostJob, tail: int | None, ended: Callable[[], bool]
+    connection: Connection, job: XGBoostJob, tail: int | None, ended: Callable[[], bool], *, kept: bool
 ) -> Iterator[Line]:
-    """Yields lines as they come, from a thread for each pod, until `ended()` is true."""
+    """Yields the kept lines of the pods that are gone or going, and then the others' lines as they come."""
+    earlier = []
+    if kept:
+        pods = _pods(connection, job)
+        staying = {_attempt(pod) for pod in pods if "deletionTimestamp" not in pod["metadata"]}
+        earlier = _kept(connection, job, pods, staying, tail)
+    yield from earlier
+    yield from _follow(
+        connection, job, tail, ended, {Attempt(line.replica, line.attempt) for line in earlier}
+    )
+
+
+def _follow(
+    connection: Connection,
+    job: XGBoostJob,
+    tail: int | None,
+    ended: Callable[[], bool],
+    shown: Collection[Attempt],
+) -> Iterator[Line]:
+    """Yields lines from a thread for each pod whose attempt has not been shown, until `ended()` is true."""
     queue: SimpleQueue[Line | ClusterError] = SimpleQueue()
     logs: dict[str, _Log] = {}
     readers: dict[str, Thread] = {}
@@ -144,7 +211,8 @@ def follow(
             last_poll = ended()
             for pod in _pods(connection, job):
                 name, state = pod["metadata"]["name"], pod["status"].get("phase")
-                if state == "Pending" or name in complete or (name in readers and readers[name].is_alive()):
+                reading = name in readers and readers[name].is_alive()
+                if state == "Pending" or name in complete or reading or _attempt(pod) in shown:
                     continue
                 if state in ("Succeeded", "Failed"):
                     complete.add(name)

@@ -5,13 +5,14 @@ import re
 import signal
 import sys
 from collections.abc import Callable
+from http import HTTPStatus
 from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
 from xgbjob.commands.local import MANIFEST
 from xgbjob.commands.printing import echo, echo_json
-from xgbjob.errors import JobFailed, XgbjobError
+from xgbjob.errors import JobFailed, XgbjobError, ignoring
 
 if TYPE_CHECKING:
     from xgbjob.cluster.client import Client
@@ -207,24 +208,36 @@ def retry(name: str, watching: bool, timeout: float | None, as_json: bool, **res
 
 
 @click.command()
-@name_argument
+@click.argument("name", shell_complete=complete_job_and_output_names)
 @click.option("-f", "--follow", is_flag=True, help="Go on until the job ends, through any replacements.")
 @click.option(
     "--tail", type=click.IntRange(-1), default=-1, metavar="N", help="The last N lines of each pod."
 )
 @click.option("--timestamps", is_flag=True, help="Start each line with its time.")
+@click.option(
+    "--kept/--no-kept", default=True, help="Whether to take in the pods that are gone. Default: yes."
+)
 @connection_options
-def logs(name: str, follow: bool, tail: int, timestamps: bool) -> None:
-    """Print the logs of a job's tracker and all of its workers."""
-    job, empty = find_job(name), True
-    for line in job.logs(follow=follow, tail=None if tail < 0 else tail):
-        echo(f"{line.time} {line}" if timestamps else str(line))
+def logs(name: str, follow: bool, tail: int, timestamps: bool, kept: bool) -> None:
+    """Print the logs of a job's tracker and all of its workers.
+
+    Of pods that are gone it prints the last lines, which are kept, also after the job has been deleted.
+    """
+    client, name, empty = open_client(), _KIND_PREFIX.sub("", name), True
+    for line in client.logs(name, follow=follow, tail=None if tail < 0 else tail, kept=kept):
+        echo(f"{line.time} {line}" if timestamps and line.time else str(line), err=not line.time)
         empty = False
     if empty and tail:
-        status = job.status
+        echo(_why_no_logs(client, name), err=True)
+
+
+def _why_no_logs(client: "Client", name: str) -> str:
+    with ignoring(HTTPStatus.NOT_FOUND):
+        status = client.get(name).status
         cause = f" ({status.reason}: {status.message})" if status.reason else ""
         advice = "its pods are gone" if status.phase.finished else "--follow waits for them"
-        echo(f"{job.name} is {status.phase}{cause} and has no logs: {advice}", err=True)
+        return f"{name} is {status.phase}{cause} and has no logs: {advice}"
+    return f"{name} has been deleted, and its claim keeps no logs"
 
 
 @click.command()

@@ -1,0 +1,58 @@
+"""`xgbjob logs` finds the lines of pods that are gone, and the report says why they went."""
+
+import json
+
+import yaml
+
+from tests.cluster import faults
+from tests.cluster.driver import flights, until
+from tests.cluster.faults import wait_working
+from tests.cluster.test_cli import xgbjob
+
+
+def viewer(namespace, folder):
+    """The options with which the command line acts as a user who has the role `view`."""
+    config = yaml.safe_load(namespace.kubectl("config", "view", "--raw", "--flatten", "--minify"))
+    namespace.kubectl("create", "serviceaccount", "viewer")
+    subject = f"--serviceaccount={namespace.name}:viewer"
+    namespace.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", subject)
+    config["users"][0]["user"] = {"token": namespace.kubectl("create", "token", "viewer").strip()}
+    (folder / "viewer").write_text(yaml.safe_dump(config))
+    return "--kubeconfig", folder / "viewer"
+
+
+def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_deleted(namespace, tmp_path):
+    def logs(*options):
+        return xgbjob(namespace, "logs", "flights", *options)
+
+    def labels_of(text, lines):
+        return sorted(line.split()[0] for line in lines.splitlines() if text in line)
+
+    brake = faults.brake(namespace, job := flights(rounds=60), 5)
+    namespace.apply(job)
+    as_viewer = viewer(namespace, tmp_path)
+    faults.evict(namespace, evicted := wait_working(namespace, "flights")["workers"][1]["pod"])
+    status = wait_working(namespace, "flights", restarts=1)
+    until(lambda: not namespace.get("pod", evicted), "the evicted pod to go")
+    loaded = ["[worker-0]", "[worker-1.1]", "[worker-1]"]
+    until(lambda: labels_of(" of 2 holds", logs().stdout) == loaded, "the evicted pod's lines")
+
+    partial = logs(*as_viewer)
+    assert labels_of(" of 2 holds", partial.stdout) == loaded[:2]
+    assert labels_of("--- Evicted", partial.stdout) == ["[worker-1]"]
+    assert "the role edit" in partial.stderr
+
+    namespace.kubectl("delete", "pod", status["tracker"]["pod"], "--wait=false")
+    wait_working(namespace, "flights", restarts=2)
+    brake.release()
+    report = namespace.path(namespace.wait_phase("flights", "Succeeded")["output"]) / "report.json"
+    causes = [cause for each in json.loads(report.read_text())["recoveries"] for cause in each["causes"]]
+    assert [(cause["replica"], cause["reason"]) for cause in causes] == [
+        ("worker-1", "Evicted"),
+        ("tracker", "Deleted"),
+    ]
+
+    namespace.kubectl("delete", "xgbjob", "flights")
+    kept = logs().stdout
+    assert labels_of(" of 2 holds", kept) == loaded
+    assert labels_of("Generation 1 starts", kept) == ["[tracker.1]", "[tracker]"]
