@@ -138,6 +138,21 @@ def watched_text(key: str | None, metrics: Mapping[str, float | None]) -> str | 
     return None if value is None else f"{key}={value:.5g}"
 
 
+class Usage(Record):
+    """What the job's pods have held on their nodes, through all suspensions and retries."""
+
+    time: datetime
+    """When they last came to hold more or less. The seconds are counted until then."""
+    cpu_seconds: float = 0
+    """The CPUs that they requested, times the seconds that they held them."""
+    gpu_seconds: int = 0
+    """The same for their GPUs."""
+    cpus: float = 0
+    """The CPUs that they have held since."""
+    gpus: int = 0
+    """The GPUs that they have held since."""
+
+
 class JobStatus(Record):
     """The job's state, written by the operator."""
 
@@ -171,6 +186,7 @@ class JobStatus(Record):
     """Worker pods, for `kubectl scale`."""
     restarts: int = 0
     """Recoveries so far."""
+    usage: Usage | None = None
     images: Images | None = None
     defaults: dict[str, Any] | None = None
     """The chart's `jobs.defaults` as they were when the job started. They lie under `spec`."""

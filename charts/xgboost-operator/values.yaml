@@ -57,6 +57,8 @@ metrics:
   # /metrics needs a token, but not through `kubectl port-forward`. Turn this off if you give the operator's pods a
   # proxy that passes other callers on from 127.0.0.1.
   trustLocalhost: true
+  # Labels of jobs that their series of cost and failure get too: [cost-centre] gives label_cost_centre. At most 10.
+  jobLabels: []
 
 # These two need the Prometheus Operator's CRDs. `labels` are those that your Prometheus selects by.
 serviceMonitor:
@@ -66,6 +68,7 @@ serviceMonitor:
 alerts:
   enabled: false
   labels: {}
+  failedMinutes: 15
   stalledMinutes: 15
   staleCheckpointMinutes: 30
   pendingMinutes: 30

@@ -57,7 +57,7 @@ def application(manager: Manager, series: JobSeries, access: MetricsAccess) -> w
     async def metrics(request: web.Request) -> web.Response:
         if not access.admits(request):
             return web.Response(status=401, text=_UNAUTHORIZED, headers={hdrs.WWW_AUTHENTICATE: "Bearer"})
-        series.bill_gpus()
+        series.catch_up()
         page = await asyncio.to_thread(generate_latest)
         return web.Response(body=page, headers={"Content-Type": CONTENT_TYPE_PLAIN_0_0_4})
 

@@ -74,6 +74,9 @@ def _pair(text: str, separator: str, form: str) -> tuple[str, str]:
     default=True,
     help="Ask no token of callers on localhost, as through kubectl port-forward.",
 )
+@click.option(
+    "--metrics-job-label", metavar="KEY", multiple=True, help="A label of jobs that series get too."
+)
 @click.option("--log-format", type=click.Choice(["text", "json"]), default="text")
 @click.option("--log-level", type=click.Choice(["debug", "info", "warning", "error"]), default="info")
 def main(**options: Any) -> None:
@@ -102,11 +105,15 @@ def main(**options: Any) -> None:
     lease = options["lease"] and _pair(options["lease"], "/", "--lease NAMESPACE/NAME")
     identity = options["identity"] or f"{socket.gethostname()}-{secrets.token_hex(4)}"
     access = endpoints.MetricsAccess(options["metrics_token_file"], options["metrics_trust_localhost"])
+    try:
+        series = JobSeries(options["metrics_job_label"])
+    except ValueError as error:
+        raise click.BadParameter(str(error), param_hint="--metrics-job-label") from None
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)  # Each live job takes a connection.
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most_files, 1 << 16), most_files))
     try:
         with contextlib.suppress(asyncio.CancelledError):
-            asyncio.run(_run(settings, lease, identity, options["address"], options["port"], access))
+            asyncio.run(_run(settings, lease, identity, options["address"], options["port"], access, series))
     except (ApiError, InvalidDefaultsError, OSError) as error:
         raise click.ClickException(str(error)) from error
 
@@ -118,6 +125,7 @@ async def _run(
     address: str | None,
     port: int,
     access: endpoints.MetricsAccess,
+    series: JobSeries,
 ) -> None:
     """Runs the probes, the watches and, while this replica leads, the controllers, until a signal."""
     running = asyncio.current_task()
@@ -128,7 +136,7 @@ async def _run(
             asyncio.get_running_loop().add_signal_handler(number, running.cancel)
 
     claim_signals()
-    api, cache, series = await Api.connect(), Cache(kinds.container_state), JobSeries()
+    api, cache = await Api.connect(), Cache(kinds.container_state)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     REGISTRY.register(series)
     controllers = [

@@ -29,6 +29,7 @@ from xgbjob_operator.resources import access
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.scheduling.kueue import PodGroups
 from xgbjob_operator.settings import Settings
+from xgbjob_operator.status import usage
 from xgbjob_operator.status.runs import RunRecorder, logbook
 from xgbjob_operator.status.series import JobSeries, JobView
 from xgbjob_operator.status.writer import StatusWriter
@@ -102,11 +103,13 @@ class JobReconciler(Reconciler):
 
         if decision.status.phase.finished and not job.status.phase.finished:
             decision = await self._finish(job, kind, seen, decision)
-        write_in = await self._statuses.write(stored, decision.status)
+        holding = [] if decision.status.phase.finished else self._cache.pods.of(key)
+        used = usage.update(stored.status.usage, holding, seen.now)
+        write_in = await self._statuses.write(stored, decision.status.replace(usage=used))
         self._hooks[kind].sync_pods(job, decision.status, self._cache.pods.of(key))
         self._follow_tracker(job, kind, decision)
-        meta, gpus = job.metadata, sum(pod.gpus for pod in self._cache.pods.of(key))
-        self._series.show(key, JobView(meta.namespace or "", meta.name, decision.status, seen.report, gpus))
+        shown = decision.status.replace(usage=stored.status.usage if write_in else used)
+        self._series.show(key, JobView.of(job.replace(status=shown), seen.report, self._cache.pods.of(key)))
         blocked = self._blocked.get(key)
         waits = [decision.recheck_in, write_in, blocked.until - time.monotonic() if blocked else None]
         return min((wait for wait in waits if wait is not None), default=None)

@@ -3,6 +3,28 @@
 rule_files: [rules.yaml]
 evaluation_interval: 1m
 tests:
+  - name: a failure fires once across leaders, also if one scrape alone saw it, and ends by itself
+    interval: 1m
+    input_series:
+      - {series: 'xgbjob_job_failure_timestamp_seconds{namespace="ml", name="kept", uid="1", reason="OOMKilled", label_cost_centre="ads", pod="a"}', values: _x5 290x3 stale}
+      - {series: 'xgbjob_job_failure_timestamp_seconds{namespace="ml", name="kept", uid="1", reason="OOMKilled", label_cost_centre="ads", pod="b"}', values: _x10 290x30}
+      - {series: 'xgbjob_job_failure_timestamp_seconds{namespace="ml", name="short-lived", uid="2", reason="NoRows"}', values: _x5 290 stale}
+    alert_rule_test:
+      - {alertname: XGBoostJobFailed, eval_time: 4m}
+      - alertname: XGBoostJobFailed
+        eval_time: 5m
+        exp_alerts: &failed
+          - exp_labels: {namespace: ml, name: kept, reason: OOMKilled, label_cost_centre: ads, severity: warning}
+            exp_annotations:
+              summary: "ml/kept has failed: OOMKilled"
+              description: See xgbjob logs -n ml kept, and kubectl describe xgbjob -n ml kept
+          - exp_labels: {namespace: ml, name: short-lived, reason: NoRows, severity: warning}
+            exp_annotations:
+              summary: "ml/short-lived has failed: NoRows"
+              description: See xgbjob logs -n ml short-lived, and kubectl describe xgbjob -n ml short-lived
+      - {alertname: XGBoostJobFailed, eval_time: 19m, exp_alerts: *failed}
+      - {alertname: XGBoostJobFailed, eval_time: 21m}
+
   - name: a job that stops at round 100 is stalled, through a change of leader
     interval: 1m
     input_series:

@@ -17,7 +17,7 @@ from tests.cluster.prometheus import scraping
 
 @pytest.fixture(scope="module")
 def chart(node_tools):
-    return render(MONITORING)
+    return render(MONITORING | {"metrics": {"jobLabels": ["costCentre"]}})
 
 
 @pytest.fixture
@@ -53,7 +53,37 @@ def dashboard_queries(chart, **variables):
                 series, label = re.fullmatch(r"label_values\((.*), (\w+)\)", variable["query"]).groups()
                 queries.append(f"count by ({label}) ({series}) unless on ({label}) vector(0)")
         for query in queries:
-            yield Template(query).substitute(variables, __range="1h", __rate_interval="1m")
+            yield Template(query).substitute(variables, __range="1h", __range_s=3600, __rate_interval="1m")
+
+
+def test_the_cost_panel_counts_each_second_of_its_range_once(chart, tmp_path):
+    queries = dashboard_queries(chart, namespace="ml", name="", group="label_cost_centre")
+    (query,) = (query for query in queries if "topk" in query and "cpu_seconds" in query)
+    one_cpu = {  # From minute 0 to 90. The range is the last hour.
+        'name="long", uid="1", label_cost_centre="ads", pod="a"': "0+60x50 stale",
+        'name="long", uid="1", label_cost_centre="ads", pod="b"': "_x51 3060+60x39",
+        'name="nightly", uid="2", label_cost_centre="risk"': "_x40 900 stale",
+        'name="nightly", uid="3", label_cost_centre="typo"': "_x60 0+60x5 stale",
+        'name="nightly", uid="3", label_cost_centre="risk"': "_x66 360+60x9 stale",
+        'name="long-done", uid="4", label_cost_centre="risk"': "7200x90",
+    }
+    series = [
+        {"series": f'xgbjob_job_cpu_seconds_total{{namespace="ml", {labels}}}', "values": values}
+        for labels, values in one_cpu.items()
+    ]
+    hours = [
+        {"labels": f'{{label_cost_centre="{name}"}}', "value": value}
+        for name, value in (("ads", 1), ("risk", 0.5))
+    ]
+    case = {"expr": query, "eval_time": "90m", "exp_samples": hours}
+    test = {"interval": "1m", "input_series": series, "promql_expr_test": [case]}
+    (tmp_path / "cases.yaml").write_text(yaml.safe_dump({"tests": [test]}))
+    run("promtool", "test", "rules", tmp_path / "cases.yaml")
+
+
+def test_the_operator_is_told_the_chosen_labels(chart):
+    (deployment,) = of_kind(chart, "Deployment")
+    assert "--metrics-job-label=costCentre" in deployment["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
 def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, rules, tmp_path):
@@ -65,16 +95,19 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         steady = f'namespace="{namespace.name}", name="steady"'
         broken = flights("broken", workers=1, resources={"cpu": "50m", "gpu": 1})
         broken["spec"]["data"]["label"] = "no_such_column"
-        namespace.apply(flights("steady", rounds=1_000_000, checkpoint={"everySeconds": 1}), broken)
+        broken["spec"]["runPolicy"] = {"ttlSecondsAfterFinished": 0}
+        fields = {"checkpoint": {"everySeconds": 1}, "resources": {"cpu": "50m", "memory": "1Gi"}}
+        namespace.apply(flights("steady", rounds=1_000_000, **fields), broken)
         sees(f"xgbjob_job_last_checkpoint_timestamp_seconds{{{steady}}}")
         sees(f'xgbjob_jobs_finished_total{{namespace="{namespace.name}", outcome="Failed"}}')
+        sees(f'ALERTS{{alertname="XGBoostJobFailed", namespace="{namespace.name}", name="broken"}}')
 
         worker = namespace.pods("steady", "worker")[0]["metadata"]["name"]
         namespace.kubectl("delete", "pod", worker, "--wait=false")
         sees(f"xgbjob_job_restarts_total{{{steady}}} == 1")
         sees(f'xgbjob_job_phase{{{steady}, phase="Running"}} == 1')
 
-        empty = set(dashboard_queries(chart, namespace=namespace.name, name="steady"))
+        empty = set(dashboard_queries(chart, namespace=namespace.name, name="steady", group="namespace"))
 
         def all_have_data():
             empty.difference_update(list(filter(prometheus.has_had_data, empty)))
@@ -90,8 +123,12 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         leader = cluster.leader()
         cluster.kubectl("delete", "pod", leader, "--wait=false")
         sees(f'xgbjob_job_restarts_total{{{steady}, pod!="{leader}"}} == 1')
+        used = "xgbjob_job_cpu_seconds_total"
+        (first,) = prometheus.now(f'min_over_time({used}{{{steady}, pod!="{leader}"}}[1h])')
+        (last,) = prometheus.now(f'max_over_time({used}{{{steady}, pod="{leader}"}}[1h])')
+        assert float(first["value"][1]) >= float(last["value"][1]) > 0
         namespace.kubectl("delete", "xgbjob", "steady")
-        sees(f"absent({{{steady}}}) and on () sum(xgbjob_operator_leader) == 1")
+        sees(f"{used}{{{steady}}} and on () absent(xgbjob_job_phase{{{steady}}})")
 
 
 STRANGER = """

@@ -33,3 +33,17 @@ app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- define "xgbjob.metricsSecret" -}}
 {{ include "xgbjob.name" . }}-{{ ternary "metrics" "scraper" (empty .Values.tokenKey.existingSecret) }}
 {{- end }}
+
+{{/* `metrics.jobLabels`, by the names that the operator gives them in series. */}}
+{{- define "xgbjob.jobLabels" -}}
+{{- $chosen := dict }}
+{{- range $key := dig "jobLabels" list (.Values.metrics | default dict) }}
+{{- $words := regexReplaceAll "([a-z0-9])([A-Z])" (regexReplaceAll "[^A-Za-z0-9_]" $key "_") "${1}_${2}" }}
+{{- $name := printf "label_%s" (lower $words) }}
+{{- if hasKey $chosen $name }}
+{{- fail (printf "metrics.jobLabels: %s and %s would both be called %s" (get $chosen $name) $key $name) }}
+{{- end }}
+{{- $_ := set $chosen $name $key }}
+{{- end }}
+{{- toJson $chosen }}
+{{- end }}

@@ -8,6 +8,8 @@ none may fire or reset because the leader changed.
 {{- $describe := "kubectl describe xgbjob -n {{ $labels.namespace }} {{ $labels.name }}" }}
 {{- $running := printf `xgbjob_job_phase{ %s, phase="Running" }` $served }}
 {{- $stalled := printf "%vm" .Values.alerts.stalledMinutes }}
+{{- $failed := .Values.alerts.failedMinutes | default 15 }}
+{{- $failure := concat (list "namespace" "name" "reason") (include "xgbjob.jobLabels" . | fromYaml | keys | sortAlpha) }}
 apiVersion: monitoring.coreos.com/v1
 kind: PrometheusRule
 metadata:
@@ -18,6 +20,15 @@ spec:
   groups:
     - name: xgbjob
       rules:
+        - alert: XGBoostJobFailed
+          expr: |
+            time() - max by ({{ join ", " $failure }}) (
+              last_over_time(xgbjob_job_failure_timestamp_seconds{ {{ $served }} }[{{ $failed }}m])
+            ) < {{ $failed }} * 60
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $job }} has failed: {{ "{{ $labels.reason }}" }}"
+            description: "See xgbjob logs -n {{ "{{ $labels.namespace }} {{ $labels.name }}" }}, and {{ $describe }}"
         - alert: XGBoostJobStalled
           expr: |
             max by (namespace, name) (max_over_time(xgbjob_job_round[{{ $stalled }}]))

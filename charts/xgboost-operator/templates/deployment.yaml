@@ -55,6 +55,9 @@ spec:
             {{- if not (dig "trustLocalhost" true (.Values.metrics | default dict)) }}
             - --no-metrics-trust-localhost
             {{- end }}
+            {{- range include "xgbjob.jobLabels" . | fromYaml }}
+            - --metrics-job-label={{ . }}
+            {{- end }}
             - --lease={{ .Release.Namespace }}/{{ include "xgbjob.name" . }}
             - --identity=$(POD_NAME)
             - --own-namespace={{ .Release.Namespace }}

@@ -1,11 +1,13 @@
 """The little that the operator remembers of a pod or a Service: a fiftieth of the whole object."""
 
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Self
 
 from xgbjob_api.job import ATTEMPT_LABEL
 from xgbjob_api.lifecycle.observation import Replica, ReplicaState
+from xgbjob_api.quantity import amount
 from xgbjob_operator.kube import Body
 from xgbjob_operator.observed import pod_status
 from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION
@@ -46,6 +48,10 @@ class Pod:
     """The end of its grace period, once it has been deleted."""
     gpus: int = 0
     """GPUs that it holds now."""
+    cpus: float = 0
+    """CPUs that its containers request, while it holds them."""
+    memory_limit: float | None = None
+    """Our container's, in bytes."""
     only_sidecars_run: bool = False
     """Our container has exited, and a sidecar keeps the pod alive."""
     kueue: KueueMembership | None = None
@@ -60,6 +66,8 @@ class Pod:
         replica, deadline = pod_status.replica(body, container_state), metadata.get("deletionTimestamp")
         terminal = status.get("phase") in ("Succeeded", "Failed")
         limits = pod_status.own_container(body).get("resources", {}).get("limits", {})
+        requests = (each.get("resources", {}).get("requests", {}) for each in spec["containers"])
+        holds = "nodeName" in spec and not terminal
         others = any("terminated" not in state for state in pod_status.container_states(body).values())
         ending = terminal or deadline or spec.get("activeDeadlineSeconds") == SIDECAR_DEADLINE
         warm_until = metadata.get("annotations", {}).get(WARM_UNTIL_ANNOTATION)
@@ -71,13 +79,23 @@ class Pod:
             service_ip=metadata.get("annotations", {}).get(SERVICE_IP_ANNOTATION),
             terminal=terminal,
             deleted_by=datetime.fromisoformat(deadline) if deadline else None,
-            gpus=int(limits.get(GPU, 0)) if "nodeName" in spec and not terminal else 0,
+            gpus=int(limits.get(GPU, 0)) if holds else 0,
+            cpus=sum(_amount(each.get("cpu")) or 0 for each in requests) if holds else 0,
+            memory_limit=_amount(limits.get("memory")),
             only_sidecars_run=replica.state is ReplicaState.EXITED and others and not ending,
             kueue=_kueue_membership(body),
             pool=metadata["labels"].get(POOL_LABEL),
             warm_until=datetime.fromisoformat(warm_until).astimezone(UTC) if warm_until else None,
             version=metadata["resourceVersion"],
         )
+
+
+def _amount(quantity: str | None) -> float | None:
+    """A quantity as the API server gives it, which may also be 0 or have an exponent."""
+    for read in (amount, float):
+        with suppress(ValueError):
+            return read(str(quantity))
+    return None
 
 
 def _kueue_membership(pod: Body) -> KueueMembership | None:

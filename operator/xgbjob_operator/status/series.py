@@ -1,18 +1,29 @@
-"""The Prometheus series of single jobs. They are made at each scrape, so a deleted job's go with it."""
+"""The Prometheus series of single jobs. They are made at each scrape, from the latest view of each job."""
 
+import re
 import time
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
-from datetime import datetime
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
+from typing import Any, Self
 
 from prometheus_client import Metric
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.protocol.report import Report, split_metric
+from xgbjob_api.quantity import amount
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_operator import metrics
+from xgbjob_operator.observed.children import Pod
+from xgbjob_operator.status import usage
+
+LASTING_SECONDS = 300
+"""How long a deleted job's failure and seconds are still served."""
+MOST_DELETED = 10_000
 
 
 @dataclass(frozen=True)
@@ -22,12 +33,43 @@ class JobView:
     namespace: str
     name: str
     status: JobStatus
-    """The latest, even if it has not been written yet."""
+    """The latest, even if it is not written yet. Only `usage` is as stored, for a successor to go on from."""
     report: Report | None
     gpus: int
+    uid: str = ""
+    labels: Mapping[str, str] = field(default_factory=dict)
+    memory_limits: Mapping[str, float] = field(default_factory=dict)
+    """By role."""
+    cpu_seconds: float = 0
+    gpu_seconds: float = 0
+
+    @classmethod
+    def of(cls, job: XGBoostJob, report: Report | None, pods: Collection[Pod]) -> Self:
+        """The view of a job. Its pods know their limits best: a template or a LimitRange may set one."""
+        meta, asked = job.metadata, job.spec.resources.memory
+        limits = {Role.WORKER.value: amount(asked)} if asked else {}
+        for pod in sorted(pods, key=lambda pod: pod.replica.id.attempt):
+            if pod.memory_limit:
+                limits[pod.replica.id.role.value] = pod.memory_limit
+        gpus = sum(pod.gpus for pod in pods)
+        labels = meta.labels or {}
+        return cls(meta.namespace or "", meta.name, job.status, report, gpus, meta.uid or "", labels, limits)
+
+    def counted(self, before: "JobView | None") -> Self:
+        """The view with its seconds up to now, and never below those that may have been served `before`."""
+        if self.status.usage is None:
+            return self
+        now, floor = usage.at(self.status.usage, datetime.now(UTC)), before or self
+        return replace(
+            self,
+            cpu_seconds=max(now.cpu_seconds, floor.cpu_seconds),
+            gpu_seconds=max(now.gpu_seconds, floor.gpu_seconds),
+        )
 
 
 _Samples = Iterable[tuple[tuple[str, ...], float | None]]
+_Series = dict[str, tuple[str, list[str], Callable[[JobView], _Samples]]]
+"""By name: the help text, the further labels, and what gives a job's samples."""
 
 _PLAIN = {
     "round": ("status.rounds_done", "Rounds finished."),
@@ -45,7 +87,7 @@ _PLAIN = {
     "checkpoint_size_bytes": ("report.checkpoint.size_bytes", "The size of the newest checkpoint."),
     "checkpoint_duration_seconds": ("report.checkpoint.seconds", "How long the newest checkpoint took."),
 }
-_LABELLED: dict[str, tuple[str, list[str], Callable[[JobView], _Samples]]] = {
+_LABELLED: _Series = {
     "phase": (
         "1 for the phase that the job is in.",
         ["phase"],
@@ -67,32 +109,86 @@ _LABELLED: dict[str, tuple[str, list[str], Callable[[JobView], _Samples]]] = {
         lambda job: (((str(rank.rank),), rank.memory_bytes) for rank in (job.report or Report()).ranks),
     ),
 }
+_ACCOUNTED: _Series = {
+    "reason": (
+        "1 for the reason that the job waits, recovers or has failed, if it has one.",
+        ["reason"],
+        lambda job: [((job.status.reason,), 1)] if job.status.reason else [],
+    ),
+    "memory_limit_bytes": (
+        "The memory limit of one pod.",
+        ["role"],
+        lambda job: (((role,), limit) for role, limit in job.memory_limits.items()),
+    ),
+}
+"""Series that also have the labels that the installation has chosen."""
+_LASTING: _Series = {
+    "cpu_seconds_total": (
+        "CPUs that the job's pods requested, times the seconds that they held them.",
+        ["uid"],
+        lambda job: [((job.uid,), job.cpu_seconds)],
+    ),
+    "gpu_seconds_total": (
+        "GPUs of the job's pods, times the seconds that they held them.",
+        ["uid"],
+        lambda job: [((job.uid,), job.gpu_seconds)],
+    ),
+    "failure_timestamp_seconds": (
+        "When the job failed.",
+        ["uid", "reason"],
+        lambda job: (
+            [((job.uid, job.status.reason or ""), _value(job, "status.completion_time"))]
+            if job.status.phase is Phase.FAILED
+            else []
+        ),
+    ),
+}
+"""Those have the chosen labels too, and outlast their job, which a TTL may delete before any scrape."""
+
+
+def series_label(key: str) -> str:
+    """The name that a job's label has in a series, as kube-state-metrics spells it."""
+    return "label_" + re.sub("([a-z0-9])([A-Z])", r"\1_\2", re.sub("[^A-Za-z0-9_]", "_", key)).lower()
 
 
 class JobSeries(Collector):
     """Collects the series of every job that the leader has reconciled, and counts their GPU-seconds."""
 
-    def __init__(self) -> None:
+    def __init__(self, job_labels: Iterable[str] = ()) -> None:
+        """`job_labels` are the keys of those labels of jobs that series get. Raises ValueError on a clash."""
+        self._chosen: dict[str, str] = {}
+        for key in job_labels:
+            if (other := self._chosen.setdefault(series_label(key), key)) != key:
+                raise ValueError(f"{other} and {key} would both be called {series_label(key)}")
         self._jobs: dict[str, JobView] = {}
         self._billed: dict[str, float] = {}
+        self._deleted: deque[tuple[float, JobView]] = deque(maxlen=MOST_DELETED)
+        """Each deleted job, and until when its lasting series are served."""
 
     def show(self, uid: str, view: JobView) -> None:
         self._bill(uid)
-        self._jobs[uid] = view
+        self._jobs[uid] = view.counted(self._jobs.get(uid))
 
     def forget(self, uid: str) -> None:
         self._bill(uid)
-        self._jobs.pop(uid, None)
         del self._billed[uid]
+        if job := self._jobs.pop(uid, None):
+            ending = job.status.model_dump(include={"phase", "reason", "completion_time"})
+            last = replace(job.counted(job), status=JobStatus.model_validate(ending), report=None)
+            self._deleted.append((time.monotonic() + LASTING_SECONDS, last))
 
     def clear(self) -> None:
-        for uid in list(self._jobs):
-            self.forget(uid)
-
-    def bill_gpus(self) -> None:
-        """Brings GPU-seconds up to now."""
+        """Leaves the series to the next leader, but for those of deleted jobs, which it cannot know."""
         for uid in self._jobs:
             self._bill(uid)
+        self._jobs, self._billed = {}, {}
+
+    def catch_up(self) -> None:
+        """Brings all seconds up to now, and drops the jobs that were deleted long ago."""
+        for uid, job in self._jobs.items():
+            self.show(uid, job)
+        while self._deleted and self._deleted[0][0] < time.monotonic():
+            self._deleted.popleft()
 
     def _bill(self, uid: str) -> None:
         now, job = time.monotonic(), self._jobs.get(uid)
@@ -102,12 +198,23 @@ class JobSeries(Collector):
 
     def collect(self) -> Iterator[Metric]:
         """Makes the series, maybe in another thread. A job that was made again can briefly be here twice."""
-        jobs = {(job.namespace, job.name): job for job in self._jobs.copy().values()}
+        present = list(self._jobs.copy().values())
+        jobs = {(job.namespace, job.name): job for job in present}
         for name, (path, text) in _PLAIN.items():
             yield _family(name, text, [], ((key, _value(job, path)) for key, job in jobs.items()))
         for name, (text, labels, samples_of) in _LABELLED.items():
             samples = ((key + own, value) for key, job in jobs.items() for own, value in samples_of(job))
             yield _family(name, text, labels, samples)
+        yield from self._with_chosen_labels(_ACCOUNTED, list(jobs.values()))
+        yield from self._with_chosen_labels(_LASTING, [*(job for _, job in self._deleted.copy()), *present])
+
+    def _with_chosen_labels(self, series: _Series, jobs: list[JobView]) -> Iterator[Metric]:
+        chosen = self._chosen.values()
+        keys = [(job.namespace, job.name, *(job.labels.get(key, "") for key in chosen)) for job in jobs]
+        for name, (text, labels, samples_of) in series.items():
+            pairs = zip(keys, jobs, strict=True)
+            samples = ((key + own, value) for key, job in pairs for own, value in samples_of(job))
+            yield _family(name, text, [*self._chosen, *labels], samples)
 
 
 def _value(job: JobView, path: str) -> float | None:

@@ -224,7 +224,7 @@ class TrackedJob:
         self.advance()
 
     def _clean_up(self, final: Report) -> None:
-        """Removes the uploads once they have served. A job that fails keeps them, for its retry."""
+        """Stores the logs, and removes the uploads, unless the job has failed and may be retried."""
         if final.stage is Stage.SUCCEEDED and not self.assignment.spec.function:
             self.uploads.remove()
         self.logs.close()

@@ -1367,6 +1367,26 @@ spec:
               restarts:
                 type: integer
                 description: Recoveries so far.
+              usage:
+                type: object
+                description: What the job's pods have held on their nodes, through all suspensions and retries.
+                properties:
+                  time:
+                    type: string
+                    format: date-time
+                    description: When they last came to hold more or less. The seconds are counted until then.
+                  cpuSeconds:
+                    type: number
+                    description: The CPUs that they requested, times the seconds that they held them.
+                  gpuSeconds:
+                    type: integer
+                    description: The same for their GPUs.
+                  cpus:
+                    type: number
+                    description: The CPUs that they have held since.
+                  gpus:
+                    type: integer
+                    description: The GPUs that they have held since.
               images:
                 type: object
                 description: The images, resolved once and used for every replacement pod.
