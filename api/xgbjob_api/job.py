@@ -54,3 +54,7 @@ class XGBoostJob(Section):
         if not self.status.defaults:
             return self
         return self.replace(spec=lay_under(self.spec, self.status.defaults, inherited(self.metadata.labels)))
+
+    def on_cluster(self) -> Self:
+        """The job as the operator runs it: with its defaults, and without paths that no pod would keep."""
+        return self.replace(spec=self.with_defaults().spec.on_cluster())

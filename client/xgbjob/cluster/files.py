@@ -78,7 +78,7 @@ class StoredFiles:
 
     @classmethod
     def of(cls, connection: Connection, job: XGBoostJob) -> Self:
-        job, metadata = job.with_defaults(), job.metadata
+        job, metadata = job.on_cluster(), job.metadata
         if job.status.images is None:
             raise ClusterError(f"job {metadata.name} never started a pod, and so has stored nothing")
         return cls(

@@ -18,7 +18,7 @@ from xgbjob.kube import paths
 from xgbjob.kube.connection import Connection, Object, parse_quantity
 from xgbjob_api import claims, reader
 from xgbjob_api.claims import ClaimRecord, Holds, SavedResults
-from xgbjob_api.job import JOB_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.job import JOB_LABEL, KIND, XGBoostJob
 from xgbjob_api.lifecycle import retries
 from xgbjob_api.locations import CLAIM_SCHEME, split_claim
 from xgbjob_api.status import Images, Phase
@@ -88,22 +88,20 @@ class Output:
         return self._open()[0]
 
     def delete(self, *, dry_run: bool = False) -> None:
-        """Deletes the claim with all that it holds. Raises if it is in use, or has been used since."""
-        if user := _user_of(self._connection, self.namespace, self.claim):
-            raise XgbjobError(f"the claim {self.claim} is not deleted: {user} uses it")
-        metadata = self._body["metadata"]
-        options = {
-            "preconditions": {"uid": metadata["uid"], "resourceVersion": metadata["resourceVersion"]},
-            "dryRun": ["All"] if dry_run else None,
-        }
-        try:
-            self._connection.request("DELETE", paths.claims(self.namespace, self.claim), options)
-        except ClusterError as error:
-            if error.code == HTTPStatus.CONFLICT:
-                message = f"the claim {self.claim} is not deleted: it has changed since it was listed"
-                raise XgbjobError(message) from None
-            if error.code != HTTPStatus.NOT_FOUND:
-                raise
+        """Deletes the claim with all that it holds. Raises if it is in use, or a later job has had it."""
+        path = paths.claims(self.namespace, self.claim)
+        while claim := _get(self._connection, path):
+            if user := _user_of(self._connection, self.namespace, self.claim):
+                raise XgbjobError(f"the claim {self.claim} is not deleted: {user} uses it")
+            if not claims.is_kept(claim) or _identity(claim) != _identity(self._body):
+                raise XgbjobError(
+                    f"the claim {self.claim} is not deleted: a job has had it since it was listed"
+                )
+            lock = {key: claim["metadata"][key] for key in ("uid", "resourceVersion")}
+            with ignoring(HTTPStatus.CONFLICT), ignoring(HTTPStatus.NOT_FOUND):
+                options = {"preconditions": lock, "dryRun": ["All"] if dry_run else None}
+                self._connection.request("DELETE", path, options)
+                return
 
     def _open(self) -> tuple[StoredFiles, ClaimRecord]:
         """Reads the claim again. If its job has only just gone, waits for the operator to complete it."""
@@ -167,9 +165,14 @@ def _any_template(connection: Connection, namespace: str) -> reader.Template | N
     started = [job for job in _jobs(connection, namespace) if job.status.images and not job.spec.function]
     newest = max(started, key=lambda job: str(job.metadata.creation_timestamp), default=None)
     if newest:
-        return reader.for_claims(newest)
+        return reader.for_claims(newest.on_cluster())
     kept = connection.request("GET", paths.claims(namespace), labelSelector=JOB_LABEL)["items"]
     return next(filter(None, map(reader.recorded, kept)), None)
+
+
+def _identity(claim: Object) -> tuple[str, str | None]:
+    """The UIDs of a claim and of its latest job, which no inspection changes."""
+    return claim["metadata"]["uid"], ClaimRecord.of(claim).uid
 
 
 def _is_listed(claim: Object) -> bool:
@@ -208,21 +211,24 @@ def _output(connection: Connection, claim: Object, job: XGBoostJob | None) -> Ou
 
 def _user_of(connection: Connection, namespace: str, claim: str) -> str | None:
     """Names a job that has not finished or a pod that runs, if one has a use for the claim."""
-    jobs = _jobs(connection, namespace)
-    finished = {job.metadata.uid for job in jobs if job.status.phase.finished and not retries.is_asked(job)}
+    jobs = [job.on_cluster() for job in _jobs(connection, namespace)]
+    live = {job.metadata.uid for job in jobs if not job.status.phase.finished or retries.is_asked(job)}
     for job in jobs:
-        if job.metadata.uid not in finished and claim in _claims_named_by(job):
+        if job.metadata.uid in live and claim in _claims_named_by(job):
             return f"the job {job.metadata.name}, which is {job.status.phase},"
-    live = "status.phase!=Succeeded,status.phase!=Failed"
-    for pod in connection.request("GET", paths.pods(namespace), fieldSelector=live)["items"]:
-        metadata = pod["metadata"]
-        leaving = "deletionTimestamp" in metadata or metadata.get("labels", {}).get(UID_LABEL, "") in finished
-        inspecting = any(
-            each["kind"] == "PersistentVolumeClaim" for each in metadata.get("ownerReferences", ())
-        )
-        if claim in claims_of(pod) and not leaving and not inspecting:
-            return f"the pod {metadata['name']}"
+    running = "status.phase!=Succeeded,status.phase!=Failed"
+    for pod in connection.request("GET", paths.pods(namespace), fieldSelector=running)["items"]:
+        if claim in claims_of(pod) and not _is_leaving(pod["metadata"], live):
+            return f"the pod {pod['metadata']['name']}"
     return None
+
+
+def _is_leaving(metadata: Object, live_jobs: Collection[str | None]) -> bool:
+    """Whether a pod is being deleted, is an inspector, or has a job that is over."""
+    return "deletionTimestamp" in metadata or any(
+        owner["kind"] == "PersistentVolumeClaim" or (owner["kind"] == KIND and owner["uid"] not in live_jobs)
+        for owner in metadata.get("ownerReferences", ())
+    )
 
 
 def _claims_named_by(job: XGBoostJob) -> Collection[str]:
@@ -237,11 +243,11 @@ def _claims_named_by(job: XGBoostJob) -> Collection[str]:
 
 
 def _jobs(connection: Connection, namespace: str | None) -> list[XGBoostJob]:
-    """The jobs as they run. One whose spec is invalid has failed, and is left out."""
+    """The jobs as they are stored. One whose spec is invalid has failed, and is left out."""
     jobs = []
     for item in connection.request("GET", paths.jobs(namespace))["items"]:
         with contextlib.suppress(ValueError):
-            jobs.append(XGBoostJob.stored(item).with_defaults())
+            jobs.append(XGBoostJob.stored(item))
     return jobs
 
 

@@ -12,7 +12,7 @@ from tests.unit.operator.builders import manifest
 from tests.unit.worker.saves import Job, on_disk
 from xgbjob.cli import main
 from xgbjob.cluster import client, download_pod
-from xgbjob.errors import ClusterError
+from xgbjob.errors import ClusterError, XgbjobError
 from xgbjob_api import reader
 from xgbjob_api.claims import ClaimRecord, Contents, claim_name, job_label
 from xgbjob_api.status import Images
@@ -157,6 +157,12 @@ def test_a_claim_stays_until_the_job_that_names_it_has_ended(cluster, spec):
     assert (xgbjob("outputs", "delete", "a").exit_code, cluster.kept) == (0, [])
 
 
+def test_a_job_whose_checkpoint_path_is_passed_over_is_known_to_use_its_claim(cluster):
+    cluster.keep("a", days=1)
+    cluster.submit("a", "Suspended", checkpoint={"uri": "checkpoints"})
+    assert (xgbjob("outputs", "delete", "a").exit_code, cluster.kept) == (1, ["a"])
+
+
 def test_a_claim_stays_if_a_pod_mounts_it_or_a_job_has_taken_it_since_the_listing(cluster):
     cluster.keep("a", days=1)
     (listed,) = client.Client().outputs()
@@ -164,9 +170,20 @@ def test_a_claim_stays_if_a_pod_mounts_it_or_a_job_has_taken_it_since_the_listin
     refused = xgbjob("outputs", "delete", "a")
     assert (refused.exit_code, "the pod notebook uses it" in refused.stderr) == (1, True)
     cluster.objects["pods"].clear()
-    cluster.keep("a", days=0, resourceVersion="2")
-    with pytest.raises(Exception, match="changed since it was listed"):
+    cluster.keep("a", days=0, uid="another")
+    with pytest.raises(XgbjobError, match="has had it since it was listed"):
         listed.delete()
+
+
+def test_neither_the_pods_of_a_job_that_was_just_deleted_nor_an_inspection_holds_a_claim_back(cluster):
+    cluster.keep("a", days=1)
+    (listed,) = client.Client().outputs()
+    for kind in ("XGBoostJob", "PersistentVolumeClaim"):
+        metadata = {"name": kind, "ownerReferences": [{"kind": kind, "uid": "a"}]}
+        cluster.objects["pods"][kind] = {"metadata": metadata, "spec": MOUNTING}
+    cluster.keep("a", days=1, resourceVersion="2")
+    listed.delete()
+    assert cluster.kept == []
 
 
 @pytest.mark.parametrize("name", ["a", "long-" * 20 + "name"])

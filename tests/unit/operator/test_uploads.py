@@ -17,7 +17,8 @@ def upload(mebibytes=1):
     [({}, 51, "1Gi"), ({}, 1024, "2048Mi"), ({"size": "1G"}, 100, "1054Mi")],
 )
 def test_the_claim_has_room_for_the_upload(checkpoint, mebibytes, size):
-    claim = claims.checkpoint_claim(job(upload=upload(mebibytes), checkpoint=checkpoint))
+    status = {"images": {"worker": "w", "tracker": "t"}}
+    claim = claims.checkpoint_claim(job(status=status, upload=upload(mebibytes), checkpoint=checkpoint))
     assert claim["spec"]["resources"]["requests"]["storage"] == size
 
 
