@@ -97,7 +97,7 @@ generate: $(NEWEST)/.ready ## Write the CRD and docs/reference.md from the model
 constraints: | $(UV) ## Pin what pyproject.toml newly needs; with UPGRADE=1, renew every pin
 	$(UV) pip compile -q pyproject.toml -o constraints.txt --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) \
-		--extra gpu --group={setup,test,lint,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
+		--extra gpu --group={setup,test,lint,scripts,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
 
 bench: $(NEWEST)/.ready ## Measure us against bare XGBoost and Dask; ARGS go to the benchmarks
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)

@@ -20,11 +20,14 @@ COPY constraints.txt worker/requirements/ /usr/share/xgbjob/
 RUN cd /usr/share/xgbjob && pip install --no-cache-dir -c constraints.txt -r base.txt \
  && python -m compileall -q -x 'site-packages|/tests?/' "$(python -c 'import os; print(os.path.dirname(os.__file__))')" \
  && echo 'xgbjob:x:65532:65532::/tmp:/usr/sbin/nologin' >>/etc/passwd
-# Only scripts have these on their path, since XGBoost and Arrow import pandas wherever they find it.
+# Only users' code has these on its path, since XGBoost and Arrow import them wherever they find them.
+# They come last on it, so that what an image built on this one installs wins.
 COPY worker/script-requirements.txt /usr/share/xgbjob/
 ENV XGBJOB_PACKAGES=/usr/share/xgbjob/packages
 RUN cd /usr/share/xgbjob && pip install --no-cache-dir --no-deps --no-compile -c constraints.txt -r script-requirements.txt -t packages \
- && rm -r packages/pandas/tests && python -m compileall -q packages
+ && find packages -type d -name tests -prune -exec rm -r {} + && python -m compileall -q packages \
+ && echo "import sys; sys.path.sort(key='${XGBJOB_PACKAGES}'.__eq__)" \
+    >"$(python -c 'import site; print(site.getsitepackages()[0])')/xgbjob-packages.pth"
 # cpu, gpu or federated. Only gpu needs NCCL, which is all that XGBoost would add to the layer above.
 ARG FLAVOR=cpu
 RUN cd /usr/share/xgbjob \

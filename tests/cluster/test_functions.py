@@ -125,15 +125,16 @@ def test_large_calls_and_results_go_through_storage(session, tmp_path, monkeypat
     assert len(list((tmp_path / "calls").glob("*.pkl"))) == 2
 
 
-def test_a_call_has_pandas(session):
+def test_a_call_has_pandas_and_scikit_learn(session):
     @remote
     def describe(frame):
         matrix = xgboost.DMatrix(frame, enable_categorical=True)
-        return matrix.feature_types, pa.table(frame).to_pandas()
+        fitted = xgboost.XGBRegressor(n_estimators=1).fit(frame[["miles"]], [0, 1])
+        return matrix.feature_types, pa.table(frame).to_pandas(), fitted.n_features_in_
 
     frame = pd.DataFrame({"miles": [0.5, 2.0], "city": pd.Categorical(["Oslo", "Bern"])})
-    types, returned = describe(frame)
-    assert types == ["float", "c"]
+    types, returned, features = describe(frame)
+    assert (types, features) == (["float", "c"], 1)
     assert returned.equals(frame)
 
 

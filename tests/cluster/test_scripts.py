@@ -8,6 +8,7 @@ import xgboost
 import yaml
 
 from tests.cluster.driver import ROOT, run, until
+from tests.runtime.jobs import manifest
 
 KUBEFLOW_CRD = """
 apiVersion: apiextensions.k8s.io/v1
@@ -113,3 +114,19 @@ def test_a_root_shell_in_another_image_gets_no_token_and_fails_with_its_own_word
     status = namespace.wait_phase("shell", "Failed")
     assert (status["reason"], status["restarts"]) == ("ScriptFailed", 1)
     assert status["message"] == "The script exited with code 7 on rank 0 (worker-0): 0 kept $(HOME) `id`"
+
+
+def test_only_a_script_finds_scikit_learn_in_the_default_image(namespace):
+    program = """
+import os, subprocess, sys
+import xgboost
+from sklearn.datasets import make_classification
+from sklearn.model_selection import cross_val_score
+
+scores = cross_val_score(xgboost.XGBClassifier(n_estimators=3), *make_classification(random_state=0), cv=2)
+assert min(scores) > 0.5, scores
+assert sys.path[-1] == os.environ["XGBJOB_PACKAGES"], sys.path
+assert subprocess.run([sys.executable, "-Ec", "import sklearn"], capture_output=True).returncode
+"""
+    namespace.apply(manifest({"script": {"command": ["python", "-c", program]}}, "folds"))
+    namespace.wait_phase("folds", "Succeeded")

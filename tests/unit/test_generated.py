@@ -82,6 +82,11 @@ def test_images_install_only_pinned_dependencies_of_the_project(path):
     assert names((ROOT / path).read_text().splitlines()) <= project & pinned
 
 
+def test_the_packages_for_scripts_are_pinned():
+    pinned = names((ROOT / "constraints.txt").read_text().splitlines())
+    assert names((ROOT / "worker/script-requirements.txt").read_text().splitlines()) <= pinned
+
+
 def test_chart_names_the_images_of_this_version():
     chart = yaml.safe_load((ROOT / "charts/xgboost-operator/Chart.yaml").read_text())
     assert chart["appVersion"] == xgbjob_api.__version__

@@ -64,7 +64,7 @@ def _prepare_process(threads: int) -> None:
     np.random.seed()  # Every fork of one parent would draw the same numbers.
     if "OMP_NUM_THREADS" not in os.environ:
         xgboost.set_config(nthread=threads)
-    if packages := os.environ.get("XGBJOB_PACKAGES"):  # The image has pandas there, for users' code alone.
+    if packages := os.environ.get("XGBJOB_PACKAGES"):  # pandas and scikit-learn, for users' code alone.
         sys.path.append(packages)
 
 
