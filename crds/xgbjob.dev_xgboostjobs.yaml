@@ -986,7 +986,8 @@ spec:
                           type: string
                           minLength: 1
                           maxLength: 2048
-                          description: A folder for its own copy of the results, which it writes itself.
+                          description: A folder for its own copy of the results, which it writes itself. It takes
+                            `output`'s placeholders.
                         external:
                           type: boolean
                           description: 'Makes no pod. The party runs `xgbjob party join` on a machine of its own.
@@ -1100,7 +1101,8 @@ spec:
                     type: string
                     minLength: 1
                     maxLength: 2048
-                    description: A folder in an object store, used in place of a claim.
+                    description: A folder in an object store, used in place of a claim. It takes the placeholders
+                      of `output`.
                   everySeconds:
                     type: integer
                     minimum: 1
@@ -1127,8 +1129,8 @@ spec:
                 type: string
                 minLength: 1
                 maxLength: 2048
-                description: 'The folder for the results; `{name}` and `{uid}` are filled in. Default: beside the
-                  checkpoints.'
+                description: 'The folder for the results; `{name}`, `{namespace}` and `{uid}` are filled in. Default:
+                  beside the checkpoints.'
               overwrite:
                 type: boolean
                 description: 'Replaces another job''s results or a longer model in `output`, which otherwise fail
@@ -1472,6 +1474,15 @@ spec:
             && self.spec.federated.rowsAligned) || self.spec.federated.parties.all(p, has(p.data.id))
           message: 'nothing shows that the vertical parties'' rows line up: set each party''s data.id, or set federated.rowsAligned
             to true if all hold the same rows in the same order'
+        - rule: has(self.status) || !has(self.spec.output) || self.spec.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
+          message: 'spec.output has an unknown placeholder: only {name}, {namespace} and {uid} are filled in'
+        - rule: has(self.status) || !has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
+          message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are filled
+            in'
+        - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output)
+            || p.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$'))
+          message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are filled
+            in'
         - rule: '!(has(self.spec.runPolicy.retry) && (!has(oldSelf.spec.runPolicy.retry) || self.spec.runPolicy.retry
             > oldSelf.spec.runPolicy.retry)) || (has(oldSelf.status) && has(oldSelf.status.phase) && oldSelf.status.phase
             == ''Failed'')'

@@ -8,6 +8,8 @@ CLAIM_SCHEME = "pvc://"
 CLAIM_MOUNTS = "/mnt/xgbjob"
 """A pod finds each claim that its job names in a folder of the claim's name under this one."""
 
+PLACEHOLDERS = ("name", "namespace", "uid")
+
 Location = Annotated[str, Field(min_length=1, max_length=2048)]
 
 
@@ -31,7 +33,6 @@ def is_remote(location: str) -> bool:
 
 def filled_in(location: str, name: str, namespace: str | None, uid: str) -> str:
     """A location with its placeholders replaced by the job's. Under `xgbjob run` it may have no namespace."""
-    values = {"name": name, "namespace": namespace or "default", "uid": uid}
-    for placeholder, value in values.items():
+    for placeholder, value in zip(PLACEHOLDERS, (name, namespace or "default", uid), strict=True):
         location = location.replace(f"{{{placeholder}}}", value)
     return location

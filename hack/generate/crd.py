@@ -9,6 +9,7 @@ from xgbjob_api.run import RUN_KIND, RUN_PLURAL, RunSpec, RunStatus, XGBoostRun
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.federated import ROWS_LINE_UP
 from xgbjob_api.spec.job import POD_SHAPE
+from xgbjob_api.spec.placeholders import PLACEHOLDER_RULES
 from xgbjob_api.status import JobStatus
 
 MUTABLE = ("workers", "runPolicy")
@@ -56,7 +57,10 @@ def definition() -> Schema:
     parts = {"spec": _spec(), "status": structural(JobStatus, written_by_users=False)}
     version = _version(XGBoostJob.__doc__, parts, _COLUMNS, subresources={"status": {}, "scale": scale})
     version["schema"]["openAPIV3Schema"][RULES] = [
-        {"rule": f"has(self.status) || {ROWS_LINE_UP.cel}", "message": ROWS_LINE_UP.message},
+        *(
+            {"rule": f"has(self.status) || {rule.cel}", "message": rule.message}
+            for rule in (ROWS_LINE_UP, *PLACEHOLDER_RULES)
+        ),
         _ONLY_FAILED_IS_RETRIED,
     ]
     return _crd(KIND, PLURAL, "xgbjob", version)

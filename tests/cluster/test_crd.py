@@ -7,6 +7,8 @@ import yaml
 from pydantic import ValidationError
 
 from tests.cluster.driver import ROOT
+from xgbjob import ManifestError
+from xgbjob.manifest import load
 from xgbjob_api.job import XGBoostJob
 
 SMALLEST = {"data": {"train": "rows.csv", "label": "y"}, "train": {"rounds": 5}}
@@ -102,7 +104,26 @@ def test_bad_spec_is_refused(shared, changes, advice):
     assert advice.lower() in str(refusal.value).lower()
 
 
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"output": "s3://models/{job}"},
+        {"checkpoint": {"uri": "s3://saved/{{namespace}}"}},
+        federated([PARTIES[0], PARTIES[1] | {"output": "s3://b/{party}"}]),
+    ],
+    ids=json.dumps,
+)
+def test_an_unknown_placeholder_is_refused(shared, changes):
+    advice = "has an unknown placeholder: only {name}, {namespace} and {uid} are filled in"
+    result = shared.attempt("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(manifest(changes)))
+    assert advice in result.stderr
+    with pytest.raises(ManifestError) as refusal:
+        load(manifest(changes))
+    assert advice in str(refusal.value)
+
+
 FREE_FORM = {
+    "output": "s3://models/{namespace}/{name}-{uid}",
     "resources": {"cpu": "1.5", "memory": 1024},
     "env": [{"name": "A", "valueFrom": {"secretKeyRef": {"name": "s", "key": "k"}}}],
     "template": {"metadata": {"labels": {"team": "ml"}}, "spec": {"nodeSelector": {"pool": "spot"}}},

@@ -46,7 +46,7 @@ class Party(Section):
     template: dict[str, Any] | None = None
     """A pod template laid over its pod, after `spec.template`."""
     output: Location | None = None
-    """A folder for its own copy of the results, which it writes itself."""
+    """A folder for its own copy of the results, which it writes itself. It takes `output`'s placeholders."""
     external: bool = False
     """Makes no pod. The party runs `xgbjob party join` on a machine of its own."""
 

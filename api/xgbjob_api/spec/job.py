@@ -67,7 +67,8 @@ class JobSpec(Section):
     """A quality gate. A miss fails the job, keeps the report and publishes no model."""
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     output: Location | None = None
-    """The folder for the results; `{name}` and `{uid}` are filled in. Default: beside the checkpoints."""
+    """The folder for the results; `{name}`, `{namespace}` and `{uid}` are filled in.
+    Default: beside the checkpoints."""
     overwrite: bool = False
     """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
     run_policy: RunPolicy = Field(default_factory=RunPolicy)

@@ -21,7 +21,7 @@ class Checkpoint(Section):
     storage_class_name: str | None = None
     """The storage class of the claim that the operator makes. Default: the cluster's."""
     uri: Location | None = None
-    """A folder in an object store, used in place of a claim."""
+    """A folder in an object store, used in place of a claim. It takes the placeholders of `output`."""
     every_seconds: int = Field(30, ge=1)
     """The time between checkpoints."""
     every_rounds: int | None = Field(None, ge=1)

@@ -10,6 +10,7 @@ from pydantic_core import ErrorDetails
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.federated import ROWS_LINE_UP
+from xgbjob_api.spec.placeholders import PLACEHOLDER_RULES
 from xgbjob_api.text import printable
 
 _MOST_LINES = 20
@@ -47,6 +48,7 @@ def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[st
             )
     if not ROWS_LINE_UP.holds(job):
         yield f"spec.federated: {ROWS_LINE_UP.message}"
+    yield from (rule.message for rule in PLACEHOLDER_RULES if not rule.holds(job))
     yield from _booleans_as_numbers(document["spec"], job.spec.document(), "spec")
 
 
