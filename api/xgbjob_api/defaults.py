@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from xgbjob_api.locations import is_remote
 from xgbjob_api.overlay import overlay
 from xgbjob_api.spec import JobSpec
+from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 
 Document = dict[str, Any]
 
@@ -94,6 +95,8 @@ def _check_places(spec: JobSpec) -> None:
     for field, location in (("output", spec.output), ("checkpoint.uri", spec.checkpoint.uri)):
         if location and "://" not in location:
             raise InvalidDefaultsError(f"jobs.defaults.{field} must be in a bucket or on a claim")
+        if has_unknown_placeholder(location):
+            raise InvalidDefaultsError(f"jobs.defaults.{field} {UNKNOWN_PLACEHOLDER}")
     if (output := spec.output) and "{uid}" not in output:
         needed = ["{namespace}", "{name}"] if is_remote(output) else ["{name}"]
         if not all(placeholder in output for placeholder in needed):

@@ -23,13 +23,13 @@ ATTEMPT_LABEL = f"{GROUP}/attempt"
 PARTY_LABEL = f"{GROUP}/party"
 UID_LABEL = f"{GROUP}/uid"
 
-_DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
+DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
 
 class Metadata(Record):
     """The fields of an object's metadata that we read."""
 
-    name: str = Field(max_length=253, pattern=rf"^{_DNS_LABEL}(\.{_DNS_LABEL})*$")
+    name: str = Field(max_length=253, pattern=rf"^{DNS_LABEL}(\.{DNS_LABEL})*$")
     namespace: str | None = None
     uid: str | None = None
     generation: int | None = None

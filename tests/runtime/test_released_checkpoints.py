@@ -33,7 +33,7 @@ def start(name, folder, **options):
     return attempt(name, folder, **options).succeeded()
 
 
-def attempt(name, folder, *, stored=True, edit=None, **changes):
+def attempt(name, folder, *arguments, stored=True, edit=None, **changes):
     """Runs a recorded job again, which must leave what was stored as it is."""
     shutil.copytree(FIXTURES / "data", folder / "data")
     if edit:
@@ -44,7 +44,7 @@ def attempt(name, folder, *, stored=True, edit=None, **changes):
     if stored:
         shutil.copytree(FIXTURES / "home" / name, home)
     before = files_in(home)
-    done = run(manifest(JOBS[name][1] | changes, name), folder, "--claim", f"data={folder}/data")
+    done = run(manifest(JOBS[name][1] | changes, name), folder, "--claim", f"data={folder}/data", *arguments)
     assert before.items() <= files_in(home).items()
     return done
 
@@ -84,6 +84,17 @@ def test_it_resumes_at_its_round_and_ends_as_an_unbroken_job_does(name, tmp_path
     assert resumed.status.get("warnings") == unbroken.status.get("warnings")
     for key, values in unbroken.report["history"].items():
         assert resumed.report["history"][key] == pytest.approx(values, rel=1e-7)
+
+
+@newest
+def test_only_one_namespace_resumes_it(tmp_path):
+    first = attempt("plain", tmp_path, "-n", "a").succeeded()
+    job = manifest(JOBS["plain"][1], "plain")
+    job["metadata"]["namespace"] = "b"
+    second = run(job, tmp_path, "--claim", f"data={tmp_path}/data").succeeded()
+    assert (resumed_at(first), resumed_at(second)) == ({STOPPED_AT}, set())
+    assert first.sha256 == second.sha256
+    assert [done.report["job"]["namespace"] for done in (first, second)] == ["a", "b"]
 
 
 @newest

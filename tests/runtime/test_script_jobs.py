@@ -150,7 +150,7 @@ def test_checkpoints_of_the_first_release_resume_at_their_rounds(tmp_path):
 def test_checkpoints_of_the_first_release_are_left_by_a_job_with_env(tmp_path):
     done = released(tmp_path, env=[{"name": "SEED", "value": "2"}])
     assert "Round 0 of 20" in done.log
-    assert "are kept but not used: this job sets env" in done.status["warnings"][0]
+    assert "are not used: this job sets env" in done.status["warnings"][0]
 
     # So is the output that came of them, for which this job's stands in.
     output, shop = shutil.move(done.output, tmp_path / "out"), tmp_path / "shop"

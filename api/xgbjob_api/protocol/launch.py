@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from xgbjob_api.base import Record
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.locations import filled_in, is_remote
+from xgbjob_api.locations import CLAIM_SCHEME, filled_in
 from xgbjob_api.spec import JobSpec
 
 TRACKER_PORT = 8470
@@ -44,13 +44,14 @@ class Assignment(Record):
         It is `HOME/NAME`, or `HOME/NAME/namespaces/NAMESPACE` where other namespaces may use the same home.
         """
         named = f"{self.fill_in(self.home).rstrip('/')}/{self.name}"
-        return f"{named}/namespaces/{self.namespace}" if self.namespace and self.shares_home else named
+        private = self.has_own_claim or "{namespace}" in self.home
+        return named if private or not self.namespace else f"{named}/namespaces/{self.namespace}"
 
     @property
-    def shares_home(self) -> bool:
-        """Whether other namespaces may reach the home. Even two claims may be the same file system."""
-        chosen = self.spec.checkpoint.uri or self.spec.checkpoint.claim_name or is_remote(self.home)
-        return bool(chosen) and "{namespace}" not in self.home
+    def has_own_claim(self) -> bool:
+        """Whether the home is the claim that the operator makes. Any other may be a shared file system."""
+        checkpoint = self.spec.checkpoint
+        return self.home.startswith(CLAIM_SCHEME) and not (checkpoint.uri or checkpoint.claim_name)
 
     def fill_in(self, location: str) -> str:
         """A location with `{name}`, `{namespace}` and `{uid}` replaced by this job's."""

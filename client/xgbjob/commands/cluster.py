@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from xgbjob.commands.local import MANIFEST
 from xgbjob.commands.printing import echo, echo_json
 from xgbjob.errors import JobFailed, XgbjobError, ignoring
 
@@ -21,6 +20,7 @@ if TYPE_CHECKING:
 Command = TypeVar("Command", bound=Callable[..., Any])
 
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
+MANIFEST = click.Path(allow_dash=True, readable=False)
 _KIND_PREFIX = re.compile(r"^(xgbjob|xgboostjobs?)(\.xgbjob\.dev)?/", re.IGNORECASE)
 
 

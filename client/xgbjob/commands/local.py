@@ -8,9 +8,9 @@ from pathlib import Path
 
 import click
 
+from xgbjob.commands.cluster import MANIFEST, connection_arguments
 from xgbjob.commands.printing import echo, echo_json
 
-MANIFEST = click.Path(allow_dash=True, readable=False)
 _SECONDS_BETWEEN_UPDATES = 0.15
 
 
@@ -67,6 +67,7 @@ def _on_interrupt(suspend: Callable[[], None]) -> Iterator[list[int]]:
     callback=_parse_claims,
     help="Serve pvc://NAME from DIR.",
 )
+@click.option("-n", "--namespace", help="The namespace to store under. Default: metadata.namespace.")
 @click.option("--json", "as_json", is_flag=True, help="Print the status on stdout, a line for each change.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the tracker's and the workers' logs.")
 @click.option("--ranks-per-worker", "ranks", type=click.IntRange(1, 16), hidden=True)
@@ -75,6 +76,7 @@ def run(
     output: str | None,
     checkpoint_dir: str | None,
     claims: dict[str, Path],
+    namespace: str | None,
     as_json: bool,
     verbose: bool,
     ranks: int | None,
@@ -94,7 +96,9 @@ def run(
         from xgbjob.local.runner import Runner
         from xgbjob_api.status import Phase
 
-        config = JobConfig(manifest.load(file), RunOptions(output, checkpoint_dir, claims, ranks), node)
+        namespace = namespace or connection_arguments().get("namespace")
+        options = RunOptions(output, checkpoint_dir, claims, ranks, namespace)
+        config = JobConfig(manifest.load(file), options, node)
         name = config.job.metadata.name
         display = Display(name)
 

@@ -4,6 +4,7 @@ import contextlib
 import fcntl
 import math
 import os
+import re
 import secrets
 import uuid
 from collections.abc import Iterator, Mapping
@@ -14,10 +15,12 @@ from xgbjob.errors import ManifestError, XgbjobError
 from xgbjob.local import kinds, probe
 from xgbjob.local.node import HOST, LocalNode
 from xgbjob.manifest import Manifest
+from xgbjob_api.job import DNS_LABEL
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
-from xgbjob_api.locations import is_remote, split_claim
+from xgbjob_api.locations import filled_in, is_remote, split_claim
 from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.quantity import amount
+from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 
 DEFAULT_HOME = "xgbjob-runs"
 
@@ -32,6 +35,12 @@ class RunOptions:
     """The folder that stands for each `pvc://` claim."""
     ranks: int | None = None
     """Ranks in each worker, to try several on CPUs. Default: one for each GPU."""
+    namespace: str | None = None
+
+    def __post_init__(self) -> None:
+        for flag, location in (("--output", self.output), ("--checkpoint-dir", self.checkpoint_dir)):
+            if has_unknown_placeholder(location):
+                raise ManifestError(f"{flag} {UNKNOWN_PLACEHOLDER}")
 
 
 class JobConfig:
@@ -50,6 +59,7 @@ class JobConfig:
         if spec.run_policy.suspend:
             self.notes.append("spec.runPolicy.suspend is ignored here")
         metadata = manifest.job.metadata.replace(uid=str(uuid.uuid4()), deletion_timestamp=None)
+        self._metadata = metadata = metadata.replace(namespace=self._namespace(metadata.namespace))
         spec = spec.replace(
             output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
         )
@@ -61,8 +71,8 @@ class JobConfig:
         self._token_file.write_text(self.token)
         self._assignment_file = node.scratch / "assignment.json"
         self._home = self._choose_home()
-        assignment = Assignment(name=metadata.name, uid=metadata.uid, spec=self.job.spec, home=self._home)
-        self._assignment_file.write_text(assignment.encode(), encoding="utf-8")
+        self._assignment = Assignment.of(self.job, self._home)
+        self._assignment_file.write_text(self._assignment.encode(), encoding="utf-8")
 
     @contextlib.contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -74,7 +84,7 @@ class JobConfig:
         with contextlib.ExitStack() as stack:
             try:
                 if "://" not in self._home:
-                    (folder := Path(self._home, name)).mkdir(parents=True, exist_ok=True)
+                    (folder := Path(self._assignment.folder)).mkdir(parents=True, exist_ok=True)
                     stack.callback(os.close, descriptor := os.open(folder, os.O_RDONLY))
                     fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
@@ -166,6 +176,13 @@ class JobConfig:
         for name, folder in self._options.claims.items():
             (mounts / name).symlink_to(folder.absolute())
 
+    def _namespace(self, written: str | None) -> str | None:
+        """Returns the job's namespace, if it has one. It becomes part of a folder's name."""
+        namespace = self._options.namespace or written
+        if namespace and not re.fullmatch(DNS_LABEL, namespace):
+            raise ManifestError(f"{namespace!r} is no namespace: use lower-case letters, digits and -")
+        return namespace or None
+
     def _choose_home(self) -> str:
         """Returns the folder or bucket for checkpoints."""
         if self._options.checkpoint_dir:
@@ -191,12 +208,13 @@ class JobConfig:
         if claim and claim[0] in self._options.claims:
             location = str(self._options.claims[claim[0]].absolute() / claim[1].lstrip("/"))
         location = _absolute(location, self.folder)
+        filled = filled_in(location, self._metadata.name, self._metadata.namespace, self._metadata.uid or "")
         if is_remote(location):
-            problem = probe.why_unreachable(location, self._variables)
+            problem = probe.why_unreachable(filled, self._variables)
         elif claim := split_claim(location):
             problem = f"no --claim {claim[0]}=DIR"
         else:
-            path = Path(location)
+            path = Path(filled)
             nearest = next(above for above in (path, *path.parents) if os.path.lexists(above))
             problem = None if os.access(nearest, os.W_OK) else f"{nearest} is not writable"
         if problem:

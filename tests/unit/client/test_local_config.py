@@ -57,6 +57,20 @@ def test_where_checkpoints_and_results_go(fit, tmp_path, spec, options, home, ou
     assert assignment["spec"].get("output") == (output and str(tmp_path / output))
 
 
+@pytest.mark.parametrize(
+    ("options", "advice"),
+    [
+        ({"output": "out/{job}"}, "--output has an unknown placeholder: only {name}, {namespace} and {uid}"),
+        ({"checkpoint_dir": "{name"}, "--checkpoint-dir has an unknown placeholder"),
+        ({"namespace": "../ml"}, "'../ml' is no namespace"),
+    ],
+)
+def test_an_option_that_would_give_a_wrong_folder_is_refused(fit, options, advice):
+    with pytest.raises(ManifestError) as refusal:
+        fit({}, **options)
+    assert advice in str(refusal.value)
+
+
 def test_data_on_a_claim_needs_a_folder(fit):
     with pytest.raises(ManifestError, match="pass --claim flights=DIR"):
         fit({"data": {"train": "pvc://flights/t.csv", "label": "y"}})

@@ -129,6 +129,7 @@ def test_a_partys_resources_and_a_masters_template_get_the_defaults_too():
         ({"checkpoint": {"uri": "s3://a", "size": "1Gi"}}, "jobs.defaults.checkpoint: set only one"),
         ({"checkpoint": {"storageClassName": "Very fast"}}, "jobs.defaults.checkpoint.storageClassName"),
         ({"checkpoint": {"uri": "/tmp"}}, "jobs.defaults.checkpoint.uri must be in a bucket"),
+        ({"checkpoint": {"uri": "s3://a/{team}"}}, "jobs.defaults.checkpoint.uri has an unknown placeholder"),
         ({"output": "s3://models/{name}"}, "jobs.defaults.output: give each job a folder"),
         ({"template": {"spec": {"containers": [{}]}}}, "jobs.defaults.template: write a pod template"),
         ({"template": {"spec": {"serviceAccountName": "a"}}}, "use jobs.defaults.serviceAccountName"),

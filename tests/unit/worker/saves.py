@@ -31,6 +31,7 @@ class Job:
     """Its results differ with its `work`, which stands for its data and parameters."""
 
     def __init__(self, task, folder, name, *, work=None, files=(), losses=(0.5, 0.4), inputs=(), **spec):
+        namespace = spec.pop("namespace", None)
         self.folder, self.work = Folder(str(folder)), work or name
         self.files = {file: f"{file} of {self.work}".encode() for file in files}
         self.inputs, self.losses = [str(each) for each in inputs], list(losses)
@@ -44,7 +45,9 @@ class Job:
         if task == "train":
             sections["train"] |= spec.pop("train", {})
         spec = JobSpec.model_validate(sections | {"output": self.folder.uri} | spec)
-        self.assignment = Assignment(name=name, uid=str(uuid.uuid4()), spec=spec, home="")
+        self.assignment = Assignment(
+            name=name, namespace=namespace, uid=str(uuid.uuid4()), spec=spec, home=""
+        )
         self.model = f"model of {self.work}, {len(losses)} rounds".encode() if task == "train" else None
         self.found = None
 

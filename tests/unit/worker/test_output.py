@@ -40,6 +40,22 @@ def test_a_users_file_under_a_name_that_we_need_stops_the_job_before_round_1(tmp
     assert f"{tmp_path}/{name.removesuffix('/a')} is in the way" in message
 
 
+@pytest.mark.parametrize("gate", [None, GATE], ids=["a model", "the report of a missed gate"])
+def test_the_same_job_in_another_namespace_replaces_nothing(tmp_path, gate):
+    Job("train", tmp_path, "a", namespace="one", require=gate).run()
+    for namespace in ("two", None):
+        message = refusal(tmp_path, Job("train", tmp_path, "a", namespace=namespace).start)
+        assert "the job a of the namespace one. Choose another output ({name}, {namespace} and" in message
+    Job("train", tmp_path, "a", namespace="one").run()
+
+
+def test_a_namespace_replaces_the_same_work_of_a_run_that_had_none(tmp_path):
+    Job("train", tmp_path, "a").run()
+    refusal(tmp_path, Job("train", tmp_path, "a", namespace="one", work="other").start)
+    Job("train", tmp_path, "a", namespace="one").run()
+    assert json.loads((tmp_path / "report.json").read_text())["job"]["namespace"] == "one"
+
+
 def test_a_scripts_file_does_not_replace_a_users(tmp_path):
     (tmp_path / "scores.csv").write_text("mine")
     job = Job("script", tmp_path, "a", files=["scores.csv"], overwrite=True)

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
 from posixpath import basename, dirname
 
-from xgbjob_api.locations import is_remote
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import Train
@@ -23,6 +22,7 @@ from xgbjob_worker.output.published import (
     PARTS,
     SCHEMA,
     SCORING,
+    Owner,
     ReportSummary,
     Result,
     page_of,
@@ -30,9 +30,9 @@ from xgbjob_worker.output.published import (
     results,
 )
 from xgbjob_worker.storage import File, Input
-from xgbjob_worker.storage.folder import canonical, locate
+from xgbjob_worker.storage.folder import canonical, locate, store_of
 
-_ADVICE = "Choose another output ({name} and {uid} are filled in), or set overwrite: true."
+_ADVICE = "Choose another output ({name}, {namespace} and {uid} are filled in), or set overwrite: true."
 
 
 class OverwriteRules:
@@ -74,7 +74,7 @@ class OverwriteRules:
             competes = result.report == REPORT or other.task == self._task
             if competes and other.job.uid not in (*found, self._job.uid):
                 raise self._refusal(
-                    f"the results of the job {other.job.name}, which finished while this one ran. "
+                    f"the results of {self._named(other.job)}, which finished while this one ran. "
                     "Choose another output, or make this job again with overwrite: true."
                 )
 
@@ -85,7 +85,8 @@ class OverwriteRules:
         """
         for result in replaced:
             other = result.summary
-            if not (self._job.spec.overwrite or other.failure or other.job.uid == self._job.uid):
+            disposable = other.failure and not other.job.is_foreign_to(self._job.namespace)
+            if not (self._job.spec.overwrite or disposable or other.job.uid == self._job.uid):
                 self._require_same_job(result, own)
 
     def files(self, replaced: Iterable[Result], sha256: Callable[[File], str] | None) -> Digests:
@@ -138,11 +139,11 @@ class OverwriteRules:
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
             raise self._refusal(
-                f"the results of the job {other.job.name}, beside the model that this job would replace. "
+                f"the results of {self._named(other.job)}, beside the model that this job would replace. "
                 + _ADVICE
             )
-        if (other.job.name, other.job.namespace) != (job.name, job.namespace):
-            raise self._refusal(f"the results of the job {other.job.name}. {_ADVICE}")
+        if other.job.name != job.name or other.job.is_foreign_to(job.namespace):
+            raise self._refusal(f"the results of {self._named(other.job)}. {_ADVICE}")
         if other.task != self._task or not self._same_work(other, own):
             raise self._refusal(
                 f"the results of an earlier job of this name, with other data or parameters. {_ADVICE}"
@@ -201,11 +202,15 @@ class OverwriteRules:
     def _sure_inputs(self, results: Collection[str]) -> Iterator[str]:
         """The results that an input names and nothing else. Among other files, they are not read as data."""
         for location in self._job.spec.data_inputs:
-            if _store(location) == _store(self._folder.uri):
+            if store_of(location) == store_of(self._folder.uri):
                 with suppress(OSError):  # The workers say what is wrong with an input.
                     for match in Input(location).matches():
                         if all(canonical(file.location) in results for file in match.files):
                             yield from (file.location for file in match.files)
+
+    def _named(self, other: Owner) -> str:
+        foreign = other.is_foreign_to(self._job.namespace)
+        return f"the job {other.name}" + (f" of the namespace {other.namespace}" if foreign else "")
 
     def _refusal(self, what: str) -> JobError:
         return JobError(Reason.OUTPUT_EXISTS, f"{self._folder.uri} holds {what}")
@@ -244,8 +249,3 @@ def _trained_on_other_rows(former: ReportSummary, own: ReportSummary) -> bool:
         and key.startswith("train-")
         and (len(own.workers) == 1 or not ranks_all_rows(key.removeprefix("train-"), grouped=False))
     )
-
-
-def _store(location: str) -> list[str]:
-    """The scheme and the bucket, or nothing for a disk."""
-    return location.split("/")[:3] if is_remote(location) else []

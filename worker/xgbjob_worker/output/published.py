@@ -44,6 +44,10 @@ class Owner(Record):
     uid: str
     fingerprint: str | None = None
 
+    def is_foreign_to(self, namespace: str | None) -> bool:
+        """Whether it is of another namespace. A job that `xgbjob run` ran with none is foreign to none."""
+        return self.namespace not in (None, namespace)
+
 
 class _Model(Record):
     sha256: str

@@ -292,6 +292,7 @@ class OutputWriter:
             return
         snapshot = Snapshot(self.folder)
         owners = (result.summary.job for result in results(snapshot) if result.report == REPORT)
+        owners = (owner for owner in owners if not owner.is_foreign_to(self._job.namespace))
         if (
             snapshot.manifest
             and MODEL in snapshot.manifest.moves

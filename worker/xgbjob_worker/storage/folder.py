@@ -4,7 +4,7 @@ import hashlib
 import io
 from collections.abc import Iterable
 from dataclasses import dataclass
-from posixpath import dirname, join
+from posixpath import basename, dirname, join
 from typing import TYPE_CHECKING, Any
 
 from xgbjob_api.locations import is_remote
@@ -34,6 +34,11 @@ def canonical(location: str) -> str:
     return (uploaded.locate(location) or Disk(location)).canonical()
 
 
+def store_of(location: str) -> list[str]:
+    """The scheme and the bucket, or nothing for a disk."""
+    return location.split("/")[:3] if is_remote(location) else []
+
+
 def sha256(file: File) -> str:
     """The digest of a file, which is read block by block."""
     with io.BufferedReader(locate(file.location).open(file), _BLOCK_BYTES) as reader:
@@ -49,6 +54,10 @@ class Folder:
     def __truediv__(self, name: str) -> "Folder":
         path, mark, query = self.uri.partition("?") if self.uri.startswith("http") else (self.uri, "", "")
         return Folder(f"{path.rstrip('/')}/{name}{mark}{query}")
+
+    @property
+    def name(self) -> str:
+        return basename(self.uri.rstrip("/"))
 
     def write(self, name: str, data: bytes) -> None:
         """Writes a file durably, and all or nothing."""
@@ -100,6 +109,15 @@ class Folder:
 
     def delete(self, name: str) -> None:
         locate((self / name).uri).delete()
+
+    def remove(self) -> None:
+        """Removes this folder and all that it holds."""
+        files, folders = locate(self.uri).children()
+        for name in files:
+            self.delete(name)
+        for name in folders:
+            (self / name).remove()
+        self.prune()
 
     def prune(self) -> None:
         """Removes this folder if it is empty."""

@@ -74,9 +74,7 @@ class TrackedJob:
             on_end=lambda cause: self.stored.timeline.interrupt(self.storage.round, cause),
         )
         self.exchange = PeerExchange()
-        self.stored = StoredState(
-            Folder(assignment.home) / assignment.name / ".jobs", assignment.uid, launch.retries or 0
-        )
+        self.stored = StoredState(assignment, launch.retries or 0)
         if launch.attempt:
             self.stored.restore()
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
@@ -151,6 +149,8 @@ class TrackedJob:
             return
         now, timeout = self.clock.now, self.stall_timeout
         self.stored.timeline.spend(elapsed, self._activity())
+        if self.stored.needs_refresh:
+            self.store()
         found = list(watchdog.unhealthy_workers(self.membership, self.generations.ended, now, timeout))
         for unhealthy in found:
             log.warning("%s", unhealthy.message)
@@ -244,11 +244,14 @@ class TrackedJob:
             return self.report().replace(stage=Stage.FAILED, failure=failure)
 
     def _conclude(self, ranks: Sequence[RankState]) -> Report:
-        """Waits for the last checkpoint, and has the results published. Runs without the lock."""
+        """Waits for the last checkpoint, has the results published, and prunes. Runs without the lock."""
         with self.lock:
             self.changed.wait_for(lambda: self.storage.caught_up, self.stall_timeout)
             report, results = self.report(), [rank.result for rank in ranks if rank.result]
         try:
-            return self.kind.conclude(report, results)
+            final = self.kind.conclude(report, results)
         except JobError as error:
             return self._failed(error.failure)
+        if final.stage is Stage.SUCCEEDED:
+            self.storage.prune()
+        return final

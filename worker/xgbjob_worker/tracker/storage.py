@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 
 from xgbjob_api.claims import claim_name
 from xgbjob_api.locations import CLAIM_SCHEME
@@ -11,13 +12,15 @@ from xgbjob_api.protocol.report import Report
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
 from xgbjob_worker.checkpoint.journal import pack
-from xgbjob_worker.checkpoint.predecessors import Predecessors, folder_of, fresh_start
+from xgbjob_worker.checkpoint.predecessors import CHECKPOINTS, Predecessors, fresh_start
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
+from xgbjob_worker.tracker import pruning
+from xgbjob_worker.tracker.namesakes import Namesakes
 from xgbjob_worker.tracker.stored_state import StoredState
 
 FRESH_START = "fresh-start"
@@ -98,14 +101,20 @@ class JobStorage:
                     raise JobError(Reason.INPUT_CHANGED, message)
                 return
             job = self._assignment
-            home = Folder(job.home) / job.name
-            folder = folder_of(home, fingerprint.value)
+            namesakes = Namesakes(job)
+            folder_for = cache(namesakes.folder_for)
+            with reading():
+                folder = folder_for(fingerprint.value)
+                if resumable:
+                    self._reserve(
+                        [folder_for(each) for each in (fingerprint.value, fingerprint.former) if each]
+                    )
             output = OutputWriter(
                 named_folder(job) or folder / "output", job, fingerprint.value, former=fingerprint.former
             )
             self._stored.found = output.claim(self._stored.found)
-            files = CheckpointFiles(folder / "checkpoints", fingerprint.value, job.spec.checkpoint.keep)
-            predecessors = Predecessors(home, fingerprint)
+            files = CheckpointFiles(folder / CHECKPOINTS, fingerprint.value, job.spec.checkpoint.keep)
+            predecessors = Predecessors(namesakes.own, fingerprint, folder_for)
             with reading():
                 self.checkpoints = CheckpointWriter(files, self._lock, self._on_change)
                 if resumable:
@@ -138,6 +147,19 @@ class JobStorage:
         self._warn_of_fresh_start(fresh_start(self._former.folder, cause))
         with self._opening:
             self.output.disown_former()
+
+    def prune(self) -> None:
+        """Removes what the job has superseded by succeeding. One with no checkpoints supersedes nothing."""
+        if self._stored.folders:
+            pruning.prune(self._assignment, self._stored.folders)
+
+    def _reserve(self, folders: list[Folder]) -> None:
+        """Keeps other jobs from pruning these folders, and finishes any pruning of them that has begun."""
+        with self._lock:
+            self._stored.folders = [folder.name for folder in folders]
+            self._on_change()
+        for folder in folders:
+            pruning.finish_pruning(folder)
 
     def _warn_of_fresh_start(self, reason: str | None) -> None:
         """Puts the reason among the job's warnings, where it stays also after the tracker is replaced."""
