@@ -47,7 +47,7 @@ test-unit: $(NEWEST)/.ready ## Run the unit tier
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
-NEWEST_ONLY := final_save functions host input_folders process sagemaker saving scripts storage terminal
+NEWEST_ONLY := azure final_save functions host input_folders process sagemaker saving scripts storage terminal
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
@@ -55,7 +55,7 @@ RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist 
 test-local: test-unit $(OLDEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	@# The test of a cut network needs ip and iptables, which come with the node.
 	@if hack/cluster check 2>/dev/null; then hack/install node; fi
-	$(TOOLS) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
+	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
 	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
 	$(TOOLS) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
 

@@ -1,8 +1,11 @@
-"""Storage on loopback: a real S3 server, and a web server that can misbehave."""
+"""Storage on loopback: real S3 and Azure servers, and a web server that can misbehave."""
 
+import base64
 import contextlib
 import hashlib
+import http.client
 import json
+import os
 import random
 import re
 import shutil
@@ -10,8 +13,10 @@ import socket
 import ssl
 import subprocess
 import threading
+import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+from urllib.parse import parse_qsl
 
 import pytest
 
@@ -59,14 +64,8 @@ def seaweedfs(folder):
         (folder / "log").open("w") as log,
         subprocess.Popen(command, stdout=log, stderr=log, cwd=folder) as server,
     ):
-
-        def listening():
-            assert server.poll() is None, (folder / "log").read_text()
-            with socket.socket() as probe:
-                return probe.connect_ex(("127.0.0.1", ports["s3.port"])) == 0
-
         try:
-            eventually(listening)
+            _await_port(server, ports["s3.port"], folder / "log")
             yield {
                 "AWS_ENDPOINT_URL": f"http://127.0.0.1:{ports['s3.port']}",
                 "AWS_REGION": "us-east-1",
@@ -80,13 +79,63 @@ def seaweedfs(folder):
                     left.unlink()
 
 
-class WebServer(ThreadingHTTPServer):
-    """Serves `files` by path. It answers with each of `errors` first."""
+@contextlib.contextmanager
+def azurite(folder):
+    """Yields the environment that reaches its container `tests` with the account's key."""
+    if not (program := shutil.which("azurite-blob")):
+        pytest.skip("Azurite is not installed")
+    certificate, [port] = make_certificate(folder), free_ports(1)
+    account, key = "tester", base64.b64encode(SECRET.encode()).decode()
+    command = [program, "--blobHost=127.0.0.1", f"--blobPort={port}", "--disableTelemetry", "--silent"]
+    command += ["--inMemoryPersistence", "--oauth=basic", f"--cert={certificate}"]
+    command += [f"--key={certificate.with_suffix('.key')}"]
+    env = os.environ | {"AZURITE_ACCOUNTS": f"{account}:{key}"}
+    endpoint = f"https://127.0.0.1:{port}/{account}"
+    with (
+        (folder / "log").open("w") as log,
+        subprocess.Popen(command, stdout=log, stderr=log, cwd=folder, env=env) as server,
+    ):
+        try:
+            _await_port(server, port, folder / "log")
+            connection = http.client.HTTPSConnection(
+                "127.0.0.1", port, context=ssl.create_default_context(cafile=certificate)
+            )
+            with contextlib.closing(connection):
+                headers = {"Authorization": f"Bearer {azure_token()}", "x-ms-version": "2023-11-03"}
+                connection.request("PUT", f"/{account}/tests?restype=container", headers=headers)
+                assert connection.getresponse().status == 201
+            yield {
+                "AZURE_STORAGE_ENDPOINT": endpoint,
+                "AZURE_STORAGE_ACCOUNT_NAME": account,
+                "AZURE_STORAGE_ACCOUNT_KEY": key,
+                "AZURE_MSI_ENDPOINT": f"{endpoint}/no-identity",  # In place of the metadata service.
+                "SSL_CERT_FILE": str(certificate),
+            }
+        finally:
+            server.kill()
 
-    def __init__(self, certificate=None):
-        super().__init__(("127.0.0.1", 0), _Handler)
-        self.files, self.errors, self.requests = {}, [], []
-        self.ranges, self.sent = True, 0
+
+def azure_token():
+    """An access token for Azurite, which checks its issuer, audience and times, but no signature."""
+    now = int(time.time())
+    claims = {"iss": "https://sts.windows.net/tenant/", "aud": "https://storage.azure.com"}
+    claims |= {"iat": now - 60, "nbf": now - 60, "exp": now + 3600}
+    parts = (json.dumps(part).encode() for part in ({"alg": "HS256", "typ": "JWT"}, claims, ""))
+    return ".".join(base64.urlsafe_b64encode(part).decode().rstrip("=") for part in parts)
+
+
+def _await_port(server, port, log):
+    def listening():
+        assert server.poll() is None, log.read_text()
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    eventually(listening)
+
+
+class _Server(ThreadingHTTPServer):
+    def __init__(self, handler, certificate=None):
+        super().__init__(("127.0.0.1", 0), handler)
         self.url = f"http{'s' if certificate else ''}://127.0.0.1:{self.server_port}"
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
@@ -102,6 +151,35 @@ class WebServer(ThreadingHTTPServer):
         self.server_close()
 
 
+class WebServer(_Server):
+    """Serves `files` by path. It answers with each of `errors` first."""
+
+    def __init__(self, certificate=None):
+        self.files, self.errors, self.requests = {}, [], []
+        self.ranges, self.sent = True, 0
+        super().__init__(_Handler, certificate)
+
+
+class RegionalS3(_Server):
+    """Stands before an S3 server, and turns away what is not signed for a bucket's region, as S3 does.
+
+    S3 says 301 at another region's endpoint, and 400 where only the signature names another region.
+    """
+
+    def __init__(self, upstream, regions, status):
+        self.upstream, self.regions, self.status = upstream.removeprefix("http://"), regions, status
+        self.refused = 0
+        super().__init__(_RegionalHandler)
+
+
+class TokenService(_Server):
+    """Swaps a service account's token for an access token, as Microsoft Entra ID does."""
+
+    def __init__(self, certificate, client_id, assertion):
+        self.expected = {"client_id": client_id, "client_assertion": assertion}
+        super().__init__(_TokenHandler, certificate)
+
+
 def make_certificate(folder):
     path = folder / "loopback.pem"
     options = "req -x509 -newkey ec -pkeyopt ec_paramgen_curve:prime256v1 -nodes -days 2 -subj /CN=loopback"
@@ -111,7 +189,56 @@ def make_certificate(folder):
     return path
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _QuietHandler(BaseHTTPRequestHandler):
+    def body(self):
+        return self.rfile.read(int(self.headers["Content-Length"] or 0))
+
+    def answer(self, status, body, headers=None):
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": str(len(body))} | (headers or {})).items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(body)
+
+    def log_message(self, *_):
+        pass
+
+
+class _RegionalHandler(_QuietHandler):
+    def do_GET(self):
+        server, body = self.server, self.body()
+        region = server.regions[re.match(r"/([^/?]+)", self.path)[1]]
+        if f"/{region}/s3/" not in (signature := self.headers["Authorization"] or ""):
+            server.refused += 1
+            status = server.status if signature or server.status == 301 else 403
+            code = {301: "PermanentRedirect", 400: "AuthorizationHeaderMalformed", 403: "AccessDenied"}[
+                status
+            ]
+            self.answer(
+                status, f"<Error><Code>{code}</Code></Error>".encode(), {"x-amz-bucket-region": region}
+            )
+            return
+        with contextlib.closing(http.client.HTTPConnection(server.upstream)) as connection:
+            connection.request(self.command, self.path, body or None, dict(self.headers))
+            answer = connection.getresponse()
+            headers = {name: value for name, value in answer.getheaders() if name != "Transfer-Encoding"}
+            self.answer(answer.status, answer.read(), headers)
+
+    do_HEAD = do_PUT = do_POST = do_DELETE = do_GET
+
+
+class _TokenHandler(_QuietHandler):
+    def do_POST(self):
+        form = dict(parse_qsl(self.body().decode()))
+        if self.path.endswith("/tenant/oauth2/v2.0/token") and self.server.expected.items() <= form.items():
+            self.answer(200, json.dumps({"access_token": azure_token(), "expires_in": 3600}).encode())
+        else:
+            cause = "AADSTS700213: No matching federated identity record found for presented assertion."
+            self.answer(400, json.dumps({"error": "invalid_request", "error_description": cause}).encode())
+
+
+class _Handler(_QuietHandler):
     def do_GET(self):
         server = self.server
         server.requests.append(self.path)
@@ -133,6 +260,3 @@ class _Handler(BaseHTTPRequestHandler):
             self.wfile.write(body)
 
     do_HEAD = do_GET
-
-    def log_message(self, *_):
-        pass

@@ -11,10 +11,18 @@ import pytest
 
 from benchmarks import flights
 from tests.runtime.jobs import TIMEOUT, manifest, run
-from tests.runtime.servers import READER, READER_SECRET, SECRET, WebServer, make_certificate, seaweedfs
+from tests.runtime.servers import (
+    READER,
+    READER_SECRET,
+    SECRET,
+    RegionalS3,
+    WebServer,
+    make_certificate,
+    seaweedfs,
+)
 from tests.unit.data.ranks import load_all, load_one, refusal
 from xgbjob import Executor
-from xgbjob_worker.storage import FileChangedError, Folder, Input, bucket
+from xgbjob_worker.storage import FileChangedError, Folder, Input, bucket, regions
 
 CSV = b"a,y\n1,0\n2,1\n"
 
@@ -93,16 +101,46 @@ def test_denied_access_is_named_without_credentials(s3, monkeypatch):
         s3.write("b.csv", CSV)
 
 
-def test_a_job_on_s3_gives_the_model_of_a_job_on_disk(s3, tmp_path):
+@pytest.mark.parametrize("status", [301, 400])
+def test_each_request_finds_its_buckets_region(s3, s3_environment, monkeypatch, status):
+    with RegionalS3(s3_environment["AWS_ENDPOINT_URL"], {"tests": "eu-north-1"}, status) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.url)
+        for request, expected in (
+            (lambda: s3.write("a", CSV), None),
+            (lambda: s3.create("a", b""), False),
+            (lambda: s3.move("a", "b"), None),
+            (lambda: Input(f"{s3.uri}/b").files()[0].size, len(CSV)),
+            (lambda: s3.read("b"), CSV),
+            (lambda: s3.delete("b"), None),
+            (s3.names, []),
+        ):
+            bucket._connect.cache_clear()
+            server.refused = 0
+            assert request() == expected
+            s3.names()
+            assert server.refused == 2  # The first try, and the question.
+
+
+def test_the_region_is_asked_of_the_server_that_is_tried_first(monkeypatch):
+    monkeypatch.setattr(regions.os, "environ", {"AWS_REGION": "eu-west-1"})
+    assert regions.address("rows") == "https://s3.eu-west-1.amazonaws.com/rows"
+    regions.os.environ["AWS_ENDPOINT_URL"] = "http://minio:9000/"
+    assert regions.address("rows") == "http://minio:9000/rows"
+
+
+def test_a_job_on_s3_in_two_regions_gives_the_model_of_a_job_on_disk(s3, s3_environment, tmp_path):
     flights.write_csv(tmp_path / "flights.csv", 2000)
-    s3.write("in/flights.csv.gz", gzip.compress((tmp_path / "flights.csv").read_bytes()))
+    Folder("s3://rows").write("in/flights.csv.gz", gzip.compress((tmp_path / "flights.csv").read_bytes()))
     spec = {"workers": 2, "train": {"rounds": 3}}
     local = run(
         manifest(spec | {"data": {"train": "flights.csv", "label": flights.LABEL}}), tmp_path
     ).succeeded()
     spec |= {"output": f"{s3.uri}/{{name}}", "checkpoint": {"uri": f"{s3.uri}/checkpoints"}}
-    spec |= {"data": {"train": f"{s3.uri}/in", "label": flights.LABEL}}
-    run(manifest(spec, "remote"), tmp_path).succeeded()
+    spec |= {"data": {"train": "s3://rows/in", "label": flights.LABEL}}
+    s3.probe()  # It makes the bucket.
+    places = {"rows": "eu-north-1", "tests": "ap-south-1"}
+    with RegionalS3(s3_environment["AWS_ENDPOINT_URL"], places, 301) as server:
+        run(manifest(spec, "remote"), tmp_path, env={"AWS_ENDPOINT_URL": server.url}).succeeded()
 
     assert s3.read("remote/model/model.ubj") == local.model_path.read_bytes()
     assert "_SUCCESS" in (s3 / "remote").names()
@@ -166,17 +204,27 @@ def test_an_untrusted_certificate_is_named(web, monkeypatch):
     assert "certificate is not trusted" in refusal(f"{web.url}/a.csv", label="y")
 
 
-@pytest.mark.parametrize("scheme", ["gs", "az"])
-def test_google_and_azure_locations_reach_their_endpoints(scheme, monkeypatch):
+def test_a_google_location_reaches_its_endpoint(monkeypatch):
     with WebServer() as server:
         account = {"gcs_base_url": server.url, "disable_oauth": True}
         account |= dict.fromkeys(("client_email", "private_key", "private_key_id"), "")
         monkeypatch.setenv("GOOGLE_SERVICE_ACCOUNT_KEY", json.dumps(account))
-        monkeypatch.setenv("AZURE_STORAGE_ENDPOINT", server.url)
-        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_NAME", "tester")
-        monkeypatch.setenv("AZURE_STORAGE_ACCOUNT_KEY", "c2VjcmV0")
         server.files["/data/rows"] = CSV
-        assert load_one(f"{scheme}://data/rows", label="y").column("a") == [1, 2]
+        assert load_one("gs://data/rows", label="y").column("a") == [1, 2]
+
+
+@pytest.mark.parametrize("variable", ["GOOGLE_APPLICATION_CREDENTIALS", "GOOGLE_SERVICE_ACCOUNT_KEY"])
+def test_an_external_account_file_is_refused_with_what_to_use(variable, tmp_path, monkeypatch):
+    with WebServer() as server:
+        (file := tmp_path / "account.json").write_text(
+            json.dumps({"type": "external_account", "token_url": server.url})
+        )
+        monkeypatch.setenv("GOOGLE_BASE_URL", server.url)
+        monkeypatch.setenv(variable, file.read_text() if variable.endswith("KEY") else str(file))
+        message = refusal("gs://data/rows", label="y")
+    assert message.startswith("AccessDenied")
+    assert "external_account" in message
+    assert "not supported; give a service account's key" in message
 
 
 @pytest.mark.parametrize(

@@ -39,7 +39,6 @@ _INPUT_NOT_AT_FAULT = (
 """After these a retry keeps the frozen values. After others it reads its input anew, which may be mended."""
 
 
-
 class _Usage(Record):
     """What the other jobs of its name read of a job's state. Release 0.1.0 stored only `final`."""
 
