@@ -18,6 +18,8 @@ class Reason(StrEnum):
     CLAIM_NOT_FOUND = "ClaimNotFound"
     CLAIM_UNBOUND = "ClaimUnbound"
     CLAIM_UNAVAILABLE = "ClaimUnavailable"
+    FAILED_MOUNT = "FailedMount"
+    FAILED_ATTACH_VOLUME = "FailedAttachVolume"
     TRACKER_UNREACHABLE = "TrackerUnreachable"
     AWAITING_PARTIES = "AwaitingParties"
     RETRYING = "Retrying"

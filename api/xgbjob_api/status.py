@@ -112,6 +112,15 @@ class CheckpointStatus(Record):
     """When it was written."""
 
 
+class Resumption(Record):
+    """The latest time that training went on after a break, or from an earlier job's checkpoints."""
+
+    round: int
+    """The rounds that it already had."""
+    id: str
+    """Differs each time."""
+
+
 class ModelStatus(Record):
     """The published model."""
 
@@ -193,6 +202,7 @@ class JobStatus(Record):
     cluster_assigns_ids: bool | None = None
     """Whether the job's pods leave their user and group ids to the cluster, as OpenShift demands."""
     checkpoint: CheckpointStatus | None = None
+    resumed: Resumption | None = None
     model: ModelStatus | None = None
     result: ResultStatus | None = None
     output: str | None = None

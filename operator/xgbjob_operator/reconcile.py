@@ -23,6 +23,7 @@ from xgbjob_operator.kube.client import Api
 from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
 from xgbjob_operator.observed.jobs import read_job, with_settings
+from xgbjob_operator.observed.mounts import MountFailures
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
 from xgbjob_operator.resources import access
@@ -79,6 +80,7 @@ class JobReconciler(Reconciler):
         self._provisioner = Provisioner(api, cache, settings)
         self._statuses = StatusWriter(api, cache)
         self._runs = RunRecorder(api, cache)
+        self._mounts = MountFailures(api)
         self._blocked: dict[str, _Blocked] = {}
 
     async def reconcile(self, key: str) -> float | None:
@@ -97,6 +99,7 @@ class JobReconciler(Reconciler):
             return 0
         decision = decide(job, seen)
         terminal_error = await self._apply(job, kind, decision) or terminal_error
+        check_in = await self._mounts.check(key, self._cache.pods.of(key))
         after = self._observe(job, kind, terminal_error)
         if replace(after, now=seen.now, silent_for=seen.silent_for) != seen:
             seen, decision = after, decide(job, after)
@@ -111,7 +114,12 @@ class JobReconciler(Reconciler):
         shown = decision.status.replace(usage=stored.status.usage if write_in else used)
         self._series.show(key, JobView.of(job.replace(status=shown), seen.report, self._cache.pods.of(key)))
         blocked = self._blocked.get(key)
-        waits = [decision.recheck_in, write_in, blocked.until - time.monotonic() if blocked else None]
+        waits = [
+            decision.recheck_in,
+            write_in,
+            check_in,
+            blocked.until - time.monotonic() if blocked else None,
+        ]
         return min((wait for wait in waits if wait is not None), default=None)
 
     def is_low_priority(self, key: str) -> bool:
@@ -138,7 +146,7 @@ class JobReconciler(Reconciler):
         tracker, blocked = self._trackers.state(uid, job.status.ledger.tracker), self._blocked.get(uid)
         return Observation(
             now=datetime.now(UTC),
-            replicas=replicas,
+            replicas=[self._mounts.explain(uid, replica) for replica in replicas],
             report=tracker.report,
             silent_for=tracker.silent_for,
             tracker_reachable=tracker.report is not None,
@@ -241,6 +249,7 @@ class JobReconciler(Reconciler):
         for hooks in self._hooks.values():
             hooks.forget(uid)
         self._series.forget(uid)
+        self._mounts.forget(uid)
         self._statuses.limiter.forget(uid)
         self._blocked.pop(uid, None)
         leaving = [pod for pod in self._cache.pods.of(uid) if pod.deleted_by]

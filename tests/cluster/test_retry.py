@@ -38,4 +38,7 @@ def test_a_failed_job_goes_on_each_way_and_ends_with_the_unbroken_runs_model(nam
     xgbjob(namespace, "retry", "mended", "--memory", "800Mi", "--tracker-memory", "700Mi", "--watch")
     status = outcome()
     assert status["model"]["sha256"] == namespace.wait_phase("unbroken", "Succeeded")["model"]["sha256"]
+    events = [each["message"] for each in namespace.list("events") if each["reason"] == "Resumed"]
+    assert events.count(f"resumed from round {status['resumed']['round']}") >= 1
+    assert status["resumed"]["round"] >= 5
     assert patch(runPolicy={"retry": 9}).count("only a failed job can be retried") == 1

@@ -5,6 +5,12 @@ import pytest
 from tests.cluster.driver import until
 from tests.cluster.faults import event_reasons, holding, small, worker_template
 
+
+def mounting(**source):
+    template = worker_template(volumeMounts=[{"name": "extra", "mountPath": "/extra"}])
+    return {"spec": template["spec"] | {"volumes": [{"name": "extra", **source}]}}
+
+
 NO_TRACKER = {"spec": {"schedulingGates": [{"name": "example.com/never"}]}}
 FILL_SCRATCH = "head -c 3000000 /dev/zero >/scratch/rows; trap 'exit 143' TERM; sleep 600 & wait"
 CASES = {
@@ -18,6 +24,14 @@ CASES = {
     "no-secret": (
         {"envFrom": [{"secretRef": {"name": "keys"}}]},
         *("Pending", "CreateContainerConfigError", 'secret "keys" not found'),
+    ),
+    "no-volume": (
+        {"template": mounting(configMap={"name": "settings"})},
+        *("Pending", "FailedMount", 'configmap "settings" not found'),
+    ),
+    "no-template-claim": (
+        {"template": mounting(persistentVolumeClaim={"claimName": "cache"})},
+        *("Pending", "ClaimNotFound", "PersistentVolumeClaim cache"),
     ),
     "root": (
         {"template": {"spec": {"securityContext": {"runAsUser": 0}}}, "trackerTemplate": NO_TRACKER},

@@ -62,6 +62,7 @@ def test_a_survivor_keeps_its_process_and_every_round(data, tmp_path, unbroken, 
         assert_same(job, unbroken)
     assert (job.pid(1) == survivor) == (ranks == 1)
     assert job.status["restarts"] == len(job.report["recoveries"]) == 1
+    assert job.status["resumed"]["round"] == starting_rounds(job)[1]
     assert starting_rounds(job)[1] >= seen - 1  # Rank 0 may have finished a round just before rank 1 could.
 
 
@@ -223,6 +224,7 @@ def test_a_model_whose_earlier_trees_change_resumes_exactly_too(tmp_path):
     resumed = run(dart(30), tmp_path / "parts")
     assert_same(resumed, whole)
     assert starting_rounds(resumed) == [12]
+    assert (resumed.status["resumed"]["round"], whole.status.get("resumed")) == (12, None)
     shorter = run(dart(12) | {"overwrite": True}, tmp_path / "parts")
     assert "checkpoints hold 30 rounds" in shorter.failed("InvalidParameter")
 

@@ -39,6 +39,7 @@ def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
     warnings = dict.fromkeys([*status.warnings, *map(shorten, report.warnings)])
     return status.replace(
         rows=report.rows or status.rows,
+        resumed=report.resumed or status.resumed,
         model=report.model or status.model,
         output=report.output or status.output,
         warnings=list(warnings)[:MOST_WARNINGS],

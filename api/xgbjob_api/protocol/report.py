@@ -20,7 +20,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
-from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress
+from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Resumption
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
@@ -160,6 +160,7 @@ class Report(Record):
     checkpoint: CheckpointReport | None = None
     checkpoint_error: Printable | None = None
     """Why the latest checkpoint could not be written."""
+    resumed: Resumption | None = None
     model: ModelStatus | None = None
     answer: CallResult | None = None
     awaits_upload: bool = False

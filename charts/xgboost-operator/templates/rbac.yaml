@@ -44,6 +44,7 @@ rules:
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [secrets, configmaps, events], verbs: [create]}
+  - {apiGroups: [""], resources: [events], verbs: [list]}
   {{- if $.Values.jobs.networkPolicy }}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
   {{- end }}

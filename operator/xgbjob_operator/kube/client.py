@@ -81,10 +81,15 @@ class Api:
         return await self._unless_missing("GET", resource.path(namespace, name))
 
     async def pages(
-        self, resource: ResourceType, namespace: str | None, selector: str | None, size: int = _PAGE
+        self,
+        resource: ResourceType,
+        namespace: str | None,
+        selector: str | None,
+        size: int = _PAGE,
+        fields: str = "",
     ) -> AsyncIterator[Body]:
         """Lists objects a page at a time, so that no listing is in memory whole."""
-        query = {"limit": str(size), "labelSelector": selector or "", "continue": ""}
+        query = {"limit": str(size), "labelSelector": selector or "", "fieldSelector": fields, "continue": ""}
         while True:
             page = await self._call("GET", f"{resource.path(namespace)}?{urlencode(query)}")
             yield page

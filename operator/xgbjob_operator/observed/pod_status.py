@@ -18,6 +18,7 @@ _VANISHED = ("Unknown", "ContainerStatusUnknown")
 """What the runtime and the kubelet say of a container whose end nobody saw. Its exit code is made up."""
 _STARTING_NORMALLY = (None, "ContainerCreating", "PodInitializing")
 _OVER_DISK_LIMIT = re.compile(r"Usage of EmptyDir volume|ephemeral (local )?storage (usage exceeds|limit)")
+_MISSING_CLAIM = re.compile(r'persistentvolumeclaim "([^"]+)" not found')
 _DISRUPTIONS = {
     "PreemptionByScheduler": Reason.PREEMPTED,
     "DeletionByTaintManager": Reason.NODE_LOST,
@@ -153,6 +154,8 @@ def _why_unplaced(pod: Body) -> tuple[str | None, str | None]:
     if unscheduled is None:
         return None, None
     message = unscheduled.get("message", "")
+    if missing := _MISSING_CLAIM.search(message):
+        return Reason.CLAIM_NOT_FOUND, f"there is no PersistentVolumeClaim {missing[1]} in the namespace"
     if "unbound immediate PersistentVolumeClaims" in message or "persistent volumes to bind" in message:
         volumes = (volume.get("persistentVolumeClaim") for volume in pod["spec"].get("volumes", ()))
         claims = " or ".join(volume["claimName"] for volume in volumes if volume)

@@ -22,7 +22,8 @@ _ORDINARY = (
 
 def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
     """The Events from the job's stored status to `after`. Their reason is the new phase, or else reason."""
-    before, changes = job.status, []
+    before = job.status
+    changes: list[tuple[str, str, bool]] = []
     summary = ": ".join(filter(None, [after.reason, after.message])) or f"the job is {after.phase}"
     if after.phase is Phase.SUCCEEDED and after.output:
         summary = f"the results are in {printable(after.output)}"
@@ -31,6 +32,9 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
         changes.append((after.phase.value, summary, is_warning))
     elif after.reason and after.reason not in (before.reason, Reason.STARTING):
         changes.append((after.reason, after.message or after.reason, is_warning))
+    if (resumed := after.resumed) and resumed != before.resumed:
+        words = f"resumed from round {resumed.round}" if resumed.round else "started again from round 0"
+        changes.insert(0 if after.phase.finished else len(changes), ("Resumed", words, False))
     changes += [("Warning", warning, True) for warning in after.warnings if warning not in before.warnings]
     known = {(condition.type, condition.reason) for condition in before.conditions}
     changes += [

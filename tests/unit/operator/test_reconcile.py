@@ -6,13 +6,14 @@ from dataclasses import replace
 import pytest
 
 from tests.unit.operator.api_server import run_async, serving, until
-from tests.unit.operator.builders import RUNNING, SETTINGS, containers, ended, manifest
+from tests.unit.operator.builders import PLACED, RUNNING, SETTINGS, containers, ended, manifest
 from xgbjob_api.protocol import certificates
 from xgbjob_api.protocol.function_host import END_CALL_PATH, START_CALL_PATH
 from xgbjob_operator import kinds, kube
 from xgbjob_operator.kinds.function.pools import PoolReconciler
 from xgbjob_operator.kube.client import ApiError
 from xgbjob_operator.kube.controller import StaleError
+from xgbjob_operator.observed import mounts
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.reconcile import JobReconciler
 from xgbjob_operator.status.series import JobSeries
@@ -229,3 +230,49 @@ async def test_a_federated_jobs_keys_are_not_generated_again_while_it_has_live_p
         server.remove("pods", operator.pods["worker-1-0"])
         await operator.reconcile()
         assert ("worker-1-1" in operator.pods, server.all("secrets"), len(issued)) == (True, [], 1)
+
+
+@run_async
+async def test_a_volume_that_cannot_be_mounted_is_named_until_the_pod_gets_past_it(monkeypatch):
+    monkeypatch.setattr(mounts, "CHECK_SECONDS", 0)
+    monkeypatch.setattr(mounts, "LONGEST_WAIT", 0)
+    async with started() as operator:
+        operator.change("worker-0-0", PLACED)
+        for reason, shown in [("FailedAttachVolume",) * 2, ("FailedMount",) * 2, ("Pulling", "Starting")]:
+            event = {"apiVersion": "v1", "kind": "Event", "metadata": {"name": reason}}
+            operator.server.add(event | {"reason": reason, "message": "volume keys", "lastTimestamp": "now"})
+            own = [each for each in operator.server.all("events") if "involvedObject" in each]
+            for each in own:  # This server ignores field selectors.
+                operator.server.remove("events", each["metadata"]["name"])
+            assert await operator.reconcile() is not None
+            status = operator.status()
+            assert (status["reason"], "volume keys" in status["message"]) == (shown, shown == reason)
+
+
+@run_async
+async def test_a_retried_job_says_once_where_it_resumed_and_adds_its_metrics_to_its_run():
+    async with started(labels={"xgbjob.dev/run": "first"}) as operator:
+        server, metadata = operator.server, {"name": "first", "namespace": "ml"}
+        server.add({"apiVersion": kube.RUNS.api_version, "kind": "XGBoostRun", "metadata": metadata})
+
+        async def report(tracker, **fields):
+            server.report = fields
+            operator.enqueued.clear()
+            operator.change(tracker, containers(tracker={"running": {}}))
+            operator.change(tracker, {"status": {"podIP": "127.0.0.1"}})
+            await operator.reconcile()
+            await until(lambda: operator.enqueued)
+            for _ in range(3):
+                await operator.reconcile()
+
+        await report("tracker-0", stage="Failed", failure={"reason": "ScratchFull", "message": "full"})
+        server.change("xgboostjobs", "flights", {"spec": {"runPolicy": {"retry": 1}}})
+        for _ in range(2):
+            await operator.reconcile()
+        tracker = server.objects["pods", operator.pods["tracker-1"]]["spec"]["containers"][0]
+        assert {"name": "XGBJOB_RETRIES", "value": "1"} in tracker["env"]
+        await report("tracker-1", stage="Succeeded", metrics={"auc": 0.9}, resumed={"round": 7, "id": "a"})
+        run = server.objects["xgboostruns", "first"]["status"]
+        assert (operator.status()["phase"], run["jobs"], list(run["metrics"])) == ("Succeeded", 1, ["auc"])
+        said = [event["message"] for event in server.all("events") if event["reason"] == "Resumed"]
+        assert said == ["resumed from round 7"]

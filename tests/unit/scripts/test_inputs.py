@@ -114,3 +114,12 @@ def test_source_that_is_missing_damaged_or_too_large_is_refused(tmp_path):
 def test_xgboosts_usual_lines_are_read(line, rounds_done, metrics, capfd):
     ScriptLog(Script(command=["run"]), progress := RankProgress(), labelled=False).add_line(0, line)
     assert (progress.round, progress.metrics, capfd.readouterr().out) == (rounds_done, metrics, line + "\n")
+
+
+@pytest.mark.parametrize("first", ["Round 40 of 90", "[40]\ttrain-rmse:0.5"])
+def test_the_first_round_that_a_script_prints_says_where_it_resumed(first):
+    starts = []
+    log = ScriptLog(Script(command=["run"]), RankProgress(), labelled=False, on_start=starts.append)
+    for line in ("loading", first, "[41]\ttrain-rmse:0.4"):
+        log.add_line(0, line)
+    assert starts == [40]

@@ -215,6 +215,22 @@ def test_a_retry_passes_over_the_failure_before_it_and_lists_bad_input_anew(
     assert DrivenTracker(tmp_path, attempt=2, retries=1).sync(0, 0).failure == failure
 
 
+def test_each_generation_but_a_fresh_jobs_first_is_one_resumption(tracker):
+    def started_with(done):
+        tracker.post(0, "start", done=str(done))
+        return tracker.sync(0, 0).resumed
+
+    tracker.start_generation()
+    assert started_with(0) is None
+    seen = set()
+    for done in (0, 3, 3):
+        tracker.post(1, "handover", Handover(round=0, error="lost a peer").encode())
+        tracker.start_generation()
+        seen.add(resumed := started_with(done))
+        assert (resumed.round, started_with(7)) == (done, resumed)
+    assert len(seen) == 3
+
+
 def test_a_tracker_that_is_ending_leaves_the_output_alone(tracker):
     tracker.job.ending.leave_to_successor()
     loaded = LoadResult(fingerprint=Fingerprint.of({"rows": 1}), ranks=2)

@@ -72,6 +72,13 @@ class ProcessGroup:
         """Tells the tracker to drop the rounds of release 0.1.0, so that the job starts afresh."""
         self.tracker.ask("decline", cause.encode(), wanted=self.wanted)
 
+    def announce_start(self, done: int) -> None:
+        """Tells the tracker, in the background, how many rounds this generation starts with."""
+        with contextlib.suppress(RuntimeError):  # A script's first line may be read after `close`.
+            self._last_checkpoint = self._sender.submit(
+                self.tracker.ask, route("start", done=str(done)), wanted=self.wanted
+            )
+
     def checkpoint(self, segment: Segment) -> None:
         """Passes new rounds to the tracker in the background."""
         self._last_checkpoint = self._sender.submit(

@@ -16,6 +16,7 @@ from xgbjob_api.ledger import Loss
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
 from xgbjob_api.reasons import Reason
+from xgbjob_api.status import Resumption
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.output import completion, kept_logs
@@ -83,6 +84,7 @@ class TrackedJob:
         self.logs = LogKeeper(stored_logs, assignment.uid, launch.attempt)
         self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final)
         self.revision = reporting.Revision()
+        self._resumed: Resumption | None = None
         self._draining = False
 
     def start(self) -> None:
@@ -126,7 +128,7 @@ class TrackedJob:
         suspended = self.directive.suspend and self._is_at_rest()
         stage = Stage.SUSPENDED if suspended else reporting.stage(self.membership, self._activity())
         report = reporting.describe(self.assignment.spec, self.membership, self.storage, stage)
-        report = report.replace(awaits_upload=bool(self.uploads.missing))
+        report = report.replace(awaits_upload=bool(self.uploads.missing), resumed=self._resumed)
         return self.kind.describe(report, self.membership.current).replace(revision=self.revision.number)
 
     def advance(self) -> None:
@@ -156,6 +158,14 @@ class TrackedJob:
             log.warning("%s", unhealthy.message)
             self.membership.mark_unhealthy(unhealthy)
         if self.generations.investigate_stall(now, timeout) or found:
+            self.advance()
+
+    def note_start(self, round_: int) -> None:
+        """Notes the round that this generation goes on from, unless the job is only now beginning."""
+        ended = self.generations.ended
+        this = f"{self.tracker_id}-{ended + 1}"
+        if (round_ or ended or self.stored.is_successor) and not (self._resumed and self._resumed.id == this):
+            self._resumed = Resumption(round=round_, id=this)
             self.advance()
 
     def end_generation(self, cause: str) -> None:

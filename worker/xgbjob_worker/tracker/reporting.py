@@ -24,7 +24,7 @@ class Revision:
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
         steps = [(rank.step, rank.needs) for rank in report.ranks]
-        milestones = report.stage, report.awaits_upload, problems, started, ranks, steps
+        milestones = report.stage, report.awaits_upload, problems, started, ranks, steps, report.resumed
         self.number += milestones != self._milestones
         self._milestones = milestones
 

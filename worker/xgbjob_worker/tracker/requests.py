@@ -45,7 +45,8 @@ class RankRequest:
 
     ROUTES = frozenset({
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
-        "handover", "join", "journal", "decline", "segment", "output", "model", "finish", "fail", "log",
+        "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
+        "log",
     })  # fmt: skip
     UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "output"})
     """The routes that wait for storage, and so take the job's lock themselves. The others run under it."""
@@ -171,6 +172,12 @@ class RankRequest:
         """Notes why the ranks will not resume from the rounds that release 0.1.0 stored."""
         self._require_generation()
         self._job.storage.decline_former(self._body.decode())
+        return b""
+
+    def start(self, done: str) -> bytes:
+        """Notes how many rounds the generation starts with."""
+        self._require_generation()
+        self._job.note_start(int(done))
         return b""
 
     def segment(self) -> bytes:

@@ -1426,6 +1426,16 @@ spec:
                     type: string
                     format: date-time
                     description: When it was written.
+              resumed:
+                type: object
+                description: The latest time that training went on after a break, or from an earlier job's checkpoints.
+                properties:
+                  round:
+                    type: integer
+                    description: The rounds that it already had.
+                  id:
+                    type: string
+                    description: Differs each time.
               model:
                 type: object
                 description: The published model.

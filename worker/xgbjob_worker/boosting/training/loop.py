@@ -106,6 +106,8 @@ class TrainingLoop:
                 "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
             )
+        if group.rank == 0:
+            group.announce_start(self.round)
         if group.logs_rounds and history:
             log.info("Resuming after round %d", self.round)
         group.progress.round, group.progress.metrics = self.round, history[-1] if history else {}

@@ -51,7 +51,9 @@ class ScriptRun:
     def __init__(
         self, context: ScriptContext, launcher: Launcher, group: ProcessGroup, checkpoint_seconds: int
     ) -> None:
-        self.script_log = ScriptLog(context.script, group.progress, labelled=context.processes > 1)
+        self.script_log = ScriptLog(
+            context.script, group.progress, labelled=context.processes > 1, on_start=group.announce_start
+        )
         self._context, self._launcher, self._group = context, launcher, group
         self._tracker = group.tracker.instructions.tracker
         self._mirror = CheckpointMirror(group.tracker, context.folders.checkpoints, checkpoint_seconds)

@@ -7,6 +7,7 @@ import sys
 import threading
 import time
 from collections import defaultdict, deque
+from collections.abc import Callable
 
 from xgbjob_api.spec import Script
 from xgbjob_worker.kinds.script.patterns import MetricMatcher
@@ -34,7 +35,16 @@ _LOST_PEER = re.compile(
 class ScriptLog:
     """The output of one start on one worker. Each source of lines may call from a thread of its own."""
 
-    def __init__(self, script: Script, progress: RankProgress, *, labelled: bool) -> None:
+    def __init__(
+        self,
+        script: Script,
+        progress: RankProgress,
+        *,
+        labelled: bool,
+        on_start: Callable[[int], None] = lambda _: None,
+    ) -> None:
+        """`on_start` gets the rounds that the script starts with, if it prints any round."""
+        self._on_start = on_start
         self.warnings: dict[str, None] = {}
         self.last_line_at = time.monotonic()
         self._lock = threading.Lock()
@@ -61,7 +71,7 @@ class ScriptLog:
             self._matcher.offer(line)
         if plan := _ROUND_OF.match(line):
             self._progress.rounds = int(plan[2])
-            self._reach(int(plan[1]))
+            self._reach(int(plan[1]), before=int(plan[1]))
         elif number := _ROUND.search(line):
             self._read_scores(int(number[1]), line[number.end() :])
 
@@ -83,9 +93,11 @@ class ScriptLog:
                 with contextlib.suppress(ValueError):
                     self._found(score[1], float(score[2]))
         if scores:
-            self._reach(number + 1)
+            self._reach(number + 1, before=number)
 
-    def _reach(self, number: int) -> None:
+    def _reach(self, number: int, before: int) -> None:
+        if not self._recent:
+            self._on_start(before)
         self._progress.round = number
         self._recent.append((number, self.last_line_at))
         first, since = self._recent[0]
