@@ -1180,7 +1180,7 @@ spec:
                     type: integer
                     minimum: 1
                     description: 'How long scheduled workers wait for the others, before the job gives them back
-                      and tries later. Default: `300`.'
+                      and tries later. The wait for a ResourceQuota is 60 s at most. Default: `300`.'
                 default: {}
               scheduling:
                 type: object

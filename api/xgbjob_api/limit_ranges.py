@@ -107,18 +107,19 @@ def required_by(quotas: Iterable[dict[str, Any]], pod_spec: dict[str, Any]) -> d
     return {
         _REQUIRED[counted]: f"the ResourceQuota {quota['metadata']['name']}"
         for quota in quotas
-        if _covers(quota["spec"], pod_spec)
+        if covers(quota["spec"], pod_spec)
         for counted in quota["spec"].get("hard", {}).keys() & _REQUIRED
     }
 
 
-def _covers(quota: dict[str, Any], pod_spec: dict[str, Any]) -> bool:
+def covers(quota: dict[str, Any], pod_spec: dict[str, Any], *, best_effort: bool = False) -> bool:
     """Whether a pod of ours is within all of a quota's scopes."""
     ends, priority = "activeDeadlineSeconds" in pod_spec, pod_spec.get("priorityClassName")
     within = {
         "Terminating": ends,
         "NotTerminating": not ends,
-        "NotBestEffort": True,
+        "BestEffort": best_effort,
+        "NotBestEffort": not best_effort,
         "PriorityClass": priority,
     }
     terms = [{"scopeName": scope, "operator": "Exists"} for scope in quota.get("scopes", ())]

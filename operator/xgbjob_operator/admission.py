@@ -32,7 +32,7 @@ async def fit_to_namespace(api: Api, bodies: list[Body], memory: int | str | Non
         return []
     namespace = bodies[0]["metadata"]["namespace"]
     ranges, quotas = await asyncio.gather(
-        _listed(api, kube.LIMIT_RANGES, namespace), _listed(api, kube.QUOTAS, namespace)
+        listed(api, kube.LIMIT_RANGES, namespace), listed(api, kube.QUOTAS, namespace)
     )
     if not ranges and not quotas:
         return bodies
@@ -42,7 +42,8 @@ async def fit_to_namespace(api: Api, bodies: list[Body], memory: int | str | Non
         raise RetryableError(Failure(reason=error.reason, message=str(error))) from None
 
 
-async def _listed(api: Api, resource: ResourceType, namespace: str | None) -> list[Body]:
+async def listed(api: Api, resource: ResourceType, namespace: str | None) -> list[Body]:
+    """All objects of a type in the namespace."""
     return [item async for page in api.pages(resource, namespace, None) for item in page["items"]]
 
 

@@ -26,6 +26,10 @@ from xgbjob_operator.settings import Settings
 class ReconcileHooks:
     """What a kind does in the course of a reconcile: by default, nothing. Every hook can be repeated."""
 
+    def spare_pods(self, job: XGBoostJob) -> int:
+        """How many pods `adopt_pods` could give the job now. They need no more quota."""
+        return 0
+
     async def adopt_pods(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> list[ReplicaId]:
         """Gives the job pods that exist already, and returns the replicas that still need one."""
         return replica_ids

@@ -5,10 +5,12 @@ only one of them that is watched, and stands for the rest.
 """
 
 import asyncio
+import contextlib
 import itertools
 import logging
 from collections.abc import Awaitable, Iterable
 from datetime import UTC, datetime
+from functools import partial
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import upload
@@ -27,6 +29,7 @@ from xgbjob_operator.kube.client import Api, ApiError
 from xgbjob_operator.kube.controller import StaleError
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
+from xgbjob_operator.quotas import Plan, QuotaGate
 from xgbjob_operator.resources import access, claims, names
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.scheduling import gangs
@@ -35,6 +38,7 @@ from xgbjob_operator.settings import Settings
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 16
+_NO_ADDRESS_YET = "127.0.0.1"
 
 
 class Provisioner:
@@ -42,6 +46,7 @@ class Provisioner:
 
     def __init__(self, api: Api, cache: Cache, settings: Settings) -> None:
         self._api, self._cache, self._settings = api, cache, settings
+        self._quotas = QuotaGate(api)
 
     async def start(
         self,
@@ -53,9 +58,41 @@ class Provisioner:
         kueue_template: Body,
     ) -> None:
         """Makes the pods, and first all that they need. Raises RetryableError or TerminalError."""
-        assert job.status.images
         if failure := kind.validate(job):
             raise TerminalError(failure)
+        scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
+        async with contextlib.AsyncExitStack() as stack:
+            if new := replica_ids[hooks.spare_pods(job) :]:
+                plan = partial(self._plan, job, kind, new, tracker_attempt, scheduling)
+                await stack.enter_async_context(self._quotas.turn(job.metadata.namespace, plan))
+            await self._make(job, kind, hooks, replica_ids, tracker_attempt, scheduling)
+
+    async def _plan(
+        self, job: XGBoostJob, kind: JobKind, replica_ids: list[ReplicaId], attempt: int, scheduling: Body
+    ) -> Plan:
+        """What `_make` would make, but for the claim: it comes first, so its refusal leaves nothing."""
+        assert job.status.images
+        context = PodContext(self._settings, job.status.images, _NO_ADDRESS_YET, scheduling=scheduling)
+        pods = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
+        others = []
+        if not self._has_started_before(job):
+            others.append(kind.secret(job, self._settings))
+            if self._settings.network_policy:
+                others.append(kind.network_policy(job, self._settings))
+        if kind.has_service(job) and self._cache.services.one(job.metadata.uid or "") is None:
+            others.append(kind.service(job, attempt))
+        return Plan(await fit_to_namespace(self._api, pods, job.spec.resources.memory), others)
+
+    async def _make(
+        self,
+        job: XGBoostJob,
+        kind: JobKind,
+        hooks: ReconcileHooks,
+        replica_ids: list[ReplicaId],
+        tracker_attempt: int,
+        scheduling: Body,
+    ) -> None:
+        assert job.status.images
         one_node = await self._ensure_claims(job, {replica_id.role for replica_id in replica_ids})
         await self._ensure_secret(job, kind)
         await self._ensure_renewed_token(job, kind)
@@ -70,7 +107,6 @@ class Provisioner:
                 await self._api.apply(group)
             except ApiError as error:
                 raise classify(error, group) from None
-        scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
         context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
         bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
         bodies = await fit_to_namespace(self._api, bodies, job.spec.resources.memory)

@@ -172,7 +172,8 @@ class JobReconciler(Reconciler):
         except TerminalError as error:
             return error.failure
         working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in pods)
-        if _wants_no_pods(job) and not working and (service := self._cache.services.one(uid)):
+        idle = (_wants_no_pods(job) and not working) or self._waits_for_quota_without_pods(job)
+        if idle and (service := self._cache.services.one(uid)):
             await self._provisioner.release(job, service)
         if decision.delete_job:  # The version spares a job that has just been retried.
             await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid, meta.resource_version)
@@ -184,7 +185,9 @@ class JobReconciler(Reconciler):
         uid, replica_ids = job.metadata.uid or "", decision.start
         blocked = self._blocked.get(uid)
         if not replica_ids and not self._needs_repair(job, kind, decision):
-            self._blocked.pop(uid, None)
+            # A decision to give pods back rests on the error, which must stand until that is stored.
+            if decision.status.ledger.give_backs <= job.status.ledger.give_backs:
+                self._blocked.pop(uid, None)
             return
         if blocked and blocked.failure.reason != Reason.QUEUED and time.monotonic() < blocked.until:
             return
@@ -200,6 +203,14 @@ class JobReconciler(Reconciler):
             )
         else:
             self._blocked.pop(uid, None)
+
+    def _waits_for_quota_without_pods(self, job: XGBoostJob) -> bool:
+        """Whether the job gave its pods back and still does not fit. Outside parties need its address."""
+        uid = job.metadata.uid or ""
+        blocked = self._blocked.get(uid)
+        if not (blocked and blocked.failure.reason == Reason.QUOTA_EXCEEDED and job.status.ledger.tracker):
+            return False
+        return not job.spec.external_parties and all(pod.replica.gone for pod in self._cache.pods.of(uid))
 
     def _needs_repair(self, job: XGBoostJob, kind: JobKind, decision: Decision) -> bool:
         """Whether running pods lack their Service, or their PodGroup may have the wrong size."""

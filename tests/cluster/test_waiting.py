@@ -72,12 +72,12 @@ def test_a_job_goes_on_by_itself_once_its_claim_and_its_quota_are_there(crowd, n
     until(lambda: namespace.get("quota", "few").get("status", {}).get("used"), "the quota to be counted")
     namespace.apply(small("patient", checkpoint={"claimName": "mine"}))
 
-    namespace.wait("patient", lambda status: status.get("reason") == "ClaimNotFound")
-    namespace.make_claim("mine")
     assert (
         "few" in namespace.wait("patient", lambda status: status.get("reason") == "QuotaExceeded")["message"]
     )
     namespace.patch("quota", "few", {"spec": {"hard": {"pods": 2}}})
+    namespace.wait("patient", lambda status: status.get("reason") == "ClaimNotFound")
+    namespace.make_claim("mine")
     assert namespace.wait_phase("patient", "Succeeded")["output"].startswith("pvc://mine/")
     assert {"ClaimNotFound", "QuotaExceeded"} < set(event_reasons(namespace, "patient"))
 

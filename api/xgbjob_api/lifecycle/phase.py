@@ -43,7 +43,7 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
         reason, detail = waiting or (ledger.recovery.reason, retry or "replacing it")
         return PhaseReason(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
     if retry and ledger.give_backs:
-        message = "not every pod was scheduled within runPolicy.startupTimeoutSeconds"
+        message = "not every pod got quota and a node in time (runPolicy.startupTimeoutSeconds)"
         return PhaseReason(
             Phase.PENDING, Reason.STARTUP_TIMEOUT, f"{message}; gave the workers back, {retry}"
         )

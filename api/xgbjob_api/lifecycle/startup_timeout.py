@@ -1,4 +1,4 @@
-"""`runPolicy.startupTimeoutSeconds`: frees the nodes of a job that is only partly scheduled.
+"""`runPolicy.startupTimeoutSeconds`: frees the nodes and the quota of a job that has only some of its pods.
 
 Otherwise two such jobs could block each other for ever.
 """
@@ -9,10 +9,13 @@ from datetime import datetime
 from xgbjob_api.lifecycle.clock import after, stamp
 from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.lifecycle.replicas import ReplicaTable
+from xgbjob_api.reasons import Reason
 from xgbjob_api.retry import Backoff
 
 BACKOFF = Backoff(10, 300)
 """The span within which the next try falls."""
+QUOTA_SECONDS = 60
+"""The longest wait for quota. No autoscaler adds any, so it need only cover a pod that is terminating."""
 
 
 def retry_seconds(uid: str, give_backs: int) -> int:
@@ -24,26 +27,35 @@ def retry_seconds(uid: str, give_backs: int) -> int:
 def deadline(table: ReplicaTable, timeout: int) -> datetime | None:
     """When the timeout runs out, if it is running."""
     since = table.ledger.incomplete_since
-    return since and after(since, timeout)
+    return since and after(since, min(timeout, QUOTA_SECONDS) if _lacks_quota(table) else timeout)
 
 
 def release_if_stuck(table: ReplicaTable, timeout: int, uid: str) -> ReplicaTable:
-    """Starts or stops the timeout, and retires all workers once it has run out."""
+    """Starts or stops the timeout, and retires all workers once it has run out.
+
+    The tracker stays, with the job's progress, unless quota is what the job lacks: it takes some too.
+    """
     now = table.seen.now
     if all(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.wanted):
         return table.note(incomplete_since=None, give_backs=0)
-    if not _is_incomplete(table):
+    if not (_is_incomplete(table) or _lacks_quota(table)):
         return table.note(incomplete_since=None)
-    since = table.ledger.incomplete_since or stamp(now)
-    if now < after(since, timeout):
-        return table.note(incomplete_since=since)
+    table = table.note(incomplete_since=table.ledger.incomplete_since or stamp(now))
+    if (end := deadline(table, timeout)) and now < end:
+        return table
     give_backs = table.ledger.give_backs + 1
-    return table.retire(table.workers).note(
+    return table.retire(table.wanted if _lacks_quota(table) else table.workers).note(
         incomplete_since=None,
         give_backs=give_backs,
         not_before=after(now, retry_seconds(uid, give_backs)),
         recovery=None,
     )
+
+
+def _lacks_quota(table: ReplicaTable) -> bool:
+    """Whether some replicas take up quota, as even one without a node does, while others are refused it."""
+    error, exist = table.seen.retryable_error, {table.replica(each) is not None for each in table.wanted}
+    return error is not None and error.reason == Reason.QUOTA_EXCEEDED and exist == {True, False}
 
 
 def _is_incomplete(table: ReplicaTable) -> bool:

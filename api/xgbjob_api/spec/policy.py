@@ -58,7 +58,8 @@ class RunPolicy(Section):
     """How long a pod may be silent, or all ranks idle, before the pod at fault is replaced. Default: 60.
     Only when this is set must a script also print something that often."""
     startup_timeout_seconds: int = Field(300, ge=1)
-    """How long scheduled workers wait for the others, before the job gives them back and tries later."""
+    """How long scheduled workers wait for the others, before the job gives them back and tries later.
+    The wait for a ResourceQuota is 60 s at most."""
 
     @property
     def stall_timeout(self) -> int:

@@ -39,11 +39,11 @@ def test_half_placed_workers_are_given_back_and_tried_later():
     assert (world.names, world.status.restarts) == (["tracker.0", "worker-0.1", "worker-1.1"], 0)
 
 
-def test_workers_are_given_back_when_a_quota_blocks_a_replacement():
+def test_all_pods_are_given_back_when_a_quota_blocks_a_replacement():
     world = working(startupTimeoutSeconds=30).see(retryable_error=QUOTA).remove("worker-1")
     world.settle()
     world.wait(31).settle()
-    assert (world.names, world.status.progress.round) == (["tracker.0"], 10)
+    assert (world.names, world.status.progress.round) == ([], 10)
 
 
 @pytest.mark.parametrize(

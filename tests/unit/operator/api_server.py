@@ -45,6 +45,8 @@ class ApiServer:
         """The method, the plural and the body or name of every write that succeeded."""
         self.refuse = lambda method, plural: None
         """Returns the code and message with which to refuse a request."""
+        self.admit = lambda plural, body: None
+        """Returns the code and message with which to refuse a new object."""
         self.posts = []
         """The pod, path and body of every request to a pod."""
         self.report = {}
@@ -100,7 +102,9 @@ class ApiServer:
         if refused := self.refuse(request.method, plural):
             return _error(*refused)
         if request.method == "POST":
-            return self._create(plural, body)
+            if refused := self.admit(plural, body):
+                return _error(*refused)
+            return web.json_response(body) if "dryRun" in request.query else self._create(plural, body)
         if name is None and request.query.get("watch"):
             return await self._watch(request, plural)
         if name is None:

@@ -21,6 +21,9 @@ class FunctionHooks(ReconcileHooks):
     def __init__(self, api: Api, cache: Cache, client: PodClient, key: bytes) -> None:
         self._api, self._pools, self._hosts = api, Pools(api, cache), HostRequests(client, key)
 
+    def spare_pods(self, job: XGBoostJob) -> int:
+        return self._pools.count_free(job)
+
     async def adopt_pods(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> list[ReplicaId]:
         return await self._pools.adopt(job, replica_ids)
 

@@ -48,6 +48,10 @@ class Pools:
     def __init__(self, api: Api, cache: Cache) -> None:
         self._api, self._cache = api, cache
 
+    def count_free(self, job: XGBoostJob) -> int:
+        """How many warm pods the job could adopt."""
+        return 0 if _is_queued(job) else sum(1 for _ in self._free(job))
+
     async def adopt(self, job: XGBoostJob, replica_ids: list[ReplicaId]) -> list[ReplicaId]:
         """Gives the job what warm pods there are, and returns the replicas that still need one."""
         if _is_queued(job):

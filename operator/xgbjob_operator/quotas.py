@@ -1,0 +1,132 @@
+"""Lets a job make its pods only if its namespace's ResourceQuotas have room for all of them.
+
+The API server admits one object at a time, so jobs that start together could each get a part, and wait for
+each other. Here they take turns. The API server stays the judge: a job that it refuses halfway gives its pods
+back, by `lifecycle/startup_timeout.py`.
+"""
+
+import asyncio
+import contextlib
+import json
+from collections import Counter
+from collections.abc import AsyncIterator, Awaitable, Callable
+from dataclasses import dataclass
+from weakref import WeakValueDictionary
+
+from xgbjob_api.limit_ranges import Amount, covers, parse, written
+from xgbjob_api.protocol.report import Failure
+from xgbjob_api.reasons import Reason
+from xgbjob_operator import kube
+from xgbjob_operator.admission import listed
+from xgbjob_operator.errors import RetryableError, classify
+from xgbjob_operator.kube import Body
+from xgbjob_operator.kube.client import Api, ApiError
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What a job is about to make."""
+
+    pods: list[Body]
+    others: list[Body]
+
+
+class QuotaGate:
+    """Admits one job at a time in each namespace that has a quota."""
+
+    def __init__(self, api: Api) -> None:
+        self._api = api
+        self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+
+    @contextlib.asynccontextmanager
+    async def turn(self, namespace: str | None, plan: Callable[[], Awaitable[Plan]]) -> AsyncIterator[None]:
+        """Enters a block in which the plan fits, or raises RetryableError."""
+        if not await listed(self._api, kube.QUOTAS, namespace):
+            yield
+            return
+        planned = await plan()
+        pods, refusal = await self._rehearse(planned)
+        async with self._turns.setdefault(namespace, asyncio.Lock()):
+            if failure := shortage(await listed(self._api, kube.QUOTAS, namespace), pods) or refusal:
+                raise RetryableError(failure)
+            yield
+
+    async def _rehearse(self, plan: Plan) -> tuple[list[Body], Failure | None]:
+        """The pods with what admission adds to them, such as sidecars, and the first refusal of any object.
+
+        One pod stands for all that ask for the same. An invalid one is left out, for its creation to name.
+        """
+        samples = {_likeness(pod): pod for pod in plan.pods}
+        answers = await asyncio.gather(*map(self._dry_run, [*samples.values(), *plan.others]))
+        admitted = {likeness: pod for likeness, (pod, _) in zip(samples, answers, strict=False)}
+        pods = [pod for each in plan.pods if (pod := admitted[_likeness(each)])]
+        return pods, next((refusal for _, refusal in answers if refusal), None)
+
+    async def _dry_run(self, body: Body) -> tuple[Body | None, Failure | None]:
+        """The object as it would be stored, if it is known to be valid, and what refuses it for now."""
+        try:
+            return await self._api.create(body, dry_run=True), None
+        except ApiError as error:
+            if not isinstance(refused := classify(error, body), RetryableError):
+                return None, None
+            # Quotas are the last to see an object.
+            return (body if refused.failure.reason == Reason.QUOTA_EXCEEDED else None), refused.failure
+
+
+def _likeness(pod: Body) -> str:
+    """What tells apart pods that may use different amounts."""
+    containers = pod["spec"].get("containers")
+    each = containers if isinstance(containers, list) else []
+    return json.dumps([(c.get("name"), c.get("resources")) for c in each if isinstance(c, dict)])
+
+
+def shortage(quotas: list[Body], pods: list[Body]) -> Failure | None:
+    """Why these pods do not fit together. A quota that could never hold them is named first."""
+    waits = None
+    for quota in quotas:
+        name, used, needs = quota["metadata"]["name"], quota.get("status", {}).get("used", {}), Counter[str]()
+        for pod in pods:
+            if covers(quota["spec"], pod["spec"], best_effort=_is_best_effort(pod)):
+                needs.update(usage(pod["spec"]))
+        for resource, hard in quota["spec"].get("hard", {}).items():
+            need, limit = needs[resource], parse(hard)
+            free = max(limit - parse(used.get(resource, 0)), 0)
+            asks = f"the job needs {resource}={written(need)}, and the ResourceQuota {name}"
+            if need > limit:
+                message = f"{asks} allows {hard} in all, so it cannot fit: lower its size, or raise the quota"
+                return Failure(reason=Reason.QUOTA_EXCEEDED, message=message)
+            if need > free and waits is None:
+                message = f"{asks} has {written(free)} of {hard} free: it goes on once there is room"
+                waits = Failure(reason=Reason.QUOTA_EXCEEDED, message=message)
+    return waits
+
+
+def usage(spec: Body) -> dict[str, Amount]:
+    """What a quota charges for a pod, under each name that a quota can give it."""
+    charged = {"pods": parse(1), "count/pods": parse(1)}
+    for kind in ("requests", "limits"):
+        running, starting = Counter[str](), Counter[str]()
+        for container in spec.get("initContainers") or ():
+            if container.get("restartPolicy") == "Always":
+                running += _stated(container, kind)
+            else:
+                starting |= running + _stated(container, kind)
+        for container in spec["containers"]:
+            running += _stated(container, kind)
+        overhead = spec.get("overhead") or {}
+        for resource, amount in {**(running | starting), **_stated(spec, kind)}.items():
+            charged[f"{kind}.{resource}"] = amount + parse(overhead.get(resource, 0))
+            if kind == "requests":
+                charged[resource] = charged[f"{kind}.{resource}"]
+    return charged
+
+
+def _stated(holder: Body, kind: str) -> Counter[str]:
+    """The requests or the limits of a container, or of a whole pod. A limit alone is also the request."""
+    resources = holder.get("resources") or {}
+    amounts = (resources.get("limits") or {}) | (resources.get(kind) or {})
+    return Counter({resource: parse(amount) for resource, amount in amounts.items() if amount is not None})
+
+
+def _is_best_effort(pod: Body) -> bool:
+    return usage(pod["spec"]).keys().isdisjoint(("cpu", "memory"))
