@@ -164,6 +164,9 @@ class Provisioner:
                 await self._take_claim(claim, changes)
             if claims.binds_to_one_node(claim):
                 one_node.add(name)
+            if upload.is_pending(job) and (larger := claims.growth(job, claim)):
+                with contextlib.suppress(ApiError):  # If its class cannot expand, the files may still fit.
+                    await self._api.patch(kube.CLAIMS, job.metadata.namespace, name, larger)
         return frozenset(one_node)
 
     async def _ensure_claim(self, job: XGBoostJob, name: str) -> Body:

@@ -148,6 +148,15 @@ def annotated(claim: Body, annotations: Mapping[str, str | None]) -> Body:
     return {"metadata": {"resourceVersion": claim["metadata"]["resourceVersion"], "annotations": annotations}}
 
 
+def growth(job: XGBoostJob, claim: Body) -> Body | None:
+    """The patch that makes room for the job's upload on a claim that an earlier job of its name has left."""
+    if job.spec.upload is None or claim["metadata"]["name"] != managed_name(job):
+        return None
+    if amount(claim["spec"]["resources"]["requests"]["storage"]) >= amount(_size(job)):
+        return None
+    return {"spec": {"resources": {"requests": {"storage": _size(job)}}}}
+
+
 def unavailable(job: XGBoostJob, claim: Body) -> Failure | None:
     """Why an existing claim cannot be used now. A retained one is reused, and stays retained."""
     metadata = claim["metadata"]

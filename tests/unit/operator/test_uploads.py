@@ -22,6 +22,16 @@ def test_the_claim_has_room_for_the_upload(checkpoint, mebibytes, size):
     assert claim["spec"]["resources"]["requests"]["storage"] == size
 
 
+@run_async
+async def test_a_claim_that_an_earlier_job_has_left_grows_for_a_larger_upload():
+    async with started(name="other") as operator:
+        operator.server.add(claims.checkpoint_claim(job(checkpoint={"reclaimPolicy": "Retain"})))
+        operator.submit(upload=upload(1024))
+        await operator.reconcile()
+        claim = operator.server.objects["persistentvolumeclaims", "flights-checkpoints"]
+        assert claim["spec"]["resources"]["requests"]["storage"] == "2048Mi"
+
+
 @pytest.mark.parametrize("uploaded", [None, True])
 def test_the_tracker_follows_the_workers_only_once_there_can_be_some(uploaded):
     spec = {"data": {"train": "pvc://rows/a.csv"}, "output": "pvc://rows/out", "upload": upload()}
