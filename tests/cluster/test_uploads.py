@@ -2,10 +2,13 @@
 
 import gzip
 
+import pytest
 import yaml
 
-from tests.cluster.driver import ROOT, flights
+from tests.cluster.driver import ROOT, TIMEOUT, flights
 from tests.cluster.test_cli import refusal, xgbjob
+from xgbjob import Client, XgbjobError
+from xgbjob.cluster.sending import Sender
 
 
 def test_a_stopped_upload_is_finished_by_submitting_again_through_the_loss_of_the_tracker(
@@ -35,3 +38,17 @@ def test_a_stopped_upload_is_finished_by_submitting_again_through_the_loss_of_th
     namespace.patch("xgbjob", "flights", {"spec": {"runPolicy": {"suspend": False}}})
     assert namespace.wait_phase("flights", "Succeeded")["restarts"] == 1
     assert not list(namespace.path("pvc://flights-checkpoints").rglob(".uploads"))
+
+
+def test_a_job_that_could_never_get_its_files_is_deleted(namespace, tmp_path, monkeypatch):
+    (rows := tmp_path / "rows.csv").write_text("x,y\n1,2\n")
+    spec = {"data": {"train": str(rows), "label": "y"}, "train": {"rounds": 1}}
+    client = Client(namespace.name, kubeconfig=str(namespace.kubeconfig))
+    with pytest.raises(TimeoutError, match="was deleted"):
+        client.submit({"metadata": {"generateName": "nightly-"}, "spec": spec}, timeout=0)
+
+    send = Sender.send
+    monkeypatch.setattr(Sender, "send", lambda sender: (rows.write_text("x,y\n"), send(sender)))
+    with pytest.raises(XgbjobError, match=r"rows\.csv changed during the upload"):
+        client.submit({"metadata": {"name": "changing"}, "spec": spec}, timeout=TIMEOUT)
+    assert client.list() == []
