@@ -7,6 +7,8 @@ from tests.unit.operator.builders import TRACKER, built, job
 from tests.unit.operator.test_reconcile import started
 from xgbjob_operator.resources import claims
 
+STARTED = {"images": {"worker": "cpu:1", "tracker": "cpu:1"}}
+
 
 def upload(mebibytes=1):
     return {"sha256": "0" * 64, "files": 1, "sizeMebibytes": mebibytes}
@@ -25,7 +27,7 @@ def test_the_claim_has_room_for_the_upload(checkpoint, mebibytes, size):
 @run_async
 async def test_a_claim_that_an_earlier_job_has_left_grows_for_a_larger_upload():
     async with started(name="other") as operator:
-        operator.server.add(claims.checkpoint_claim(job(checkpoint={"reclaimPolicy": "Retain"})))
+        operator.server.add(claims.checkpoint_claim(job(status=STARTED)))
         operator.submit(upload=upload(1024))
         await operator.reconcile()
         claim = operator.server.objects["persistentvolumeclaims", "flights-checkpoints"]
