@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from xgbjob_api.locations import is_remote
+from xgbjob_api.locations import CLAIM_SCHEME, is_remote
 from xgbjob_api.overlay import overlay
 from xgbjob_api.spec import JobSpec
+from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 
 Document = dict[str, Any]
@@ -39,6 +40,7 @@ FIELDS: dict[str, tuple[str, ...] | None] = {
 a job's own value could not be told from none."""
 
 _SAMPLE = {"data": {"train": "s3://bucket/rows"}, "train": {"rounds": 1}}
+_WRITABLE = (CLAIM_SCHEME, "s3://", "gs://", "az://")
 _STORAGE_CLASS = re.compile(r"([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?)?")
 _NOT_FOR_FUNCTIONS = ("trackerTemplate", "checkpoint", "output")
 _TEMPLATES = {"template": "worker", "trackerTemplate": "tracker"}
@@ -93,8 +95,10 @@ def _check_names(path: str, section: Document, allowed: Collection[str]) -> None
 def _check_places(spec: JobSpec) -> None:
     """Refuses places that would lose results with a pod, or have jobs meet in one folder."""
     for field, location in (("output", spec.output), ("checkpoint.uri", spec.checkpoint.uri)):
-        if location and "://" not in location:
-            raise InvalidDefaultsError(f"jobs.defaults.{field} must be in a bucket or on a claim")
+        if location and not location.startswith(_WRITABLE):
+            raise InvalidDefaultsError(f"jobs.defaults.{field} must start with one of {', '.join(_WRITABLE)}")
+        if has_unknown_placeholder(location):
+            raise InvalidDefaultsError(f"jobs.defaults.{field} {UNKNOWN_PLACEHOLDER}")
         if has_unknown_placeholder(location):
             raise InvalidDefaultsError(f"jobs.defaults.{field} {UNKNOWN_PLACEHOLDER}")
     if (output := spec.output) and "{uid}" not in output:
