@@ -15,13 +15,17 @@ HEADROOM = 1.25
 MODEL_COPIES = 4
 """Finishing, checkpointing and resuming add at most this many times the model's size."""
 
-_IDLE_RANK = 105 * MIB
-_IDLE_TRACKER = 70 * MIB
+_IDLE_RANK = 98 * MIB
+_IDLE_TRACKER = 76 * MIB
 _CUDA_ON_HOST = 1024 * MIB
 _CUDA_ON_DEVICE = 512 * MIB
 _BATCH_ROWS, _BATCH_VALUES = 1 << 16, 1 << 22
+_READ_WHOLE = 24 * MIB
+"""The most that an input takes on scratch disk if it is so small that every rank reads all of it."""
 _NODE_BYTES, _TREE_BYTES = 55, 450
 """In XGBoost's JSON."""
+_FULL_DEPTH, _BRANCHING, _DEEPEST = 6, 1.75, 64
+"""Below that depth some nodes have too few rows to split, so a level has less than twice the nodes."""
 _BIN_BYTES = 16
 """A bin of a histogram sums gradients and Hessians, in 64 bits each."""
 _CPU_HISTOGRAMS, _GPU_HISTOGRAMS = 1 << 16, 1 << 12
@@ -44,6 +48,13 @@ class Table(Record):
     """Of all features together."""
     widest: int
     """The most bins that one feature has."""
+    parser_bytes: int = 0
+    """What a thread holds while it parses the files."""
+
+    @property
+    def thin(self) -> bool:
+        """Whether most of its columns have values in few rows."""
+        return self.values < _SPARSE_COLUMN * self.features
 
 
 class Workload(Record):
@@ -60,8 +71,9 @@ class Workload(Record):
     """Classes or quantiles."""
     vector_leaves: bool = False
     parallel_trees: int = 1
-    leaves: int = 64
-    """The most that a tree can have by `max_depth` and `max_leaves`."""
+    max_depth: int = 6
+    max_leaves: int = 0
+    """For both, 0 sets no limit, as in XGBoost."""
     leaf_rows: float = 1
     """The fewest rows for each leaf, by `min_child_weight` and `subsample`."""
     binned: bool = True
@@ -78,13 +90,17 @@ class Workload(Record):
 
     @property
     def tree_leaves(self) -> float:
-        """The leaves of a tree. Splits are uneven, so it nears the lower of its two bounds only gradually."""
+        """About how many leaves a tree has, within the bounds that its parameters and the rows set."""
+        depth = min(self.max_depth or _DEEPEST, _DEEPEST)
+        by_depth = 2 ** min(depth, _FULL_DEPTH) * _BRANCHING ** max(0, depth - _FULL_DEPTH)
+        if self.table.thin:  # A split sends nearly all rows one way.
+            by_depth = min(by_depth, 2 + depth**2 / 2)
         by_rows = max(1, self.table.rows.get("train", 0) / self.leaf_rows)
-        return max(1, 1 / (1 / self.leaves + 1 / by_rows))
+        return max(1, min(1 / (1 / by_depth + 1 / by_rows), self.max_leaves or math.inf))
 
     @property
     def final_model_bytes(self) -> int:
-        """The size of the finished model's JSON. Until a round has been measured, it is an upper bound."""
+        """The size of the finished model's JSON. Until a round is measured, no tree is taken to be pruned."""
         tree = _TREE_BYTES + 2 * self.tree_leaves * _NODE_BYTES
         bound = tree * self.parallel_trees * self.outputs
         return self.model_bytes + int(self.rounds * (self.round_bytes or bound))
@@ -103,7 +119,7 @@ class Needs(Record):
 
 
 def needs(workload: Workload, workers: int) -> Needs:
-    """Estimates the peaks of a job on this many workers."""
+    """Estimates the peaks of a job on this many workers: the most of loading, building and working."""
     ranks_each = 1 if workload.single_rank else max(1, workload.gpus)
     ranks = 1 if workload.single_rank else workers * ranks_each
     table, model = workload.table, MODEL_COPIES * workload.final_model_bytes
@@ -112,23 +128,28 @@ def needs(workload: Workload, workers: int) -> Needs:
     trained = table.rows.get("train", 0) / ranks
     batch = min(min(rows, _BATCH_ROWS) * _spooled_row(table), 8 * _BATCH_VALUES)
 
-    memory = _IDLE_RANK + _loading(workload, rows, batch) + model + (rows - held) * _scored_row(workload)
-    gpu_memory, scratch = 0.0, rows * (_spooled_row(table) + 24)
+    batches = batch * (2 + min(workload.threads, 8))
+    loading = table.parser_bytes * workload.threads + batches
+    working = model + rows * _scored_row(workload)
+    spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
+    idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
     if workload.gpus:
         matrix = held * _ellpack_row(table)
         gpu_memory = _CUDA_ON_DEVICE + 4 * batch + _on_gpu(workload, held, trained) + model / MODEL_COPIES
-        memory += _CUDA_ON_HOST + held * _scored_row(workload)
+        idle, building = idle + _CUDA_ON_HOST, batches
         if workload.external_memory:  # A GPU's pages are cached in host memory.
-            memory += matrix
+            building, working = building + matrix, working + matrix
         else:
             gpu_memory += matrix
     else:
         matrix = _matrices(workload, held, trained)
-        memory += held * _scored_row(workload) + _growing(workload, trained)
+        building = batches + _sketch(table, trained)
+        working += _growing(workload, trained)
         if workload.external_memory:
-            scratch = max(scratch, rows * (_spooled_row(table) + 4) + matrix)
+            scratch, working = scratch + matrix, working + batches
         else:
-            memory += matrix
+            building, working = max(building, batches + matrix), working + matrix
+    memory = idle + max(loading, building, working)
     return Needs(
         memory=int(memory * ranks_each),
         gpu_memory=int(gpu_memory),
@@ -150,15 +171,18 @@ def _spooled_row(table: Table) -> float:
     return 4 + 8 * table.values if table.sparse else 4 * table.features
 
 
-def _loading(workload: Workload, rows: float, batch: float) -> float:
-    """What the parsers and the batches in flight take. The allocators keep much of it afterwards."""
-    parsers = min(40 * MIB, 4 * rows * _spooled_row(workload.table))
-    return parsers + batch * (2 + min(workload.threads, 8))
+def _sketch(table: Table, trained: float) -> float:
+    """The quantile sketch: for each feature, summaries at several levels and a queue, of 16-byte entries."""
+    values, bins = trained * table.values / max(1, table.features), table.bins / max(1, table.features)
+    levels = 1
+    while (1 << levels) * levels * 2 * bins < values:
+        levels += 1
+    return table.features * min(values, levels * 2 * bins) * 16 * (levels + 4)
 
 
 def _scored_row(workload: Workload) -> float:
     """The bytes of a row's label and scores, with what its metrics add."""
-    return 4 + workload.outputs * 8 + workload.sorts_scores * 24
+    return 4 + workload.outputs * 8 + workload.sorts_scores * 48
 
 
 def _matrices(workload: Workload, held: float, trained: float) -> float:
@@ -168,18 +192,18 @@ def _matrices(workload: Workload, held: float, trained: float) -> float:
     if table.values == table.features:
         by_row = by_column = float(width * table.features)
     else:
-        thin = table.values < _SPARSE_COLUMN * table.features
         by_row = 4 * table.values
-        by_column = (width + 8) * table.values if thin else (width + 1 / 8) * table.features
-    raw = 0 if workload.binned else held * (8 + 24 * table.values)
+        by_column = (width + 8) * table.values if table.thin else (width + 1 / 8) * table.features
+    raw = 0 if workload.binned else held * (8 + 20 * table.values)
     return held * (8 + by_row) + trained * by_column + raw
 
 
 def _growing(workload: Workload, trained: float) -> float:
-    """What growing trees takes on a CPU: gradients, the rows of each node, histograms and the sketch."""
+    """What growing trees takes on a CPU: gradients, the rows of each node, and the histograms."""
     if not trained:
         return 0
-    histograms = min(workload.tree_leaves, _CPU_HISTOGRAMS) + 2 * (workload.threads - 1)
+    cached = 1.5 * min(workload.tree_leaves, _CPU_HISTOGRAMS)  # The cache is copied as it grows.
+    histograms = cached + 2 * (workload.threads - 1)
     return trained * (24 + 8 * workload.outputs) + histograms * _histogram(workload)
 
 

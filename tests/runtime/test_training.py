@@ -197,3 +197,12 @@ def test_an_unwritable_output_fails_the_job_before_round_1(tmp_path):
     done = run(shops.job(tmp_path), tmp_path, "--output", tmp_path / "file" / "out")
     assert "file/out" in done.failed("OutputUnwritable")
     assert round_of(done.status) == 0
+
+
+def test_a_job_that_runs_out_of_scratch_finishes_with_the_figure_that_it_gives(tmp_path):
+    job = shops.job(tmp_path)
+    job["resources"] = {"scratch": "1Ki"}
+    status = run(job, tmp_path).status
+    assert status["reason"] == "ScratchFull"
+    job["resources"] = {"scratch": status["message"].partition("Try resources.scratch: ")[2]}
+    run(job, tmp_path).succeeded()

@@ -19,7 +19,7 @@ def any_workload(seed):
     return Workload(
         table=table,
         rounds=draw.randint(1, 5000),
-        leaves=1 << draw.randint(1, 31),
+        max_depth=draw.randint(0, 31),
         gpus=draw.choice([0, 0, 2]),
     )
 
@@ -34,7 +34,7 @@ def test_more_workers_never_need_more_each_and_the_tracker_needs_the_same():
 
 def test_a_deep_trees_size_is_bounded_by_the_rows_until_it_has_been_measured():
     table = Table(rows={"train": 1000}, features=5, values=5, bins=1280, widest=256)
-    deep = Workload(table=table, rounds=100, leaves=1 << 30)
+    deep = Workload(table=table, rounds=100, max_depth=0)
     assert 999 < deep.tree_leaves <= 1000
     assert deep.replace(model_bytes=500, round_bytes=20).final_model_bytes == 2500
 

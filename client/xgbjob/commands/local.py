@@ -26,6 +26,16 @@ def _parse_claims(_: click.Context, __: click.Parameter, pairs: tuple[str, ...])
     return claims
 
 
+_claim_option = click.option(
+    "--claim",
+    "claims",
+    metavar="NAME=DIR",
+    multiple=True,
+    callback=_parse_claims,
+    help="Serve pvc://NAME from DIR.",
+)
+
+
 @contextlib.contextmanager
 def _on_interrupt(suspend: Callable[[], None]) -> Iterator[list[int]]:
     """Handles SIGINT and SIGTERM, and yields the list of those received.
@@ -59,14 +69,7 @@ def _on_interrupt(suspend: Callable[[], None]) -> Iterator[list[int]]:
     type=click.Path(),
     help="Where checkpoints go. Default: spec.checkpoint.uri, else ./xgbjob-runs.",
 )
-@click.option(
-    "--claim",
-    "claims",
-    metavar="NAME=DIR",
-    multiple=True,
-    callback=_parse_claims,
-    help="Serve pvc://NAME from DIR.",
-)
+@_claim_option
 @click.option("-n", "--namespace", help="The namespace to store under. Default: metadata.namespace.")
 @click.option("--json", "as_json", is_flag=True, help="Print the status on stdout, a line for each change.")
 @click.option("-v", "--verbose", is_flag=True, help="Show the tracker's and the workers' logs.")
@@ -129,16 +132,22 @@ def run(
 
 @click.command()
 @click.argument("file", type=MANIFEST)
-def validate(file: str) -> None:
+@click.option("--estimate", "estimating", is_flag=True, help="Read a sample, and print the resources needed.")
+@_claim_option
+@click.option("--json", "as_json", is_flag=True, help="Print the estimate as JSON.")
+def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool) -> None:
     """Check a manifest and its XGBoost parameters, offline.
 
-    The data is not read. FILE may be - for standard input. Exit 0: valid; 2: not.
+    Only --estimate reads data. FILE may be - for standard input. Exit 0: valid; 1: no estimate; 2: not valid.
     """
+    if (claims or as_json) and not estimating:
+        raise click.UsageError("--claim and --json need --estimate")
     from xgbjob import manifest
     from xgbjob.errors import ManifestError
     from xgbjob_worker.errors import JobError
 
-    job = manifest.load(file).job
+    loaded = manifest.load(file)
+    job = loaded.job
     from xgbjob_worker.boosting.params.train_params import check_spec
 
     try:
@@ -147,4 +156,16 @@ def validate(file: str) -> None:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     for warning in warnings:
         echo(f"warning: {warning}", err=True)
-    echo(f"{job.metadata.name} is valid")
+    echo(f"{job.metadata.name} is valid", err=estimating)
+    if estimating:
+        from xgbjob.local.estimate import estimate
+
+        for each in estimate(loaded, claims):
+            if as_json:
+                echo_json(each.document())
+            else:
+                echo(each.text())
+            for note in each.notes:
+                echo(f"note: {note}", err=True)
+            for warning in each.warnings:
+                echo(f"warning: {warning}", err=True)

@@ -7,7 +7,7 @@ import os
 import re
 import secrets
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -20,6 +20,7 @@ from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.locations import filled_in, is_remote, split_claim
 from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, WorkerLaunch
 from xgbjob_api.quantity import amount
+from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 
 DEFAULT_HOME = "xgbjob-runs"
@@ -55,7 +56,8 @@ class JobConfig:
         self._spec = spec = manifest.job.spec
         self._gpus = self._visible_gpus()
         self._variables = self._literal_variables()
-        self._mount_claims()
+        locations = [*spec.inputs, options.output, options.checkpoint_dir]
+        link_claims(locations, options.claims, node.scratch / "claims")
         if spec.run_policy.suspend:
             self.notes.append("spec.runPolicy.suspend is ignored here")
         metadata = manifest.job.metadata.replace(uid=str(uuid.uuid4()), deletion_timestamp=None)
@@ -152,29 +154,12 @@ class JobConfig:
 
     def _literal_variables(self) -> dict[str, str]:
         """Returns the values written in `spec.env`, and notes those that only a cluster has."""
-        variables = {}
         for variable in self._spec.env or []:
-            name = str(variable.get("name"))
-            if "valueFrom" not in variable:
-                variables[name] = str(variable.get("value", ""))
-            elif name not in os.environ:
+            if "valueFrom" in variable and (name := str(variable.get("name"))) not in os.environ:
                 self.notes.append(f"spec.env takes {name} from the cluster: export it if the job needs it")
         if self._spec.env_from:
             self.notes.append("spec.envFrom is ignored here: the job sees this shell's variables")
-        return variables
-
-    def _mount_claims(self) -> None:
-        """Links each --claim folder to where the processes look for its claim."""
-        for location in [*self._spec.inputs, self._options.output, self._options.checkpoint_dir]:
-            claim = split_claim(location or "")
-            if claim and claim[0] not in self._options.claims:
-                raise ManifestError(
-                    f"{location} is on a cluster's volume: pass --claim {claim[0]}=DIR, "
-                    "where DIR is a folder with the same files"
-                )
-        (mounts := self._node.scratch / "claims").mkdir()
-        for name, folder in self._options.claims.items():
-            (mounts / name).symlink_to(folder.absolute())
+        return literal_variables(self._spec)
 
     def _namespace(self, written: str | None) -> str | None:
         """Returns the job's namespace, if it has one. It becomes part of a folder's name."""
@@ -220,6 +205,26 @@ class JobConfig:
         if problem:
             self.notes.append(f"spec.{name} cannot be reached from here ({problem}): using a local folder")
         return None if problem else location
+
+
+def literal_variables(spec: JobSpec) -> dict[str, str]:
+    """Returns the values written in `spec.env`."""
+    written = (variable for variable in spec.env or [] if "valueFrom" not in variable)
+    return {str(variable.get("name")): str(variable.get("value", "")) for variable in written}
+
+
+def link_claims(locations: Iterable[str | None], claims: Mapping[str, Path], mounts: Path) -> None:
+    """Links each --claim folder into `mounts`, and refuses a location on any other claim."""
+    for location in locations:
+        claim = split_claim(location or "")
+        if claim and claim[0] not in claims:
+            raise ManifestError(
+                f"{location} is on a cluster's volume: pass --claim {claim[0]}=DIR, "
+                "where DIR is a folder with the same files"
+            )
+    mounts.mkdir()
+    for name, folder in claims.items():
+        (mounts / name).symlink_to(folder.absolute())
 
 
 def _absolute(location: str, folder: Path) -> str:

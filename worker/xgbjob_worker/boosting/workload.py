@@ -11,7 +11,6 @@ from xgbjob_worker.boosting.params.train_params import TrainingParams
 
 EARLY_STOPPING_ROUNDS = 2000
 """How far a job with early stopping is taken to get, where `train.rounds` allows more."""
-DEEPEST = 31
 
 
 @dataclass(frozen=True)
@@ -52,14 +51,14 @@ class Work:
         outputs = str(params.get("quantile_alpha", "")).count(",") + 1
         if objective.startswith("multi:"):
             outputs = chosen.num_class or len((schema and schema.classes) or ()) or 2
-        depth = min(int(self._number("max_depth", 6)) or DEEPEST, DEEPEST)
         hessian = 0.25 if "logi" in objective else 0.5 if objective.startswith("multi:") else 1
         return workload.replace(
             rounds=rounds_to_grow(self.spec, 0),
             outputs=max(workload.outputs, outputs),
             vector_leaves=params.get("multi_strategy") == "multi_output_tree",
             parallel_trees=int(self._number("num_parallel_tree", 1)),
-            leaves=min(1 << depth, int(self._number("max_leaves", 0)) or 1 << depth),
+            max_depth=int(self._number("max_depth", 6)),
+            max_leaves=int(self._number("max_leaves", 0)),
             leaf_rows=max(1, self._number("min_child_weight", 1) / hessian)
             / max(0.01, self._number("subsample", 1)),
             binned=params.get("tree_method", "hist") in ("auto", "hist") and "updater" not in params,

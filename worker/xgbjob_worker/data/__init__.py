@@ -9,6 +9,7 @@ from xgbjob_worker.data.extent import table_of_files, table_of_shard
 from xgbjob_worker.data.loading import Loader, load
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.prediction_parts import PredictionParts
+from xgbjob_worker.data.sampling import sample
 from xgbjob_worker.data.scan import Scan, ScanSummary
 from xgbjob_worker.data.schema import Feature, Label, Schema
 from xgbjob_worker.data.spool import Shard
@@ -25,6 +26,7 @@ __all__ = [
     "Schema",
     "Shard",
     "load",
+    "sample",
     "table_of_files",
     "table_of_shard",
 ]

@@ -14,6 +14,9 @@ from xgbjob_worker.data.values import Array
 PROBED_VALUES = 1 << 17
 SPARSE_VALUE_BYTES = 8
 """About what an index and a value take in a file."""
+TEXT_PARSER_BYTES = 40 << 20
+PARQUET_COLUMN_BYTES = 3 << 20
+"""The most that Arrow holds for a column: its buffer, its dictionary and a page."""
 
 
 def table_of_files(plan: LoadPlan, max_bin: int) -> Table:
@@ -29,7 +32,22 @@ def table_of_files(plan: LoadPlan, max_bin: int) -> Table:
         sparse=sparse,
         bins=features * max_bin,
         widest=max_bin + 1,  # A column may turn out to have more categories than that.
+        parser_bytes=parser_bytes(plan),
     )
+
+
+def parser_bytes(plan: LoadPlan) -> int:
+    """What a thread holds while it parses the largest piece."""
+    most = 0
+    for source in plan.inventory.sources:
+        largest = max(source.weights, default=0)
+        if source.format.name == "parquet":
+            columns = max(1, len(plan.inventory.layout.columns))
+            share = (len(plan.columns.roles.features) + 1) / columns
+            most = max(most, int(share * min(5 * largest, PARQUET_COLUMN_BYTES * columns)))
+        else:
+            most = max(most, min(10 * largest, TEXT_PARSER_BYTES))
+    return most
 
 
 def table_of_shard(shard: Shard, rows: Mapping[str, int], max_bin: int) -> Table:

@@ -112,7 +112,7 @@ class Loader:
         `counted` gives the pieces' true rows, for a finer assignment than the first.
         """
         columns = self._plan.columns
-        pieces = self._plan.inventory.pieces(whole_csv_files=self._whole_csv_files)
+        pieces = self._pieces()
         if peers.world > 1 and pieces and not self._scans and not columns.schema:
             first = peers.once("types", lambda: self._first_types(pieces))
             self._types = KnownTypes.model_validate_json(first)
@@ -126,7 +126,7 @@ class Loader:
         spool = Spool(self._scratch, self._scratch_limit)
         try:
             with spool.closed_on_error():
-                scan = Scan(self._plan, peers, spool, pieces, self._threads, self._types)
+                scan = self._new_scan(peers, spool, pieces)
                 scan.run(own, f"scan/{key}/{self._scans}")
                 corrected = scan.corrected_types()
         except QuoteAcrossPiecesError:
@@ -175,6 +175,12 @@ class Loader:
         return Shard(
             encoder.schema, files, rows, digest, peers.world, warnings, datasets, spool, self._threads
         ), stats
+
+    def _pieces(self) -> list[Piece]:
+        return self._plan.inventory.pieces(whole_csv_files=self._whole_csv_files)
+
+    def _new_scan(self, peers: Peers, spool: Spool, pieces: list[Piece]) -> Scan:
+        return Scan(self._plan, peers, spool, pieces, self._threads, self._types)
 
     def _first_types(self, pieces: list[Piece]) -> bytes:
         """The types that a single rank would give the columns, from the first block of the input."""

@@ -227,9 +227,12 @@ class Scan:
                     yield from (replace(file_task, tasks=[task]) for task in tasks)
                 else:
                     yield replace(file_task, tasks=tasks)
-            if file_task.sizes:
-                with _errors_naming(source):
-                    file_task.sizes.check_used_up()
+            self._check_query_sizes(file_task)
+
+    def _check_query_sizes(self, file_task: FileTask) -> None:
+        if file_task.sizes:
+            with _errors_naming(file_task.source):
+                file_task.sizes.check_used_up()
 
     def _open(self, source: SourceFile) -> FileTask:
         options, file = self._plan.read, source.file

@@ -25,6 +25,8 @@ SIGNATURES = {
     "zip": rb"PK\x03\x04",
 }
 USUAL_COMPRESSION_RATIO = 4
+READ_AHEAD = 1 << 16
+"""About how far a decompressor has read beyond what it has given out."""
 LINE_END = re.compile(rb"\r\n?|\n")
 
 
@@ -70,10 +72,11 @@ class TextFile:
     def count_lines(self, piece: int | None, probe: int) -> float:
         """About how many lines a piece has, or the whole file, judged by the file's first `probe` bytes."""
         view, lines, size = self._reader.view(), 0, 0
-        for chunk in self._chunks(1 << 16, view):
+        for chunk in self._chunks(READ_AHEAD if self._compression else probe, view):
             lines, size = lines + (chunk.count(b"\n") or chunk.count(b"\r")), size + len(chunk)
             if size >= probe:
-                lines = lines * self._reader.file.size // view.tell()
+                ahead = min(READ_AHEAD, view.tell() // 2) if self._compression else 0
+                lines = lines * self._reader.file.size // (view.tell() - ahead)
                 break
         if piece is None or not self.ranged:
             return lines

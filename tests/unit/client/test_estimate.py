@@ -1,0 +1,76 @@
+import json
+
+import numpy as np
+import pytest
+import xgboost
+import yaml
+from click.testing import CliRunner
+
+from xgbjob.cli import main
+from xgbjob_api.quantity import amount
+from xgbjob_api.spec import Resources
+
+TRAIN = {"data": {"train": "rows.csv", "label": "y"}, "train": {"rounds": 10}}
+
+
+@pytest.fixture
+def validate(tmp_path):
+    rows = np.random.default_rng(0).integers(0, 9, (500, 3))
+    np.savetxt(tmp_path / "rows.csv", rows, "%d", ",", header="a,b,y", comments="")
+    matrix = xgboost.DMatrix(rows[:, :2], rows[:, 2], feature_names=["a", "b"], nthread=1)
+    xgboost.train({"nthread": 1}, matrix, 1).save_model(tmp_path / "model.ubj")
+
+    def invoke(spec, *flags):
+        job = {"apiVersion": "xgbjob.dev/v1alpha1", "kind": "XGBoostJob", "metadata": {"name": "job"}}
+        (tmp_path / "job.yaml").write_text(json.dumps(job | {"spec": spec}))
+        return CliRunner().invoke(main, ["validate", str(tmp_path / "job.yaml"), "--estimate", *flags])
+
+    return invoke
+
+
+def test_the_answer_can_be_pasted_and_then_draws_no_warning(validate):
+    short = validate(TRAIN | {"resources": {"memory": "50Mi"}})
+    assert short.exit_code == 0
+    assert "memory is 50Mi, less than the estimated peak" in short.stderr
+    pasted = yaml.safe_load(short.stdout)
+    assert 100e6 < amount(Resources(**pasted["resources"]).memory) < 300e6
+    assert "warning" not in validate(TRAIN | pasted).stderr
+
+
+def test_a_claim_is_read_from_its_folder(validate, tmp_path):
+    spec = TRAIN | {"data": {"train": "pvc://rows/rows.csv", "label": "y"}, "resources": {"gpu": 1}}
+    assert "pass --claim rows=DIR" in validate(spec).stderr
+    answer = json.loads(validate(spec, "--json", "--claim", f"rows={tmp_path}").stdout)
+    assert (answer["rows"], answer["features"]) == ({"train": 500}, 2)
+    assert amount(answer["gpuMemory"]) > answer["peakBytes"]["gpuMemory"] > 0
+
+
+@pytest.mark.parametrize("task", ["evaluate", "predict"])
+def test_a_job_that_applies_a_model_is_estimated(validate, task):
+    label = {"label": "y"} if task == "evaluate" else {}
+    result = validate({"data": {"test": "rows.csv", **label}, task: {"model": "model.ubj"}}, "--json")
+    assert json.loads(result.stdout)["rows"] == {"test": 500}
+
+
+def test_each_party_gets_its_own_estimate(validate):
+    parties = [{"name": name, "data": {"train": "rows.csv"}} for name in ("north", "south")]
+    spec = {
+        "data": {"label": "y"},
+        "train": {"rounds": 1},
+        "federated": {"split": "horizontal", "parties": parties},
+    }
+    answers = map(json.loads, validate(spec, "--json").stdout.splitlines())
+    assert [(each["party"], each["rows"]["train"]) for each in answers] == [("north", 500), ("south", 500)]
+
+
+@pytest.mark.parametrize(
+    ("spec", "code", "words"),
+    [
+        (TRAIN | {"data": {"train": "absent.csv", "label": "y"}}, 1, "DataNotFound"),
+        ({"script": {"command": ["true"]}}, 2, "reads its own data"),
+    ],
+)
+def test_what_cannot_be_estimated_says_why(validate, spec, code, words):
+    result = validate(spec)
+    assert (result.exit_code, result.stdout) == (code, "")
+    assert words in result.stderr
