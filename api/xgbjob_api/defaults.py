@@ -13,7 +13,6 @@ from xgbjob_api.locations import CLAIM_SCHEME, is_remote
 from xgbjob_api.overlay import overlay
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
-from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
 
 Document = dict[str, Any]
 

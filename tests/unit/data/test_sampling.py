@@ -8,10 +8,11 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.unit.data.test_sparse_files import field, record
 from xgbjob_api.spec.data import Data
 from xgbjob_worker import data
 from xgbjob_worker.data import sampling
-from xgbjob_worker.data.read.formats import delimited, text
+from xgbjob_worker.data.read.formats import delimited, recordio, text
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
 
@@ -41,7 +42,7 @@ def sample(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "PROBE_BYTES", 1 << 20)
 
     def take(name, **fields):
-        label = {} if name.endswith("libsvm") else {"label": "y"}
+        label = {} if name.endswith(("libsvm", "pb")) else {"label": "y"}
         spec = Data.model_validate({"train": str(folder / name), **label, **fields})
         return data.sample(data.LoadPlan.make(spec, Alone(), "reg:squarederror", None), tmp_path, 256)
 
@@ -72,6 +73,21 @@ def test_a_sparse_file_counts_its_values(sample):
     table = sample("a.libsvm").table
     assert (table.sparse, table.features, table.values) == (True, 71, 2)
     assert table.rows["train"] == pytest.approx(ROWS, rel=0.05)
+
+
+def test_recordio_is_counted_by_its_first_records(sample, folder, monkeypatch):
+    monkeypatch.setattr(recordio, "BLOCK_BYTES", 1 << 10)
+    (folder / "a.pb").write_bytes(record(field(2, field(1, bytes(8))), 1) * ROWS)
+    found = sample("a.pb")
+    assert (found.table.rows, found.table.features) == ({"train": ROWS}, 2)
+    assert found.rows_read < 1000
+
+
+def test_the_files_alone_give_the_rows_roughly(folder):
+    for name in ("a.csv", "a.parquet", "a.csv.gz"):
+        spec = Data(train=str(folder / name), label="y")
+        table = data.table_of_files(data.LoadPlan.make(spec, Alone(), "reg:squarederror", None), 256)
+        assert table.rows["train"] == pytest.approx(ROWS, rel=0.15)
 
 
 def test_what_the_job_would_refuse_is_refused(sample):

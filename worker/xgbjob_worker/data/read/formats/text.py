@@ -70,17 +70,19 @@ class TextFile:
         return [min(self.block_bytes, size - start) for start in range(self.start, size, self.block_bytes)]
 
     def count_lines(self, piece: int | None, probe: int) -> float:
-        """About how many lines a piece has, or the whole file, judged by the file's first `probe` bytes."""
+        """About how many lines a piece has, or the whole file, judged by at most `probe` bytes of text."""
+        if self.ranged:
+            sizes = self.piece_sizes()
+            return (
+                _lines(self.head) * (sum(sizes) if piece is None else sizes[piece]) / max(1, len(self.head))
+            )
         view, lines, size = self._reader.view(), 0, 0
         for chunk in self._chunks(READ_AHEAD if self._compression else probe, view):
-            lines, size = lines + (chunk.count(b"\n") or chunk.count(b"\r")), size + len(chunk)
+            lines, size = lines + _lines(chunk), size + len(chunk)
             if size >= probe:
                 ahead = min(READ_AHEAD, view.tell() // 2) if self._compression else 0
-                lines = lines * self._reader.file.size // (view.tell() - ahead)
-                break
-        if piece is None or not self.ranged:
-            return lines
-        return lines * self.piece_sizes()[piece] / self._reader.file.size
+                return lines * self._reader.file.size / (view.tell() - ahead)
+        return lines
 
     def piece(self, number: int) -> bytes:
         """The lines that start in one range of a plain file."""
@@ -146,6 +148,10 @@ class TextFile:
         if self._compression == "zip":
             return _only_member(raw)
         return pa.CompressedInputStream(raw, self._compression) if self._compression else raw
+
+
+def _lines(text: bytes) -> int:
+    return text.count(b"\n") or text.count(b"\r")
 
 
 def _only_member(raw: IO[bytes]) -> IO[bytes]:
