@@ -105,6 +105,8 @@ class JobReconciler(Reconciler):
             seen, decision = after, decide(job, after)
 
         if decision.status.phase.finished and not job.status.phase.finished:
+            token = access.token(job, self._settings.key)
+            self._trackers.tell_losses(key, token, decision.status.ledger.losses)
             decision = await self._finish(job, kind, seen, decision)
         holding = [] if decision.status.phase.finished else self._cache.pods.of(key)
         used = usage.update(stored.status.usage, holding, seen.now)

@@ -4,6 +4,7 @@ No reconcile ever waits for a tracker, so one that never answers delays nobody.
 """
 
 import asyncio
+import contextlib
 import logging
 import math
 import time
@@ -12,6 +13,7 @@ from dataclasses import dataclass
 
 from pydantic import ValidationError
 
+from xgbjob_api.ledger import Loss
 from xgbjob_api.lifecycle.observation import ReplicaState
 from xgbjob_api.protocol.launch import TRACKER_PORT
 from xgbjob_api.protocol.report import SYNC_PATH, Directive, Report
@@ -59,6 +61,7 @@ class TrackerPoller:
     def __init__(self, client: PodClient, changed: Callable[[str], None]) -> None:
         self._client, self._changed = client, changed
         self._states: dict[str, TrackerState] = {}
+        self._farewells: set[asyncio.Task[None]] = set()
 
     def state(self, job: str, attempt: int) -> TrackerState:
         """What is known from this attempt of the tracker, and never from an earlier one."""
@@ -82,6 +85,15 @@ class TrackerPoller:
         else:
             state.task = state.silent_since = None
 
+    def tell_losses(self, job: str, token: str, losses: list[Loss]) -> None:
+        """Tries once to tell the tracker of the losses that have failed its job, for the kept logs."""
+        state = self._states.get(job)
+        if state and state.sending and state.sending[1].losses != losses:
+            pod, directive = state.sending
+            task = asyncio.create_task(self._post_once(token, pod, directive.replace(losses=losses)))
+            self._farewells.add(task)
+            task.add_done_callback(self._farewells.discard)
+
     def forget(self, job: str) -> None:
         if (state := self._states.pop(job, None)) and state.task:
             state.task.cancel()
@@ -89,6 +101,12 @@ class TrackerPoller:
     def close(self) -> None:
         for job in list(self._states):
             self.forget(job)
+        for task in self._farewells:
+            task.cancel()
+
+    async def _post_once(self, token: str, pod: Pod, directive: Directive) -> None:
+        with contextlib.suppress(ApiError, PodError):
+            await self._client.post(pod, TRACKER_PORT, SYNC_PATH, token, directive, _GRACE_SECONDS)
 
     async def _poll(self, job: str, token: str, state: TrackerState, pod: Pod, directive: Directive) -> None:
         while True:

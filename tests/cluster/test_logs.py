@@ -56,3 +56,17 @@ def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_delete
     kept = logs().stdout
     assert labels_of(" of 2 holds", kept) == loaded
     assert labels_of("Generation 1 starts", kept) == ["[tracker.1]", "[tracker]"]
+
+
+def test_a_fatal_loss_is_kept_like_those_of_replaced_pods(cluster, namespace):
+    namespace.apply(flights(rounds=1_000_000, workers=1, runPolicy={"backoffLimit": 0}))
+    (worker,) = wait_working(namespace, "flights")["workers"]
+    faults.send_signal(cluster, namespace.get("pod", worker["pod"]), "SIGKILL")
+    output = namespace.path(namespace.wait_phase("flights", "Failed")["output"])
+
+    def kept():
+        return "".join(path.read_text() for path in (output.parents[1] / ".jobs/logs").glob("*.log"))
+
+    until(lambda: "worker-0.0 --- Crashed: worker-0 was killed by SIGKILL" in kept(), "the cause to be kept")
+    assert kept().count("worker-0.0 ") > 1
+    assert not (output / "logs").exists()
