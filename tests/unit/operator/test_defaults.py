@@ -131,7 +131,6 @@ def test_a_partys_resources_and_a_masters_template_get_the_defaults_too():
         ({"checkpoint": {"uri": "/tmp"}}, "jobs.defaults.checkpoint.uri must start with one of pvc://"),
         ({"output": "https://example.com/{uid}"}, "jobs.defaults.output must start with"),
         ({"checkpoint": {"uri": "s3://a/{team}"}}, "jobs.defaults.checkpoint.uri has an unknown placeholder"),
-        ({"checkpoint": {"uri": "s3://a/{team}"}}, "jobs.defaults.checkpoint.uri has an unknown placeholder"),
         ({"output": "s3://models/{name}"}, "jobs.defaults.output: give each job a folder"),
         ({"template": {"spec": {"containers": [{}]}}}, "jobs.defaults.template: write a pod template"),
         ({"template": {"spec": {"serviceAccountName": "a"}}}, "use jobs.defaults.serviceAccountName"),
