@@ -40,7 +40,7 @@ class ReleasedPod:
 
 @pytest.fixture(autouse=True)
 def _no_cluster(monkeypatch):
-    monkeypatch.setattr(download_pod, "running", lambda *_: contextlib.nullcontext("pod"))
+    monkeypatch.setattr(download_pod, "running", lambda *_, **__: contextlib.nullcontext("pod"))
 
 
 def resource(job, uid=None, model=None):

@@ -75,7 +75,7 @@ class Cluster(Pod):
 def cluster(monkeypatch, tmp_path):
     made = Cluster()
     monkeypatch.setattr(client, "Connection", lambda *_: made)
-    monkeypatch.setattr(download_pod, "running", lambda *_: contextlib.nullcontext("pod"))
+    monkeypatch.setattr(download_pod, "running", lambda *_, **__: contextlib.nullcontext("pod"))
     monkeypatch.setattr("signal.signal", lambda *_: None)
     monkeypatch.setenv("XGBJOB_CLAIM_MOUNTS", str(tmp_path))
     return made
