@@ -98,8 +98,6 @@ def _check_places(spec: JobSpec) -> None:
             raise InvalidDefaultsError(f"jobs.defaults.{field} must start with one of {', '.join(_WRITABLE)}")
         if has_unknown_placeholder(location):
             raise InvalidDefaultsError(f"jobs.defaults.{field} {UNKNOWN_PLACEHOLDER}")
-        if has_unknown_placeholder(location):
-            raise InvalidDefaultsError(f"jobs.defaults.{field} {UNKNOWN_PLACEHOLDER}")
     if (output := spec.output) and "{uid}" not in output:
         needed = ["{namespace}", "{name}"] if is_remote(output) else ["{name}"]
         if not all(placeholder in output for placeholder in needed):
