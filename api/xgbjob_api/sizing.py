@@ -182,7 +182,7 @@ def _sketch(table: Table, trained: float) -> float:
 
 def _scored_row(workload: Workload) -> float:
     """The bytes of a row's label and scores, with what its metrics add."""
-    return 4 + workload.outputs * 8 + workload.sorts_scores * 48
+    return 4 + workload.outputs * 8 + workload.sorts_scores * 20
 
 
 def _matrices(workload: Workload, held: float, trained: float) -> float:
