@@ -14,6 +14,8 @@ HEADROOM = 1.25
 """What to ask for, relative to the estimated peak."""
 MODEL_COPIES = 4
 """Finishing, checkpointing and resuming add at most this many times the model's size."""
+FILE_SHARE = 0.75
+"""The size of a model's file, relative to its JSON."""
 
 _IDLE_RANK = 98 * MIB
 _IDLE_TRACKER = 76 * MIB
@@ -122,7 +124,7 @@ def needs(workload: Workload, workers: int) -> Needs:
     """Estimates the peaks of a job on this many workers: the most of loading, building and working."""
     ranks_each = 1 if workload.single_rank else max(1, workload.gpus)
     ranks = 1 if workload.single_rank else workers * ranks_each
-    table, model = workload.table, MODEL_COPIES * workload.final_model_bytes
+    table, model = workload.table, int(MODEL_COPIES * FILE_SHARE * workload.final_model_bytes)
     rows = sum(table.rows.values()) / ranks
     held = rows - table.rows.get("test", 0) / ranks  # Test rows are scored a batch at a time.
     trained = table.rows.get("train", 0) / ranks

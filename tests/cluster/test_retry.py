@@ -46,7 +46,7 @@ def test_a_failed_job_goes_on_each_way_and_ends_with_the_unbroken_runs_model(nam
 
 def test_the_command_in_an_out_of_memory_message_finishes_the_job(namespace):
     job = small("hungry", rounds=3, resources={"memory": "150Mi"})
-    job["spec"]["train"]["params"] |= {"max_depth": 14, "max_bin": 2048}
+    job["spec"]["train"]["params"] |= {"max_depth": 12, "max_bin": 2048, "min_child_weight": 1}
     namespace.apply(job)
     message = namespace.wait_phase("hungry", "Failed")["message"]
     assert "went over its memory limit of 150Mi while training round" in message

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from xgbjob_api.sizing import Table, Workload
+from xgbjob_api.sizing import FILE_SHARE, Table, Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting.model.reading import TrainedModel
@@ -39,7 +39,7 @@ class Work:
         model, chosen = self.model, self.chosen
         workload = Workload(
             table=table,
-            model_bytes=model.size if model else 0,
+            model_bytes=int(model.size / FILE_SHARE) if model else 0,
             outputs=max(1, model.num_class if model else 1),
             sorts_scores=self.spec.evaluate is not None,
             threads=self.threads,
