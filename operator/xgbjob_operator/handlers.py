@@ -79,6 +79,8 @@ async def _start_kopf(api: Api, informer: Informer) -> Collection[asyncio.Task[A
         registry=registry,
         settings=settings,
         standalone=True,
+        # Or kopf would look up our user, who has no name if the cluster assigned the id.
+        identity="xgbjob-operator",  # type: ignore[arg-type]
         clusterwide=not informer.namespaces,
         namespaces=informer.namespaces,
     )
