@@ -42,6 +42,7 @@ def widget(name):
 @run_async
 async def test_a_second_resource_needs_only_a_store_and_a_reconciler(monkeypatch, caplog):
     monkeypatch.setattr(informer, "_LISTING_PAUSE", 0)
+    monkeypatch.delattr("getpass.getuser")  # A user id that the cluster assigned has no name.
     async with serving() as (server, api):
         cache, widgets = Cache(kinds.container_state), Store(WIDGETS, dict)
         owned = Watch(cache.jobs, lambda _, job: job["metadata"]["labels"]["widget"])
