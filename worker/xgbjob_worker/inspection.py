@@ -21,8 +21,9 @@ from xgbjob_worker.output.commit import HIDDEN, REPORTS, Snapshot
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import UNFINISHED, Disk
 
-_CHECKPOINT = re.compile(r"[^/]+/[0-9a-f]{12}/checkpoints/")
-_BOOKKEEPING = re.compile(r"[^/]+/(\.jobs/|\.uploads/|\.fingerprint\.json$)")
+_JOB_FOLDER = "[^/]+/(namespaces/[^/]+/)?"
+_CHECKPOINT = re.compile(rf"{_JOB_FOLDER}[0-9a-f]{{12}}/checkpoints/")
+_BOOKKEEPING = re.compile(rf"{_JOB_FOLDER}(\.jobs/|\.uploads/|\.fingerprint\.json$)")
 """In a job's folder: what a tracker leaves for its successor, the logs, and copies of the user's files."""
 _STAGED = re.compile(rf"(^|/){re.escape(HIDDEN)}[^/]+/[^/]+$")
 """Results that are not committed. Those that are have their manifest beside their folder."""
