@@ -59,8 +59,9 @@ def table_of_shard(shard: Shard, rows: Mapping[str, int], max_bin: int) -> Table
         batch = shard.spool.get(paths[0])
         bins = _distinct_values(batch, rows.get("train", 0)).clip(1, max_bin)
         sparse = not isinstance(batch.features, np.ndarray)
-    for position, feature in enumerate(schema.features):
-        bins[position] = len(feature.categories or ()) or bins[position]
+    if len(bins) == len(schema.features):  # A vertical party's schema also has the other parties' columns.
+        for position, feature in enumerate(schema.features):
+            bins[position] = len(feature.categories or ()) or bins[position]
     return Table(
         rows=dict(rows),
         features=schema.num_features,
