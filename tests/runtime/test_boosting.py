@@ -1,6 +1,5 @@
 """Our own handling of models and metrics, against real XGBoost in one process."""
 
-import itertools
 import random
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,7 +9,6 @@ import xgboost
 
 from tests.runtime import shops
 from xgbjob_api.spec import EarlyStopping
-from xgbjob_worker.boosting.model.model_json import concatenate
 from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
@@ -18,23 +16,6 @@ from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.rank import collective
 from xgbjob_worker.tracker.rabit import Rabit
-
-
-@pytest.mark.parametrize(
-    "params",
-    [
-        {},
-        {"objective": "multi:softprob", "num_class": 4},
-        {"num_parallel_tree": 3, "subsample": 0.5, "gamma": 5},
-    ],
-)
-def test_any_cut_of_a_model_joins_back_to_the_same_bytes(params):
-    booster = xgboost.train(params | {"nthread": 1}, shops.matrix(shops.table(500), "grade"), 12)
-    whole, seeded = xgboost.Booster(model_file=booster[:12].save_raw("json")).save_raw(), random.Random(0)
-    for _ in range(10):
-        bounds = [0, *sorted(seeded.sample(range(1, 12), seeded.randrange(6))), 12]
-        parts = [booster[start:end].save_raw("json") for start, end in itertools.pairwise(bounds)]
-        assert xgboost.Booster(model_file=concatenate(parts).encode()).save_raw() == whole
 
 
 @pytest.mark.parametrize("method", ["hist", "approx"])

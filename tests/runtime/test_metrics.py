@@ -51,7 +51,7 @@ def boost_on_three(kind, *, private=False):
         cuts = slice(*[0, 300, 1900, None][number:][:2]), slice(*[0, 100, 700, None][number:][:2])
         replayed, own = ReplayedBooster([], appends=True), matrices(TABLE[cuts[0]], HELD[cuts[1]])
         replayed.start(params, own, RoundScorer(params, own, private=private))
-        return [replayed.boost() for _ in range(ROUNDS)], replayed.first(ROUNDS)
+        return [replayed.boost() for _ in range(ROUNDS)], replayed.first(ROUNDS).buffer()
 
     (history, model), *others = on_ranks(3, rank)
     assert all(theirs == history for theirs, _ in others)

@@ -12,7 +12,7 @@ import xgboost
 from tests.runtime import shops
 from tests.runtime.jobs import run
 from xgbjob_worker.boosting.model import export, ubjson
-from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.data import Feature, Schema
 
 VENVS = Path(__file__).parents[2] / ".venv"
@@ -73,8 +73,7 @@ def models(tmp_path_factory):
         booster = xgboost.train(params | {"max_depth": 3, "nthread": 1}, matrix, 4)
         expected[name] = booster.predict(matrix, output_margin="crossing" in name)
         schema = Schema(features=[Feature(name=c, column=c, categories=CATEGORIES.get(c)) for c in columns])
-        text = ModelJson.parse(booster.save_raw("json"))
-        (folder / f"{name}.ubj").write_bytes(export.export_model(text, schema, {}))
+        (folder / f"{name}.ubj").write_bytes(export.export_model(Forest.of(booster), schema, {}).encode())
 
     done = run(shops.job(folder, label="grade", rounds=3, params={"objective": "multi:softprob"}), folder)
     (folder / "a job.ubj").write_bytes(done.succeeded().model_path.read_bytes())

@@ -12,9 +12,9 @@ from tests.released.record_checkpoints import FIXTURES, JOBS, MODIFIED, ROUNDS, 
 from tests.runtime.jobs import manifest, round_of, run
 from tests.unit.worker.saves import on_disk
 from xgbjob_api.spec import JobSpec
-from xgbjob_worker.boosting.model.model_json import concatenate
 from xgbjob_worker.boosting.params import train_params
-from xgbjob_worker.checkpoint.journal import unpack
+from xgbjob_worker.boosting.training.segments import forest_of
+from xgbjob_worker.checkpoint.archive import unpack
 from xgbjob_worker.kinds.federated.release import RELEASE
 from xgbjob_worker.kinds.train.task import TrainTask
 from xgbjob_worker.peers import Alone
@@ -103,9 +103,7 @@ def test_it_resumes_on_other_workers_or_a_newer_xgboost(name, workers, tmp_path)
     done = start(name, tmp_path, workers=workers)
     assert resumed_at(done) == {STOPPED_AT}
     (first,) = (FIXTURES / "home" / name).glob("*/checkpoints/round-00000008.zip")
-    stored = xgboost.Booster(
-        model_file=concatenate([s.model for s in unpack(first.read_bytes())[0]]).encode()
-    )
+    stored = forest_of(unpack(first.read_bytes())[0])[0].load()
     model, rows = xgboost.Booster(model_file=done.model_path), [[x, x % 3] for x in range(10, 99)]
     assert model.num_boosted_rounds() == ROUNDS
     assert (model[:8].inplace_predict(rows) == stored.inplace_predict(rows)).all()

@@ -1,20 +1,25 @@
+import hashlib
+import io
+import json
 import random
 import threading
+import zipfile
 
 import pytest
 
+from xgbjob_worker.checkpoint.archive import pack, unpack
 from xgbjob_worker.checkpoint.files import CheckpointFiles
-from xgbjob_worker.checkpoint.journal import Journal, Segment, unpack
+from xgbjob_worker.checkpoint.journal import Journal, Segment
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import Folder
 
 
 def segment(start, end, lineage=0):
-    return Segment(
+    return Segment.of(
         start,
         [{"train-rmse": 1 / (r + 1)} for r in range(start, end)],
-        random.Random(start + lineage).randbytes(500 * (end - start)),
+        [random.Random(start + lineage).randbytes(500 * (end - start))],
     )
 
 
@@ -83,6 +88,18 @@ def test_the_journal_takes_only_what_continues_or_replaces_it():
     assert journal.segments == [segment(0, 9)]
     with pytest.raises(JobError, match="different models after round 9"):
         journal.add(segment(0, 9, lineage=1))
+
+
+def test_an_archive_is_format_1_to_any_reader_of_zip_files():
+    segments = [segment(0, 200), segment(200, 201)]
+    with zipfile.ZipFile(io.BytesIO(pack(segments, after=None))) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    index = json.loads(members.pop("index.json"))
+    digests = {name: hashlib.sha256(content).hexdigest() for name, content in members.items()}
+    assert index == {"after": None, "segments": digests}
+    line, _, model = members["rounds-0-200"].partition(b"\n")
+    assert json.loads(line) == {"start": 0, "history": segments[0].history, "ranks": 0}
+    assert model == b"".join(segments[0].model()) == random.Random(0).randbytes(100_000)
 
 
 def test_all_ranks_share_one_archive_of_the_newest_rounds(tmp_path):

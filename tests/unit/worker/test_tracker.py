@@ -11,6 +11,7 @@ from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import SYNC_PATH, Directive, Failure, Report, Stage, WorkerState
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
@@ -29,7 +30,7 @@ from xgbjob_worker.tracker.tracker import Tracker
 
 TIMEOUT = 30
 SPEC = {"workers": 2, "data": {"train": "/rows.csv", "label": "y"}, "train": {"rounds": 9}}
-ROUNDS = Segment(0, [{"train-rmse": 1.0}] * 3, b"{}")
+ROUNDS = pack([Segment.of(0, [{"train-rmse": 1.0}] * 3, [b"{}"])])
 
 
 class FakeRendezvous:
@@ -162,9 +163,9 @@ def test_a_rendezvous_that_cannot_start_fails_the_job(tmp_path):
 def test_a_superseded_attempt_may_send_its_rounds_until_its_successor_appears(tracker):
     tracker.start_generation()
     assert [rank.rank for rank in tracker.sync(0, 1).ranks] == [0]
-    assert tracker.post(1, "segment", ROUNDS.encode()).status == HTTPStatus.OK
+    assert tracker.post(1, "segment", ROUNDS).status == HTTPStatus.OK
     assert tracker.start_generation(attempts=(0, 1))[0].number == 2
-    assert tracker.post(1, "segment", ROUNDS.encode()) == (HTTPStatus.GONE, b"worker-1 has been replaced")
+    assert tracker.post(1, "segment", ROUNDS) == (HTTPStatus.GONE, b"worker-1 has been replaced")
     assert tracker.sync(0, 1).progress.round == 3
 
 
@@ -174,7 +175,7 @@ def test_a_job_is_suspended_once_the_rounds_of_all_ranks_are_written(tracker):
     handover = Handover(round=3).encode()
     assert [tracker.post(rank, "handover", handover).body for rank in (0, 1)] == [b"0", b"0"]
     assert tracker.sync(0, 0, suspend=True).stage is not Stage.SUSPENDED
-    tracker.post(0, "segment", ROUNDS.encode())
+    tracker.post(0, "segment", ROUNDS)
     assert [tracker.post(rank, "handover", handover).body for rank in (0, 1)] == [b"3", b"3"]
     assert tracker.until(Stage.SUSPENDED).checkpoint.round == 3
 

@@ -12,7 +12,8 @@ from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.checkpoint.journal import Segment, pack, unpack
+from xgbjob_worker.checkpoint.archive import pack, unpack
+from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
 

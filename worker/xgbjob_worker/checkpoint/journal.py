@@ -4,16 +4,14 @@ Saving a whole model takes longer the larger it grows. Passing on only the new t
 checkpoints together linear in the rounds.
 """
 
-import hashlib
-import io
+import itertools
 import json
-import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 from xgbjob_api.reasons import Reason
+from xgbjob_worker.checkpoint.deflated import Deflated
 from xgbjob_worker.errors import JobError
 
 History = list[dict[str, float]]
@@ -26,27 +24,44 @@ class Segment:
 
     start: int
     history: History
-    model: bytes
-    """XGBoost's JSON for a model of just these rounds."""
-    ranks: int = 0
+    ranks: int
     """How many ranks grew them, which decides the bins that they split on. 0 if that has changed."""
+    content: Deflated
+    """A line of JSON with the fields above, and then XGBoost's JSON for a model of just these rounds."""
+
+    @classmethod
+    def of(cls, start: int, history: History, model: Iterable[bytes], ranks: int = 0) -> Self:
+        """Makes a segment, given its model's JSON in blocks."""
+        line = json.dumps({"start": start, "history": history, "ranks": ranks}).encode() + b"\n"
+        return cls(start, history, ranks, Deflated.of(itertools.chain([line], model)))
+
+    @classmethod
+    def read(cls, content: Deflated) -> Self:
+        line, _ = _first_line(content.blocks())
+        return cls(**json.loads(line), content=content)
 
     @property
     def end(self) -> int:
         return self.start + len(self.history)
 
-    @cached_property
+    @property
     def digest(self) -> str:
-        return hashlib.sha256(self.encode()).hexdigest()
+        return self.content.sha256
 
-    def encode(self) -> bytes:
-        head = {"start": self.start, "history": self.history, "ranks": self.ranks}
-        return json.dumps(head).encode() + b"\n" + self.model
+    def model(self) -> Iterator[bytes]:
+        """Its model's JSON, in blocks."""
+        return _first_line(self.content.blocks())[1]
 
-    @classmethod
-    def decode(cls, data: bytes) -> Self:
-        head, _, model = data.partition(b"\n")
-        return cls(**json.loads(head), model=model)
+
+def _first_line(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
+    """Reads up to the first line break. Returns that line, and the blocks that follow."""
+    line = bytearray()
+    for block in blocks:
+        more, found, rest = block.partition(b"\n")
+        line += more
+        if found:
+            return bytes(line), itertools.chain([rest], blocks)
+    raise ValueError("a segment has no model")
 
 
 def diverged(round_: int) -> JobError:
@@ -79,28 +94,3 @@ class Journal:
             last and (last.start, last.end) == (segment.start, segment.end) and last.digest != segment.digest
         ):
             raise diverged(segment.end)
-
-
-def pack(segments: Sequence[Segment], **labels: Any) -> bytes:
-    """A zip archive of the segments, and of an index that holds `labels` and each segment's SHA-256."""
-    members = {f"rounds-{segment.start}-{segment.end}": segment for segment in segments}
-    index = labels | {"segments": {name: segment.digest for name, segment in members.items()}}
-    buffer = io.BytesIO()
-    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
-        archive.writestr("index.json", json.dumps(index))
-        for name, segment in members.items():
-            archive.writestr(name, segment.encode())
-    return buffer.getvalue()
-
-
-def unpack(data: bytes) -> tuple[list[Segment], Mapping[str, Any]]:
-    """The segments and labels of an archive. Raises ValueError for one that is damaged."""
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            index = json.loads(archive.read("index.json"))
-            segments = [Segment.decode(archive.read(name)) for name in index["segments"]]
-    except Exception as error:  # Damage surfaces as any of zipfile's, zlib's, struct's or json's errors.
-        raise ValueError(f"it is not a whole archive ({error})") from error
-    if [segment.digest for segment in segments] != list(index["segments"].values()):
-        raise ValueError("its content does not match its digests")
-    return segments, index

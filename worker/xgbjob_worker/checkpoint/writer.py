@@ -8,12 +8,14 @@ from datetime import UTC, datetime
 
 from xgbjob_api.protocol.report import CheckpointReport
 from xgbjob_api.retry import Backoff
+from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.files import CheckpointFiles
-from xgbjob_worker.checkpoint.journal import Journal, Segment, pack
+from xgbjob_worker.checkpoint.journal import Journal, Segment
 
 log = logging.getLogger(__name__)
 
 RETRY = Backoff(first=2, longest=2)
+_NO_ROUNDS = 0, pack([])
 
 
 class CheckpointWriter:
@@ -31,12 +33,13 @@ class CheckpointWriter:
         self.newest = self._describe()
         self._tried = self.journal.round
         self._packing = threading.Lock()
-        self._archive = 0, pack([])
+        self._archive = _NO_ROUNDS
         threading.Thread(target=self._run, name="checkpoints", daemon=True).start()
 
     def add(self, segment: Segment) -> None:
         with self._wake:
             self.journal.add(segment)
+            self._archive = _NO_ROUNDS  # All ranks have had it, and it is as large as the journal.
             self._wake.notify()
 
     def archive(self) -> bytes:
@@ -44,9 +47,11 @@ class CheckpointWriter:
         with self._packing:
             with self._wake:
                 round_, segments = self.journal.round, list(self.journal.segments)
-            if round_ != self._archive[0]:
-                self._archive = round_, pack(segments)
-            return self._archive[1]
+                packed_at, archive = self._archive
+            if round_ != packed_at:
+                archive = pack(segments)
+                self._archive = round_, archive
+            return archive
 
     @property
     def caught_up(self) -> bool:

@@ -5,7 +5,8 @@ import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 
-from xgbjob_worker.checkpoint.journal import Segment, unpack
+from xgbjob_worker.checkpoint.archive import pack, unpack
+from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.rank.heartbeat import RankProgress
@@ -81,8 +82,10 @@ class ProcessGroup:
 
     def checkpoint(self, segment: Segment) -> None:
         """Passes new rounds to the tracker in the background."""
+        if self._last_checkpoint and segment.start == 0:
+            self._last_checkpoint.cancel()  # Whole models must not pile up while the tracker is slow.
         self._last_checkpoint = self._sender.submit(
-            self.tracker.ask, "segment", segment.encode(), wanted=self.wanted
+            self.tracker.ask, "segment", pack([segment]), wanted=self.wanted
         )
 
     def write(self, name: str, data: bytes) -> None:

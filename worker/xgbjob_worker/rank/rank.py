@@ -27,6 +27,7 @@ from xgboost.core import XGBoostError
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Step
+from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
@@ -171,7 +172,7 @@ class Rank:
 
         handover = Handover(round=task.round, error=error).encode()
         while segment := task.rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
-            self._tracker.ask("segment", segment.encode(), wanted=wanted)
+            self._tracker.ask("segment", pack([segment]), wanted=wanted)
 
     def _load(self, task: Task, world: int) -> None:
         def wanted() -> bool:

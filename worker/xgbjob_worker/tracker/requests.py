@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from xgbjob_api.protocol.report import Failure, Report
 from xgbjob_worker import log_tails
-from xgbjob_worker.checkpoint.journal import Segment
+from xgbjob_worker.checkpoint.archive import unpack
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.http import Request, Response
 from xgbjob_worker.protocol import (
@@ -48,8 +48,8 @@ class RankRequest:
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
         "log",
     })  # fmt: skip
-    UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "output"})
-    """The routes that wait for storage, and so take the job's lock themselves. The others run under it."""
+    UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "segment", "output"})
+    """The routes that may be slow, and so take the job's lock themselves. The others run under it."""
 
     _sender: RankState
 
@@ -182,10 +182,13 @@ class RankRequest:
 
     def segment(self) -> bytes:
         """Adds rounds to the journal. While a generation runs, only its own ranks may."""
-        if self._job.generations.current:
-            self._require_generation()
-        assert self._job.storage.checkpoints
-        self._job.storage.checkpoints.add(Segment.decode(self._body))
+        (segment,), _ = unpack(self._body)
+        with self._job.lock:
+            self._admit(self._sender.identity)  # It may have been replaced meanwhile.
+            if self._job.generations.current:
+                self._require_generation()
+            assert self._job.storage.checkpoints
+            self._job.storage.checkpoints.add(segment)
         return b""
 
     def output(self, name: str) -> bytes:

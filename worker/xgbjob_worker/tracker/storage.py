@@ -10,8 +10,8 @@ from xgbjob_api.locations import CLAIM_SCHEME
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.reasons import Reason
+from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
-from xgbjob_worker.checkpoint.journal import pack
 from xgbjob_worker.checkpoint.predecessors import CHECKPOINTS, Predecessors, fresh_start
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError

@@ -4,15 +4,18 @@ Names and vocabularies are added last. They would otherwise be copied into every
 """
 
 import itertools
+import json
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import xgboost
 
-from xgbjob_worker.boosting.model import portable
-from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.model import json_text, portable
+from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.model.head import forest_section
 from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.data import Schema
 
@@ -21,18 +24,21 @@ INT64 = 15
 """XGBoost's tag for categories that are 64-bit integers."""
 
 
-def export_model(model: ModelJson, schema: Schema, attributes: dict[str, str]) -> bytes:
-    """Returns the model file, with the schema's names and categories and with `attributes`."""
-    model.learner["attributes"] = {}
-    model.learner["feature_names"] = []
+def export_model(forest: Forest, schema: Schema, attributes: dict[str, str]) -> Forest:
+    """Returns the model to publish, with the schema's names and categories and with `attributes`.
+
+    It takes over the list of trees, and changes it. XGBoost writes the head, for which one tree is enough.
+    """
+    head, load = json_text.first_tree(forest)
+    head["learner"] |= {"attributes": {}, "feature_names": []}
     if any(feature.categories is not None for feature in schema.features):
-        model.forest["cats"] = _vocabularies([feature.categories for feature in schema.features])
-    booster = xgboost.Booster(model_file=model.encode())
+        forest_section(head)["cats"] = _vocabularies([feature.categories for feature in schema.features])
+    booster = load()
     booster.feature_types = feature_types(schema)
     if schema.named:
         booster.feature_names = [feature.name for feature in schema.features]
     booster.set_attr(**attributes)
-    return portable.save(booster)
+    return portable.rewrite(replace(forest, head=Forest.of(booster).head))
 
 
 def compatibility_warnings(schema: Schema) -> list[str]:
@@ -51,9 +57,15 @@ def feature_types(schema: Schema) -> list[str] | None:
     return ["q" if feature.categories is None else "c" for feature in schema.features] or None
 
 
-def feature_importance(booster: xgboost.Booster) -> dict[str, dict[str, Any]]:
+def feature_importance(model: Forest) -> dict[str, dict[str, Any]]:
     """The features that the model splits on, the most useful first."""
-    gains, splits = (booster.get_score(importance_type=kind) for kind in ("total_gain", "weight"))
+    gains: dict[str, Any] = {}
+    splits: dict[str, Any] = {}
+    for part in model.parts():
+        booster = part.load()
+        for kind, totals in (("total_gain", gains), ("weight", splits)):
+            for name, score in booster.get_score(importance_type=kind).items():
+                totals[name] = np.add(totals.get(name, 0), score).tolist()
     ranked = sorted(gains, key=lambda name: -np.sum(gains[name]))
     return {name: {"totalGain": gains[name], "splits": int(np.sum(splits[name]))} for name in ranked}
 
@@ -64,7 +76,7 @@ def _vocabularies(columns: Sequence[Sequence[str] | Sequence[int] | None]) -> di
     matrix = xgboost.DMatrix(table, np.zeros(1), enable_categorical=True, nthread=1)
     booster = xgboost.Booster({"nthread": 1}, [matrix])
     booster.update(matrix, 0)
-    cats: dict[str, Any] = ModelJson.parse(booster.save_raw("json")).forest["cats"]
+    cats: dict[str, Any] = forest_section(json.loads(booster.save_raw("json")))["cats"]
     for position, column in enumerate(columns):
         if column and isinstance(column[0], int):
             cats["enc"][position] = {"type": INT64, "values": list(column)}

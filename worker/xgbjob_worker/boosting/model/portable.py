@@ -4,13 +4,16 @@ Saving through XGBoost would undo this, so these bytes are what a job publishes.
 """
 
 import json
+import re
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import xgboost
 
-from xgbjob_worker.boosting.model import ubjson
+from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.model.head import forest_section
 
+_VECTOR_LEAVES = re.compile(rb"L\0{7}\x0cleaf_weights")
 _UNSCALED = {"reg_loss_param": {"scale_pos_weight": "1"}}
 _DROPPED_SETTINGS = {
     "reg:squarederror": _UNSCALED,
@@ -21,53 +24,60 @@ _DROPPED_SETTINGS = {
 """The defaults of settings that newer releases leave out, and without which older ones refuse the model."""
 
 
-def save(booster: xgboost.Booster) -> bytes:
-    """Returns the rewritten model as UBJSON."""
-    model = ubjson.loads(booster.save_raw("ubj"))
-    learner = model["learner"]
+def rewrite(forest: Forest) -> Forest:
+    """Returns the rewritten model. It takes over the head and the list of trees, and changes them."""
+    learner = forest.head["learner"]
     objective = learner["objective"]
     learner["objective"] = _DROPPED_SETTINGS.get(objective["name"], {}) | objective
-    _apply_dropout(learner)
-    forest = learner["gradient_booster"]["model"]
-    _make_intercept_scalar(learner["learner_model_param"], forest, objective["name"])
-    for tree in forest["trees"]:
-        if "leaf_weights" in tree:  # 2.1 looks for vector leaves among the nodes' weights.
-            leaves = np.flatnonzero(tree["left_children"] == -1)
-            outputs = int(tree["tree_param"]["size_leaf_vector"])
-            stored = tree["leaf_weights"].reshape(-1, outputs)[tree["right_children"][leaves]]
-            tree["base_weights"].reshape(-1, outputs)[leaves] = stored
-    for column in forest.get("cats", {}).get("enc", ()):
+    forest = _apply_dropout(forest)
+    _make_intercept_scalar(forest)
+    vectors = [position for position, tree in enumerate(forest.trees) if _VECTOR_LEAVES.search(tree)]
+    forest.edit(vectors, lambda _, tree: _copy_vector_leaves(tree))
+    for column in forest_section(forest.head).get("cats", {}).get("enc", ()):
         if "utf8_bytes" in column:  # 3.2 looks for them under another key, and as signed bytes.
             column["values"] = np.asarray(column["utf8_bytes"], np.uint8).view(np.int8)
-    return ubjson.dumps(model)
+    return forest
 
 
-def _apply_dropout(learner: dict[str, Any]) -> None:
+def _copy_vector_leaves(tree: dict[str, Any]) -> None:
+    """Puts vector leaves among the nodes' weights too, where 2.1 looks for them."""
+    leaves = np.flatnonzero(tree["left_children"] == -1)
+    outputs = int(tree["tree_param"]["size_leaf_vector"])
+    stored = tree["leaf_weights"].reshape(-1, outputs)[tree["right_children"][leaves]]
+    tree["base_weights"].reshape(-1, outputs)[leaves] = stored
+
+
+def _apply_dropout(forest: Forest) -> Forest:
     """Multiplies each tree's weight into its leaves. Older releases ignore it where newer ones store it."""
+    learner, weights = forest.head["learner"], forest.layout.weights
     outer = learner["gradient_booster"]
     learner["gradient_booster"] = inner = outer.get("gbtree", outer)
-    weights = outer.pop("weight_drop", inner["model"].pop("weight_drop", ()))
-    for tree, weight in zip(inner["model"]["trees"], weights, strict=False):
-        _change_leaves(tree, np.multiply, weight)
+    for holder in (outer, inner["model"]):
+        holder.pop("weight_drop", None)
+    forest.edit(
+        range(len(weights)), lambda position, tree: _change_leaves(tree, np.multiply, weights[position])
+    )
+    return replace(forest, layout=replace(forest.layout, weights=[]))
 
 
-def _make_intercept_scalar(shape: dict[str, str], forest: dict[str, Any], objective: str) -> None:
+def _make_intercept_scalar(forest: Forest) -> None:
     """Takes `base_score` out of its list, in place of which 2.1 would use 0.5 with no error.
 
     Where there is one for each output, each goes into that output's first tree, which keeps the order of the
     sum. Those of `reg:expectileerror` are no margins, but no release that lacks lists has that objective.
     """
+    learner = forest.head["learner"]
+    shape, objective = learner["learner_model_param"], learner["objective"]["name"]
     intercepts = json.loads(shape["base_score"])
     if len(intercepts) == 1:
         shape["base_score"] = shape["base_score"].strip("[]")
     elif objective != "reg:expectileerror":
         shape["base_score"] = "0"
-        if "leaf_weights" in forest["trees"][0]:
-            _change_leaves(forest["trees"][0], np.add, intercepts)
+        if _VECTOR_LEAVES.search(forest.trees[0]):
+            addends = {0: intercepts}
         else:
-            outputs = list(forest["tree_info"])
-            for output, intercept in enumerate(intercepts):
-                _change_leaves(forest["trees"][outputs.index(output)], np.add, intercept)
+            addends = {forest.layout.outputs.index(output): each for output, each in enumerate(intercepts)}
+        forest.edit(addends, lambda position, tree: _change_leaves(tree, np.add, addends[position]))
 
 
 def _change_leaves(tree: dict[str, Any], operation: np.ufunc, operand: Any) -> None:

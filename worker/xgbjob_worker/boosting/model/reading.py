@@ -7,13 +7,15 @@ from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Any, Self
 
+import numpy as np
 import xgboost
 from pydantic import ValidationError
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
-from xgbjob_worker.boosting.model import metadata
-from xgbjob_worker.boosting.model.model_json import ModelJson
+from xgbjob_worker.boosting.model import json_text, metadata
+from xgbjob_worker.boosting.model.forest import Forest, split
+from xgbjob_worker.boosting.model.head import forest_section
 from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.data import Feature, Schema
 from xgbjob_worker.data.schema import SCHEMA_VERSION
@@ -36,7 +38,7 @@ class TrainedModel:
     booster: xgboost.Booster
     schema: Schema
     learner: dict[str, Any]
-    """The model's JSON document, without its trees."""
+    """The model's JSON document, as if it had only its first tree, and without that tree."""
     tree_params: dict[str, Any]
     size: int
     """The bytes of its file."""
@@ -78,20 +80,25 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     with fetching(field):
         content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
-    digest = hashlib.sha256(content + (stored or b"")).hexdigest().encode()
+    hashed = hashlib.sha256(content)
+    sha256 = hashed.hexdigest()
+    hashed.update(stored or b"")
+    digest = hashed.hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
         raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
-    booster = _load_booster(content, where)
-    text = ModelJson.parse(booster.save_raw("json"))
-    schema, trained_with = _own_schema(booster, text, where), _training_metadata(booster, where)
+    buffer, size = bytearray(content), len(content)
+    del content  # XGBoost takes only a bytearray, and needs the room.
+    booster = _load_booster(buffer, where)
+    schema, trained_with = _own_schema(booster, buffer, where), _training_metadata(booster, where)
+    del buffer
+    head, _ = json_text.first_tree(Forest.of(booster, 0, 1))
     if trained_with:
         schema = trained_with.complete(schema)
     if stored:
         schema = _stored_schema(stored, schema, where, complete=trained_with is not None)
-    sha256 = hashlib.sha256(content).hexdigest()
     with fetching(field):
         params = trained_with.params if trained_with else _reported_params(folder, sha256)
-    return TrainedModel(public(location), sha256, booster, schema, text.learner, params, len(content))
+    return TrainedModel(public(location), sha256, booster, schema, head["learner"], params, size)
 
 
 def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
@@ -113,16 +120,16 @@ def _reported_params(folder: Folder | None, sha256: str) -> dict[str, Any]:
     return {}
 
 
-def _load_booster(content: bytes, where: str) -> xgboost.Booster:
+def _load_booster(content: bytearray, where: str) -> xgboost.Booster:
     """Loads a tree model, or says why `content` is none."""
     cause = "it is empty, a pickle, an archive, or in XGBoost's old binary format"
     if content.startswith(b"{") and len(content) > 2:
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # That an older release wrote it.
-                booster = xgboost.Booster({"nthread": 1}, model_file=bytearray(content))
+                booster = xgboost.Booster({"nthread": 1}, model_file=content)
         except (XGBoostError, UnicodeDecodeError) as error:
-            _check_release(content, where)
+            _check_release(bytes(content), where)
             cause = gist(error)[:200]
         else:
             if json.loads(booster.save_config())["learner"]["gradient_booster"]["name"] != "gblinear":
@@ -177,12 +184,12 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
     return schema
 
 
-def _own_schema(booster: xgboost.Booster, text: ModelJson, where: str) -> Schema:
+def _own_schema(booster: xgboost.Booster, content: bytearray, where: str) -> Schema:
     """Derives a schema from the feature names and categories that the model holds."""
     count, names = booster.num_features(), booster.feature_names
     if not names and "c" not in (booster.feature_types or ()):
         return Schema.numbered(count)
-    vocabularies = text.forest.get("cats", {}).get("enc") or [{}] * count
+    vocabularies = _vocabularies(booster, content) or [{}] * count
     features = []
     for position, kind in enumerate(booster.feature_types or ["q"] * count):
         name = names[position] if names else f"f{position}"
@@ -197,6 +204,16 @@ def _own_schema(booster: xgboost.Booster, text: ModelJson, where: str) -> Schema
             )
         )
     return Schema(features=features, named=bool(names))
+
+
+def _vocabularies(booster: xgboost.Booster, content: bytearray) -> list[dict[str, Any]]:
+    """Reads each feature's stored categories. A slice may lack them, and saving a large model is costly."""
+    try:
+        head, _ = split(content)
+    except ValueError:  # It is JSON.
+        head, _ = split(booster.save_raw("ubj"))
+    columns = forest_section(head).get("cats", {}).get("enc", ())
+    return [{key: np.asarray(value).tolist() for key, value in column.items()} for column in columns]
 
 
 def _categories(stored: dict[str, Any], where: str) -> list[Any] | None:

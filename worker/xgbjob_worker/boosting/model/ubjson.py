@@ -1,8 +1,8 @@
 """Reads and writes Universal Binary JSON as XGBoost does, with NumPy arrays for its typed ones."""
 
 import struct
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,49 +11,62 @@ _ARRAYS = {np.dtype(form): marker for marker, form in _NUMBERS.items()}
 _CONSTANTS = {b"T": True, b"F": False, b"Z": None}
 
 
+class EncodedArray(NamedTuple):
+    """An array to write, whose items are UBJSON already."""
+
+    length: int
+    pieces: Iterable[bytes | memoryview]
+
+
 def loads(data: bytes | bytearray) -> Any:
     """Parses a document. Its typed arrays are views of `data`."""
-    at = 0
+    return _Reader(data).value()
 
-    def take(size: int) -> bytes:
-        nonlocal at
-        at += size
-        return bytes(data[at - size : at])
 
-    def value() -> Any:
-        nonlocal at
-        marker = take(1)
+class _Reader:
+    """A position in a document."""
+
+    def __init__(self, data: bytes | bytearray) -> None:
+        self._data, self._at = data, 0
+
+    def value(self) -> Any:
+        marker = self._take(1)
         if form := _NUMBERS.get(marker):
-            return struct.unpack(form, take(struct.calcsize(form)))[0]
+            return struct.unpack(form, self._take(struct.calcsize(form)))[0]
         if marker == b"S":
-            return take(value()).decode()
+            return self._take(self.value()).decode()
         if marker == b"{":
             members = {}
-            while data[at] != ord("}"):
-                key = take(value()).decode()
-                members[key] = value()
-            at += 1
+            while self._data[self._at] != ord("}"):
+                key = self._take(self.value()).decode()
+                members[key] = self.value()
+            self._at += 1
             return members
         if marker != b"[":
             return _CONSTANTS[marker]
-        if take(1) == b"#":
-            return [value() for _ in range(value())]
-        kind = _NUMBERS[take(2)[:1]]
-        count = value()
-        array = np.frombuffer(data, kind, count, at)
-        at += array.nbytes
+        if self._take(1) == b"#":
+            return [self.value() for _ in range(self.value())]
+        kind = _NUMBERS[self._take(2)[:1]]
+        count = self.value()
+        array = np.frombuffer(self._data, kind, count, self._at)
+        self._at += array.nbytes
         return array
 
-    return value()
+    def _take(self, size: int) -> bytes:
+        self._at += size
+        return bytes(self._data[self._at - size : self._at])
 
 
 def dumps(document: Any) -> bytes:
-    return b"".join(_pieces(document))
+    return b"".join(pieces(document))
 
 
-def _pieces(value: Any) -> Iterator[Any]:
+def pieces(value: Any) -> Iterator[Any]:
     """Yields the encoding of a value, without copying its arrays."""
-    if isinstance(value, np.ndarray) and value.dtype == np.int8:  # XGBoost 2.1 has no typed array of these.
+    if isinstance(value, EncodedArray):
+        yield b"[#" + _length(range(value.length))
+        yield from value.pieces
+    elif isinstance(value, np.ndarray) and value.dtype == np.int8:  # XGBoost 2.1 has no typed array of these.
         yield b"[#" + _length(value)
         yield np.column_stack([np.full_like(value, ord("i")), value]).tobytes()
     elif isinstance(value, np.ndarray):
@@ -63,12 +76,12 @@ def _pieces(value: Any) -> Iterator[Any]:
         yield b"{"
         for key in sorted(value):
             yield _length(key.encode()) + key.encode()
-            yield from _pieces(value[key])
+            yield from pieces(value[key])
         yield b"}"
     elif isinstance(value, list):
         yield b"[#" + _length(value)
         for item in value:
-            yield from _pieces(item)
+            yield from pieces(item)
     elif isinstance(value, str):
         yield b"S" + _length(value.encode()) + value.encode()
     elif value is None or isinstance(value, bool):

@@ -20,14 +20,14 @@ class ModelForecast:
         """Counts the rounds that a generation starts from."""
         if segments:
             rounds = segments[-1].end
-            self._count(rounds, sum(len(segment.model) for segment in segments) // rounds, ended=False)
+            self._count(rounds, sum(segment.content.size for segment in segments) // rounds, ended=False)
 
     def update(self, booster: ResumableBooster, *, ended: bool) -> None:
         """Called after each round."""
         done = len(booster.history)
         if ended or done >= 2 * self._counted:
             latest = booster.since(max(self._counted, done - MEASURED_ROUNDS))
-            self._count(done, len(latest.model) // len(latest.history), ended=ended)
+            self._count(done, latest.content.size // len(latest.history), ended=ended)
 
     def _count(self, done: int, round_bytes: int, *, ended: bool) -> None:
         before, setup = self._workload, self._setup

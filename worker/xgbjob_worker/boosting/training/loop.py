@@ -6,13 +6,13 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
-import xgboost
-
 from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export, metadata
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
+from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.final_model import FinalModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
@@ -75,12 +75,14 @@ class TrainingLoop:
             steps.begin(Step.FINISHING)
             stopper.require_a_best()
             group.progress.activity = Activity.SCORING
-            saved = _export(method, stopper)
-            model = method.setup.load_booster(saved)
+            heap.trim()
+            model = _export(method, stopper)
             steps.begin(Step.SCORING)
             metrics = method.final_model.score(model, stopper.best)
         steps.begin(Step.FINISHING)
-        return saved, _result(method, model, stopper, metrics)
+        result = _result(method, model, stopper, metrics)
+        heap.trim()
+        return model.encode(), result
 
     def _resume(
         self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper, forecast: ModelForecast
@@ -178,26 +180,25 @@ def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segme
     return segments
 
 
-def _export(method: TrainingMethod, stopper: EarlyStopper) -> bytes:
-    """Makes the model file that users load, of the rounds up to the best."""
+def _export(method: TrainingMethod, stopper: EarlyStopper) -> Forest:
+    """Makes the model that users load, of the rounds up to the best."""
     trees = method.final_model.trees(stopper.best)
     attributes = {metadata.ATTRIBUTE: method.setup.metadata.encode()}
     if stopper.rule and stopper.key:
-        rounds = len(trees.forest["iteration_indptr"]) - 1
         score = method.booster.history[stopper.best - 1][stopper.key]
-        attributes |= {"best_iteration": str(rounds - 1), "best_score": str(score)}
+        attributes |= {"best_iteration": str(trees.layout.rounds - 1), "best_score": str(score)}
     return export.export_model(trees, method.setup.shard.schema, attributes)
 
 
 def _result(
-    method: TrainingMethod, model: xgboost.Booster, stopper: EarlyStopper, metrics: dict[str, float]
+    method: TrainingMethod, model: Forest, stopper: EarlyStopper, metrics: dict[str, float]
 ) -> TaskResult:
     """Describes the finished training, for the job's status and its report."""
     setup, history = method.setup, method.booster.history[: stopper.seen]
     return TaskResult(
         metrics=metrics,
         round=stopper.seen,
-        best_iteration=model.best_iteration if stopper.rule else None,
+        best_iteration=model.layout.rounds - 1 if stopper.rule else None,
         data_schema=setup.shard.schema.document(),
         details={
             "params": setup.chosen.params | ADDED_PARAMS,

@@ -1,6 +1,5 @@
 """Builds XGBoost's matrices from a rank's batches."""
 
-import ctypes
 import shutil
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
@@ -13,6 +12,7 @@ import xgboost
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
+from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
 from xgbjob_worker.errors import JobError
@@ -46,9 +46,7 @@ class RowSplitMatrixBuilder:
         matrices = {"train": self._matrix("train", None, check)}
         if "validation" in self._shard.rows:
             matrices["validation"] = self._matrix("validation", matrices["train"], check)
-        # glibc would keep what the sketch has freed, and boosting's large buffers cannot reuse it.
-        if trim := getattr(ctypes.CDLL(None), "malloc_trim", None):
-            trim(0)
+        heap.trim()  # Boosting cannot reuse what the sketch has freed.
         return matrices
 
     def _matrix(

@@ -5,8 +5,7 @@ scored on today's rows: they count only if they give the training metrics that t
 """
 
 import math
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -14,9 +13,9 @@ import xgboost
 from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.meta_info import MetaInfo
-from xgbjob_worker.boosting.model.model_json import concatenate
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
+from xgbjob_worker.boosting.training.segments import forest_of
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, ranks_all_rows
@@ -39,12 +38,12 @@ class CheckpointMigration:
         if cause and any(segment.ranks != 1 for segment in segments):
             raise StaleCheckpointsError(f"an earlier release grew their trees on several ranks, but {cause}")
         history = [metrics for segment in segments for metrics in segment.history]
-        trees = setup.load_booster(concatenate([s.model for s in segments]).encode())
+        trees = xgboost.Booster(setup.device_params, model_file=forest_of(segments)[0].buffer())
         scorer = ModelScorer(trees, setup.context.device, setup.booster_params, private=setup.private)
         for dataset in [name for name in ("train", "validation") if name in setup.shard.rows]:
             fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
             rows = MarginScorer(scorer, dataset, fields)
-            margins = self._margins(trees, dataset, self._start_margins(dataset))
+            margins = setup.margins(trees, dataset, setup.initial_margins(dataset))
             now = rows.score(margins, setup.chosen.metrics)
             stale = [key.partition("-")[2] for key in now if not _same(now[key], history[-1][key])]
             if dataset == "train" and not setup.private:  # A party's fingerprint has always covered its rows.
@@ -53,7 +52,7 @@ class CheckpointMigration:
                 )
             if stale:
                 history = self._rescore(trees, dataset, rows, stale, history)
-        return [replace(segment, history=history[segment.start : segment.end]) for segment in segments]
+        return [Segment.of(s.start, history[s.start : s.end], s.model(), s.ranks) for s in segments]
 
     def _require_same_rows(
         self, scorer: ModelScorer, fields: Mapping[str, NDArray[Any]], stale: list[str], last: Segment
@@ -84,25 +83,11 @@ class CheckpointMigration:
                 f"an earlier release gave them another {dataset}-{metrics[0]}, and with dropout, earlier "
                 "rounds cannot be scored again"
             )
-        margins, rescored = self._start_margins(dataset), []
+        margins, rescored = self._setup.initial_margins(dataset), []
         for index, recorded in enumerate(history):
-            margins = self._margins(trees[index : index + 1], dataset, margins)
+            margins = self._setup.margins(trees[index : index + 1], dataset, margins)
             rescored.append(recorded | rows.score(margins, metrics))
         return rescored
-
-    def _start_margins(self, dataset: str) -> list[NDArray[np.float32]] | None:
-        """The initial model's margins, if there is one."""
-        initial = self._setup.initial
-        return self._margins(initial.booster, dataset, None) if initial else None
-
-    def _margins(
-        self, trees: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None
-    ) -> list[NDArray[np.float32]]:
-        """Each batch's margins, starting from `before` or else from the intercept."""
-        return [
-            self._setup.context.device.margins(trees, batch.features, before[index] if before else None)
-            for index, batch in enumerate(self._setup.shard.batches(dataset))
-        ]
 
 
 def _same(now: float, then: float) -> bool:

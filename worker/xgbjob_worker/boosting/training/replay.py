@@ -4,16 +4,20 @@ It sends no rows between ranks, so federated parties can use it too.
 """
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xgboost
 
 from xgbjob_api.protocol.report import Step
-from xgbjob_worker.boosting.model.model_json import concatenate
+from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.model.head import Layout
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
+from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.matrices import Matrices, MatrixBuilder
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.segments import forest_of, segment_of
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.checkpoint.journal import History, Segment
@@ -64,20 +68,22 @@ class SketchAndReplay(ResumableBooster):
     def since(self, start: int) -> Segment:
         return self._booster.since(start)
 
-    def first(self, rounds: int) -> bytearray:
+    def first(self, rounds: int) -> Forest:
         return self._booster.first(rounds)
+
+    def cut(self, rounds: int) -> xgboost.Booster:
+        """A copy of the booster with its first `rounds` rounds, and with the parameters of training."""
+        return self._booster.cut(rounds)
 
     def _correct_margins(self) -> None:
         """Sets base margins so that trees grown on other bins give each row the margin of its raw values.
 
         Such trees split inside today's bins and send some rows the wrong way, and later trees would fit that.
         """
-        setup, grown = self._setup, self.since(0).model
-        earlier = [setup.initial.booster.save_raw("json")] if setup.initial else []
-        trees, whole = setup.load_booster(grown), setup.load_booster(concatenate([*earlier, grown]).encode())
+        setup = self._setup
+        trees = xgboost.Booster(setup.device_params, model_file=self._booster.restored)
         for dataset, matrix in self.matrices.items():
-            batches = setup.shard.batches(dataset)
-            if raw := [setup.context.device.margins(whole, batch.features) for batch in batches]:
+            if raw := setup.margins(trees, dataset, setup.initial_margins(dataset)):
                 margins = np.concatenate(raw)
                 matrix.set_base_margin(np.zeros_like(margins))
                 matrix.set_base_margin(margins - trees.predict(matrix, output_margin=True))
@@ -94,11 +100,13 @@ class ReplayedBooster:
     def __init__(self, segments: list[Segment], *, appends: bool, ranks: int = 1) -> None:
         """`appends` says that a new round leaves earlier trees as they are, which dropout does not."""
         self.history: History = [metrics for segment in segments for metrics in segment.history]
-        model = concatenate([segment.model for segment in segments]) if segments else None
-        self._whole = model.encode() if model else None
-        """The finished rounds as one model, for as long as the booster cannot be cut to give them."""
-        # Trees that another release of XGBoost wrote are not spliced with this one's.
-        same_release = not model or ".".join(map(str, model.head["version"])) in xgboost.__version__
+        forest, same_release = forest_of(segments) if segments else (None, True)
+        self.restored = forest.buffer() if forest else None
+        """The journal's rounds as one model in UBJSON, until the booster has loaded them."""
+        self._reweighs = not appends
+        self._layout: Layout | None = forest.layout if forest and self._reweighs else None
+        """Under dropout, that of the finished rounds. An interrupted round may have changed their weights."""
+        # Trees that another release of XGBoost wrote do not share a journal with this one's.
         self._appends = appends and same_release
         self.rebinned = not same_release or any(segment.ranks != ranks for segment in segments)
         """Whether some trees were grown on other bins than this release makes on this many ranks."""
@@ -112,7 +120,9 @@ class ReplayedBooster:
             xgboost.Booster(dict(params), [self._train]).update(self._train, 0)
         samples = any(float(params.get(name, 1)) < 1 for name in SAMPLING)
         self._reseeds = samples and XGBOOST_VERSION < RESEEDS_SINCE
-        self._booster = xgboost.Booster(dict(scorer.params), list(matrices.values()), self._whole)
+        heap.trim()
+        self._booster = xgboost.Booster(dict(scorer.params), list(matrices.values()), self.restored)
+        self.restored = None
         if params["device"] != "cpu":
             # A GPU would add up all the trees and then add their sum, which rounds differently from training.
             for rounds in range(1, len(self.history) + 1):
@@ -130,15 +140,23 @@ class ReplayedBooster:
         self._booster.update(self._train, len(self.history))
         metrics = self._scorer.score(self._booster)
         confirm()
-        self._whole = None if self._appends else self._booster.save_raw("json")
+        if self._reweighs:
+            self._layout = Forest.of(self._booster).layout
         self.history.append(metrics)
         return metrics
 
     def since(self, start: int) -> Segment:
-        if self._whole:
-            return Segment(0, list(self.history), bytes(self._whole), self._ranks)
-        model = self._booster[start : len(self.history)].save_raw("json")
-        return Segment(start, self.history[start:], bytes(model), self._ranks)
+        start, end = start if self._appends else 0, len(self.history)
+        if self.restored:
+            forest = Forest.parse(self.restored).rounds(start, end)
+        else:
+            forest = Forest.of(self._booster, start, end)
+        return segment_of(
+            replace(forest, layout=self._layout or forest.layout), start, self.history[start:], self._ranks
+        )
 
-    def first(self, rounds: int) -> bytearray:
-        return self._booster[:rounds].save_raw("json")
+    def first(self, rounds: int) -> Forest:
+        return Forest.of(self._booster, 0, rounds)
+
+    def cut(self, rounds: int) -> xgboost.Booster:
+        return self._booster[:rounds]

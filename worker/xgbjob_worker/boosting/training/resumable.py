@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.rank.process_group import ProcessGroup
 
@@ -43,5 +44,5 @@ class ResumableBooster(ABC):
         """The finished rounds from `start` on, or all of them where the model cannot be cut there."""
 
     @abstractmethod
-    def first(self, rounds: int) -> bytearray:
-        """XGBoost's JSON for the first `rounds` rounds, without the initial model's."""
+    def first(self, rounds: int) -> Forest:
+        """The trees of the first `rounds` rounds, without the initial model's."""

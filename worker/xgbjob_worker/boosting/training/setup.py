@@ -1,11 +1,13 @@
 """What a rank trains with once it has loaded its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import xgboost
+from numpy.typing import NDArray
 
 from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
@@ -78,9 +80,18 @@ class TrainingSetup:
         """All the parameters that XGBoost trains with."""
         return self.model_params | train_params.ADDED_PARAMS | self.device_params
 
-    def load_booster(self, model: bytes | bytearray) -> xgboost.Booster:
-        """Opens a saved model on this rank's device."""
-        return xgboost.Booster(self.device_params, model_file=bytearray(model))
+    def margins(
+        self, booster: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None = None
+    ) -> list[NDArray[np.float32]]:
+        """Each batch's margins by its raw values, starting from `before` or else from the intercept."""
+        return [
+            self.context.device.margins(booster, batch.features, before[index] if before else None)
+            for index, batch in enumerate(self.shard.batches(dataset))
+        ]
+
+    def initial_margins(self, dataset: str) -> list[NDArray[np.float32]] | None:
+        """The initial model's margins, if there is one."""
+        return self.margins(self.initial.booster, dataset) if self.initial else None
 
     def load_result(self, rows: Any, former_inputs: Mapping[str, Any]) -> LoadResult:
         """Describes this setup to the tracker.

@@ -5,7 +5,6 @@ constraints are renumbered before training, and the trees' splits after it.
 """
 
 import json
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -16,7 +15,7 @@ import xgboost
 from xgbjob_api.spec import Federated, PartyData
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.model.export import feature_types
-from xgbjob_worker.boosting.model.model_json import ModelJson, concatenate
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.params.constraints import INTERACTION, MONOTONE
 from xgbjob_worker.boosting.params.errors import invalid
 from xgbjob_worker.boosting.params.train_params import TrainingParams
@@ -30,7 +29,6 @@ from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, parse_metrics
 
 _BY_COLUMNS: dict[str, Any] = {"data_split_mode": 1}
-_SPLITS = re.compile(rb'("left_children":\[([^\]]*)\].*?"split_indices":\[)([^\]]*)')
 
 
 class VerticalSplit:
@@ -102,23 +100,23 @@ class ColumnSplitFinalModel:
     booster: SketchAndReplay
     positions: list[int]
 
-    def trees(self, rounds: int) -> ModelJson:
-        def renumbered(tree: re.Match[bytes]) -> bytes:
-            nodes = zip(tree[2].split(b","), tree[3].split(b","), strict=True)
-            columns = (
-                column if left == b"-1" else b"%d" % self.positions[int(column)] for left, column in nodes
-            )
-            return tree[1] + b",".join(columns)
+    def trees(self, rounds: int) -> Forest:
+        positions = np.array(self.positions)
 
-        model = concatenate([self.booster.first(rounds)])
-        return replace(model, trees=_SPLITS.sub(renumbered, model.trees))
+        def renumber(_: int, tree: dict[str, Any]) -> None:
+            splits = tree["left_children"] != -1
+            tree["split_indices"][splits] = positions[tree["split_indices"][splits]]
 
-    def score(self, model: xgboost.Booster, rounds: int) -> dict[str, float]:
+        model = self.booster.first(rounds)
+        model.edit(range(len(model.trees)), renumber)
+        return model
+
+    def score(self, model: Forest, rounds: int) -> dict[str, float]:
         """Has the parties walk the trees together, and the label's holder score all rows exactly."""
         setup, matrices = self.builder.setup, dict(self.booster.matrices)
         if "test" in setup.shard.rows:
             matrices["test"] = self.builder.matrix("test")
-        trained = xgboost.Booster(setup.booster_params, list(matrices.values()), self.booster.first(rounds))
+        trained = self.booster.cut(rounds)
         return parse_metrics(trained.eval_set([(matrix, name) for name, matrix in matrices.items()]))
 
 
