@@ -22,7 +22,7 @@ from xgbjob_worker.tracker.storage import JobStorage
 from xgbjob_worker.tracker.stored_state import StoredState
 
 SPEC = {"data": {"train": "/rows.csv", "label": "y"}, "train": {"rounds": 9}}
-ROUNDS = Segment(0, [{"train-rmse": 1.0}] * 3, b"{}")
+ROUNDS = Segment.of(0, [{"train-rmse": 1.0}] * 3, [b"{}"])
 
 
 def fingerprint(rows):
