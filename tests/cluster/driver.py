@@ -136,6 +136,16 @@ class Cluster(Client):
 
 
 class Namespace(Client):
+    def as_user(self, folder, role=None):
+        """The namespace as its default service account sees it, once that is bound to the ClusterRole."""
+        if role:
+            subject = f"--serviceaccount={self.name}:default"
+            self.kubectl("create", "rolebinding", role, f"--clusterrole={role}", subject)
+        config = yaml.safe_load(self.kubectl("config", "view", "--raw", "--flatten", "--minify"))
+        config["users"][0]["user"] = {"token": self.kubectl("create", "token", "default").strip()}
+        (path := folder / f"{self.name}.kubeconfig").write_text(yaml.safe_dump(config))
+        return Namespace(path, self.name)
+
     def status(self, job):
         return self.get("xgbjob", job).get("status", {})
 
