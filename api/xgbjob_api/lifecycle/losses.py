@@ -10,6 +10,8 @@ from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 
 MOST_LOSSES = 16
+LONGEST_CAUSE = 500
+"""Shorter than other messages, since status holds so many of them."""
 
 
 def record(table: ReplicaTable, stall_timeout: int) -> ReplicaTable:
@@ -20,7 +22,7 @@ def record(table: ReplicaTable, stall_timeout: int) -> ReplicaTable:
             replica=replica_id.name,
             attempt=replica_id.attempt,
             reason=failure.reason,
-            message=shorten(failure.message),
+            message=shorten(failure.message, LONGEST_CAUSE),
             time=stamp(table.seen.now),
         )
         for replica_id in table.wanted

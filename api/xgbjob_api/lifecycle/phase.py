@@ -24,12 +24,12 @@ class PhaseReason:
     message: str | None = None
 
 
-def shorten(message: str) -> str:
+def shorten(message: str, longest: int = LONGEST_MESSAGE) -> str:
     """Fits a message for status: escaped, and with both ends, since a traceback ends with its cause."""
     message = printable_lines(message)
-    if len(message) <= LONGEST_MESSAGE:
+    if len(message) <= longest:
         return message
-    half = (LONGEST_MESSAGE - len(" ... ")) // 2
+    half = (longest - len(" ... ")) // 2
     return f"{message[:half]} ... {message[-half:]}"
 
 

@@ -107,4 +107,4 @@ def test_a_long_message_keeps_its_start_and_its_end():
     world.settle()
     assert world.status.message.startswith("worker-1 exited")
     assert "the cause" in world.status.message
-    assert len(world.status.model_dump_json()) < 8000
+    assert len(world.status.model_dump_json()) < 5000
