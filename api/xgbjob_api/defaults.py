@@ -110,8 +110,9 @@ def _check_places(spec: JobSpec) -> None:
 def lay_under(spec: JobSpec, defaults: Document, labels: Collection[str] = ()) -> JobSpec:
     """The spec with the defaults that apply to it, merged as pod templates are.
 
-    `labels` are those that the job's pods inherit from it.
+    `labels` are those that the job's pods inherit from it. A path that no pod would keep counts as unset.
     """
+    spec = spec.on_cluster(defaults.get("trackerTemplate"))
     own = spec.model_dump(mode="json", exclude_unset=True, exclude_none=True)
     under = _applicable(defaults, own, labels)
     merged = overlay(under, own, keep_nulls=True)

@@ -8,6 +8,7 @@ from pydantic.alias_generators import to_camel
 
 from xgbjob_api.base import Rule, Section
 from xgbjob_api.locations import Location, is_plain
+from xgbjob_api.overlay import overlay
 from xgbjob_api.spec.data import Data
 from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
@@ -175,12 +176,12 @@ class JobSpec(Section):
             output=party.output,
         )
 
-    def on_cluster(self) -> Self:
+    def on_cluster(self, default_tracker_template: dict[str, Any] | None = None) -> Self:
         """The job without an `output` or a `checkpoint.uri` that would be lost with the tracker's container.
 
         Such a path is for `xgbjob run`. On a cluster, what it would hold goes where it does by default.
         """
-        tracker = containers(self.tracker_template, "tracker")
+        tracker = containers(overlay(default_tracker_template, self.tracker_template or {}), "tracker")
 
         def lasting(location: str | None) -> str | None:
             return None if location and is_plain(location) and not is_mounted(location, tracker) else location

@@ -51,6 +51,21 @@ def test_every_kind_of_job_gets_the_defaults_and_stays_valid(kind):
     assert effective.with_defaults() == effective
 
 
+@pytest.mark.parametrize(
+    "checkpoint", [{"storageClassName": "fast", "reclaimPolicy": "Delete"}, {"uri": "s3://checkpoints"}]
+)
+def test_a_path_that_only_a_local_run_can_keep_gives_way_to_the_defaults(checkpoint):
+    defaults, local = DEFAULTS | {"checkpoint": checkpoint}, {"output": "out", "checkpoint": {"uri": "state"}}
+    assert under(defaults, **local).on_cluster() == under(defaults).on_cluster()
+
+
+def test_a_path_on_a_volume_that_the_defaults_mount_is_kept():
+    tracker = {"name": "tracker", "volumeMounts": [{"name": "shared", "mountPath": "/shared"}]}
+    defaults = DEFAULTS | {"trackerTemplate": {"spec": {"containers": [tracker]}}}
+    spec = under(defaults, output="/shared/out", checkpoint={"uri": "/shared/state"}).on_cluster().spec
+    assert (spec.output, spec.checkpoint.uri) == ("/shared/out", "/shared/state")
+
+
 def test_a_jobs_own_values_win_and_lists_are_merged():
     own = {"spec": {"tolerations": [{"key": "gpu"}], "nodeSelector": {"pool": None}}}
     own["spec"]["securityContext"] = {"fsGroup": None}
