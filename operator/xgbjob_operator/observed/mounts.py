@@ -1,5 +1,6 @@
 """Finds out which volume keeps a pod from starting. The kubelet says so in Events, and not in status."""
 
+import random
 import time
 from dataclasses import dataclass, field, replace
 
@@ -15,6 +16,8 @@ CHECK_SECONDS = 5
 LONGEST_WAIT = 60
 PODS_AT_ONCE = 4
 """What stops one of a job's pods is likely to stop the others."""
+READS_A_SECOND = 5
+"""For all jobs together, since each read has the API server go through all of a namespace's Events."""
 _FAILURES = (Reason.FAILED_MOUNT, Reason.FAILED_ATTACH_VOLUME)
 
 
@@ -34,6 +37,7 @@ class MountFailures:
     def __init__(self, api: Api) -> None:
         self._api = api
         self._waits: dict[str, _Wait] = {}
+        self._next_read = 0.0
 
     async def check(self, job: str, pods: list[Pod]) -> float | None:
         """Reads the Events if that is due. Returns the seconds until it is, or None if no pod waits."""
@@ -42,11 +46,17 @@ class MountFailures:
             self.forget(job)
             return None
         wait = self._waits.setdefault(job, _Wait(now, now + CHECK_SECONDS))
-        if now >= wait.due:
-            wait.due = now + min(max((now - wait.since) / 4, CHECK_SECONDS), LONGEST_WAIT)
-            found = {pod.replica.name: await self._failure(pod) for pod in waiting[:PODS_AT_ONCE]}
+        if now < wait.due:
+            return wait.due - now
+        pause, pods = min(max((now - wait.since) / 4, CHECK_SECONDS), LONGEST_WAIT), waiting[:PODS_AT_ONCE]
+        if now < self._next_read:
+            pause *= random.uniform(0.5, 1)  # Or it would always come just after the same job.
+        else:
+            self._next_read = now + len(pods) / READS_A_SECOND
+            found = {pod.replica.name: await self._failure(pod) for pod in pods}
             wait.failures = {name: event for name, event in found.items() if event}
-        return wait.due - now
+        wait.due = now + pause
+        return pause
 
     def explain(self, job: str, replica: Replica) -> Replica:
         """The replica, with the kubelet's reason and message if a volume holds it up."""

@@ -1,7 +1,9 @@
 """The real reconciler against an API server in memory. Each test decides when a reconcile happens."""
 
 import contextlib
+from collections import Counter
 from dataclasses import replace
+from types import SimpleNamespace
 
 import pytest
 
@@ -236,6 +238,7 @@ async def test_a_federated_jobs_keys_are_not_generated_again_while_it_has_live_p
 async def test_a_volume_that_cannot_be_mounted_is_named_until_the_pod_gets_past_it(monkeypatch):
     monkeypatch.setattr(mounts, "CHECK_SECONDS", 0)
     monkeypatch.setattr(mounts, "LONGEST_WAIT", 0)
+    monkeypatch.setattr(mounts, "READS_A_SECOND", float("inf"))
     async with started() as operator:
         operator.change("worker-0-0", PLACED)
         for reason, shown in [("FailedAttachVolume",) * 2, ("FailedMount",) * 2, ("Pulling", "Starting")]:
@@ -247,6 +250,23 @@ async def test_a_volume_that_cannot_be_mounted_is_named_until_the_pod_gets_past_
             assert await operator.reconcile() is not None
             status = operator.status()
             assert (status["reason"], "volume keys" in status["message"]) == (shown, shown == reason)
+
+
+@run_async
+async def test_jobs_that_all_start_slowly_take_turns_to_read_their_events(monkeypatch):
+    now, reads = 0, []
+    monkeypatch.setattr(mounts, "time", SimpleNamespace(monotonic=lambda: now))
+    async with started() as operator:
+        operator.change("worker-0-0", PLACED)
+        operator.list()
+        failures, pods = mounts.MountFailures(operator.api), operator.cache.pods.of("flights")
+        operator.server.refuse = lambda *request: reads.append((now, job))
+        due = dict.fromkeys(map(str, range(30)), 0)
+        while len({job for _, job in reads}) < len(due):
+            now, job = min((at, job) for job, at in due.items())
+            due[job] = now + await failures.check(job, pods)
+            assert now < 600
+    assert max(Counter(int(at) for at, _ in reads).values()) <= 10
 
 
 @run_async
