@@ -1,40 +1,17 @@
 """Reads what a namespace's LimitRanges and ResourceQuotas demand of a pod."""
 
-import math
-import re
 import sys
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Any, Self
 
-Amount = int
-"""Thousandths of a CPU or of a byte, in which the API server compares them."""
+from xgbjob_api.quantity import Amount, parse
 
-_NUMBER = re.compile(r"\+?([0-9]{0,20}\.?[0-9]{0,20}(?:[eE][-+]?[0-9]{1,2})?)([a-zA-Z]*)")
-_BINARY = {f"{prefix}i": 1024**power for power, prefix in enumerate("KMGTPE", 1)}
-_DECIMAL = {prefix.strip(): Fraction(1000) ** power for power, prefix in enumerate("num kMGTPE", -3)}
 _REQUIRED = {"cpu": "requests.cpu", "memory": "requests.memory"} | {
     f"{kind}.{name}": f"{kind}.{name}" for kind in ("requests", "limits") for name in ("cpu", "memory")
 }
 """A quota on one of these refuses a container that does not state it."""
-
-
-def parse(quantity: object) -> Amount:
-    """Any quantity that Kubernetes takes, which is more than a job's own fields do. Raises ValueError."""
-    match, units = _NUMBER.fullmatch(str(quantity)), _BINARY | _DECIMAL
-    if not match or match[2] not in units:
-        raise ValueError(f"{quantity!r} is not a quantity")
-    return math.ceil(Fraction(match[1]) * units[match[2]] * 1000)
-
-
-def written(amount: Amount) -> str:
-    """The amount as a quantity, in the largest binary unit that is exact."""
-    if amount % 1000:
-        return f"{amount}m"
-    whole = amount // 1000
-    exact = (f"{whole // size}{unit}" for unit, size in reversed(_BINARY.items()) if whole % size == 0)
-    return next(exact, str(whole)) if whole else "0"
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from xgbjob_api.limit_ranges import Amount, Bounds, parse, required_by, written
+from xgbjob_api.limit_ranges import Bounds, required_by
+from xgbjob_api.quantity import Amount, parse, written
 from xgbjob_api.reasons import Reason
 
 Document = dict[str, Any]

@@ -2,6 +2,8 @@
 
 import asyncio
 import logging
+from dataclasses import dataclass
+from typing import Self
 
 from xgbjob_api import limits
 from xgbjob_api.defaults import InvalidDefaultsError, sample_spec
@@ -23,23 +25,34 @@ _LOOKED_UP = {"spec": dict.fromkeys(("serviceAccountName", "priorityClassName", 
 """Removes the names of objects that may not exist yet, whose absence would hide what else is wrong."""
 
 
-async def fit_to_namespace(api: Api, bodies: list[Body], memory: int | str | None = None) -> list[Body]:
-    """The pods with requests and limits that their namespace admits. Raises RetryableError.
+@dataclass(frozen=True)
+class NamespaceLimits:
+    """A namespace's LimitRanges and ResourceQuotas."""
 
-    The tracker holds the model as each worker does, so it may have as much `memory` as one.
-    """
-    if not bodies:
-        return []
-    namespace = bodies[0]["metadata"]["namespace"]
-    ranges, quotas = await asyncio.gather(
-        listed(api, kube.LIMIT_RANGES, namespace), listed(api, kube.QUOTAS, namespace)
-    )
-    if not ranges and not quotas:
-        return bodies
-    try:
-        return [limits.fit(body, ranges, quotas, tracker_memory=memory) for body in bodies]
-    except limits.DoesNotFitError as error:
-        raise RetryableError(Failure(reason=error.reason, message=str(error))) from None
+    ranges: list[Body]
+    quotas: list[Body]
+
+    @classmethod
+    async def read(cls, api: Api, namespace: str | None) -> Self:
+        lists = (listed(api, resource, namespace) for resource in (kube.LIMIT_RANGES, kube.QUOTAS))
+        return cls(*await asyncio.gather(*lists))
+
+    def fit(self, bodies: list[Body], memory: int | str | None = None) -> list[Body]:
+        """The pods with requests and limits that the namespace admits. Raises RetryableError.
+
+        The tracker holds the model as each worker does, so it may have as much `memory` as one.
+        """
+        if not self.ranges and not self.quotas:
+            return bodies
+        try:
+            return [limits.fit(body, self.ranges, self.quotas, tracker_memory=memory) for body in bodies]
+        except limits.DoesNotFitError as error:
+            raise RetryableError(Failure(reason=error.reason, message=str(error))) from None
+
+
+async def fit_to_namespace(api: Api, pod: Body, memory: int | str | None = None) -> Body:
+    """One pod, fitted to its namespace's limits as they are now. Raises RetryableError."""
+    return (await NamespaceLimits.read(api, pod["metadata"]["namespace"])).fit([pod], memory)[0]
 
 
 async def listed(api: Api, resource: ResourceType, namespace: str | None) -> list[Body]:
@@ -72,7 +85,7 @@ async def try_defaults(api: Api, settings: Settings) -> None:
 
 
 async def _dry_run(api: Api, job: XGBoostJob, pod: Body) -> None:
-    (fitted,) = await fit_to_namespace(api, [pod], job.spec.resources.memory)
+    fitted = await fit_to_namespace(api, pod, job.spec.resources.memory)
     try:
         await api.create(fitted, dry_run=True)
     except ApiError as error:

@@ -21,7 +21,7 @@ from xgbjob_api.overlay import overlay
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
-from xgbjob_operator.admission import fit_to_namespace
+from xgbjob_operator.admission import NamespaceLimits
 from xgbjob_operator.errors import RetryableError, TerminalError, classify, create_if_absent
 from xgbjob_operator.job_kind import JobKind, ReconcileHooks
 from xgbjob_operator.kube import Body, ResourceType
@@ -62,12 +62,13 @@ class Provisioner:
             raise TerminalError(failure)
         scheduling = overlay(gangs.pod_template(job, self._settings), kueue_template)
         async with contextlib.AsyncExitStack() as stack:
+            limits = None
             if new := replica_ids[hooks.spare_pods(job) :]:
                 plan = partial(self._plan, job, kind, new, tracker_attempt, scheduling)
-                await stack.enter_async_context(self._quotas.turn(job.metadata.namespace, plan))
-            await self._make(job, kind, hooks, replica_ids, tracker_attempt, scheduling)
+                limits = await stack.enter_async_context(self._quotas.turn(job, new, plan))
+            await self._make(job, kind, hooks, replica_ids, tracker_attempt, scheduling, limits)
 
-    async def _plan(
+    def _plan(
         self, job: XGBoostJob, kind: JobKind, replica_ids: list[ReplicaId], attempt: int, scheduling: Body
     ) -> Plan:
         """What `_make` would make, but for the claim: it comes first, so its refusal leaves nothing."""
@@ -81,7 +82,7 @@ class Provisioner:
                 others.append(kind.network_policy(job, self._settings))
         if kind.has_service(job) and self._cache.services.one(job.metadata.uid or "") is None:
             others.append(kind.service(job, attempt))
-        return Plan(await fit_to_namespace(self._api, pods, job.spec.resources.memory), others)
+        return Plan(pods, others)
 
     async def _make(
         self,
@@ -91,6 +92,7 @@ class Provisioner:
         replica_ids: list[ReplicaId],
         tracker_attempt: int,
         scheduling: Body,
+        limits: NamespaceLimits | None,
     ) -> None:
         assert job.status.images
         one_node = await self._ensure_claims(job, {replica_id.role for replica_id in replica_ids})
@@ -109,7 +111,9 @@ class Provisioner:
                 raise classify(error, group) from None
         context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
         bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
-        bodies = await fit_to_namespace(self._api, bodies, job.spec.resources.memory)
+        if bodies:  # A job that counted on warm pods has not read the limits.
+            limits = limits or await NamespaceLimits.read(self._api, job.metadata.namespace)
+            bodies = limits.fit(bodies, job.spec.resources.memory)
         await _in_batches(map(self._start_pod, bodies[:1]))  # What refuses one pod is likely to refuse all.
         await _in_batches(map(self._start_pod, bodies[1:]))
 

@@ -8,19 +8,26 @@ back, by `lifecycle/startup_timeout.py`.
 import asyncio
 import contextlib
 import json
+import time
 from collections import Counter
-from collections.abc import AsyncIterator, Awaitable, Callable
-from dataclasses import dataclass
+from collections.abc import AsyncIterator, Callable
+from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
-from xgbjob_api.limit_ranges import Amount, covers, parse, written
+from xgbjob_api.job import XGBoostJob
+from xgbjob_api.lifecycle.observation import ReplicaId
+from xgbjob_api.limit_ranges import covers
 from xgbjob_api.protocol.report import Failure
+from xgbjob_api.quantity import Amount, parse, written
 from xgbjob_api.reasons import Reason
 from xgbjob_operator import kube
-from xgbjob_operator.admission import listed
+from xgbjob_operator.admission import NamespaceLimits, listed
 from xgbjob_operator.errors import RetryableError, classify
 from xgbjob_operator.kube import Body
 from xgbjob_operator.kube.client import Api, ApiError
+
+REHEARSAL_SECONDS = 300
+"""How long a waiting job goes by its last dry run, which a new LimitRange or webhook may outdate."""
 
 
 @dataclass(frozen=True)
@@ -31,25 +38,66 @@ class Plan:
     others: list[Body]
 
 
+@dataclass(frozen=True)
+class Need:
+    """What a job's pods would take of one resource of one quota."""
+
+    quota: str
+    resource: str
+    amount: Amount
+
+    def unmet(self, quotas: list[Body]) -> Failure | None:
+        """Why that quota has no room for it, if it has none."""
+        quota = next((each for each in quotas if each["metadata"]["name"] == self.quota), None)
+        if quota is None or (hard := quota["spec"].get("hard", {}).get(self.resource)) is None:
+            return None
+        free = max(parse(hard) - parse(quota.get("status", {}).get("used", {}).get(self.resource, 0)), 0)
+        if self.amount <= free:
+            return None
+        lack = f"has {written(free)} of {hard} free: it goes on once there is room"
+        if self.amount > parse(hard):
+            lack = f"allows {hard} in all, so it cannot fit: lower its size, or raise the quota"
+        asks = f"the job needs {self.resource}={written(self.amount)}, and the ResourceQuota {self.quota}"
+        return Failure(reason=Reason.QUOTA_EXCEEDED, message=f"{asks} {lack}")
+
+
 class QuotaGate:
-    """Admits one job at a time in each namespace that has a quota."""
+    """Admits one job at a time in each namespace that has a quota.
+
+    It remembers what a job lacked, so that one that waits costs a read, and no dry runs, until there is room.
+    """
 
     def __init__(self, api: Api) -> None:
         self._api = api
         self._turns: WeakValueDictionary[str | None, asyncio.Lock] = WeakValueDictionary()
+        self._lacked: dict[object, tuple[Need, float]] = {}
+        """By a version of a job and the replicas that it asked for: the need, and until when it stands."""
 
     @contextlib.asynccontextmanager
-    async def turn(self, namespace: str | None, plan: Callable[[], Awaitable[Plan]]) -> AsyncIterator[None]:
-        """Enters a block in which the plan fits, or raises RetryableError."""
-        if not await listed(self._api, kube.QUOTAS, namespace):
-            yield
+    async def turn(
+        self, job: XGBoostJob, replica_ids: list[ReplicaId], plan: Callable[[], Plan]
+    ) -> AsyncIterator[NamespaceLimits]:
+        """Enters a block in which the plan for these replicas fits, or raises RetryableError."""
+        namespace, now = job.metadata.namespace, time.monotonic()
+        request = job.metadata.uid, job.metadata.generation, *replica_ids
+        need, until = self._lacked.get(request, (None, now))
+        if need and now < until and (failure := need.unmet(await listed(self._api, kube.QUOTAS, namespace))):
+            raise RetryableError(failure)
+        self._lacked = {key: kept for key, kept in self._lacked.items() if now < kept[1] and key != request}
+        limits = await NamespaceLimits.read(self._api, namespace)
+        if not limits.quotas:
+            yield limits
             return
-        planned = await plan()
-        pods, refusal = await self._rehearse(planned)
+        planned = plan()
+        fitted = limits.fit(planned.pods, job.spec.resources.memory)
+        pods, refusal = await self._rehearse(replace(planned, pods=fitted))
         async with self._turns.setdefault(namespace, asyncio.Lock()):
-            if failure := shortage(await listed(self._api, kube.QUOTAS, namespace), pods) or refusal:
-                raise RetryableError(failure)
-            yield
+            quotas = await listed(self._api, kube.QUOTAS, namespace)
+            if need := shortage(quotas, pods):
+                self._lacked[request], refusal = (need, now + REHEARSAL_SECONDS), need.unmet(quotas)
+            if refusal:
+                raise RetryableError(refusal)
+            yield limits
 
     async def _rehearse(self, plan: Plan) -> tuple[list[Body], Failure | None]:
         """The pods with what admission adds to them, such as sidecars, and the first refusal of any object.
@@ -80,24 +128,20 @@ def _likeness(pod: Body) -> str:
     return json.dumps([(c.get("name"), c.get("resources")) for c in each if isinstance(c, dict)])
 
 
-def shortage(quotas: list[Body], pods: list[Body]) -> Failure | None:
-    """Why these pods do not fit together. A quota that could never hold them is named first."""
+def shortage(quotas: list[Body], pods: list[Body]) -> Need | None:
+    """What these pods together need and do not get. What a quota could never give them comes first."""
     waits = None
     for quota in quotas:
-        name, used, needs = quota["metadata"]["name"], quota.get("status", {}).get("used", {}), Counter[str]()
+        needs = Counter[str]()
         for pod in pods:
             if covers(quota["spec"], pod["spec"], best_effort=_is_best_effort(pod)):
                 needs.update(usage(pod["spec"]))
         for resource, hard in quota["spec"].get("hard", {}).items():
-            need, limit = needs[resource], parse(hard)
-            free = max(limit - parse(used.get(resource, 0)), 0)
-            asks = f"the job needs {resource}={written(need)}, and the ResourceQuota {name}"
-            if need > limit:
-                message = f"{asks} allows {hard} in all, so it cannot fit: lower its size, or raise the quota"
-                return Failure(reason=Reason.QUOTA_EXCEEDED, message=message)
-            if need > free and waits is None:
-                message = f"{asks} has {written(free)} of {hard} free: it goes on once there is room"
-                waits = Failure(reason=Reason.QUOTA_EXCEEDED, message=message)
+            need = Need(quota["metadata"]["name"], resource, needs[resource])
+            if need.amount > parse(hard):
+                return need
+            if waits is None and need.unmet([quota]):
+                waits = need
     return waits
 
 

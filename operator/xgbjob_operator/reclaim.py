@@ -94,7 +94,7 @@ class ClaimReconciler(Reconciler):
         if any(map(_may_write, pods)):
             return
         pod = next((pod for pod in pods if pod["metadata"]["name"] == inspector.name(claim)), None)
-        if not claim["spec"].get("volumeName"):
+        if not any(claim["spec"].values()):  # It has no volume, and nothing to fill one from.
             await self._conclude(claim, Contents(holds=Holds.NOTHING, size_bytes=0))
         elif not inspector.attempt(claim):
             self._next_inspection = time.monotonic() + SECONDS_BETWEEN_INSPECTIONS
@@ -103,7 +103,7 @@ class ClaimReconciler(Reconciler):
             await self._start_inspector(claim)
         elif not inspector.is_current(pod, claim):
             await self._api.delete(kube.PODS, metadata["namespace"], inspector.name(claim))
-        elif ended := inspector.exit_state(pod):
+        elif ended := inspector.exit_state(pod, datetime.now(UTC)):
             if contents := inspector.answer(ended):
                 await self._conclude(claim, contents)
             else:
@@ -113,8 +113,7 @@ class ClaimReconciler(Reconciler):
         """Makes the pod. What refuses the first may be the job's part of it, which the second lacks."""
         body = inspector.pod(claim, self._settings)
         try:
-            (body,) = await fit_to_namespace(self._api, [body])
-            await create_if_absent(self._api, body)
+            await create_if_absent(self._api, await fit_to_namespace(self._api, body))
         except (RetryableError, TerminalError) as error:
             passing = isinstance(error, RetryableError) and inspector.attempt(claim) > 1
             if passing or error.failure.reason == Reason.QUOTA_EXCEEDED:

@@ -12,6 +12,8 @@ from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION, o
 
 POOL_PREFIX = "pool/"
 """Starts the key of a pool, which stands in for a job's UID while a warm pod has no job."""
+_SOURCES_OF_FILES = ("volumeName", "dataSource", "dataSourceRef", "selector")
+"""All that is kept of a claim's spec. One that has none of these is empty: a restored one has a source."""
 
 
 class Cache:
@@ -33,7 +35,7 @@ def _kept_name(claim: Body) -> str | None:
 
 def _trimmed_claim(claim: Body) -> Body:
     metadata = {key: value for key, value in claim["metadata"].items() if key != "managedFields"}
-    return {"metadata": metadata, "spec": {"volumeName": claim["spec"].get("volumeName")}}
+    return {"metadata": metadata, "spec": {key: claim["spec"].get(key) for key in _SOURCES_OF_FILES}}
 
 
 def _job_or_pool(pod: Body) -> str | None:

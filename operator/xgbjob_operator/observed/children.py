@@ -1,13 +1,12 @@
 """The little that the operator remembers of a pod or a Service: a fiftieth of the whole object."""
 
-from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from typing import Self
 
 from xgbjob_api.job import ATTEMPT_LABEL
 from xgbjob_api.lifecycle.observation import Replica, ReplicaState
-from xgbjob_api.quantity import amount
+from xgbjob_api.quantity import size_of
 from xgbjob_operator.kube import Body
 from xgbjob_operator.observed import pod_status
 from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION
@@ -80,22 +79,14 @@ class Pod:
             terminal=terminal,
             deleted_by=datetime.fromisoformat(deadline) if deadline else None,
             gpus=int(limits.get(GPU, 0)) if holds else 0,
-            cpus=sum(_amount(each.get("cpu")) or 0 for each in requests) if holds else 0,
-            memory_limit=_amount(limits.get("memory")),
+            cpus=sum(size_of(each.get("cpu")) for each in requests) if holds else 0,
+            memory_limit=size_of(limits.get("memory")) or None,
             only_sidecars_run=replica.state is ReplicaState.EXITED and others and not ending,
             kueue=_kueue_membership(body),
             pool=metadata["labels"].get(POOL_LABEL),
             warm_until=datetime.fromisoformat(warm_until).astimezone(UTC) if warm_until else None,
             version=metadata["resourceVersion"],
         )
-
-
-def _amount(quantity: str | None) -> float | None:
-    """A quantity as the API server gives it, which may also be 0 or have an exponent."""
-    for read in (amount, float):
-        with suppress(ValueError):
-            return read(str(quantity))
-    return None
 
 
 def _kueue_membership(pod: Body) -> KueueMembership | None:

@@ -1,6 +1,7 @@
 """Builds the pod that finds out what a claim holds once its job is gone, and reads its answer."""
 
 import contextlib
+from datetime import datetime
 
 from pydantic import ValidationError
 
@@ -85,9 +86,14 @@ def is_current(inspector: Body, claim: Body) -> bool:
     return bool(version == claim["metadata"]["resourceVersion"])
 
 
-def exit_state(inspector: Body) -> Body | None:
+def exit_state(inspector: Body, now: datetime) -> Body | None:
     """How the inspector ended, or None if it has not. An injected sidecar may keep its pod running."""
-    status = inspector.get("status", {})
+    status, created = inspector.get("status", {}), inspector["metadata"]["creationTimestamp"]
+    for condition in status.get("conditions", ()):  # Its own deadline starts only once it has a node.
+        if (condition["type"], condition["status"]) == ("PodScheduled", "False"):
+            since = datetime.fromisoformat(condition.get("lastTransitionTime") or created)
+            if (now - since).total_seconds() > _DEADLINE_SECONDS:
+                return {"message": condition.get("message")}
     own = (each for each in status.get("containerStatuses", ()) if each["name"] == reader.CONTAINER)
     ended: Body | None = next((each["state"].get("terminated") for each in own), None)
     return ended or ({"message": status.get("message")} if status.get("phase") == "Failed" else None)

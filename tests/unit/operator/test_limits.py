@@ -9,8 +9,9 @@ from hypothesis import strategies as st
 from tests.unit.operator.api_server import run_async
 from tests.unit.operator.builders import TRACKER, WORKER, built, job
 from tests.unit.operator.test_reconcile import started
-from xgbjob_api.limit_ranges import parse, required_by, written
+from xgbjob_api.limit_ranges import required_by
 from xgbjob_api.limits import DoesNotFitError, fit
+from xgbjob_api.quantity import parse, written
 
 SAGEMAKER = {"train": None, "data": {}, "script": {"command": ["train"], "convention": "sagemaker"}}
 

@@ -12,7 +12,7 @@ import pytest
 from tests.unit.operator.api_server import run_async, serving
 from tests.unit.operator.builders import containers
 from tests.unit.operator.test_reconcile import Operator
-from xgbjob_api.limit_ranges import parse
+from xgbjob_api.quantity import parse
 from xgbjob_operator import reconcile
 from xgbjob_operator.quotas import shortage, usage
 
@@ -159,6 +159,36 @@ async def test_a_job_whose_replacement_finds_the_quota_taken_gives_all_back_and_
         namespace.hard["pods"] = 3
         await namespace.step()
         assert (len(namespace.pods("a")), namespace.operator.status("a")["ledger"]["crashes"]) == (3, 0)
+
+
+def requests_to(server):
+    """A list that gets the method and the plural of each further request."""
+    requests = []
+    server.refuse = lambda *request: requests.append(request)
+    return requests
+
+
+@run_async
+async def test_a_start_reads_the_namespaces_limits_once():
+    async with serving() as (server, api):
+        operator, requests = Operator(server, api), requests_to(server)
+        operator.submit()
+        await operator.reconcile()
+        await operator.reconciler.close()
+        assert [requests.count(("GET", each)) for each in ("resourcequotas", "limitranges")] == [1, 1]
+
+
+@run_async
+async def test_a_job_that_waits_for_room_only_reads_the_quotas_until_it_is_made_smaller(monkeypatch):
+    async with simulated(monkeypatch, {"pods": 2}) as namespace:
+        namespace.submit("a", 3)
+        await namespace.step()
+        requests = requests_to(namespace.server)
+        await namespace.step()
+        assert requests == [("GET", "resourcequotas")]
+        namespace.server.change("xgboostjobs", "a", {"metadata": {"generation": 2}, "spec": {"workers": 1}})
+        await namespace.step()
+        assert len(namespace.pods("a")) == 2
 
 
 def asking(cpu, **more):

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from datetime import UTC, datetime, timedelta
 
 import pytest
 
@@ -158,6 +159,37 @@ async def test_a_claim_that_a_later_job_counts_on_stays_though_it_is_empty(name,
         w.answer(Holds.NOTHING)
         await w.settle()
         assert w.record.complete
+
+
+@pytest.mark.parametrize("source", ["dataSource", "dataSourceRef", "selector"])
+@run_async
+async def test_a_claim_that_is_being_restored_from_a_backup_is_not_taken_for_empty(source):
+    async with world(bound=False, gone=False) as w:
+        w.server.change(CLAIMS, CLAIM, {"spec": {source: {"name": "snapshot"}}})
+        w.delete_job()
+        await w.settle()
+        assert w.claim
+        w.answer(Holds.CHECKPOINTS)
+        await w.settle()
+        assert w.record.contents.holds is Holds.CHECKPOINTS
+
+
+@run_async
+async def test_an_inspector_that_gets_no_node_does_not_stay_for_ever():
+    unscheduled = {"type": "PodScheduled", "status": "False", "message": "volume node affinity conflict"}
+
+    async def unplaced_for(seconds):
+        since = {"lastTransitionTime": (datetime.now(UTC) - timedelta(seconds=seconds)).isoformat()}
+        w.server.change("pods", INSPECTOR, {"status": {"conditions": [unscheduled | since]}})
+        await w.settle()
+
+    async with world() as w:
+        first = w.inspector["metadata"]["uid"]
+        await unplaced_for(60)
+        assert w.inspector["metadata"]["uid"] == first
+        for _ in range(reclaim.ATTEMPTS):
+            await unplaced_for(3600)
+        assert (w.record.contents.holds, w.record.complete, w.inspector) == (None, True, None)
 
 
 @run_async
