@@ -14,6 +14,8 @@ HEADROOM = 1.25
 """What to ask for, relative to the estimated peak."""
 MODEL_COPIES = 4
 """Finishing, checkpointing and resuming add at most this many times the model's size."""
+TRACKER_MODEL_COPIES = 2
+"""The same for the tracker, which never loads the model."""
 FILE_SHARE = 0.75
 """The size of a model's file, relative to its JSON."""
 
@@ -124,7 +126,7 @@ def needs(workload: Workload, workers: int) -> Needs:
     """Estimates the peaks of a job on this many workers: the most of loading, building and working."""
     ranks_each = 1 if workload.single_rank else max(1, workload.gpus)
     ranks = 1 if workload.single_rank else workers * ranks_each
-    table, model = workload.table, int(MODEL_COPIES * FILE_SHARE * workload.final_model_bytes)
+    table, model_file = workload.table, int(FILE_SHARE * workload.final_model_bytes)
     rows = sum(table.rows.values()) / ranks
     held = rows - table.rows.get("test", 0) / ranks  # Test rows are scored a batch at a time.
     trained = table.rows.get("train", 0) / ranks
@@ -132,12 +134,12 @@ def needs(workload: Workload, workers: int) -> Needs:
 
     batches = batch * (2 + min(workload.threads, 8))
     loading = table.parser_bytes * workload.threads + batches
-    working = model + rows * _scored_row(workload)
+    working = MODEL_COPIES * model_file + rows * _scored_row(workload)
     spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
     idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
     if workload.gpus:
         matrix = held * _ellpack_row(table)
-        gpu_memory = _CUDA_ON_DEVICE + 4 * batch + _on_gpu(workload, held, trained) + model / MODEL_COPIES
+        gpu_memory = _CUDA_ON_DEVICE + 4 * batch + _on_gpu(workload, held, trained) + model_file
         idle, building = idle + _CUDA_ON_HOST, batches
         if workload.external_memory:  # A GPU's pages are cached in host memory.
             building, working = building + matrix, working + matrix
@@ -156,7 +158,7 @@ def needs(workload: Workload, workers: int) -> Needs:
         memory=int(memory * ranks_each),
         gpu_memory=int(gpu_memory),
         scratch=int(scratch * ranks_each),
-        tracker_memory=_IDLE_TRACKER + (model if "train" in table.rows else 0),
+        tracker_memory=_IDLE_TRACKER + (TRACKER_MODEL_COPIES * model_file if "train" in table.rows else 0),
     )
 
 

@@ -18,6 +18,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.params.train_params import prepare_params
+from xgbjob_worker.boosting.trial import with_measured_trees
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
@@ -140,6 +141,8 @@ def _of_worker(job: JobSpec, index: int, scratch: Path) -> Estimate:
     )
     sample = data.sample(plan, scratch, work.max_bin)
     workload, notes = work.on_table(sample.table, sample.schema), sample.notes
+    if chosen and sample.schema and not (federated and federated.vertical):
+        workload = with_measured_trees(workload, chosen, sample.schema, sample.batches)
     if spec.train and workload.rounds < spec.train.rounds:
         notes = [*notes, f"train.earlyStopping is taken to end the job by round {workload.rounds:,}"]
     party = federated.parties[index].name if federated else None

@@ -8,7 +8,10 @@ from click.testing import CliRunner
 
 from xgbjob.cli import main
 from xgbjob_api.quantity import amount
+from xgbjob_api.sizing import TRACKER_MODEL_COPIES
 from xgbjob_api.spec import Resources
+from xgbjob_worker.boosting import trial
+from xgbjob_worker.data import sampling
 
 TRAIN = {"data": {"train": "rows.csv", "label": "y"}, "train": {"rounds": 10}}
 
@@ -35,6 +38,33 @@ def test_the_answer_can_be_pasted_and_then_draws_no_warning(validate):
     pasted = yaml.safe_load(short.stdout)
     assert 100e6 < amount(Resources(**pasted["resources"]).memory) < 300e6
     assert "warning" not in validate(TRAIN | pasted).stderr
+
+
+def model_bytes(validate, data, rounds, params):
+    """The size that the estimate takes the model to have, by what it adds to the tracker."""
+    specs = [{"data": data, "train": {"rounds": count, "params": params}} for count in (1, rounds)]
+    idle, full = (json.loads(validate(spec, "--json").stdout)["peakBytes"]["trackerMemory"] for spec in specs)
+    return (full - idle) / TRACKER_MODEL_COPIES
+
+
+def test_a_large_model_is_measured_on_the_sample(validate, tmp_path):
+    rows, params = np.loadtxt(tmp_path / "rows.csv", delimiter=",", skiprows=1), {"max_depth": 12, "gamma": 5}
+    matrix = xgboost.DMatrix(rows[:, :2], rows[:, 2], nthread=1)
+    real = len(xgboost.train(params | {"nthread": 1}, matrix, 300).save_raw("ubj"))
+    assert model_bytes(validate, TRAIN["data"], 300, params) == pytest.approx(real, rel=0.3)
+
+
+@pytest.mark.parametrize(
+    ("data", "objective"),
+    [({}, "multi:softprob"), ({"group": "a"}, "rank:ndcg"), ({"categorical": ["a"]}, "reg:squarederror")],
+)
+def test_a_trial_of_one_round_on_some_rows_is_scaled_up(validate, monkeypatch, data, objective):
+    monkeypatch.setattr(trial, "SECONDS", 0)
+    monkeypatch.setattr(sampling, "KEPT_VALUES", 300)
+    job = TRAIN["data"] | data, 1000, {"objective": objective, "max_depth": 12}
+    measured = model_bytes(validate, *job)
+    monkeypatch.setattr(trial, "SMALL_MODEL_BYTES", 1 << 40)
+    assert 500_000 < measured < 0.9 * model_bytes(validate, *job)
 
 
 def test_a_claim_is_read_from_its_folder(validate, tmp_path):

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -12,6 +12,7 @@ import numpy as np
 
 from xgbjob_api.reasons import Reason
 from xgbjob_api.sizing import Table
+from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.extent import after_split, parser_bytes, table_of_files, table_of_shard
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.partition import RowSelection
@@ -19,7 +20,7 @@ from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import Block, Parse, Piece
 from xgbjob_worker.data.scan import BlockTask, FileTask, Scan
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.spool import Spool
+from xgbjob_worker.data.spool import Shard, Spool
 from xgbjob_worker.data.types import KnownTypes
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone, Peers
@@ -28,6 +29,8 @@ BLOCKS = 16
 """The most that are read of each data set. A block is 2 MiB of text, or up to 65,536 rows of Parquet."""
 PROBE_BYTES = 32 << 20
 """How much text is decompressed to learn how many rows a compressed file has, over all sampled files."""
+KEPT_VALUES = 1 << 20
+"""About how many values of training rows a sample keeps."""
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,8 @@ class Sample:
     """None if no sampled row could be used."""
     rows_read: int
     notes: list[str]
+    batches: list[Batch] = field(default_factory=list)
+    """Some training rows, to grow trees on."""
 
 
 def sample(plan: LoadPlan, scratch: Path, max_bin: int) -> Sample:
@@ -60,7 +65,18 @@ def sample(plan: LoadPlan, scratch: Path, max_bin: int) -> Sample:
     with closing(shard):
         rows = {name: round(count * loader.scale[name]) for name, count in scan.rows_of_pieces().items()}
         table = table_of_shard(shard, after_split(rows, plan.split), max_bin)
-    return Sample(table.replace(parser_bytes=parser_bytes(plan)), shard.schema, scan.parsed.total(), notes)
+        table, kept = table.replace(parser_bytes=parser_bytes(plan)), list(_thinned(shard))
+    return Sample(table, shard.schema, scan.parsed.total(), notes, kept)
+
+
+def _thinned(shard: Shard) -> Iterator[Batch]:
+    """Yields a random share of the training rows, or of their queries, that has about `KEPT_VALUES`."""
+    random = np.random.default_rng(0)
+    for batch in shard.batches("train"):
+        _, units = np.unique(np.arange(len(batch)) if batch.qid is None else batch.qid, return_inverse=True)
+        chosen = random.random(len(batch)) * shard.datasets["train"].values < KEPT_VALUES
+        if (rows := np.flatnonzero(chosen[units])).size:
+            yield batch[rows]
 
 
 class _SampleLoader(Loader):
