@@ -17,9 +17,9 @@ from xgbjob_worker.checkpoint.predecessors import folder_of
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
-from xgbjob_worker.tracker import pruning
 from xgbjob_worker.tracker.storage import JobStorage
-from xgbjob_worker.tracker.stored_state import StoredState
+from xgbjob_worker.tracker.stored_state import ABANDONED_SECONDS, StoredState
+from xgbjob_worker.tracker.uploads import UploadStore
 
 SPEC = {"data": {"train": "/rows.csv", "label": "y"}, "train": {"rounds": 9}}
 ROUNDS = Segment.of(0, [{"train-rmse": 1.0}] * 3, [b"{}"])
@@ -35,6 +35,7 @@ class Job:
     def __init__(self, home, namespace, rows=1, **spec):
         spec = JobSpec.model_validate(SPEC | spec)
         job = Assignment(name="job", namespace=namespace, uid=str(uuid.uuid4()), spec=spec, home=str(home))
+        self.assignment = job
         self.stored, lock = StoredState(job, 0), threading.RLock()
         changed = threading.Condition(lock)
         self.storage = JobStorage(job, self.stored, lock, changed.notify_all)
@@ -132,7 +133,7 @@ def test_a_job_that_may_be_running_keeps_its_checkpoints_until_it_is_long_silent
     Job(tmp_path, "a", rows=3).succeed()
     assert (running.checkpoint.exists(), running.state.exists()) == (True, True)
     assert not ended.checkpoint.exists()
-    os.utime(running.state, (time.time() - pruning.ABANDONED_SECONDS - 1,) * 2)
+    os.utime(running.state, (time.time() - ABANDONED_SECONDS - 1,) * 2)
     Job(tmp_path, "a", rows=3).succeed()
     assert (running.checkpoint.exists(), running.state.exists()) == (False, False)
 
@@ -171,3 +172,12 @@ def test_a_pruning_that_fails_is_no_error_and_leaves_nothing_to_resume_from(tmp_
         job.succeed()
     assert "left to the next job: cannot delete" in caplog.text
     assert Job(tmp_path, "a").resumed == 0
+
+
+def test_an_upload_stays_while_its_job_may_be_running_elsewhere(tmp_path):
+    ended, running, own = Job(tmp_path, "a").succeed(), Job(tmp_path, "a", 2), Job(tmp_path, "a", 3)
+    uploads = Folder(own.assignment.folder) / ".uploads"
+    for job in (ended, running, own):
+        (uploads / job.assignment.uid).write("part-00000", b"rows")
+    UploadStore(own.assignment).remove()
+    assert [path.name for path in Disk(uploads.uri).path.iterdir()] == [running.assignment.uid]

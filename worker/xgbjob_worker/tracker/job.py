@@ -79,7 +79,7 @@ class TrackedJob:
         if launch.attempt:
             self.stored.restore()
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
-        self.uploads = UploadStore(assignment.spec.upload, Folder(assignment.folder), assignment.uid)
+        self.uploads = UploadStore(assignment)
         stored_logs = kept_logs.StoredLogs(Folder(assignment.folder) / kept_logs.FOLDER)
         self.logs = LogKeeper(stored_logs, assignment.uid, launch.attempt)
         self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final)

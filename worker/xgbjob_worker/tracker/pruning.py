@@ -5,7 +5,6 @@ Only `FINGERPRINT/checkpoints` and the files in `.jobs` go. Outputs stay, and so
 
 import logging
 import threading
-import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 
@@ -20,8 +19,6 @@ log = logging.getLogger(__name__)
 
 WAIT_SECONDS = 20
 """How long a job's end waits for the pruning. What is left by then goes after the next job."""
-ABANDONED_SECONDS = 7 * 24 * 3600
-"""A job that has neither ended nor stored its state for so long is taken to have been deleted."""
 UNFINISHED = ".pruning"
 """In a fingerprint's folder, says that some of its checkpoints are gone and the rest must not be used."""
 
@@ -65,7 +62,7 @@ class _Pruning:
                 self._remove(folder)
         for other in others:
             ours = not mixed or (other.folders is not None and other.namespace == self._job.namespace)
-            if ours and not self._may_be_running(other):
+            if ours and not other.may_run_beside(self._job):
                 (own / JOBS).delete(f"{other.uid}.json")
         if own != common:
             with suppress(PermissionError):  # The job's credentials may reach only its own folder.
@@ -75,17 +72,12 @@ class _Pruning:
 
     def _superseded(self, parent: Folder, others: Sequence[StoredJob]) -> list[Folder]:
         """The fingerprints' folders that no job needs. One that has not said which it uses may need any."""
-        running = [other.folders for other in others if self._may_be_running(other)]
+        running = [other.folders for other in others if other.may_run_beside(self._job)]
         if not all(running):
             return []
         kept = {*self._used, *(name for names in running for name in names or ())}
         names = filter(FINGERPRINT_FOLDER.fullmatch, locate(parent.uri).children()[1])
         return [parent / name for name in sorted(names) if name not in kept]
-
-    def _may_be_running(self, other: StoredJob) -> bool:
-        """A cluster has one job of a name at a time. Any home but the job's own claim may have more users."""
-        recent = time.time() - other.stored_at < ABANDONED_SECONDS
-        return other.final is None and recent and not self._job.has_own_claim
 
     def _remove(self, folder: Folder) -> None:
         checkpoints = f"{canonical((folder / CHECKPOINTS).uri)}/"

@@ -24,6 +24,8 @@ log = logging.getLogger(__name__)
 JOBS = ".jobs"
 REFRESH_SECONDS = 3600
 """A running job stores its state at least this often, so that no other takes it for abandoned."""
+ABANDONED_SECONDS = 7 * 24 * 3600
+"""A job that has neither ended nor stored its state for so long is taken to have been deleted."""
 
 _INPUT_NOT_AT_FAULT = (
     Reason.OOM_KILLED,
@@ -53,6 +55,11 @@ class StoredJob(_Usage):
 
     uid: str
     stored_at: float
+
+    def may_run_beside(self, job: Assignment) -> bool:
+        """A cluster has one job of a name at a time. Any home but a job's own claim may have more users."""
+        recent = time.time() - self.stored_at < ABANDONED_SECONDS
+        return self.final is None and recent and not job.has_own_claim
 
 
 def stored_jobs(folder: Folder) -> list[StoredJob]:

@@ -5,12 +5,13 @@ import logging
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
 
+from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.reasons import Reason
-from xgbjob_api.spec import Upload
 from xgbjob_worker.storage import File, Folder
 from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import locate
 from xgbjob_worker.storage.uploaded import INDEX, UploadIndex
+from xgbjob_worker.tracker.stored_state import stored_jobs
 
 log = logging.getLogger(__name__)
 
@@ -25,11 +26,10 @@ class UploadStore:
     Its methods wait for storage, so call them without the job's lock. `missing` is quick.
     """
 
-    def __init__(self, upload: Upload | None, folder: Folder, uid: str) -> None:
-        """`folder` is that of all jobs of this name."""
-        self._all, self._uid = folder / UPLOADS, uid
-        self._folder = self._all / uid
-        self._upload = upload
+    def __init__(self, job: Assignment) -> None:
+        self._job, self._upload = job, job.spec.upload
+        self._all = Folder(job.folder) / UPLOADS
+        self._folder = self._all / job.uid
         self._digests: dict[str, str] = {}
         self._stored: dict[str, File] = {}
 
@@ -43,7 +43,7 @@ class UploadStore:
         if self._upload is None:
             return
         self._digests = {INDEX: self._upload.sha256}
-        self.remove(keep=self._uid)
+        self.remove(keep=self._job.uid)
         with _failing("read"):
             self._folder.sweep()
             stored = locate(self._folder.uri).children()[0]
@@ -72,9 +72,13 @@ class UploadStore:
             return reader.between(start, end)
 
     def remove(self, keep: str | None = None) -> None:
-        """Removes the uploads of all jobs of this name, but that of the job with the UID `keep`."""
+        """Removes the uploads of this name, but for the UID `keep` and other jobs that may be running."""
         try:
-            for folder in (self._all / uid for uid in locate(self._all.uri).children()[1] if uid != keep):
+            uids = set(locate(self._all.uri).children()[1]) - {keep}
+            if others := uids - {self._job.uid}:
+                jobs = stored_jobs(Folder(self._job.folder))
+                uids -= others & {job.uid for job in jobs if job.may_run_beside(self._job)}
+            for folder in (self._all / uid for uid in uids):
                 with ThreadPoolExecutor(_DELETING_THREADS) as pool:
                     list(pool.map(folder.delete, folder.names()))
                 folder.prune()
