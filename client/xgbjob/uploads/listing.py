@@ -33,11 +33,16 @@ def channel(pattern: str, output: str | None) -> list[File]:
     return channel_files(pattern, output) if _matched(pattern) else []
 
 
-def code(location: str) -> list[File]:
-    """The files of `script.source`."""
+def code(location: str, hidden: list[str]) -> list[File]:
+    """The files of `script.source`. What is hidden in it may hold credentials, and is added to `hidden`."""
     from xgbjob_worker.kinds.script.code import source_files
 
-    return source_files(location)
+    def takes(path: str) -> bool:
+        if is_hidden := Path(path).name.startswith("."):
+            hidden.append(os.path.normpath(path))
+        return not is_hidden
+
+    return source_files(location, takes)
 
 
 def model(location: str) -> list[File]:

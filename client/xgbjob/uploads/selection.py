@@ -37,6 +37,8 @@ class Selection:
     spec: JobSpec
     files: dict[str, File] = field(default_factory=dict)
     """By the path at which workers look for each. Their locations are absolute."""
+    hidden: list[str] = field(default_factory=list)
+    """The hidden files and folders of `script.source`, which stay on this machine."""
 
     @property
     def distinct(self) -> list[File]:
@@ -50,17 +52,25 @@ class Selection:
     def describe(self, *, in_full: bool) -> Iterator[str]:
         """Lines that say what is uploaded, with every file if `in_full`."""
         if paths := sorted(self.files):
-            names = ", ".join(paths[:3]) + (f" and {len(paths) - 3:,} more" if paths[3:] else "")
-            yield printable(f"to upload: {names} ({self.size:,} bytes)")
+            yield printable(f"to upload: {_first(paths, 3)} ({self.size:,} bytes)")
         for path in paths if in_full and paths[1:] else ():
             yield printable(f"  {path} ({self.files[path].size:,} bytes)")
+        if hidden := sorted(self.hidden):
+            names = _first(hidden, len(hidden) if in_full else 10)
+            yield printable(f"hidden, so not uploaded: {names}. To send those, make script.source an archive")
 
     def add(self, files: list[File], under: str = "") -> None:
         for file in files:
             path = posixpath.normpath(posixpath.join(under, file.location))
             if path != path.encode(errors="replace").decode():
                 raise OSError(f"the name of {path} is not UTF-8: rename it")
-            self.files[path] = file.replace(location=Disk(file.location).canonical())
+            real = file.replace(location=Disk(file.location).canonical())
+            if self.files.setdefault(path, real).location != real.location:
+                raise OSError(f"{file.location} would hide another file, {path}: write it without `..`")
+
+
+def _first(names: list[str], count: int) -> str:
+    return ", ".join(names[:count]) + (f" and {len(names) - count:,} more" if names[count:] else "")
 
 
 def select(manifest: Manifest) -> Selection:
@@ -87,7 +97,7 @@ def _steps(selection: Selection, manifest: Manifest) -> Iterator[tuple[str, Call
     spec = manifest.job.spec
     templates = [spec.template, spec.script and spec.script.master and spec.script.master.template]
     pod = _Pod(spec.image, [template for template in templates if isinstance(template, dict)])
-    for name, location, lister in _inputs(spec, manifest):
+    for name, location, lister in _inputs(spec, manifest, selection.hidden):
         for pattern in alternatives(location) if name.startswith(("data", "script.ch")) else [location]:
             yield name, partial(_add, selection, pod, pattern, lister)
     if spec.script and not spec.script.has_code and not pod.has_own_image:
@@ -99,7 +109,7 @@ def _steps(selection: Selection, manifest: Manifest) -> Iterator[tuple[str, Call
             yield f"federated.parties[{index}].data", partial(_require_in_pod, own, location)
 
 
-def _inputs(spec: JobSpec, manifest: Manifest) -> Iterator[tuple[str, str, Lister]]:
+def _inputs(spec: JobSpec, manifest: Manifest, hidden: list[str]) -> Iterator[tuple[str, str, Lister]]:
     """The name of each field that is set, its location, and what lists its files."""
     fields: dict[str, tuple[object, Lister]] = {
         **{
@@ -109,7 +119,7 @@ def _inputs(spec: JobSpec, manifest: Manifest) -> Iterator[tuple[str, str, Liste
         "train.initialModel": (spec.train and spec.train.initial_model, listing.model),
         "evaluate.model": (spec.evaluate and spec.evaluate.model, listing.model),
         "predict.model": (spec.predict and spec.predict.model, listing.model),
-        "script.source": (spec.script and spec.script.source, listing.code),
+        "script.source": (spec.script and spec.script.source, partial(listing.code, hidden=hidden)),
     }
     metadata = manifest.job.metadata
     output = spec.output and filled_in(spec.output, metadata.name, metadata.namespace, "{uid}")

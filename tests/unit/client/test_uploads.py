@@ -111,6 +111,33 @@ def test_a_script_gets_its_source_or_else_the_programs_that_it_names(folder):
     assert not select(folder, {"script": script, "image": "has-its-own"}).files
 
 
+def test_a_source_folder_goes_without_its_hidden_files_and_they_are_named(folder):
+    write(
+        folder, "train.py", ".env", ".aws/credentials", "lib/.netrc", ".tox/large", ".git/HEAD", ".ci/run.py"
+    )
+    os.truncate(folder / ".tox/large", MOST_BYTES)
+    selection = select(folder, {"script": {"command": ["true"], "source": "."}})
+    assert list(selection.files) == ["train.py"]
+    assert "not uploaded: .aws, .ci, .env, .tox, lib/.netrc" in "".join(selection.describe(in_full=True))
+    assert list(select(folder, {"script": {"command": ["true"], "source": ".ci"}}).files) == [".ci/run.py"]
+
+
+@pytest.mark.parametrize("location", ["*.csv", "./*.csv", "~/*.csv"])
+def test_the_lock_file_of_an_open_spreadsheet_is_no_home_folder(folder, monkeypatch, location):
+    monkeypatch.setenv("HOME", str(folder))
+    write(folder, "mes données.csv", "~$book.xlsx")
+    mount(monkeypatch, uploads.Bundle(select(folder, training(location))))
+    assert [locate(file.location).read() for file in Input(location).files()] == [b"a,b\n1,2\n"]
+
+
+def test_two_files_that_workers_would_find_at_one_path_are_refused(folder):
+    write(folder, "rows.csv", "../other/rows.csv", "../other/inner/a")
+    (folder / "link").symlink_to("../other/inner")
+    spec = {"data": {"train": "rows.csv", "validation": "link/../rows.csv", "label": "a"}, **TRAIN}
+    with pytest.raises(ManifestError, match=r"spec\.data\.validation: .* another file"):
+        select(folder, spec)
+
+
 @pytest.mark.parametrize(
     "spec",
     [

@@ -36,11 +36,10 @@ class Disk:
         self.location = location
         claim = split_claim(location)
         mounts = os.environ.get("XGBJOB_CLAIM_MOUNTS", CLAIM_MOUNTS)
-        self.path = (
-            Path(mounts, claim[0], claim[1].lstrip("/"))
-            if claim
-            else Path(_WORKING_FOLDER.get(), Path(location).expanduser())
-        )
+        if claim:
+            self.path = Path(mounts, claim[0], claim[1].lstrip("/"))
+        else:  # `Path.expanduser` would raise on a name such as `~$book.xlsx`.
+            self.path = Path(_WORKING_FOLDER.get(), os.path.expanduser(location))  # noqa: PTH111
 
     def canonical(self) -> str:
         """One spelling for all paths that lead here."""

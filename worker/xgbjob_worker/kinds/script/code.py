@@ -6,7 +6,7 @@ One worker reads it, and all get that copy, so an edit cannot split a running jo
 import io
 import tarfile
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path, PurePosixPath
 
 from xgbjob_api.protocol import script_folders
@@ -45,10 +45,13 @@ def unpack(packed: bytes, folder: Path) -> None:
             Path(archive.extract(name, folder)).chmod(0o775)
 
 
-def source_files(location: str) -> list[File]:
-    """Lists the files that `pack` would read, and refuses them if they are too large."""
+def source_files(location: str, takes: Callable[[str], bool]) -> list[File]:
+    """Lists the files that `pack` would read, and refuses them if they are too large.
+
+    `takes` says of each location inside a folder whether it counts.
+    """
     file = None if location.endswith("/") else locate(location).stat()
-    files = [file] if file else [file for _, file in _walk(location.rstrip("/") or "/", "")]
+    files = [file] if file else [file for _, file in _walk(location.rstrip("/") or "/", "", takes)]
     _check_size(file.size for file in files)
     return files
 
@@ -57,7 +60,7 @@ def _read(location: str) -> Files:
     """Reads a folder, an archive or a single file."""
     file = None if location.endswith("/") else locate(location).stat()
     if file is None:
-        files = dict(_walk(location.rstrip("/") or "/", ""))
+        files = dict(_walk(location.rstrip("/") or "/", "", lambda _: True))
         _check_size(file.size for file in files.values())
         return [(name, locate(file.location).read()) for name, file in files.items()]
     _check_size([file.size])
@@ -71,16 +74,16 @@ def _read(location: str) -> Files:
         raise JobError(Reason.INVALID_DATA, f"script.source: {file.location} is damaged: {cause}") from None
 
 
-def _walk(location: str, prefix: str) -> Iterator[tuple[str, File]]:
+def _walk(location: str, prefix: str, takes: Callable[[str], bool]) -> Iterator[tuple[str, File]]:
     """Lists the files under a folder.
 
     Unlike data, code includes names such as `__init__.py`. The kubelet's own begin with two dots.
     """
     files, folders = locate(location).children()
-    yield from ((prefix + name, file) for name, file in files.items())
+    yield from ((prefix + name, file) for name, file in files.items() if takes(file.location))
     for name in folders:
-        if name not in NOT_CODE and not name.startswith(".."):
-            yield from _walk(f"{location}/{name}", f"{prefix}{name}/")
+        if name not in NOT_CODE and not name.startswith("..") and takes(f"{location}/{name}"):
+            yield from _walk(f"{location}/{name}", f"{prefix}{name}/", takes)
 
 
 def _unzip(content: bytes) -> Files:
