@@ -14,7 +14,7 @@ from tests.cluster.driver import ROOT, Namespace, until
 from tests.cluster.faults import small
 from tests.cluster.test_cli import refusal, xgbjob
 
-ROWS, COLUMNS = 200_000, 40
+ROWS, COLUMNS = 40_000, 120
 OBJECTS = "all,pvc,secrets,configmaps,networkpolicies,xgbjob"
 
 
@@ -42,7 +42,7 @@ def first_team(cluster, tmp_path):
 def write_customers(path):
     rng = np.random.default_rng(0)
     rows = pd.DataFrame(rng.integers(0, 1000, (ROWS, COLUMNS))).add_prefix("x")
-    churned = rows["x0"] + rng.normal(0, 100, ROWS) > 700
+    churned = rows["x0"] + rng.normal(0, 200, ROWS) > 700
     rows.assign(churned=churned).to_csv(path, index=False)
     return rows, churned
 
@@ -62,7 +62,7 @@ def test_a_second_teams_first_day(first_team, namespace, tmp_path):
         manifest.read_text().replace("name: churn", "name: typo").replace("churned", "chruned")
     )
 
-    assert "did you mean churned" in refusal(user, "submit", typo, "--watch")
+    assert "did you mean 'churned'" in refusal(user, "submit", typo, "--watch")
     assert "OOMKilled" in refusal(user, "submit", manifest, "--watch")
     assert "OOMKilled" in user.kubectl("get", "xgbjob", "churn")
     advice = re.search(r"xgbjob (retry churn .*--memory \d+[MG]i)", user.status("churn")["message"])[1]
