@@ -39,7 +39,8 @@ class StoredLogs:
 
     def prune(self, uid: str, attempt: int) -> None:
         """Removes the files of earlier jobs, and those of trackers before the one that `attempt` follows."""
-        self._folder.sweep()
+        if attempt == 0:  # Later, an unfinished file may be one that the tracker before is still writing.
+            self._folder.sweep()
         for name, (owner, other) in self._files().items():
             if owner != uid or other < attempt - 1:
                 self._folder.delete(name)

@@ -28,6 +28,7 @@ class ProcessGroup:
         progress: RankProgress,
         generation: Generation,
         wanted: Callable[[], bool],
+        send_log: Callable[[], None],
     ) -> None:
         self.rank = tracker.identity.rank
         self.size = generation.ranks
@@ -36,6 +37,8 @@ class ProcessGroup:
         self.progress = progress
         self.wanted = wanted
         """Says whether the generation still runs. Any thread may call it."""
+        self.send_log = send_log
+        """Sends this rank's newest lines. Call it before saying anything that may end the job."""
         self.communicator: Communicator | None = None
         """Set inside `communicating`, for the watchdog to sever."""
         self.tracker = tracker

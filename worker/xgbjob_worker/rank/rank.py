@@ -200,7 +200,7 @@ class Rank:
         progress.activity = Activity.WAITING
         answer = self._tracker.ask(route("join", world=world), wanted=joinable)
         generation = self._plugin.prepare(Generation.model_validate_json(answer))
-        self._work.group = group = ProcessGroup(self._tracker, progress, generation, running)
+        self._work.group = group = ProcessGroup(self._tracker, progress, generation, running, self._log.send)
         try:
             result = task.run(group) if self._rank < generation.ranks else TaskResult()
             result = result.replace(

@@ -190,6 +190,7 @@ class ScriptRun:
                 if process.code is not None:
                     del running[rank]
                     ended = self._describe(rank, process.code)
+                    self._group.send_log()
                     if self._group.tracker.ask("exited", ended.encode(), wanted=self._wanted):
                         raise Killed(ended)
             time.sleep(POLL_SECONDS)
