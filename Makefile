@@ -34,7 +34,9 @@ demo: $(NEWEST)/.ready ## Train examples/flights.yaml on two local workers
 check: $(NEWEST)/.ready ## Run the linters and the unit tier
 	@$(MAKE) --jobs 2 --output-sync lint test-unit
 
-test: lint test-local test-cluster ## Run the linters and all three tiers of tests
+# The cluster tier mostly waits for pods, so the others run beside it.
+test: lint $(SERVING)/.ready ## Run the linters and all three tiers of tests
+	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local
 
 lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 	$(NEWEST)/ruff check
