@@ -142,7 +142,11 @@ GOOD = [manifest({}, "smallest"), manifest(FREE_FORM, "free-form"), manifest(fun
 @pytest.mark.parametrize("job", GOOD, ids=lambda job: job["metadata"]["name"])
 def test_api_server_keeps_every_field_and_fills_in_the_models_defaults(shared, job):
     stored = shared.kubectl("apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(job))
-    assert json.loads(stored)["spec"] == XGBoostJob.model_validate(job).spec.document()
+    expected, given = XGBoostJob.model_validate(job).spec.document(), job["spec"].get("runPolicy", {})
+    # These stay unset, so that the chart's defaults can be told from a job's own values.
+    for field in {"backoffLimit", "cleanPodPolicy", "startupTimeoutSeconds"} - given.keys():
+        del expected["runPolicy"][field]
+    assert json.loads(stored)["spec"] == expected
 
 
 @pytest.fixture(scope="module")

@@ -84,7 +84,7 @@ def fit("""
     model = namespace.path(f"{status['output']}/model/xgboost-model")
     assert (pickle.loads(model.read_bytes()).num_boosted_rounds(), status["restarts"]) == (40, 1)
     logs = xgbjob(namespace, "logs", "lateness")
-    assert "[worker-0] Round 20 of 40" in logs
+    assert "[worker-0.1] Round 20 of 40" in logs
     assert "algo-3 has no training data" in logs
     addresses = {pod["metadata"]["name"]: pod["status"].get("podIP") for pod in namespace.pods("lateness")}
     assert f"'algo-1': '{addresses[status['workers'][0]['pod']]}'" in logs

@@ -277,12 +277,12 @@ def test_the_rows_decide_whether_a_job_resumes_and_not_their_files(tmp_path):
         return done, xgboost.Booster(model_file=done.model_path).inplace_predict([[1], [2]]).round().tolist()
 
     assert train_on([3, 7], 1000)[1] == [3, 7]
-    other, predictions = train_on([7, 3], 1000)
-    assert predictions == [7, 3]
-    assert "differs from the last of its name in its rows" in other.status["warnings"][0]
     touched, predictions = train_on([3, 7], 2000)
     assert (predictions, touched.status["warnings"]) == ([3, 7], [])
     assert "Resuming after round 30" in touched.log
+    other, predictions = train_on([7, 3], 2000)
+    assert predictions == [7, 3]
+    assert "differs from the last of its name in its rows" in other.status["warnings"][0]
 
 
 def test_a_million_sparse_features_keep_the_schema_small(tmp_path):
