@@ -34,9 +34,9 @@ demo: $(NEWEST)/.ready ## Train examples/flights.yaml on two local workers
 check: $(NEWEST)/.ready ## Run the linters and the unit tier
 	@$(MAKE) --jobs 2 --output-sync lint test-unit
 
-# The cluster tier mostly waits for pods, so the others run beside it.
+# The cluster tier mostly waits for pods, so the others run beside it. It takes longest, so they give way.
 test: lint $(SERVING)/.ready ## Run the linters and all three tiers of tests
-	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local
+	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local NICE="nice -n 7"
 
 lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 	$(NEWEST)/ruff check
@@ -45,11 +45,12 @@ lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
 	$(NEWEST)/lint-imports --no-logo
 
 test-unit: $(NEWEST)/.ready ## Run the unit tier
-	$(NEWEST)/pytest -q -n auto --dist worksteal tests/unit
+	$(NICE) $(NEWEST)/pytest -q -n auto --dist worksteal tests/unit
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
-NEWEST_ONLY := azure final_save functions host input_folders process sagemaker saving scripts storage terminal
+NEWEST_ONLY := azure final_save functions host input_folders kept_logs process sagemaker saving scripts \
+	storage terminal uploads
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
@@ -57,9 +58,9 @@ RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist 
 test-local: test-unit $(OLDEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	@# The test of a cut network needs ip and iptables, which come with the node.
 	@if hack/cluster check 2>/dev/null; then hack/install node; fi
-	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
+	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NICE) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
 	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
-	$(TOOLS) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
+	$(TOOLS) $(NICE) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
 
 test-cluster: $(OLDEST)/.ready $(NEWEST)/.ready ## Run the cluster tier, on a throwaway cluster
 	$(NEWEST)/pytest -q -rfEs $(TESTS)
