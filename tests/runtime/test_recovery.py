@@ -15,6 +15,8 @@ from tests.runtime import shops
 from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
 
 ROUNDS = 400
+STALL = 12
+"""Seconds. A survivor that deadlocks in XGBoost takes 3 to notice, and must restart within the rest."""
 HALF_WAY = ROUNDS // 2
 CLONE_NEWNET = 0x40000000
 
@@ -85,7 +87,7 @@ def test_a_lone_worker_that_is_told_to_stop_hands_over_its_rounds(data, tmp_path
 
 
 def test_a_frozen_worker_is_named_and_replaced(data, tmp_path, unbroken):
-    policy = {"stallTimeoutSeconds": 4, "backoffLimit": 0}
+    policy = {"stallTimeoutSeconds": STALL, "backoffLimit": 0}
     with LocalJob(spec(data, runPolicy=policy), tmp_path, brake_at=HALF_WAY) as job:
         job.wait_for_round(5)
         frozen = job.pid(1)
@@ -163,7 +165,9 @@ def test_a_cut_between_workers_is_noticed_though_they_reach_the_tracker(data, tm
     def scenario():
         assert ctypes.CDLL(None).unshare(CLONE_NEWNET) == 0  # For this thread, and what it starts.
         subprocess.run(["ip", "link", "set", "lo", "up"], check=True)
-        with LocalJob(spec(data, runPolicy={"stallTimeoutSeconds": 4}), tmp_path, brake_at=HALF_WAY) as job:
+        with LocalJob(
+            spec(data, runPolicy={"stallTimeoutSeconds": STALL}), tmp_path, brake_at=HALF_WAY
+        ) as job:
             job.wait_for_round(5)
             survivor = job.pid(0)
             listening = subprocess.run(["ss", "-Hltnp"], check=True, capture_output=True, text=True).stdout
