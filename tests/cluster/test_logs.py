@@ -2,23 +2,10 @@
 
 import json
 
-import yaml
-
 from tests.cluster import faults
 from tests.cluster.driver import flights, until
 from tests.cluster.faults import wait_working
 from tests.cluster.test_cli import xgbjob
-
-
-def viewer(namespace, folder):
-    """The options with which the command line acts as a user who has the role `view`."""
-    config = yaml.safe_load(namespace.kubectl("config", "view", "--raw", "--flatten", "--minify"))
-    namespace.kubectl("create", "serviceaccount", "viewer")
-    subject = f"--serviceaccount={namespace.name}:viewer"
-    namespace.kubectl("create", "rolebinding", "viewer", "--clusterrole=view", subject)
-    config["users"][0]["user"] = {"token": namespace.kubectl("create", "token", "viewer").strip()}
-    (folder / "viewer").write_text(yaml.safe_dump(config))
-    return "--kubeconfig", folder / "viewer"
 
 
 def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_deleted(namespace, tmp_path):
@@ -30,7 +17,7 @@ def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_delete
 
     brake = faults.brake(namespace, job := flights(rounds=60), 5)
     namespace.apply(job)
-    as_viewer = viewer(namespace, tmp_path)
+    as_viewer = "--kubeconfig", namespace.as_user(tmp_path, "view").kubeconfig
     faults.evict(namespace, evicted := wait_working(namespace, "flights")["workers"][1]["pod"])
     status = wait_working(namespace, "flights", restarts=1)
     until(lambda: not namespace.get("pod", evicted), "the evicted pod to go")

@@ -4,10 +4,9 @@ import hashlib
 import json
 
 import pytest
-import yaml
 
 from tests.cluster import faults
-from tests.cluster.driver import Namespace, run, until
+from tests.cluster.driver import run, until
 from tests.cluster.test_cli import COMMAND, refusal, xgbjob
 from xgbjob import Client
 from xgbjob.cluster import download_pod
@@ -28,14 +27,7 @@ def user(namespace, tmp_path):
     limit_range = {"metadata": {"name": "bounds"}, "spec": {"limits": [BOUNDS]}}
     namespace.apply({"apiVersion": "v1", "kind": "LimitRange"} | limit_range)
     namespace.kubectl("create", "quota", "team", "--hard", "pods=9,limits.cpu=6,limits.memory=8Gi")
-    config = yaml.safe_load(namespace.kubectl("config", "view", "--raw", "--flatten"))
-    for each in config["users"]:
-        each["user"] = {"token": namespace.kubectl("create", "token", "default").strip()}
-    namespace.kubectl(
-        "create", "rolebinding", "own", "--clusterrole=edit", f"--serviceaccount={namespace.name}:default"
-    )
-    (path := tmp_path / "kubeconfig").write_text(yaml.safe_dump(config))
-    return Namespace(path, namespace.name)
+    return namespace.as_user(tmp_path, "edit")
 
 
 def listing(user):
