@@ -4,11 +4,13 @@ import hashlib
 import json
 import subprocess
 import sys
+from collections import defaultdict
 
 import pytest
 import yaml
 
 from tests.cluster.driver import TIMEOUT, flights, run, until
+from tests.runtime.jobs import loads
 from xgbjob import Client, ClusterError, JobFailed
 
 COMMAND = [sys.executable, "-m", "xgbjob"]
@@ -24,6 +26,14 @@ def refusal(namespace, *arguments, job=None):
     assert result.returncode
     assert "Traceback" not in result.stderr
     return result.stderr
+
+
+def loaders(logs):
+    """The label of each attempt in the output of `xgbjob logs`, once for each time that it has loaded."""
+    attempts = defaultdict(str)
+    for line in logs.splitlines():
+        attempts[line.split()[0]] += line
+    return sorted(label for label, log in attempts.items() for _ in range(loads(log)))
 
 
 def test_submit_watch_logs_and_download_after_the_pods_are_gone(namespace, tmp_path):
@@ -69,7 +79,7 @@ def test_following_logs_takes_in_a_replacement_and_ends_with_the_job(namespace, 
         follower.kill()
     lines = path.read_text().splitlines()
     assert {line.split()[0] for line in lines} == {"[tracker]", "[worker-0]", "[worker-1]", "[worker-1.1]"}
-    assert sum("Rank 0 of 2 holds" in line for line in lines) == 1
+    assert loaders(path.read_text()) == ["[worker-0]", "[worker-1.1]", "[worker-1]"]
     assert "failed (DeadlineExceeded)" in refusal(namespace, "watch", "flights")
 
 

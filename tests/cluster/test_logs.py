@@ -5,7 +5,7 @@ import json
 from tests.cluster import faults
 from tests.cluster.driver import flights, until
 from tests.cluster.faults import wait_working
-from tests.cluster.test_cli import xgbjob
+from tests.cluster.test_cli import loaders, xgbjob
 
 
 def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_deleted(namespace, tmp_path):
@@ -15,17 +15,17 @@ def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_delete
     def labels_of(text, lines):
         return sorted(line.split()[0] for line in lines.splitlines() if text in line)
 
-    brake = faults.brake(namespace, job := flights(rounds=60), 5)
+    brake = faults.brake(namespace, job := flights(rounds=300), 5)
     namespace.apply(job)
     as_viewer = "--kubeconfig", namespace.as_user(tmp_path, "view").kubeconfig
     faults.evict(namespace, evicted := wait_working(namespace, "flights")["workers"][1]["pod"])
     status = wait_working(namespace, "flights", restarts=1)
     until(lambda: not namespace.get("pod", evicted), "the evicted pod to go")
     loaded = ["[worker-0]", "[worker-1.1]", "[worker-1]"]
-    until(lambda: labels_of(" of 2 holds", logs().stdout) == loaded, "the evicted pod's lines")
+    until(lambda: loaders(logs().stdout) == loaded, "the evicted pod's lines")
 
     partial = logs(*as_viewer)
-    assert labels_of(" of 2 holds", partial.stdout) == loaded[:2]
+    assert loaders(partial.stdout) == loaded[:2]
     assert labels_of("--- Evicted", partial.stdout) == ["[worker-1]"]
     assert "the role edit" in partial.stderr
 
@@ -41,7 +41,7 @@ def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_delete
 
     namespace.kubectl("delete", "xgbjob", "flights")
     kept = logs().stdout
-    assert labels_of(" of 2 holds", kept) == loaded
+    assert loaders(kept) == loaded
     assert labels_of("Generation 1 starts", kept) == ["[tracker.1]", "[tracker]"]
 
 

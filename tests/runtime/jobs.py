@@ -10,8 +10,10 @@ with LocalJob(manifest(spec), tmp_path, brake_at=50) as job:
 """
 
 import contextlib
+import functools
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -25,6 +27,7 @@ import yaml
 from tests.brake import Brake
 
 TIMEOUT = 180
+DEADLOCK = "is stuck in a collective call"
 
 
 def manifest(spec, name="test"):
@@ -59,6 +62,31 @@ def eventually(condition):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
     return value
+
+
+def loads(log):
+    """How often one attempt's log says that it has loaded, not counting a restart after XGBoost's deadlock.
+
+    That may follow any lost peer, so no test can count on a survivor's process.
+    """
+    return len(re.findall(r"holds \d+ rows", re.sub(rf"(?s){DEADLOCK}.*?holds \d+ rows", "", log)))
+
+
+class Deadlocked(AssertionError):
+    """XGBoost has deadlocked in a survivor, so this run cannot show that survivors keep their processes."""
+
+
+def again_if_deadlocked(test):
+    """Gives a test that calls `assert_no_deadlock` three tries, each in a `tmp_path` of its own."""
+
+    @functools.wraps(test)
+    def tries(tmp_path, **fixtures):
+        for folder in ("first", "second"):
+            with contextlib.suppress(Deadlocked):
+                return test(tmp_path=tmp_path / folder, **fixtures)
+        return test(tmp_path=tmp_path / "third", **fixtures)
+
+    return tries
 
 
 class LocalJob:
@@ -158,6 +186,10 @@ class LocalJob:
         """Every tracker and rank that any status has named."""
         entries = (e for status in self.statuses for e in [status.get("tracker", {}), *status["workers"]])
         return {entry["pid"] for entry in entries if "pid" in entry}
+
+    def assert_no_deadlock(self):
+        if DEADLOCK in self.log:
+            raise Deadlocked(self.log[-5000:])
 
     def interrupt(self, number=signal.SIGINT):
         self.process.send_signal(number)

@@ -4,7 +4,7 @@ import os
 import signal
 import sys
 
-from tests.runtime.jobs import LocalJob, eventually, run
+from tests.runtime.jobs import LocalJob, eventually, loads, run
 from xgbjob_worker import log_tails
 from xgbjob_worker.output.kept_logs import StoredLogs
 from xgbjob_worker.storage import Folder
@@ -46,7 +46,9 @@ def test_a_lost_worker_s_and_a_lost_tracker_s_lines_and_causes_reach_the_results
     assert texts(kept, "tracker", 0).endswith("--- Crashed: tracker was killed by SIGKILL")
     assert "Generation 1 starts" in texts(kept, "tracker", 1)
     for index, attempt in (0, 0), (1, 0), (1, 1):
-        assert texts(kept, f"worker-{index}", attempt).count(f"Rank {index} of 2 holds 100 rows") == 1
+        own = texts(kept, f"worker-{index}", attempt)
+        assert f"Rank {index} of 2 holds 100 rows" in own
+        assert loads(own) == 1
 
 
 def test_a_failed_script_s_output_is_kept_at_home_and_leaves_earlier_results_alone(tmp_path):

@@ -12,7 +12,17 @@ from pathlib import Path
 import pytest
 
 from tests.runtime import shops
-from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
+from tests.runtime.jobs import (
+    DEADLOCK,
+    LocalJob,
+    again_if_deadlocked,
+    eventually,
+    is_alive,
+    loads,
+    round_of,
+    run,
+)
+from tests.runtime.test_kept_logs import texts
 
 ROUNDS = 400
 STALL = 12
@@ -54,6 +64,7 @@ def checkpoints(job):
 
 
 @pytest.mark.parametrize("ranks", [1, 2])
+@again_if_deadlocked
 def test_a_survivor_keeps_its_process_and_every_round(data, tmp_path, unbroken, ranks):
     """With two ranks in the one worker, the other hands over its rounds as the worker goes down."""
     shape = spec(data, workers=2 // ranks)
@@ -62,18 +73,21 @@ def test_a_survivor_keeps_its_process_and_every_round(data, tmp_path, unbroken, 
         survivor = job.pid(1)
         os.kill(job.pid(0), signal.SIGKILL)
         assert_same(job, unbroken)
+    job.assert_no_deadlock()
     assert (job.pid(1) == survivor) == (ranks == 1)
     assert job.status["restarts"] == len(job.report["recoveries"]) == 1
     assert job.status["resumed"]["round"] == starting_rounds(job)[1]
     assert starting_rounds(job)[1] >= seen - 1  # Rank 0 may have finished a round just before rank 1 could.
 
 
+@again_if_deadlocked
 def test_a_new_tracker_takes_the_survivors_rounds(data, tmp_path, unbroken):
     with LocalJob(spec(data), tmp_path, brake_at=HALF_WAY) as job:
         seen = round_of(job.wait_for_round(5))
         workers = [job.pid(0), job.pid(1)]
         os.kill(job.tracker_pid, signal.SIGKILL)
         assert_same(job, unbroken)
+    job.assert_no_deadlock()
     assert [job.pid(0), job.pid(1)] == workers
     assert starting_rounds(job)[1] >= seen
 
@@ -131,7 +145,9 @@ def test_a_rank_that_deadlocks_starts_afresh(data, tmp_path, unbroken):
             processes.add(job.pid(1))
             os.kill(job.pid(0), signal.SIGTERM)
         assert_same(job, unbroken)
-    assert job.log.count("Rank 1 is stuck in a collective call") == 2
+    assert job.log.count(f"Rank 1 {DEADLOCK}") == 2
+    kept = texts((job.output / "logs/train.log").read_bytes(), "worker-1", 0)
+    assert (kept.count("Rank 1 of 2 holds"), loads(kept)) == (3, 1)
     assert len(processes | {job.pid(1)}) == 3
     assert (job.status["ledger"]["workers"], job.status["ledger"]["crashes"]) == ([2, 0], 0)
 
@@ -158,6 +174,7 @@ def test_a_long_round_is_not_a_hang(tmp_path):
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="a network namespace needs root")
+@again_if_deadlocked
 def test_a_cut_between_workers_is_noticed_though_they_reach_the_tracker(data, tmp_path, unbroken):
     if not (shutil.which("ip") and shutil.which("iptables")):
         pytest.skip("needs iproute2 and iptables")
@@ -177,6 +194,7 @@ def test_a_cut_between_workers_is_noticed_though_they_reach_the_tracker(data, tm
             assert "worker-1 is cut off" in job.wait_for(lambda s: s["phase"] == "Recovering")["message"]
             subprocess.run(["iptables", "-F", "INPUT"], check=True)
             assert_same(job, unbroken)
+        job.assert_no_deadlock()
         assert job.pid(0) == survivor
 
     with ThreadPoolExecutor(1) as isolated:

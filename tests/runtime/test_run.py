@@ -14,7 +14,7 @@ import psutil
 import pytest
 import yaml
 
-from tests.runtime.jobs import LocalJob, eventually, is_alive, manifest, round_of, run
+from tests.runtime.jobs import LocalJob, again_if_deadlocked, eventually, is_alive, manifest, round_of, run
 
 ENDLESS = 1_000_000
 
@@ -134,14 +134,17 @@ def test_a_second_run_of_the_same_job_is_turned_away(project):
     assert "already running" in second.stderr
 
 
-def test_a_crash_is_recovered_from_until_the_limit(project):
-    with LocalJob(spec(ENDLESS, runPolicy={"backoffLimit": 1}), project) as job:
+@again_if_deadlocked
+def test_a_crash_is_recovered_from_until_the_limit(project, tmp_path):
+    endless = spec(ENDLESS, runPolicy={"backoffLimit": 1})
+    with LocalJob(endless, project, "--checkpoint-dir", tmp_path) as job:
         job.wait_for_round(1)
         survivor = job.pid(0)
         os.kill(job.pid(1), signal.SIGKILL)
         recovering = job.wait_for(lambda status: status["phase"] == "Recovering")
         assert recovering["message"].startswith("worker-1 was killed by SIGKILL")
         job.wait_for_round(round_of(recovering) + 1)
+        job.assert_no_deadlock()
         assert (job.pid(0), job.status["restarts"]) == (survivor, 1)
         os.kill(survivor, signal.SIGKILL)
         assert "worker-0 was killed" in job.failed("BackoffLimitExceeded")

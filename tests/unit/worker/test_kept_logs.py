@@ -2,18 +2,23 @@
 
 import io
 import random
+import threading
 from datetime import UTC, datetime, timedelta
 
 import pytest
 
 from tests.unit.worker.saves import Job
+from tests.unit.worker.test_tracker import DrivenTracker
 from xgbjob_api.ledger import Loss
-from xgbjob_worker import log_tails
+from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
+from xgbjob_worker import http, log_tails
 from xgbjob_worker.log_capture import LogCapture
 from xgbjob_worker.log_tails import Attempt, KeptLine, LogTails
 from xgbjob_worker.output.kept_logs import StoredLogs
 from xgbjob_worker.output.timeline import Timeline
-from xgbjob_worker.protocol import Activity
+from xgbjob_worker.protocol import Activity, Dismissed
+from xgbjob_worker.rank.plugin import RankPlugin
+from xgbjob_worker.rank.rank import Rank
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import log_keeper
 from xgbjob_worker.tracker.log_keeper import LogKeeper
@@ -100,6 +105,22 @@ def test_last_words_are_added_once(tmp_path):
         "terminate called",
     ]
     logs.close()
+
+
+@pytest.mark.parametrize("dismissal", [None, Dismissed("worker-1 has been replaced")])
+def test_a_replaced_rank_s_last_lines_are_kept_whoever_ends_it(tmp_path, dismissal):
+    tracker, listener = DrivenTracker(tmp_path), http.listen("127.0.0.1", 0)
+    tracker.sync(0, 1)
+    (token := tmp_path / "token").write_text(TOKEN)
+    url = f"http://127.0.0.1:{listener.getsockname()[1]}"
+    launch = WorkerLaunch(token_file=str(token), tracker_url=url, index=1, attempt=0, scratch=str(tmp_path))
+    rank = Rank(launch, 0, RankPlugin(launch, task_class=None))
+    rank._log.capture.add(b"its last line")
+    with http.Server(listener, tracker.respond_to_rank, credentials=TOKEN) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        rank._finish(EXIT_DISMISSED, dismissal)
+        server.shutdown()
+    assert texts(tracker.job.logs.text()) == ["its last line"]
 
 
 def test_each_tracker_takes_over_what_the_one_before_stored_however_late(tmp_path):

@@ -102,8 +102,7 @@ class Rank:
         """Runs once, on whichever thread ends the process."""
         if task := self._work.task:
             task.close()
-        if dismissal is None:
-            self._log.send(last=True)
+        self._log.send(last=True)
         return self._plugin.exit_code(code, dismissal)
 
     def _run_task(self) -> int:
