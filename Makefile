@@ -23,7 +23,7 @@ FLAVORS ?= cpu gpu federated
 TESTS ?= tests/cluster
 
 .PHONY: help demo check test lint test-unit test-local test-cluster cluster-demo deploy retest cluster-down \
-	images generate constraints bench test-gpu
+	images generate constraints bench test-gpu bytecode servers
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 15
@@ -35,7 +35,8 @@ check: $(NEWEST)/.ready ## Run the linters and the unit tier
 	@$(MAKE) --jobs 2 --output-sync lint test-unit
 
 # The cluster tier mostly waits for pods, so the others run beside it. It takes longest, so they give way.
-test: lint $(SERVING)/.ready ## Run the linters and all three tiers of tests
+test: ## Run the linters and all three tiers of tests
+	@$(MAKE) --jobs 3 --output-sync=line servers lint bytecode $(SERVING)/.ready
 	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local NICE="nice -n 7"
 
 lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
@@ -55,15 +56,13 @@ without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
 
-test-local: test-unit $(OLDEST)/.ready $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
-	@# The test of a cut network needs ip and iptables, which come with the node.
-	@if hack/cluster check 2>/dev/null; then hack/install node; fi
+test-local: bytecode servers test-unit $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NICE) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
 	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
 	$(TOOLS) $(NICE) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
 
-test-cluster: $(OLDEST)/.ready $(NEWEST)/.ready ## Run the cluster tier, on a throwaway cluster
-	$(NEWEST)/pytest -q -rfEs $(TESTS)
+test-cluster: bytecode ## Run the cluster tier, on a throwaway cluster
+	hack/test-cluster $(NEWEST)/pytest -q -rfEs $(TESTS)
 
 cluster-demo: ## Start a local cluster, install the chart, and watch the example train
 	@hack/cluster run true 2>/dev/null || hack/cluster up
@@ -76,7 +75,7 @@ cluster-demo: ## Start a local cluster, install the chart, and watch the example
 deploy: ## Rebuild the images and upgrade the chart on the running local cluster
 	hack/cluster deploy
 
-retest: $(OLDEST)/.ready $(NEWEST)/.ready ## Run TESTS on the running local cluster, and leave it up
+retest: bytecode ## Run TESTS on the running local cluster, and leave it up
 	hack/cluster run $(NEWEST)/pytest $(TESTS)
 
 cluster-down: ## Stop the local cluster
@@ -110,6 +109,15 @@ test-gpu: $(GPU)/.ready ## Run the GPU tests and benchmark, on a machine that ha
 	$(GPU)/pytest -q tests/gpu
 	$(GPU)/python -m benchmarks.gpu
 
+# The runtime tier's test of a cut network needs ip and iptables, which come with the node.
+servers:
+	@if hack/cluster check 2>/dev/null; then hack/install node; fi
+	@hack/install azurite >/dev/null
+
+# Tests start Python hundreds of times. Under PYTHONDONTWRITEBYTECODE, each would compile our code again.
+bytecode: $(OLDEST)/.ready $(NEWEST)/.ready
+	@for bin in $(^D); do $$bin/python -m compileall -q api client operator worker; done
+
 # XGBoost needs NCCL only on GPUs, and it is the largest download by far.
 CPU_ONLY := --excludes <(printf 'nvidia-nccl-cu%s\n' 12 13)
 install = $(UV) pip install -q --python $(1)/python --compile-bytecode -c constraints.txt $(2)
@@ -128,6 +136,8 @@ $(NEWEST)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/cp
 	@echo "Setting up $(dir $(@D))"
 	@$(UV) venv -q --allow-existing --python "$$(hack/install python)/bin/python" $(dir $(@D))
 	@$(call install,$(@D),$(CPU_ONLY) -e . -r worker/requirements/cpu.txt --group test --group lint)
+	@# The bytecode that comes with this Python does not match its files' times.
+	@$(@D)/python -m compileall -q -x 'site-packages|/(tests?|idlelib)/' "$$(hack/install python)"/lib/python3.??
 	@touch $@
 
 $(SERVING)/.ready: $(OLDEST)/.ready

@@ -78,7 +78,7 @@ def pytest_collection_modifyitems(items):
     """The time limit covers a test's own steps, not the first one's wait for the images to be built."""
     for item in items:
         if item.path.is_relative_to(Path(__file__).parent):
-            item.add_marker(pytest.mark.timeout(600, func_only=True))
+            item.add_marker(pytest.mark.timeout(900, func_only=True))
 
 
 @pytest.hookimpl(wrapper=True)

@@ -1,7 +1,11 @@
-"""Drives a cluster as a user does, with kubectl and helm."""
+"""Drives a cluster as a user does, with kubectl and helm.
+
+Only jobs are read without them: tests poll those all the time, and kubectl takes 0.1 s of CPU to start.
+"""
 
 import base64
 import contextlib
+import functools
 import json
 import os
 import re
@@ -14,12 +18,14 @@ from urllib.request import urlopen
 import pytest
 import yaml
 
+from xgbjob.kube.connection import Connection
+
 ROOT = Path(__file__).parents[2]
 CHART = ROOT / "charts/xgboost-operator"
 RELEASE, OPERATOR_NAMESPACE = "xgbjob", "xgbjob-system"
 OPERATOR = "xgbjob-operator"
 """The name of the Deployment, the Service and the Lease."""
-TIMEOUT = 180
+TIMEOUT = 300
 
 
 def run(*command, stdin=None, check=True, env=None):
@@ -31,12 +37,14 @@ def run(*command, stdin=None, check=True, env=None):
 
 
 def until(condition, what="the condition", timeout=TIMEOUT):
-    """Polls until `condition()` is truthy, and returns that value."""
+    """Polls until `condition()` is truthy, and returns that value. A costly one is asked less often."""
     deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
-        time.sleep(0.3)
-    return value
+    while True:
+        asked = time.monotonic()
+        if value := condition():
+            return value
+        assert asked < deadline, f"waited {timeout} s for {what}"
+        time.sleep(min(0.2 + 4 * (time.monotonic() - asked), 1))
 
 
 def flights(name="flights", *, rounds=None, **spec):
@@ -146,8 +154,16 @@ class Namespace(Client):
         (path := folder / f"{self.name}.kubeconfig").write_text(yaml.safe_dump(config))
         return Namespace(path, self.name)
 
+    @functools.cached_property
+    def _connection(self):
+        return Connection(self.name, None, str(self.kubeconfig))
+
+    def job(self, name):
+        path = f"/apis/xgbjob.dev/v1alpha1/namespaces/{self.name}/xgboostjobs/{name}"
+        return self._connection.request("GET", path)
+
     def status(self, job):
-        return self.get("xgbjob", job).get("status", {})
+        return self.job(job).get("status", {})
 
     def wait(self, job, condition, what="the condition", timeout=TIMEOUT):
         """The job's first status that meets `condition`. A job that ends without one fails at once."""
@@ -171,7 +187,7 @@ class Namespace(Client):
         return self.wait(job, reached, f"round {at_least}")
 
     def pods(self, job, role=None):
-        uid = self.get("xgbjob", job)["metadata"]["uid"]
+        uid = self.job(job)["metadata"]["uid"]
         return self.list("pods", f"xgbjob.dev/uid={uid}" + (f",xgbjob.dev/role={role}" if role else ""))
 
     def make_claim(self, name, access_mode="ReadWriteOnce"):

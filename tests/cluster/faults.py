@@ -2,6 +2,9 @@
 
 import contextlib
 import json
+import os
+import tempfile
+from pathlib import Path
 
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -29,13 +32,26 @@ def with_gpus(count):
 def brake(namespace, job, round):
     """Makes the manifest's workers crawl from that round on, until the result is released."""
     namespace.make_claim("brake")
-    template = worker_template(
-        env=[{"name": "PYTHONPATH", "value": "/brake"}],
-        volumeMounts=[{"name": "brake", "mountPath": "/brake"}],
-    )
-    template["spec"]["volumes"] = [{"name": "brake", "persistentVolumeClaim": {"claimName": "brake"}}]
-    job["spec"]["template"] = template
+    _mount_brake(job, persistentVolumeClaim={"claimName": "brake"})
     return Brake(namespace.path("pvc://brake"), round)
+
+
+def endless(namespace, job):
+    """The manifest, as a job that never ends. It soon crawls, and so leaves the CPUs to the other tests."""
+    with tempfile.TemporaryDirectory() as folder:
+        namespace.kubectl("create", "configmap", "brake", "--from-file", Brake(Path(folder), 5).folder)
+    _mount_brake(job, configMap={"name": "brake"})
+    job["spec"]["train"]["rounds"] = ENDLESS
+    return job
+
+
+def _mount_brake(job, **source):
+    pod = job["spec"].setdefault("template", worker_template())["spec"]
+    pod["volumes"] = [{"name": "brake", **source}]
+    pod["containers"][0] |= {
+        "env": [{"name": "PYTHONPATH", "value": "/brake"}],
+        "volumeMounts": [{"name": "brake", "mountPath": "/brake"}],
+    }
 
 
 def worker_image(cluster):
@@ -91,8 +107,13 @@ def operator_pods(cluster):
     return cluster.list("pods", ",".join(f"{key}={value}" for key, value in selector.items()))
 
 
+def _require_exclusive():
+    assert "PYTEST_XDIST_WORKER" not in os.environ, "mark the test `exclusive`: it changes the operator"
+
+
 def install(cluster, chart=CHART, values=None):
     """Installs or upgrades the release, with just these values, and waits for its leader."""
+    _require_exclusive()
     command = ("helm", "-n", cluster.name, "upgrade", "--install", RELEASE, chart, "-f", "-")
     run(*command, stdin=json.dumps(values), env=cluster.env)
     await_rollout(cluster)
@@ -100,6 +121,7 @@ def install(cluster, chart=CHART, values=None):
 
 def uninstall(cluster):
     """Helm's own `--wait` now and then fails on a Deployment that is still on its way out."""
+    _require_exclusive()
     cluster.helm("uninstall", RELEASE)
     until(lambda: not cluster.list("pods", f"app.kubernetes.io/instance={RELEASE}"), "the operator to go")
 
@@ -120,6 +142,7 @@ def replicas(cluster, count):
         cluster.kubectl("rollout", "status", "deployment", OPERATOR, "--timeout=3m")
         until(lambda: len(operator_pods(cluster)) == count, f"{count} replicas of the operator")
 
+    _require_exclusive()
     before = cluster.get("deployment", OPERATOR)["spec"]["replicas"]
     try:
         scale(count)

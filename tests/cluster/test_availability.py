@@ -6,9 +6,13 @@ import json
 import subprocess
 import sys
 
+import pytest
+
 from tests.cluster import faults
 from tests.cluster.driver import OPERATOR, until
-from tests.cluster.faults import ENDLESS, samples, small, wait_working
+from tests.cluster.faults import endless, samples, small, wait_working
+
+pytestmark = pytest.mark.exclusive
 
 
 def leads(cluster, pod):
@@ -52,7 +56,7 @@ def test_the_operator_and_a_job_ride_out_a_restart_of_the_api_server(cluster, na
         pods = faults.operator_pods(cluster)
         return {pod["metadata"]["uid"]: pod["status"]["containerStatuses"][0]["restartCount"] for pod in pods}
 
-    namespace.apply(small("long", rounds=ENDLESS))
+    namespace.apply(endless(namespace, small("long")))
     before, operators = wait_working(namespace, "long"), lives()
     cluster.control("restart-api", 11)  # Longer than a leader goes on without renewing its Lease.
 

@@ -124,9 +124,9 @@ def install(cluster):
 def training(cluster, install):
     """A namespace in which the job `long` trains throughout."""
     namespace = cluster.new_namespace()
-    job = flights("long", workers=1, resources={"cpu": "10m"}, rounds=1_000_000)
+    job = flights("long", workers=1, resources={"cpu": "10m"})
     job["spec"]["train"]["params"]["max_depth"] = 2
-    namespace.apply(job)
+    namespace.apply(faults.endless(namespace, job))
     namespace.wait_round("long")
     yield namespace
     namespace.delete()
@@ -143,6 +143,7 @@ def assert_undisturbed(namespace, pods):
     assert pod_ids(namespace) == pods
 
 
+@pytest.mark.exclusive
 def test_upgrade_updates_the_crd_and_leaves_a_running_job_alone(cluster, install, training, tmp_path):
     newer = shutil.copytree(CHART, tmp_path / "chart")
     (crd,) = newer.glob("files/crds/*xgboostjobs.yaml")
@@ -159,6 +160,7 @@ def test_upgrade_updates_the_crd_and_leaves_a_running_job_alone(cluster, install
     assert training.status("long")["images"] == images
 
 
+@pytest.mark.exclusive
 def test_jobs_outlive_an_uninstall_and_a_namespaced_install_serves_only_its_own(
     cluster, install, training, namespace
 ):

@@ -10,6 +10,7 @@ import pytest
 import yaml
 
 from tests.cluster.driver import TIMEOUT, flights, run, until
+from tests.cluster.faults import endless
 from tests.runtime.jobs import loads
 from xgbjob import Client, ClusterError, JobFailed
 
@@ -64,7 +65,7 @@ def test_submit_watch_logs_and_download_after_the_pods_are_gone(namespace, tmp_p
 
 
 def test_following_logs_takes_in_a_replacement_and_ends_with_the_job(namespace, tmp_path):
-    namespace.apply(flights(rounds=1_000_000))
+    namespace.apply(endless(namespace, flights()))
     command = [*COMMAND, "-n", namespace.name, "logs", "--follow", "flights"]
     with (path := tmp_path / "log").open("w") as log:
         follower = subprocess.Popen(command, stdout=log, env=namespace.env)

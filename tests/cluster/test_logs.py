@@ -46,7 +46,7 @@ def test_replaced_pods_are_in_the_logs_while_the_job_runs_and_after_it_is_delete
 
 
 def test_a_fatal_loss_is_kept_like_those_of_replaced_pods(cluster, namespace):
-    namespace.apply(flights(rounds=1_000_000, workers=1, runPolicy={"backoffLimit": 0}))
+    namespace.apply(faults.endless(namespace, flights(workers=1, runPolicy={"backoffLimit": 0})))
     (worker,) = wait_working(namespace, "flights")["workers"]
     faults.send_signal(cluster, namespace.get("pod", worker["pod"]), "SIGKILL")
     output = namespace.path(namespace.wait_phase("flights", "Failed")["output"])

@@ -11,7 +11,7 @@ import yaml
 
 from tests.cluster.chart import MONITORING, of_kind, render
 from tests.cluster.driver import OPERATOR, flights, run, until
-from tests.cluster.faults import small, worker_image
+from tests.cluster.faults import endless, small, worker_image
 from tests.cluster.prometheus import scraping
 
 
@@ -86,6 +86,7 @@ def test_the_operator_is_told_the_chosen_labels(chart):
     assert "--metrics-job-label=costCentre" in deployment["spec"]["template"]["spec"]["containers"][0]["args"]
 
 
+@pytest.mark.exclusive
 def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, rules, tmp_path):
     (monitor,) = of_kind(chart, "ServiceMonitor")
     with scraping(cluster, monitor, rules, tmp_path) as prometheus:
@@ -97,7 +98,7 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         broken["spec"]["data"]["label"] = "no_such_column"
         broken["spec"]["runPolicy"] = {"ttlSecondsAfterFinished": 0}
         fields = {"checkpoint": {"everySeconds": 1}, "resources": {"cpu": "50m", "memory": "1Gi"}}
-        namespace.apply(flights("steady", rounds=1_000_000, **fields), broken)
+        namespace.apply(endless(namespace, flights("steady", **fields)), broken)
         sees(f"xgbjob_job_last_checkpoint_timestamp_seconds{{{steady}}}")
         sees(f'xgbjob_jobs_finished_total{{namespace="{namespace.name}", outcome="Failed"}}')
         sees(f'ALERTS{{alertname="XGBoostJobFailed", namespace="{namespace.name}", name="broken"}}')

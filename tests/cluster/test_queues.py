@@ -36,6 +36,7 @@ def pod_group_crd(group, version):
         ("coscheduling", "scheduling.x-k8s.io", "v1alpha1", "scheduler-plugins-scheduler"),
     ],
 )
+@pytest.mark.exclusive
 def test_a_pod_group_follows_its_job(cluster, namespace, gang, group, version, scheduler):
     kind = f"podgroups.{group}"
     if cluster.get("crd", kind):

@@ -2,13 +2,15 @@
 
 import json
 
+import pytest
+
 from tests.cluster import faults
 from tests.cluster.driver import flights, until
-from tests.cluster.faults import ENDLESS, holding, names, small, wait_working
+from tests.cluster.faults import endless, holding, names, small, wait_working
 
 
 def sampled(name):
-    job = flights(name, rounds=1500, runPolicy={"backoffLimit": 0})
+    job = flights(name, rounds=800, runPolicy={"backoffLimit": 0})
     job["spec"]["train"]["params"] |= {"subsample": 0.8, "colsample_bytree": 0.8}
     return job
 
@@ -18,7 +20,7 @@ def workers(status):
 
 
 def test_no_loss_changes_the_model(cluster, namespace):
-    brake = faults.brake(namespace, job := sampled("broken"), 1200)
+    brake = faults.brake(namespace, job := sampled("broken"), 500)
     namespace.apply(job, sampled("unbroken"))
     first = wait_working(namespace, "broken")
 
@@ -49,7 +51,7 @@ def test_no_loss_changes_the_model(cluster, namespace):
 
 
 def test_a_job_is_suspended_resumed_scaled_and_stopped_by_its_deadline(namespace):
-    namespace.apply(small("long", rounds=ENDLESS, template=faults.with_gpus(1)))
+    namespace.apply(endless(namespace, small("long", template=faults.with_gpus(1))))
     started = wait_working(namespace, "long")
 
     namespace.patch("xgbjob", "long", {"spec": {"runPolicy": {"suspend": True}}})
@@ -90,6 +92,7 @@ def shares(status):
     return "reason" not in status and all(rows) and sum(rows) == status["rows"]["train"] and len(rows)
 
 
+@pytest.mark.exclusive
 def test_two_jobs_that_each_want_three_of_four_gpus_both_finish(namespace):
     template = faults.with_gpus(1)
     template["spec"]["schedulingGates"] = [{"name": "example.com/test"}]

@@ -45,6 +45,7 @@ def kubeflows_crd(cluster):
 
 
 @pytest.mark.usefixtures("kubeflows_crd")
+@pytest.mark.exclusive
 def test_the_xgboost_and_kubeflow_examples_run_beside_kubeflows_crd(namespace):
     xgbjob(namespace, "submit", ROOT / "examples/script.yaml")
     namespace.apply(*example("kubeflow"))

@@ -45,6 +45,7 @@ def whoami():
     return os.getuid(), os.getgid(), getpass.getuser(), os.environ["REGION"]
 
 
+@pytest.mark.exclusive
 def test_running_jobs_outlast_a_new_key_and_new_jobs_run_under_an_assigned_id(
     cluster, upgrade, session, tmp_path
 ):

@@ -35,6 +35,7 @@ def shown_round(namespace, job):
     return int(line[header.index("ROUND") :].split()[0].partition("/")[0])
 
 
+@pytest.mark.exclusive
 def test_flights_train_on_a_claim_while_the_operator_is_killed(cluster, namespace):
     namespace.make_claim("rows")
     train, validation = write_halves(namespace.path("pvc://rows"))

@@ -34,6 +34,7 @@ def resumed_at(namespace, tracker):
     return int(re.findall(r"Generation \d+ starts with 2 ranks, at round (\d+)", log)[-1])
 
 
+@pytest.mark.exclusive
 def test_a_job_of_the_last_release_survives_an_upgrade_and_lost_pods_after_it(
     cluster, todays_values, namespace
 ):
