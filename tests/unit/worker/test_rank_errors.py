@@ -17,6 +17,10 @@ PEER_DIED = (
     "- [loop.cc:101|14:28:34]: Encountered EOF. The other end is likely closed.\n"
     f"- [socket.h:348|14:28:34]: Socket error. Broken pipe{TRACE}"
 )
+SEVERED = (
+    f"{SOURCE}/src/collective/result.cc:83: [learner.cc:308|21:31:55]:\n\n"
+    f"- [socket.h:79|21:31:55]: Invalid socket output. system error:Broken pipe{TRACE}"
+)
 SERVER_DIED = (
     f"{SOURCE}/src/collective/result.cc:83: [coll_c_api.cc:38|14:28:47]:\n\n"
     f"- [federated_coll.cc:20|14:28:47]: Allreduce RPC failed. 14: Socket closed{TRACE}"
@@ -69,3 +73,8 @@ def test_an_error_that_would_recur_fails_the_job(text, reason, words):
 @pytest.mark.parametrize("error", [XGBoostError(MEMORY_FULL), MemoryError()])
 def test_a_lack_of_host_memory_is_left_to_crash_the_worker(error):
     assert failure_of(error, 3) is None
+
+
+@pytest.mark.parametrize("text", [PEER_DIED, SEVERED], ids=["peer died", "severed"])
+def test_a_broken_connection_never_fails_the_job_wherever_it_is_noticed(text):
+    assert failure_of(XGBoostError(text), 3) is None

@@ -26,4 +26,6 @@ def failure_of(error: Exception, rank: int) -> Failure | None:
         return Failure(reason=Reason.SCRATCH_FULL, message=f"Rank {rank} ran out of scratch disk. {advice}")
     if isinstance(error, MemoryError) or "cudaError" in text or "bad_alloc" in text:
         return None
+    if re.search(r"\[(socket\.h|loop\.cc):\d+\|", text):  # A peer's socket, used after its generation's end.
+        return None
     return Failure(reason=Reason.XGBOOST_ERROR, message=f"XGBoost failed on rank {rank}: {text}")
