@@ -22,6 +22,8 @@ class Batch:
     """One for each row, and the same throughout a query."""
     qid: Array | None = None
     """Each row's query number. It never decreases, also across batches, and a batch holds whole queries."""
+    number: Array | None = None
+    """Each row's place in the input, as int64, whoever reads it. Rows that a split holds out keep theirs."""
     kept: dict[str, Any] = field(default_factory=dict)
     """The Arrow arrays of `predict.keep`."""
 
@@ -57,5 +59,6 @@ class Batch:
             "label_upper": self.label_upper,
             "weight": self.weight,
             "qid": self.qid,
+            "number": self.number,
         }
         return {name: values for name, values in vectors.items() if values is not None}

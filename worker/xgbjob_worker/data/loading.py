@@ -147,8 +147,8 @@ class Loader:
             hash_sums: dict[str, list[int]] = {dataset: [] for dataset in self._plan.datasets}
 
             def encoded(block: SpooledBlock) -> list[tuple[str, Batch]]:
-                batch = encoder.encode(spool.pop(block.rows))
                 keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
+                batch = replace(encoder.encode(spool.pop(block.rows)), number=keys.position)
                 hashes = row_hashes(batch, keys.position)
                 if splitter is None or block.dataset != "train":
                     hash_sums[block.dataset].append(int(hashes.sum()))

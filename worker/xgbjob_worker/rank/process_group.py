@@ -10,13 +10,15 @@ from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.protocol import Generation
 from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.rank.heartbeat import RankProgress
-from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, route
+from xgbjob_worker.rank.margins import MarginStore
+from xgbjob_worker.rank.tracker_client import TrackerClient, route
+from xgbjob_worker.rank.tracker_view import TrackerView
 
 STORE_SECONDS = 120
 """How long the tracker may take to store a file before it is sent again."""
 
 
-class ProcessGroup:
+class ProcessGroup(TrackerView):
     """The ranks of one generation, as one of them sees them.
 
     Its calls, and XGBoost's collective ones, raise Interrupted once the generation is over.
@@ -30,18 +32,17 @@ class ProcessGroup:
         wanted: Callable[[], bool],
         send_log: Callable[[], None],
     ) -> None:
+        super().__init__(tracker, wanted)
         self.rank = tracker.identity.rank
         self.size = generation.ranks
         self.logs_rounds = self.rank == 0 or not tracker.meets_peers
         """Whether it logs the rounds. A party cannot read another's log."""
         self.progress = progress
-        self.wanted = wanted
-        """Says whether the generation still runs. Any thread may call it."""
+        self.margins = MarginStore(tracker, wanted)
         self.send_log = send_log
         """Sends this rank's newest lines. Call it before saying anything that may end the job."""
         self.communicator: Communicator | None = None
         """Set inside `communicating`, for the watchdog to sever."""
-        self.tracker = tracker
         self.generation = generation
         self.written: dict[str, str] = {}
         """The SHA-256 of each file that it has written, by name."""
@@ -61,11 +62,6 @@ class ProcessGroup:
                 yield
         finally:
             self.communicator = self.progress.generation = None
-
-    def check(self) -> None:
-        """Raises Interrupted if the generation is over."""
-        if not self.wanted():
-            raise Interrupted
 
     def journal(self) -> tuple[list[Segment], bool]:
         """Fetches the rounds that all ranks go on from, and whether they are release 0.1.0's."""
@@ -105,3 +101,4 @@ class ProcessGroup:
     def close(self) -> None:
         """Drops the checkpoints that have not been sent. The next handover makes up for them."""
         self._sender.shutdown(wait=False, cancel_futures=True)
+        self.margins.close()

@@ -40,6 +40,7 @@ from xgbjob_worker.rank.shutdown import Shutdown
 from xgbjob_worker.rank.steps import Steps
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
+from xgbjob_worker.rank.tracker_view import TrackerView
 from xgbjob_worker.rank.watchdog import CurrentWork, Watchdog
 from xgbjob_worker.storage.uploaded import INDEX, UploadedTree, UploadIndex, mounted
 
@@ -197,6 +198,8 @@ class Rank:
             return joinable() and self._tracker.instructions.ended < generation.number
 
         progress = self._work.progress
+        progress.activity = Activity.BUILDING
+        task.prepare(TrackerView(self._tracker, joinable))
         progress.activity = Activity.WAITING
         answer = self._tracker.ask(route("join", world=world), wanted=joinable)
         generation = self._plugin.prepare(Generation.model_validate_json(answer))

@@ -12,6 +12,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.device import Device, claim_gpu
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.steps import Steps
+from xgbjob_worker.rank.tracker_view import TrackerView
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,9 @@ class Task(ABC):
     @abstractmethod
     def load(self, peers: Peers) -> LoadResult:
         """Reads this rank's shard. Called again when the number of ranks changes."""
+
+    def prepare(self, tracker: TrackerView) -> None:  # noqa: B027
+        """Does alone whatever would hold up the next generation. Called before each, once it has loaded."""
 
     @abstractmethod
     def run(self, group: ProcessGroup) -> TaskResult:

@@ -46,9 +46,9 @@ class RankRequest:
     ROUTES = frozenset({
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
-        "log",
+        "log", "rounds", "bins",
     })  # fmt: skip
-    UNLOCKED = frozenset({"uploaded", "loaded", "journal", "decline", "segment", "output"})
+    UNLOCKED = frozenset({"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output"})
     """The routes that may be slow, and so take the job's lock themselves. The others run under it."""
 
     _sender: RankState
@@ -162,6 +162,20 @@ class RankRequest:
             job.advance()
         running = self._wait(lambda: job.generations.includes(sender) and job.generations.current)
         return running.generation.encode() if running else None
+
+    def rounds(self) -> bytes:
+        """Answers with the finished rounds so far, for a rank that gets ready ahead of its generation."""
+        checkpoints = self._job.storage.checkpoints
+        if checkpoints is None:
+            raise OutOfDate
+        return checkpoints.archive()
+
+    def bins(self) -> bytes:
+        """Keeps the bins if the request has them, or else answers with those that we hold, if any."""
+        if self._body:
+            self._job.exchange.bins = self._body
+            return b""
+        return self._job.exchange.bins
 
     def journal(self) -> bytes:
         """Answers with the finished rounds that the generation starts from."""

@@ -142,6 +142,7 @@ class TrainingLoop:
             forecast.update(booster, ended=last)
             counted = policy.every_rounds is not None and done % policy.every_rounds == 0
             if last or counted or overdue:
+                booster.verify()
                 _checkpoint(group, booster.since(saved))
                 saved, saved_at = done, now
             if group.logs_rounds and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):

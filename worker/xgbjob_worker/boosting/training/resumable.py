@@ -6,6 +6,7 @@ from collections.abc import Callable
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.tracker_view import TrackerView
 
 
 class ResumableBooster(ABC):
@@ -14,6 +15,9 @@ class ResumableBooster(ABC):
     In each generation the training loop calls `restore`, then `start`, then `boost` once for each round. Any
     call may be interrupted. Once `restore` has returned, the finished rounds can be read even so.
     """
+
+    def prepare(self, tracker: TrackerView) -> None:  # noqa: B027
+        """Does alone, ahead of a generation, as much of `start` as it can. Others may be training."""
 
     @abstractmethod
     def restore(self, segments: list[Segment], ranks: int) -> None:
@@ -33,6 +37,12 @@ class ResumableBooster(ABC):
         The round is finished only once `confirm`, a further collective call, has returned: XGBoost's last
         call before a lost peer is noticed can return a sum that lacks that peer's part.
         """
+
+    def verify(self) -> None:  # noqa: B027
+        """Raises unless the finished rounds are fit to be saved. Called before each checkpoint."""
+
+    def hand_over(self, group: ProcessGroup) -> None:  # noqa: B027
+        """Leaves what lets any rank go on from this round at once. All ranks call it after the same round."""
 
     @property
     @abstractmethod

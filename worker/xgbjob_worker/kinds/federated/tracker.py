@@ -128,7 +128,7 @@ class _WrongParty(Exception):
 class _PartyRequest(RankRequest):
     """One request of the party that its certificate names."""
 
-    ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "log", "output"}
+    ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "log", "output", "rounds", "bins"}
 
     def __init__(self, job: TrackedJob, request: Request) -> None:
         super().__init__(job, request)

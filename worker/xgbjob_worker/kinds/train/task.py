@@ -19,6 +19,7 @@ from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
+from xgbjob_worker.rank.tracker_view import TrackerView
 
 
 class TrainTask(Task):
@@ -39,6 +40,10 @@ class TrainTask(Task):
         if peers.world > 1 and (cause := why_single_rank(self._params.objective)):
             return load_on_rank_zero(peers, cause, self._load)
         return self._load(peers)
+
+    def prepare(self, tracker: TrackerView) -> None:
+        if self._method:
+            self._method.booster.prepare(tracker)
 
     def run(self, group: ProcessGroup) -> TaskResult:
         assert self._method
