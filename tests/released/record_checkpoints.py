@@ -44,6 +44,7 @@ PARTIES = [{"name": name, "data": {"train": f"pvc://data/{name}.csv"}} for name 
 JOBS = {
     "plain": ("newest", job(table("rows.csv", **SPLIT), BINARY | {"subsample": 0.8})),
     "only-auc": ("oldest", job(table("rows.csv"), BINARY | {"eval_metric": "auc"})),
+    "large-auc": ("oldest", job(table("large.parquet", drop=None), BINARY | {"eval_metric": "auc"})),
     "wide": ("oldest", job({"train": "pvc://data/wide.libsvm"}, {"objective": "binary:logistic"}, workers=1)),
     "federated": (
         "oldest",
@@ -87,6 +88,8 @@ def write_data(folder):
     folder.mkdir(parents=True)
     frame.to_csv(folder / "rows.csv", index=False)
     frame.to_parquet(folder / "rows.parquet", index=False)
+    large = pd.concat([frame[["x", "late"]]] * 600).assign(**dict.fromkeys("abcdefghijklmn", 0))
+    large.to_parquet(folder / "large.parquet", index=False, compression="zstd")  # One piece of over 8 MB.
     frame[frame.x < 50].to_csv(folder / "west.csv", index=False)
     frame[frame.x >= 50].to_csv(folder / "east.csv", index=False)
     (folder / "wide.libsvm").write_text("".join(f"{row.late} 25000:{row.x}\n" for row in frame.itertuples()))

@@ -110,6 +110,11 @@ def test_it_resumes_on_other_workers_or_a_newer_xgboost(name, workers, tmp_path)
 
 
 @oldest
+def test_an_averaged_auc_is_recognised_where_that_release_divided_a_piece_otherwise(tmp_path):
+    assert resumed_at(start("large-auc", tmp_path)) == {STOPPED_AT}
+
+
+@oldest
 def test_it_is_not_used_for_other_rows_in_a_file_of_the_same_size_and_time(tmp_path):
     done = start("only-auc", tmp_path / "again", edit=relabel)
     assert "shows that the rows are the same" in why_afresh(done)

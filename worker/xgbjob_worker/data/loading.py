@@ -61,7 +61,7 @@ def load(
     on_plan(plan)
     loader = Loader(plan, scratch, scratch_limit, threads)
     shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
-    shard = shard or loader.by_rows(peers)
+    shard = replace(shard, as_released=loader.as_released) if shard else loader.by_rows(peers)
     pa.default_memory_pool().release_unused()
     return shard
 
@@ -77,6 +77,7 @@ class Loader:
         self._whole_csv_files = False
         self._types = KnownTypes()
         self._scans = 0
+        self._run_rows = partition.RUN_ROWS
 
     def by_pieces(self, peers: Peers) -> Shard | None:
         """Loads only this rank's pieces of the files. None if that leaves some rank with no rows."""
@@ -90,6 +91,11 @@ class Loader:
             return shard
         shard.close()
         return None
+
+    def as_released(self, peers: Peers) -> Shard | None:
+        """Loads the pieces again as release 0.1.0 divided them, which was row by row."""
+        self._run_rows = 1
+        return self.by_pieces(peers)
 
     def by_rows(self, peers: Peers) -> Shard:
         """Loads everything, and keeps this rank's turn of the rows or queries of each data set."""
@@ -121,7 +127,7 @@ class Loader:
         own = (
             [partition.RowSelection()] * len(pieces)
             if reads_all
-            else partition.select_rows(pieces, peers, counted)
+            else partition.select_rows(pieces, peers, counted, self._run_rows)
         )
         spool = Spool(self._scratch, self._scratch_limit)
         try:

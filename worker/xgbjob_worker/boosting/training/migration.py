@@ -5,12 +5,12 @@ scored on today's rows: they count only if they give the training metrics that t
 """
 
 import math
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import xgboost
-from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.params.objectives import why_single_rank
@@ -47,15 +47,13 @@ class CheckpointMigration:
             now = rows.score(margins, setup.chosen.metrics)
             stale = [key.partition("-")[2] for key in now if not _same(now[key], history[-1][key])]
             if dataset == "train" and not setup.private:  # A party's fingerprint has always covered its rows.
-                self._require_same_rows(
-                    scorer, fields | {"base_margin": np.concatenate(margins)}, stale, segments[-1]
-                )
+                self._require_same_rows(trees, scorer, stale, segments[-1])
             if stale:
                 history = self._rescore(trees, dataset, rows, stale, history)
         return [Segment.of(s.start, history[s.start : s.end], s.model(), s.ranks) for s in segments]
 
     def _require_same_rows(
-        self, scorer: ModelScorer, fields: Mapping[str, NDArray[Any]], stale: list[str], last: Segment
+        self, trees: xgboost.Booster, scorer: ModelScorer, stale: list[str], last: Segment
     ) -> None:
         """Requires that some metric is what it was, and that any that is not was averaged over the ranks."""
         metrics = self._setup.chosen.metrics
@@ -67,12 +65,26 @@ class CheckpointMigration:
         known = [m for m in metrics if m not in stale and math.isfinite(last.history[-1][f"train-{m}"])]
         comparable = [metric for metric in averaged if metric_family(metric) not in SINGLE_PROCESS_ONLY]
         if not known and comparable and last.ranks == xgboost.collective.get_world_size():
-            again = scorer.evaluate("train", fields, comparable)
+            again = self._averages(trees, scorer, comparable)
             known = [key for key in again if _same(again[key], last.history[-1][key])]
         if not known:
             raise StaleCheckpointsError(
                 "an earlier release wrote them, and none of their metrics shows that the rows are the same"
             )
+
+    def _averages(self, trees: xgboost.Booster, scorer: ModelScorer, metrics: list[str]) -> dict[str, float]:
+        """Averages training metrics over the shards that release 0.1.0 had, which may take a second load."""
+
+        def over(setup: TrainingSetup) -> dict[str, float]:
+            fields = MetaInfo.of(setup.shard.batches("train")).fields()
+            margins = setup.margins(trees, "train", setup.initial_margins("train"))
+            return scorer.evaluate("train", fields | {"base_margin": np.concatenate(margins)}, metrics)
+
+        load = self._setup.shard.as_released
+        if not load or not (shard := load(_CollectivePeers())):
+            return over(self._setup)
+        with closing(shard):
+            return over(replace(self._setup, shard=shard))
 
     def _rescore(
         self, trees: xgboost.Booster, dataset: str, rows: MarginScorer, metrics: list[str], history: History
@@ -88,6 +100,19 @@ class CheckpointMigration:
             margins = self._setup.margins(trees[index : index + 1], dataset, margins)
             rescored.append(recorded | rows.score(margins, metrics))
         return rescored
+
+
+class _CollectivePeers:
+    """The ranks of this generation, which talk through its communicator."""
+
+    def __init__(self) -> None:
+        self.rank, self.world = xgboost.collective.get_rank(), xgboost.collective.get_world_size()
+
+    def once(self, key: str, compute: Callable[[], bytes]) -> bytes:
+        return bytes(xgboost.collective.broadcast(b"" if self.rank else compute(), 0))
+
+    def gather(self, key: str, mine: bytes) -> list[bytes]:
+        return [xgboost.collective.broadcast(mine, rank) for rank in range(self.world)]
 
 
 def _same(now: float, then: float) -> bool:

@@ -4,12 +4,13 @@
 validation and test, and `queries.py` keeps the rows of a query together.
 """
 
-from xgbjob_worker.data.partition.assignment import RowSelection, own_rows, round_robin, select_rows
+from xgbjob_worker.data.partition.assignment import RUN_ROWS, RowSelection, own_rows, round_robin, select_rows
 from xgbjob_worker.data.partition.balance import RowStats, ShardStats, gather_stats, is_unbalanced, total_rows
 from xgbjob_worker.data.partition.queries import are_scattered, sorted_by_query
 from xgbjob_worker.data.partition.splits import Splitter
 
 __all__ = [
+    "RUN_ROWS",
     "RowSelection",
     "RowStats",
     "ShardStats",

@@ -1,13 +1,14 @@
 """Decides which rank takes which rows.
 
 Pieces go to the rank that has least so far, so each rank's are spread over the whole input. A piece that
-would overfill its rank is divided: each of its ranks takes a part of the rows, from all along the piece.
+would overfill its rank is divided: each of its ranks takes whole runs of rows, from all along the piece.
+A run's rows have consecutive numbers, and where it ends does not depend on the number of ranks.
 """
 
 import heapq
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -21,6 +22,10 @@ TOLERANCE = 0.01
 """How far above an even load a rank may go to keep a piece whole."""
 FINE_ROUNDS = 256
 """The least number of parts of a rank's shard, once a first assignment has come out unbalanced."""
+RUN_ROWS = 1024
+"""The most rows in a run."""
+RUNS_A_BLOCK = 256
+"""A block with few rows has shorter runs, so that these many can still be shared evenly."""
 CIRCLE = 1 << 32
 GOLDEN_STEP = 0x9E3779B9
 
@@ -29,25 +34,26 @@ GOLDEN_STEP = 0x9E3779B9
 class RowSelection:
     """The rows of a piece that one rank takes.
 
-    Row numbers are spread around a circle, and the rank takes those within its arc. Golden-ratio steps fill
+    Its runs are spread around a circle, and the rank takes those within its arc. Golden-ratio steps fill
     every arc evenly, with no period.
     """
 
     low: int = 0
     high: int = CIRCLE
+    run_rows: int = RUN_ROWS
 
     @property
     def whole(self) -> bool:
         return self.high - self.low == CIRCLE
 
     def takes(self, numbers: Array) -> Array:
-        """Which of these row numbers are selected."""
+        """Which of the runs or blocks with these numbers are selected."""
         points = numbers.astype(np.uint32) * np.uint32(GOLDEN_STEP)
         return (points >= self.low) & (points <= self.high - 1)
 
 
 def select_rows(
-    pieces: Sequence[Piece], peers: Peers, counted: Sequence[int] | None = None
+    pieces: Sequence[Piece], peers: Peers, counted: Sequence[int] | None, run_rows: int
 ) -> list[RowSelection | None]:
     """This rank's rows of each piece, or None for a piece that it does not read.
 
@@ -61,7 +67,7 @@ def select_rows(
         ]
         assigned = assign_pieces(own, peers.world, FINE_ROUNDS if counted else 1)
         selections += [by_rank.get(peers.rank) for by_rank in assigned]
-    return selections
+    return [selection and replace(selection, run_rows=run_rows) for selection in selections]
 
 
 def own_rows(selection: RowSelection, block: int, rows: int, qid: Array | None, peers: Peers) -> Array:
@@ -69,7 +75,10 @@ def own_rows(selection: RowSelection, block: int, rows: int, qid: Array | None, 
     every = np.arange(rows, dtype=np.int32)
     if qid is not None:
         return np.compress(qid % peers.world == peers.rank, every)
-    return every if selection.whole else np.compress(selection.takes(every + block), every)
+    if selection.whole:
+        return every
+    run = max(1, min(selection.run_rows, rows // RUNS_A_BLOCK))
+    return np.compress(selection.takes(every // run + block), every)
 
 
 def round_robin(batches: Iterable[Batch], rank: int, ranks: int) -> Iterator[Batch]:

@@ -1,6 +1,6 @@
 """A rank's rows, as batches on scratch disk."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from xgbjob_worker.data.batch import Batch
@@ -9,6 +9,7 @@ from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool.batching import SpooledDataset
 from xgbjob_worker.data.spool.store import Spool
 from xgbjob_worker.data.threads import ordered_map
+from xgbjob_worker.peers import Peers
 
 READERS = 4
 
@@ -29,6 +30,8 @@ class Shard:
     datasets: dict[str, SpooledDataset]
     spool: Spool
     threads: int
+    as_released: Callable[[Peers], "Shard | None"] | None = None
+    """Loads the shard that release 0.1.0 gave this rank, where that may be another."""
 
     @property
     def own_rows(self) -> dict[str, int]:
