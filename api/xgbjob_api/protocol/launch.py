@@ -98,6 +98,10 @@ class TrackerLaunch(Launch):
     party_port: int | None = None
     retries: int | None = None
     """How often the job has been retried. A failure that was stored before the last retry is passed over."""
+    scratch: str | None = None
+    """A folder of this tracker's own, for margins. Without one it keeps none."""
+    scratch_limit: int | None = None
+    """How many bytes it may write there before it is evicted. 0 is no limit."""
 
 
 class WorkerLaunch(Launch):

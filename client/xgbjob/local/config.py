@@ -111,6 +111,7 @@ class JobConfig:
                 assignment_file=str(self._assignment_file),
                 host=HOST,
                 port=self._node.port,
+                scratch=str(scratch),
             )
         return WorkerLaunch(
             token_file=str(self._token_file),

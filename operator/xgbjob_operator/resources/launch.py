@@ -8,8 +8,10 @@ from xgbjob_operator.kube import Body
 FILES = "/var/run/xgbjob"
 TOKEN_FILE = f"{FILES}/token"
 SCRATCH = "/scratch"
+MARGINS = "/var/cache/xgbjob"
 
 _CPU_REQUEST = {"resource": "requests.cpu"}
+_STORAGE_LIMIT = {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}
 _FROM_KUBELET = {
     variable_name("host"): {"fieldRef": {"fieldPath": "status.podIP"}},
     variable_name("cpus"): {"resourceFieldRef": _CPU_REQUEST},
@@ -47,6 +49,12 @@ def env(launch: Launch) -> list[Body]:
         {"name": name} | ({"valueFrom": _FROM_KUBELET[name]} if name in _FROM_KUBELET else {"value": value})
         for name, value in launch.environment().items()
     ]
+
+
+def margins_env() -> list[Body]:
+    """The `env` that tells a tracker of its disk for margins, and of the limit that it is admitted with."""
+    limit = variable_name("scratch_limit")
+    return [*override(scratch=MARGINS), {"name": limit, "valueFrom": _STORAGE_LIMIT}]
 
 
 def override(**settings: str | int) -> list[Body]:

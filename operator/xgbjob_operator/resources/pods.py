@@ -25,6 +25,8 @@ SERVICE_IP_ANNOTATION = f"{GROUP}/service-ip"
 ONE_NODE_LABEL = f"{GROUP}/one-node"
 GPU = "nvidia.com/gpu"
 
+_MARGINS_VOLUME = "xgbjob-margins"
+_EVICTABLE_VOLUMES = "cluster-autoscaler.kubernetes.io/safe-to-evict-local-volumes"
 _GPU_TOLERATION = {"key": GPU, "operator": "Exists", "effect": "NoSchedule"}
 
 
@@ -60,7 +62,7 @@ def base(
     env = launch.env(launch_settings or launch.for_replica(job, replica_id, context.service_ip))
     mounts = claims.mounts(job, role) if claim_mounts is None else claim_mounts
     own = (
-        [_tracker(job, env, context)]
+        [_tracker(job, env, context), _margins(job)]
         if role is Role.TRACKER
         else [_worker(job, env, context), context.scheduling]
     )
@@ -134,6 +136,21 @@ def _tracker(job: XGBoostJob, env: list[Body], context: PodContext) -> Body:
     return {
         "metadata": {"annotations": {ASSIGNMENT_ANNOTATION: assignment.encode()}},
         "spec": {"containers": [container], "volumes": [_files(job, source)]},
+    }
+
+
+def _margins(job: XGBoostJob) -> Body:
+    """The template with a tracker's disk for margins. It requests nothing, since they take what is spare."""
+    if job.spec.train is None or job.spec.federated:
+        return {}
+    container = {
+        "name": Role.TRACKER.value,
+        "env": launch.margins_env(),
+        "volumeMounts": [{"name": _MARGINS_VOLUME, "mountPath": launch.MARGINS}],
+    }
+    return {
+        "metadata": {"annotations": {_EVICTABLE_VOLUMES: _MARGINS_VOLUME}},
+        "spec": {"containers": [container], "volumes": [{"name": _MARGINS_VOLUME, "emptyDir": {}}]},
     }
 
 

@@ -10,7 +10,7 @@ from tests.unit.operator.builders import SETTINGS, TRACKER, WORKER, built, job
 from xgbjob_api.job import Metadata
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_api.overlay import overlay
-from xgbjob_api.protocol.launch import Assignment, WorkerLaunch
+from xgbjob_api.protocol.launch import Assignment, TrackerLaunch, WorkerLaunch
 from xgbjob_operator.resources import access, claims, names, pods
 from xgbjob_operator.scheduling import gangs
 
@@ -96,6 +96,20 @@ def test_a_gpu_worker():
     assert {"name": "shm", "emptyDir": {"medium": "Memory"}} in pod["spec"]["volumes"]
     assert pod["spec"]["automountServiceAccountToken"] is False
     assert pod["metadata"]["labels"]["sidecar.istio.io/inject"] == "false"
+
+
+def test_a_tracker_that_trains_has_a_disk_for_margins_and_knows_its_limit():
+    pod = built(job(), TRACKER)
+    env = {each["name"]: each.get("value") or each["valueFrom"] for each in container(pod)["env"]}
+    assert env["XGBJOB_SCRATCH_LIMIT"] == {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}
+    launch = TrackerLaunch.from_environment(env | {"XGBJOB_HOST": "10.0.0.1", "XGBJOB_SCRATCH_LIMIT": "9"})
+    (mount,) = (each for each in container(pod)["volumeMounts"] if each["mountPath"] == launch.scratch)
+
+    assert ({"name": mount["name"], "emptyDir": {}} in pod["spec"]["volumes"], launch.scratch_limit) == (
+        True,
+        9,
+    )
+    assert "ephemeral-storage" not in str(container(pod)["resources"])
 
 
 def test_the_tracker_has_no_gpu_and_gets_the_users_text_as_it_is():

@@ -47,10 +47,10 @@ class FakeRendezvous:
 class DrivenTracker(Tracker):
     """A tracker that the test calls as its supervisor and its two ranks would."""
 
-    def __init__(self, home, attempt=0, retries=None):
+    def __init__(self, home, attempt=0, retries=None, **settings):
         spec = JobSpec.model_validate(SPEC)
         launch = TrackerLaunch(
-            token_file="", assignment_file="", host="127.0.0.1", attempt=attempt, retries=retries
+            token_file="", assignment_file="", host="127.0.0.1", attempt=attempt, retries=retries, **settings
         )
         super().__init__(Assignment(name="job", uid="uid", spec=spec, home=str(home)), launch)
         self.rendezvous = queue.Queue()

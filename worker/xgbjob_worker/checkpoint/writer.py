@@ -22,14 +22,20 @@ class CheckpointWriter:
     """Owns the journal, and writes it to files as it grows. A slow disk gets fewer, larger checkpoints."""
 
     def __init__(
-        self, checkpoints: CheckpointFiles, lock: threading.RLock, on_change: Callable[[], None]
+        self,
+        checkpoints: CheckpointFiles,
+        lock: threading.RLock,
+        on_change: Callable[[], None],
+        make_room: Callable[[OSError], bool] = lambda _: False,
     ) -> None:
+        """`make_room` is told why a write has failed, and says whether it is worth another try."""
         self.journal = Journal(checkpoints.load())
         self.damaged = checkpoints.damaged
         self.error: str | None = None
         self._checkpoints = checkpoints
         self._wake = threading.Condition(lock)
         self._on_change = on_change
+        self._make_room = make_room
         self.newest = self._describe()
         self._tried = self.journal.round
         self._packing = threading.Lock()
@@ -75,12 +81,20 @@ class CheckpointWriter:
     def _save(self, segments: list[Segment]) -> tuple[CheckpointReport | None, str | None]:
         began = time.monotonic()
         try:
-            size = self._checkpoints.save(segments)
+            size = self._write(segments)
         except OSError as error:
             # The file's name is left out, so that the same fault keeps the same words from round to round.
             cause = str(error).rpartition(".zip: ")[2]
             return self.newest, f"Cannot write checkpoints to {self._checkpoints.folder.uri}: {cause}"
         return self._describe(size, time.monotonic() - began), None
+
+    def _write(self, segments: list[Segment]) -> int:
+        try:
+            return self._checkpoints.save(segments)
+        except OSError as error:
+            if not self._make_room(error):
+                raise
+        return self._checkpoints.save(segments)
 
     def _describe(self, size: int = 0, seconds: float = 0) -> CheckpointReport | None:
         if (span := self._checkpoints.newest) is None:

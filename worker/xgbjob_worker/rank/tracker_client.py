@@ -116,6 +116,10 @@ class TrackerClient:
         self._told[path] = body
         self.send(path, body, self.instructions.tracker)
 
+    def hang_up(self) -> None:
+        """Closes the calling thread's connection, before that thread ends."""
+        self._thread.client.close()
+
     def _tell_again(self, tracker: str) -> None:
         if all(self.send(path, body, tracker) is not None for path, body in list(self._told.items())):
             self._up_to_date = tracker

@@ -10,6 +10,7 @@ import logging
 import secrets
 import threading
 from collections.abc import Sequence
+from pathlib import Path
 from typing import Protocol
 
 from xgbjob_api.ledger import Loss
@@ -28,6 +29,7 @@ from xgbjob_worker.tracker.ending import Ending
 from xgbjob_worker.tracker.exchange import PeerExchange
 from xgbjob_worker.tracker.generations import Generations
 from xgbjob_worker.tracker.log_keeper import LogKeeper
+from xgbjob_worker.tracker.margin_files import ScratchMargins
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 from xgbjob_worker.tracker.storage import JobStorage
@@ -78,7 +80,8 @@ class TrackedJob:
         self.stored = StoredState(assignment, launch.retries or 0)
         if launch.attempt:
             self.stored.restore()
-        self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change)
+        scratch = ScratchMargins(Path(launch.scratch), launch.scratch_limit) if launch.scratch else None
+        self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change, scratch)
         self.uploads = UploadStore(assignment)
         stored_logs = kept_logs.StoredLogs(Folder(assignment.folder) / kept_logs.FOLDER)
         self.logs = LogKeeper(stored_logs, assignment.uid, launch.attempt)
@@ -212,6 +215,7 @@ class TrackedJob:
         try:
             if self.generations.start_if_ready(self.storage.round, self.clock.now):
                 self.stored.timeline.resume(self.storage.round)
+                self.storage.rewind_margins()
         except JobError as error:
             self.fail(error.failure)
 
@@ -227,7 +231,7 @@ class TrackedJob:
         """Whether no rank is working, and every finished round has been written."""
         working = self.generations.current or self.ending.begun
         unsent = any(rank.has_unsent_rounds for rank in self.membership.current)
-        return not working and not unsent and self.storage.caught_up
+        return not working and not unsent and self.storage.at_rest
 
     def _on_storage_change(self) -> None:
         self.store()
@@ -258,6 +262,7 @@ class TrackedJob:
         with self.lock:
             self.changed.wait_for(lambda: self.storage.caught_up, self.stall_timeout)
             report, results = self.report(), [rank.result for rank in ranks if rank.result]
+        self.storage.delete_margins()
         try:
             final = self.kind.conclude(report, results)
         except JobError as error:

@@ -9,6 +9,7 @@ from pydantic import ValidationError
 from xgbjob_api.protocol.report import Failure, Report
 from xgbjob_worker import log_tails
 from xgbjob_worker.checkpoint.archive import unpack
+from xgbjob_worker.checkpoint.margins import MarginIndex
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.http import Request, Response
 from xgbjob_worker.protocol import (
@@ -31,6 +32,7 @@ T = TypeVar("T")
 
 PROGRESS_SECONDS = 0.2
 """The time between rank 0's heartbeats, which carry the round."""
+MARGIN_ROUTES = frozenset({"offer_margins", "add_margins", "find_margins", "read_margins", "release_margins"})
 
 
 class OutOfDate(Exception):
@@ -43,12 +45,14 @@ class RankRequest:
     A kind of job adds routes, or takes some away, in a subclass.
     """
 
-    ROUTES = frozenset({
+    ROUTES = MARGIN_ROUTES | frozenset({
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
         "log", "rounds", "bins",
     })  # fmt: skip
-    UNLOCKED = frozenset({"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output"})
+    UNLOCKED = MARGIN_ROUTES | frozenset(
+        {"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output"}
+    )
     """The routes that may be slow, and so take the job's lock themselves. The others run under it."""
 
     _sender: RankState
@@ -201,15 +205,49 @@ class RankRequest:
             self._admit(self._sender.identity)  # It may have been replaced meanwhile.
             if self._job.generations.current:
                 self._require_generation()
-            assert self._job.storage.checkpoints
-            self._job.storage.checkpoints.add(segment)
+            self._job.storage.add(segment)
+        return b""
+
+    def offer_margins(self) -> bytes:
+        """Answers with the name of the set that the sender's parts belong to, unless they are not wanted.
+
+        Those that come after their generation has ended still count, until the next one starts.
+        """
+        generations, margins = self._job.generations, self._job.storage.margins
+        with self._job.lock:
+            running = generations.current
+            if margins is None or (running and not generations.includes(self._sender)):
+                return b""
+            generation = running.generation.number if running else generations.ended
+        offer = MarginIndex.model_validate_json(self._body)
+        return margins.offer(generation, self._sender.identity.rank, offer).encode()
+
+    def add_margins(self, name: str, part: str) -> bytes:
+        """Takes a part that was offered. An empty answer says that the rest is not wanted."""
+        margins, rank = self._job.storage.margins, self._sender.identity.rank
+        return b"more" if margins and margins.add(name, rank, int(part), self._body) else b""
+
+    def find_margins(self, upto: str, skip: str = "") -> bytes:
+        """Answers with the index of the newest set of at most so many rounds, if there is one."""
+        margins = self._job.storage.margins
+        index = margins.find(self._sender.identity.rank, int(upto), skip.split(",")) if margins else None
+        return index.encode() if index else b""
+
+    def read_margins(self, name: str, part: str) -> bytes:
+        """Answers with a part's row numbers, or with the ranges of its values that the request lists."""
+        margins = self._job.storage.margins
+        return margins.read(name, self._sender.identity.rank, int(part), self._body) if margins else b""
+
+    def release_margins(self) -> bytes:
+        """Notes that the sender has read all that it needs."""
+        if margins := self._job.storage.margins:
+            margins.release(self._sender.identity.rank)
         return b""
 
     def output(self, name: str) -> bytes:
         """Stages a file of the job's output."""
         self._require_generation()
-        assert self._job.storage.output
-        self._job.storage.output.write(name, self._body)
+        self._job.storage.stage(name, self._body)
         return b""
 
     def model(self) -> bytes:

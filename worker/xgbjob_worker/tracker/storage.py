@@ -1,5 +1,6 @@
-"""A job's checkpoints and output, as its tracker holds them."""
+"""A job's checkpoints, margins and output, as its tracker holds them."""
 
+import errno
 import threading
 from collections.abc import Callable
 from contextlib import suppress
@@ -12,6 +13,7 @@ from xgbjob_api.protocol.report import Report
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
+from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.checkpoint.predecessors import CHECKPOINTS, Predecessors, fresh_start
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
@@ -20,6 +22,8 @@ from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
 from xgbjob_worker.tracker import pruning
+from xgbjob_worker.tracker.margin_files import DurableMargins, ScratchMargins
+from xgbjob_worker.tracker.margins import MarginKeeper
 from xgbjob_worker.tracker.namesakes import Namesakes
 from xgbjob_worker.tracker.stored_state import StoredState
 
@@ -42,9 +46,11 @@ class JobStorage:
         stored: StoredState,
         lock: threading.RLock,
         on_change: Callable[[], None],
+        scratch: ScratchMargins | None = None,
     ) -> None:
         """`on_change` is called under `lock`, after a checkpoint or a new warning."""
         self.checkpoints: CheckpointWriter | None = None
+        self.margins: MarginKeeper | None = None
         self.output: OutputWriter | None = None
         self.model: bytes | None = None
         """The finished model, from when rank 0 sends it until it is published."""
@@ -52,6 +58,7 @@ class JobStorage:
         self._stored = stored
         self._lock = lock
         self._on_change = on_change
+        self._scratch = scratch
         self._opening = threading.Lock()
         self._former: CheckpointFiles | None = None
         """Those that release 0.1.0 stored for this job."""
@@ -65,6 +72,11 @@ class JobStorage:
     def caught_up(self) -> bool:
         """Whether no round is still waiting to be written."""
         return self.checkpoints is None or self.checkpoints.caught_up
+
+    @property
+    def at_rest(self) -> bool:
+        """Whether a new tracker would find all rounds, and the margins that go with them."""
+        return self.caught_up and (self.margins is None or self.margins.settled)
 
     @property
     def warnings(self) -> list[str]:
@@ -116,7 +128,7 @@ class JobStorage:
             files = CheckpointFiles(folder / CHECKPOINTS, fingerprint.value, job.spec.checkpoint.keep)
             predecessors = Predecessors(namesakes.own, fingerprint, folder_for)
             with reading():
-                self.checkpoints = CheckpointWriter(files, self._lock, self._on_change)
+                self.checkpoints = CheckpointWriter(files, self._lock, self._on_checkpoint, self._make_room)
                 if resumable:
                     self._warn_of_fresh_start(predecessors.become_latest())
                     if (former := predecessors.former_checkpoints()) and fingerprint.former:
@@ -125,7 +137,37 @@ class JobStorage:
             if declined:
                 self._warn_of_fresh_start(declined)
                 output.disown_former()
+            if resumable and self._scratch and not job.spec.federated:
+                durable = DurableMargins(files.folder, fingerprint.value)
+                self.margins = MarginKeeper(self._scratch, durable, self.round, self._on_margins_settled)
             self.output = output
+
+    def add(self, segment: Segment) -> None:
+        """Adds rounds to the journal. This is quick."""
+        assert self.checkpoints
+        with self._lock:
+            self.checkpoints.add(segment)
+            self._note_rounds()
+
+    def stage(self, name: str, content: bytes) -> None:
+        """Stages a file of the output, if need be in the margins' place."""
+        assert self.output
+        try:
+            self.output.write(name, content)
+        except JobError as error:
+            if not self._make_room(error.__context__):
+                raise
+            self.output.write(name, content)
+
+    def rewind_margins(self) -> None:
+        """Forgets those of rounds that the journal lacks, as a generation starts. This is quick."""
+        if self.margins:
+            self.margins.rewind(self.round)
+
+    def delete_margins(self) -> None:
+        """Deletes them before the results are saved, which may need their room."""
+        if self.margins:
+            self.margins.close()
 
     def journal(self) -> bytes:
         """Packs the rounds that a generation starts from.
@@ -152,6 +194,25 @@ class JobStorage:
         """Removes what the job has superseded by succeeding. One with no checkpoints supersedes nothing."""
         if self._stored.folders:
             pruning.prune(self._assignment, self._stored.folders)
+
+    def _note_rounds(self) -> None:
+        if self.margins and self.checkpoints:
+            self.margins.note(self.round, self.checkpoints.newest.round if self.checkpoints.newest else 0)
+
+    def _on_checkpoint(self) -> None:
+        self._note_rounds()
+        self._on_change()
+
+    def _on_margins_settled(self) -> None:
+        with self._lock:
+            self._on_change()
+
+    def _make_room(self, error: BaseException | None) -> bool:
+        """Deletes the durable margins if the error is that of a full volume."""
+        if self.margins and isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):
+            self.margins.give_way()
+            return True
+        return False
 
     def _reserve(self, folders: list[Folder]) -> None:
         """Keeps other jobs from pruning these folders, and finishes any pruning of them that has begun."""

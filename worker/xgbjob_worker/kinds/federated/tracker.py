@@ -25,7 +25,7 @@ from xgbjob_worker.tracker import supervisor
 from xgbjob_worker.tracker.job import TrackedJob
 from xgbjob_worker.tracker.rabit import Rabit
 from xgbjob_worker.tracker.rendezvous import Rendezvous
-from xgbjob_worker.tracker.requests import RankRequest
+from xgbjob_worker.tracker.requests import MARGIN_ROUTES, RankRequest
 from xgbjob_worker.tracker.tracker import Tracker
 
 LISTEN_SECONDS = 10
@@ -128,7 +128,7 @@ class _WrongParty(Exception):
 class _PartyRequest(RankRequest):
     """One request of the party that its certificate names."""
 
-    ROUTES = RankRequest.ROUTES - {"frozen", "freeze", "log", "output", "rounds", "bins"}
+    ROUTES = RankRequest.ROUTES - MARGIN_ROUTES - {"frozen", "freeze", "log", "output", "rounds", "bins"}
 
     def __init__(self, job: TrackedJob, request: Request) -> None:
         super().__init__(job, request)
