@@ -128,6 +128,8 @@ class ModelStatus(Record):
     """Where it is."""
     sha256: str
     """The SHA-256 of the file."""
+    trees_sha256: str | None = None
+    """The SHA-256 of its intercept, splits and leaves, which the number of workers does not change."""
     best_iteration: int | None = None
     """The 0-based round that early stopping cut it at."""
 

@@ -109,7 +109,7 @@ original = xgboost.Booster.{method}
 def hook(booster, *arguments):
     began = time.monotonic()
     result = original(booster, *arguments)
-    done = booster.num_boosted_rounds()
+    done = arguments[1] + 1 if "{method}" == "update" else booster.num_boosted_rounds()
     mark = pathlib.Path(f"hooked-{{done}}")
     if xgboost.collective.get_rank() == 1 and done in {rounds} and not mark.exists():
         mark.touch()

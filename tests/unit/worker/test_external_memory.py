@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from xgbjob_api.reasons import Reason
+from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training import matrices
 from xgbjob_worker.data import Batch
 from xgbjob_worker.errors import JobError
@@ -34,7 +35,7 @@ def build(tmp_path, monkeypatch):
             shard=SimpleNamespace(schema=None, rows=rows, own_rows=rows, batches=lambda _: iter(batches)),
             spec=SimpleNamespace(data=SimpleNamespace(external_memory=True)),
             context=RankContext(Device(), 1, tmp_path),
-            booster_params={"tree_method": method},
+            chosen=TrainingParams({"tree_method": method}, 1, None, []),
             threads=1,
             initial=None,
         )

@@ -61,7 +61,7 @@ class Work:
             max_leaves=int(self._number("max_leaves", 0)),
             leaf_rows=max(1, self._number("min_child_weight", 1) / hessian)
             / max(0.01, self._number("subsample", 1)),
-            binned=params.get("tree_method", "hist") in ("auto", "hist") and "updater" not in params,
+            binned=chosen.bins_once,
             external_memory=self.spec.data.external_memory,
             sorts_scores=any(metric.startswith(("auc", "ndcg", "map", "pre")) for metric in chosen.metrics),
             single_rank=why_single_rank(objective) is not None,

@@ -34,6 +34,7 @@ def conclude(
     result = results[0]
     metrics = finite(result.metrics)
     failure = quality_gate.judge(assignment.spec.require or [], metrics)
+    described = output.describe(model, result.best_iteration) if model and not failure else None
     report = report.replace(
         stage=Stage.FAILED if failure else Stage.SUCCEEDED,
         failure=failure,
@@ -41,7 +42,7 @@ def conclude(
         rows=result.rows or report.rows,
         warnings=report.warnings + result.warnings,
         progress=report.progress and report.progress.replace(round=result.round, eta_seconds=None),
-        model=output.describe(model, result.best_iteration) if model and not failure else None,
+        model=described and described.replace(trees_sha256=result.trees_sha256),
     )
     document = {
         "formatVersion": REPORT_VERSION,

@@ -98,6 +98,7 @@ def _facts(report: Mapping[str, Any]) -> list[Sequence[Any]]:
         *report.get("params", {}).items(),
         *report["versions"].items(),
         *([("model SHA-256", report["model"]["sha256"])] if report["model"] else []),
+        *([("trees SHA-256", trees)] if (trees := (report["model"] or {}).get("treesSha256")) else []),
     ]
 
 

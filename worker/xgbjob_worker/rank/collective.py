@@ -7,9 +7,10 @@ import contextlib
 import os
 import socket
 import stat
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,6 +18,9 @@ from xgboost import collective, config_context
 from xgboost.core import XGBoostError
 
 from xgbjob_worker.rank.tracker_client import Interrupted
+
+P = ParamSpec("P")
+T = TypeVar("T")
 
 GATHER_CHUNK = 1 << 22
 
@@ -94,6 +98,14 @@ def _peer_port(connection: socket.socket) -> int:
         return 0
 
 
+def alone(work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
+    """Does work in which XGBoost must not wait for peers, as it would to build a matrix or load a model."""
+    if not collective.is_distributed():
+        return work(*args, **kwargs)
+    with ThreadPoolExecutor(1, "alone") as thread:  # A communicator belongs to one thread.
+        return thread.submit(work, *args, **kwargs).result()
+
+
 def on_any_rank(flag: bool) -> bool:
     """Whether the flag is set on any rank."""
     return bool(collective.allreduce(np.array([flag], np.int32), collective.Op.MAX)[0])
@@ -127,6 +139,16 @@ class RowGatherer:
         rows = np.zeros((self.size, *mine.shape[1:]), np.float32)
         rows[self.start : self.start + len(mine)] = mine
         return allreduce_sum(rows)
+
+
+def allgather(mine: NDArray[Any]) -> NDArray[Any]:
+    """Joins all ranks' vectors of 32-bit or 64-bit values in rank order, bit for bit, on every rank."""
+    if not collective.is_distributed():
+        return mine
+    rows = RowGatherer(len(mine))
+    bits = np.zeros(rows.size, f"i{mine.itemsize}")
+    bits[rows.start : rows.start + len(mine)] = mine.view(bits.dtype)
+    return (allreduce_sum(bits) if rows.size else bits).view(mine.dtype)
 
 
 def same_on_all_ranks(digest: str) -> bool:

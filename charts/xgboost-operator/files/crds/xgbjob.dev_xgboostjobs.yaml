@@ -1446,6 +1446,10 @@ spec:
                   sha256:
                     type: string
                     description: The SHA-256 of the file.
+                  treesSha256:
+                    type: string
+                    description: The SHA-256 of its intercept, splits and leaves, which the number of workers does
+                      not change.
                   bestIteration:
                     type: integer
                     description: The 0-based round that early stopping cut it at.

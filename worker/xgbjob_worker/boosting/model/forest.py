@@ -72,6 +72,12 @@ class Forest:
             [tree for forest in forests for tree in forest.trees],
         )
 
+    def extend(self, later: "Forest") -> Self:
+        """As `join`, but it takes over this one's lists, and so costs nothing for the trees so far."""
+        self.layout.extend(later.layout)
+        self.trees.extend(later.trees)
+        return replace(self, head=joined_head(self.head, later.head))
+
     def rounds(self, start: int, end: int) -> Self:
         """The model of some of its rounds. No tree is copied."""
         trees = self.trees[self.layout.bounds[start] : self.layout.bounds[end]]

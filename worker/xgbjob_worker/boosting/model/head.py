@@ -39,10 +39,14 @@ class Layout:
     def join(cls, layouts: Iterable["Layout"]) -> Self:
         joined = cls([0], [], [])
         for layout in layouts:
-            joined.bounds.extend(len(joined.outputs) + bound for bound in layout.bounds[1:])
-            joined.outputs.extend(layout.outputs)
-            joined.weights.extend(layout.weights)
+            joined.extend(layout)
         return joined
+
+    def extend(self, later: "Layout") -> None:
+        """Appends another's rounds in place."""
+        self.bounds.extend(len(self.outputs) + bound for bound in later.bounds[1:])
+        self.outputs.extend(later.outputs)
+        self.weights.extend(later.weights)
 
     @property
     def rounds(self) -> int:

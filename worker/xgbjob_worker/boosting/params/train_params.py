@@ -23,7 +23,7 @@ from xgbjob_worker.metrics import parse_metrics
 
 DEFAULT_OBJECTIVE = "reg:squarederror"
 ADDED_PARAMS = {"seed_per_iteration": True}
-"""What we add to every job's parameters. They are no part of a fingerprint, so a release may change them.
+"""What a job that replays its trees adds. They are no part of a fingerprint, so a release may change them.
 
 Without `seed_per_iteration` the sampler's state runs on from round to round, and is lost with the process.
 """
@@ -53,6 +53,15 @@ class TrainingParams:
     def num_class(self) -> int:
         """0 unless the user chose a number of classes."""
         return int(self.params.get("num_class", 0))
+
+    @property
+    def max_bin(self) -> int:
+        return int(self.params.get("max_bin", 256))
+
+    @property
+    def bins_once(self) -> bool:
+        """Whether its tree method trains on a matrix of bins, and not of raw values."""
+        return self.params.get("tree_method", "hist") in ("auto", "hist") and "updater" not in self.params
 
     @property
     def drops_trees(self) -> bool:

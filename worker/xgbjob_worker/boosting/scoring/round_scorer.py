@@ -22,12 +22,13 @@ class RoundScorer:
         *,
         by_columns: bool = False,
         private: bool = False,
+        any_layout: bool = False,
     ) -> None:
         """Finds the metrics that cannot be left to XGBoost.
 
         There are none where ranks divide the data `by_columns`: the one with the labels scores all rows.
         """
-        self._matrices, self._private = matrices, private
+        self._matrices, self._private, self._any_layout = matrices, private, any_layout
         self._metrics: list[str] = params.get("eval_metric", [])
         self._unsummable: list[str] = []
         if not by_columns:
@@ -35,7 +36,9 @@ class RoundScorer:
                 any(len(matrix.get_uint_info("group_ptr")) > 1 for matrix in matrices.values())
             )
             some_rank_empty = on_any_rank(not all(matrix.num_row() for matrix in matrices.values()))
-            self._unsummable = unsummable(self._metrics, grouped=grouped, some_rank_empty=some_rank_empty)
+            self._unsummable = unsummable(
+                self._metrics, grouped=grouped, some_rank_empty=some_rank_empty, any_layout=any_layout
+            )
         summable = [metric for metric in self._metrics if metric not in self._unsummable]
         self.params = (
             dict(params, eval_metric=summable, disable_default_eval_metric=True)
@@ -50,7 +53,9 @@ class RoundScorer:
         if not self._unsummable:
             return self._summed(booster)
         if not self._scorers:
-            scorer = ModelScorer(booster, Device(), self.params, private=self._private)
+            scorer = ModelScorer(
+                booster, Device(), self.params, private=self._private, any_layout=self._any_layout
+            )
             self._scorers = {
                 name: MarginScorer(scorer, name, _fields_of(m)) for name, m in self._matrices.items()
             }

@@ -8,7 +8,6 @@ and for the rest the scores are pooled on rank 0.
 import json
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
@@ -21,7 +20,7 @@ from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
 from xgbjob_worker.metrics import AUC_METRICS, parse_metrics, ranks_all_rows
-from xgbjob_worker.rank.collective import allreduce_sum, gather_to_first, on_any_rank
+from xgbjob_worker.rank.collective import allreduce_sum, alone, gather_to_first, on_any_rank
 from xgbjob_worker.rank.device import Device
 
 METRIC_SETTINGS = {
@@ -40,13 +39,16 @@ Fields = Mapping[str, NDArray[Any]]
 _NOTHING = np.empty(0, np.float32)
 
 
-def unsummable(metrics: Iterable[str], *, grouped: bool, some_rank_empty: bool) -> list[str]:
+def unsummable(
+    metrics: Iterable[str], *, grouped: bool, some_rank_empty: bool, any_layout: bool
+) -> list[str]:
     """Picks the metrics that XGBoost gets wrong over several ranks.
 
     It takes a rank with no rows for one more query, so then that includes the metrics that go by query.
+    To give the same figures in `any_layout`, even a lone rank computes AUC as several do.
     """
     if not xgboost.collective.is_distributed():
-        return []
+        return [metric for metric in metrics if metric in AUC_METRICS and any_layout and not grouped]
     return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not some_rank_empty)]
 
 
@@ -60,12 +62,15 @@ class ModelScorer:
         params: Mapping[str, Any] | None = None,
         *,
         private: bool = False,
+        any_layout: bool = False,
     ) -> None:
         """Takes the settings that metrics read, such as `huber_slope`, from `params` or else the model.
 
         Of `private` rows, only sums leave their rank.
         """
         self._model, self._device, self.private = model, device, private
+        self.any_layout = any_layout
+        self._identities: dict[tuple[object, ...], xgboost.Booster] = {}
         learner = json.loads(model.save_config())["learner"]
         self.objective: str = learner["objective"]["name"]
         self._params = dry_run.objective_settings(learner)
@@ -98,10 +103,12 @@ class ModelScorer:
         """XGBoost's own figures for the `base_margin` among `fields`."""
         rows = len(fields["label"])
         fields = {**fields, "base_margin": fields["base_margin"].reshape(rows, -1)}
-        matrix = xgboost.DMatrix(scipy.sparse.csr_matrix((rows, 1), dtype=np.float32), **fields)
-        return parse_metrics(
-            _identity_booster(self._params | {"eval_metric": list(metrics)}).eval(matrix, dataset)
-        )
+        nothing = scipy.sparse.csr_matrix((rows, 1), dtype=np.float32)
+        matrix = xgboost.DMatrix(nothing, nthread=int(self._params["nthread"]), **fields)
+        # Making one is collective, so one that a rank has made alone must not spare it that.
+        if (key := (xgboost.collective.is_distributed(), *metrics)) not in self._identities:
+            self._identities[key] = _identity_booster(self._params | {"eval_metric": list(metrics)})
+        return parse_metrics(self._identities[key].eval(matrix, dataset))
 
 
 class MarginScorer:
@@ -118,7 +125,12 @@ class MarginScorer:
         """Computes `metrics`, given each batch's margins."""
         margins = np.concatenate(batches or [_NOTHING])
         grouped = "group" in self._names
-        others = unsummable(metrics, grouped=grouped, some_rank_empty=self._some_rank_empty)
+        others = unsummable(
+            metrics,
+            grouped=grouped,
+            some_rank_empty=self._some_rank_empty,
+            any_layout=self._scorer.any_layout,
+        )
         by_histogram = [metric for metric in others if metric in AUC_METRICS and not grouped]
         # XGBoost cannot make a matrix of margins with no rows, so then all the rest are pooled.
         pooled = [
@@ -148,10 +160,7 @@ class MarginScorer:
         fields = {name: gather_to_first(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
         values = np.zeros(len(metrics))
         if xgboost.collective.get_rank() == 0:
-            # A communicator belongs to one thread, so XGBoost works alone on any other.
-            with ThreadPoolExecutor(1) as alone:
-                scores = alone.submit(self._scorer.evaluate, self._dataset, fields, metrics).result()
-            values[:] = list(scores.values())
+            values[:] = list(alone(self._scorer.evaluate, self._dataset, fields, metrics).values())
         return {
             f"{self._dataset}-{m}": value
             for m, value in zip(metrics, allreduce_sum(values).tolist(), strict=True)

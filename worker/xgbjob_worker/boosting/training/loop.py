@@ -10,8 +10,8 @@ from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export, metadata
+from xgbjob_worker.boosting.model.digest import trees_sha256
 from xgbjob_worker.boosting.model.forest import Forest
-from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
 from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.final_model import FinalModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
@@ -200,9 +200,10 @@ def _result(
         metrics=metrics,
         round=stopper.seen,
         best_iteration=model.layout.rounds - 1 if stopper.rule else None,
+        trees_sha256=trees_sha256(model),
         data_schema=setup.shard.schema.document(),
         details={
-            "params": setup.chosen.params | ADDED_PARAMS,
+            "params": setup.chosen.params,
             "bestRound": stopper.best if stopper.rule else None,
             "history": {key: [scores[key] for scores in history] for key in history[0]},
             "featureImportance": export.feature_importance(model),

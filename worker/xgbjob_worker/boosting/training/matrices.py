@@ -12,6 +12,7 @@ import xgboost
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
+from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
@@ -43,33 +44,44 @@ class RowSplitMatrixBuilder:
         self._types = feature_types(setup.shard.schema)
 
     def build(self, check: Callable[[], None]) -> Matrices:
-        matrices = {"train": self._matrix("train", None, check)}
+        initial = self._setup.initial
+        matrices = {"train": self._matrix("train", None, initial, check)}
         if "validation" in self._shard.rows:
-            matrices["validation"] = self._matrix("validation", matrices["train"], check)
+            matrices["validation"] = self._matrix("validation", matrices["train"], initial, check)
         heap.trim()  # Boosting cannot reuse what the sketch has freed.
         return matrices
 
+    def on_bins_of(self, reference: xgboost.DMatrix, check: Callable[[], None]) -> xgboost.DMatrix:
+        """Builds the training matrix on another's bins, and with no margins. It needs no other rank."""
+        return self._matrix("train", reference, None, check)
+
     def _matrix(
-        self, dataset: str, bins_of: xgboost.DMatrix | None, check: Callable[[], None]
+        self,
+        dataset: str,
+        bins_of: xgboost.DMatrix | None,
+        initial: TrainedModel | None,
+        check: Callable[[], None],
     ) -> xgboost.DMatrix:
-        setup, params = self._setup, self._setup.booster_params
+        setup = self._setup
         options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
         cache = str(setup.context.scratch / f"{dataset}-pages") if setup.spec.data.external_memory else None
         queries = MetaInfo()
-        batches = _BatchIterator(lambda: self._inputs(dataset, queries, check), cache)
+        batches = _BatchIterator(lambda: self._inputs(dataset, initial, queries, check), cache)
         matrix: xgboost.DMatrix
-        if params.get("tree_method", "hist") not in ("auto", "hist") or "updater" in params:
+        if not setup.chosen.bins_once:
             matrix = xgboost.DMatrix(batches, **options) if cache else _unbinned(batches, options)
         else:
             kind = xgboost.ExtMemQuantileDMatrix if cache else xgboost.QuantileDMatrix
-            matrix = kind(batches, ref=bins_of, max_bin=int(params.get("max_bin", 256)), **options)
+            matrix = kind(batches, ref=bins_of, max_bin=setup.chosen.max_bin, **options)
         if queries.columns:
             matrix.set_info(**queries.fields())
         return matrix
 
-    def _inputs(self, dataset: str, queries: MetaInfo, check: Callable[[], None]) -> Iterator[dict[str, Any]]:
+    def _inputs(
+        self, dataset: str, initial: TrainedModel | None, queries: MetaInfo, check: Callable[[], None]
+    ) -> Iterator[dict[str, Any]]:
         """Yields one pass over the rows as arguments for XGBoost, and notes their queries in `queries`."""
-        device, initial, seen = self._setup.context.device, self._setup.initial, MetaInfo()
+        device, seen = self._setup.context.device, MetaInfo()
         for batch in self._batches(dataset):
             check()
             if self._setup.spec.data.external_memory and not device.is_gpu:

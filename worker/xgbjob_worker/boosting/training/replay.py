@@ -1,6 +1,6 @@
 """Bins rows with XGBoost's collective sketch, and resumes by replaying all the trees so far.
 
-It sends no rows between ranks, so federated parties can use it too.
+It serves the jobs that `any_layout` cannot, and federated parties, since it sends no rows between ranks.
 """
 
 from collections.abc import Callable, Mapping
@@ -13,21 +13,20 @@ import xgboost
 from xgbjob_api.protocol.report import Step
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.model.head import Layout
+from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.matrices import Matrices, MatrixBuilder
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.segments import forest_of, segment_of
 from xgbjob_worker.boosting.training.setup import TrainingSetup
-from xgbjob_worker.boosting.version import XGBOOST_VERSION
+from xgbjob_worker.boosting.version import RESEEDS_SINCE, XGBOOST_VERSION
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.device import device_of
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
-RESEEDS_SINCE = (3, 4)
-"""Earlier releases of XGBoost ignore `seed_per_iteration` when they sample."""
 
 
 class SketchAndReplay(ResumableBooster):
@@ -51,7 +50,7 @@ class SketchAndReplay(ResumableBooster):
         self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         if self._booster.rebinned:
             self._correct_margins()
-        params = self._setup.booster_params
+        params = self._setup.booster_params | train_params.ADDED_PARAMS
         scorer = RoundScorer(
             params, self.matrices, by_columns=self._builder.by_columns, private=self._setup.private
         )

@@ -14,7 +14,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export
 from xgbjob_worker.boosting.model.metadata import TrainingMetadata
 from xgbjob_worker.boosting.model.reading import TrainedModel
-from xgbjob_worker.boosting.params import applicability, constraints, train_params
+from xgbjob_worker.boosting.params import applicability, constraints
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
 from xgbjob_worker.boosting.workload import Work
@@ -77,8 +77,8 @@ class TrainingSetup:
 
     @property
     def booster_params(self) -> dict[str, Any]:
-        """All the parameters that XGBoost trains with."""
-        return self.model_params | train_params.ADDED_PARAMS | self.device_params
+        """The job's parameters, for a booster on this rank."""
+        return self.model_params | self.device_params
 
     def margins(
         self, booster: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None = None
@@ -113,7 +113,7 @@ class TrainingSetup:
         )
 
     def _fingerprint(self, rows: Any, former_inputs: Mapping[str, Any]) -> Fingerprint:
-        """Digests what decides the model, but not workers, resources, rounds, policy or `ADDED_PARAMS`."""
+        """Digests what decides the model, but not workers, resources, rounds or policy."""
         params = {name: value for name, value in self.model_params.items() if name != "verbosity"}
         schema, initial = self.shard.schema, self.initial.sha256 if self.initial else None
         parts = {

@@ -4,12 +4,11 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.params.train_params import prepare_params
+from xgbjob_worker.boosting.training.choice import booster_for
 from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
-from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
-from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
@@ -59,7 +58,7 @@ class TrainTask(Task):
 
     def _load(self, peers: Peers) -> LoadResult:
         setup = self._read(peers)
-        booster = SketchAndReplay(setup, RowSplitMatrixBuilder(setup))
+        booster = booster_for(setup)
         self._method = TrainingMethod(
             setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
         )

@@ -1,0 +1,225 @@
+"""Keeps a rank's matrix for good, and starts each generation with an empty booster on the margins so far."""
+
+import logging
+from collections.abc import Callable, Iterator
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from xgbjob_api.protocol.report import Step
+from xgbjob_api.reasons import Reason
+from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.model.export import feature_types
+from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
+from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
+from xgbjob_worker.boosting.training import heap
+from xgbjob_worker.boosting.training.any_layout.binned_matrix import BinnedMatrix, MarginBooster
+from xgbjob_worker.boosting.training.any_layout.bins import Bins
+from xgbjob_worker.boosting.training.any_layout.draws import Draws
+from xgbjob_worker.boosting.training.any_layout.finished_rounds import FinishedRounds
+from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
+from xgbjob_worker.boosting.training.any_layout.raw_rows import MarginCheck, RawRows
+from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
+from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.checkpoint.journal import History, Segment
+from xgbjob_worker.errors import JobError
+from xgbjob_worker.rank.collective import alone, on_any_rank
+from xgbjob_worker.rank.margins import Margins, Numbers
+from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.tracker_view import TrackerView
+
+log = logging.getLogger(__name__)
+
+MARGIN_ROUNDS = 32
+"""Margins are kept every so many rounds, which bounds the trees that anybody replays."""
+DIGITS = 11
+"""The digits of a metric that count. The order of the ranks' sums moves later ones."""
+
+
+class FromMargins(ResumableBooster):
+    """Trains on bins, an intercept and draws that no layout changes."""
+
+    _group: ProcessGroup
+    _booster: MarginBooster
+    _scorer: RoundScorer
+    _intercept: Intercept
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup, self._params = setup, setup.booster_params
+        self._rounds = FinishedRounds()
+        self._rows = RawRows.of(setup)
+        self._bins: Bins | None = None
+        self._matrix: BinnedMatrix | None = None
+        self._kept: Margins | None = None
+        """The margins of a recent round, which outlive a generation."""
+        self._held_out: dict[str, NDArray[np.float32]] = {}
+        """The validation rows' margins after the last finished round, if the job has such rows."""
+        self._held_out_scorers: dict[str, MarginScorer] = {}
+
+    def prepare(self, tracker: TrackerView) -> None:
+        if not self._rows.counts["train"]:  # It sits out.
+            return
+        if shared := tracker.bins():
+            self._bins = Bins.decode(shared)
+        elif self._bins:
+            tracker.share_bins(self._bins.encode())
+        if self._bins:
+            self._build(self._bins, tracker.check)
+        segments = tracker.rounds_so_far()
+        if segments and segments[-1].end >= len(self._rounds):
+            self.restore(segments, 0)
+            self._check.follow(len(self._rounds), self._intercept, self._rounds.between)
+            if self._kept:
+                self._kept = self._caught_up(self._kept, tracker.check)
+
+    def restore(self, segments: list[Segment], ranks: int) -> None:
+        self._check.forget_after(self._rounds.restore(segments))
+        if self._kept and self._kept.round > len(self._rounds):
+            self._kept = None
+        if segments:
+            model = self._rounds.between(0, 1).head["learner"]["learner_model_param"]
+            self._intercept = Intercept.given(model["base_score"], self._params)
+
+    def start(self, group: ProcessGroup) -> str:
+        setup, self._group = self._setup, group
+        if on_any_rank(self._bins is None):
+            setup.context.steps.begin(Step.BUILDING)
+            self._bins = Bins.derive(setup.shard, setup.chosen.max_bin, setup.threads, group.check)
+            if group.rank == 0:
+                group.share_bins(self._bins.encode())
+        if not self.history:
+            self._intercept = Intercept.estimate(setup.shard, self._params)
+        assert self._bins
+        matrix = self._build(self._bins, group.check)
+        setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
+        self._kept = margins = self._margins_to_start_from(group)
+        self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
+        params = self._params | {"base_score": self._intercept.base_score, "subsample": 1}
+        self._scorer, self._held_out_scorers = (
+            RoundScorer(params, {"train": matrix.matrix}, any_layout=True),
+            {},
+        )
+        self._booster = matrix.booster(self._scorer.params, margins.values["train"])
+        self._rounds.follow(self._booster.booster)
+        return setup.context.device.name
+
+    def boost(self, confirm: Callable[[], None]) -> dict[str, float]:
+        round_, booster = len(self._rounds), self._booster.booster
+        self._booster.update(round_, self._draws.seed(round_), self._draws.rows(round_))
+        held_out = {
+            name: self._rows.after_last_round(name, before, booster)
+            for name, before in self._held_out.items()
+        }
+        scores = self._scorer.score(booster)
+        for name, margins in held_out.items():
+            scores |= self._scorer_of(name).score([margins.ravel()], self._setup.chosen.metrics)
+        confirm()
+        self._held_out = held_out
+        self._rounds.history.append({key: float(f"{value:.{DIGITS}g}") for key, value in scores.items()})
+        if len(self._rounds) % MARGIN_ROUNDS == 0:
+            self._keep_margins()
+        return self.history[-1]
+
+    def verify(self) -> None:
+        """Fails the job on all ranks if one's margins are not the model's, so that none saves the trees."""
+        if on_any_rank(not self._passes(self._current_margins())):
+            raise JobError(
+                Reason.DIVERGED,
+                f"After round {len(self._rounds)}, XGBoost's margins are not those of its trees, so the "
+                "rounds since the last checkpoint were not saved. Use an image with a tested XGBoost.",
+            )
+
+    def hand_over(self, group: ProcessGroup) -> None:
+        group.margins.wait()
+        self._kept = self._current_margins()
+        group.margins.put(self._kept, self._numbers, self._totals)
+        group.margins.wait()
+
+    @property
+    def history(self) -> History:
+        return self._rounds.history
+
+    def since(self, start: int) -> Segment:
+        return self._rounds.since(start)
+
+    def first(self, rounds: int) -> Forest:
+        return self._rounds.between(0, rounds)
+
+    @cached_property
+    def _numbers(self) -> Numbers:
+        none = np.empty(0, np.int64)
+        return {
+            name: np.concatenate([none, *(batch.number for batch in self._rows.batches(name))])
+            for name in self._rows.counts
+        }
+
+    @property
+    def _totals(self) -> dict[str, int]:
+        return {name: self._setup.shard.rows[name] for name in self._rows.counts}
+
+    @cached_property
+    def _draws(self) -> Draws:
+        return Draws(self._params, self._numbers["train"])
+
+    @cached_property
+    def _check(self) -> MarginCheck:
+        return MarginCheck(self._rows)
+
+    def _build(self, bins: Bins, check: Callable[[], None]) -> BinnedMatrix:
+        """This rank's matrix, which it builds once, and alone."""
+        if self._matrix is None:
+            setup, schema = self._setup, self._setup.shard.schema
+            setup.context.steps.begin(Step.BUILDING)
+            heap.trim()
+            options = {"feature_types": feature_types(schema), "enable_categorical": True}
+            reference = alone(
+                bins.reference, schema.num_features, max_bin=setup.chosen.max_bin, nthread=1, **options
+            )
+            self._matrix = BinnedMatrix(alone(RowSplitMatrixBuilder(setup).on_bins_of, reference, check))
+            heap.trim()
+        return self._matrix
+
+    def _margins_to_start_from(self, group: ProcessGroup) -> Margins:
+        """The margins after the finished rounds, by way of the newest that pass the check."""
+        for kept in self._candidates(group):
+            if self._passes(margins := self._caught_up(kept, group.check)):
+                return margins
+            log.warning("The margins of round %d are not the model's, and are not used", kept.round)
+        return self._caught_up(self._rows.at_start(self._intercept), group.check)
+
+    def _candidates(self, group: ProcessGroup) -> Iterator[Margins]:
+        """This rank's own margins if they are recent, and then the tracker's."""
+        done = len(self._rounds)
+        if self._kept and done - self._kept.round <= MARGIN_ROUNDS:
+            yield self._kept
+        if done and (stored := group.margins.newest(self._numbers, done)):
+            yield stored
+
+    def _caught_up(self, margins: Margins, check: Callable[[], None]) -> Margins:
+        if (done := len(self._rounds)) == margins.round:
+            return margins
+        log.info("Replaying %d rounds on the margins of round %d", done - margins.round, margins.round)
+        return self._rows.replay(margins, self._rounds.between(margins.round, done), check)
+
+    def _passes(self, margins: Margins) -> bool:
+        return self._check.passes(margins, self._intercept, self._rounds.between)
+
+    def _current_margins(self) -> Margins:
+        return Margins(len(self._rounds), {"train": self._booster.margins(), **self._held_out})
+
+    def _keep_margins(self) -> None:
+        """Keeps this round's margins, and sends them to the tracker unless it lags behind. Collective."""
+        self._kept = self._current_margins()
+        if not on_any_rank(self._group.margins.busy):
+            self._group.margins.put(self._kept, self._numbers, self._totals)
+
+    def _scorer_of(self, dataset: str) -> MarginScorer:
+        if dataset not in self._held_out_scorers:
+            setup = self._setup
+            scorer = ModelScorer(self._booster.booster, setup.context.device, self._params, any_layout=True)
+            fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
+            self._held_out_scorers[dataset] = MarginScorer(scorer, dataset, fields)
+        return self._held_out_scorers[dataset]

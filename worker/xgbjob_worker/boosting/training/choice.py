@@ -1,0 +1,57 @@
+"""Chooses how a job trains. docs/determinism.md has the table of those that cannot do so in any layout."""
+
+import logging
+
+from xgbjob_worker.boosting.params.objectives import why_single_rank
+from xgbjob_worker.boosting.training.any_layout.binned_matrix import caching
+from xgbjob_worker.boosting.training.any_layout.from_margins import FromMargins
+from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
+from xgbjob_worker.boosting.training.replay import SketchAndReplay
+from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.setup import TrainingSetup
+
+log = logging.getLogger(__name__)
+
+
+def booster_for(setup: TrainingSetup) -> ResumableBooster:
+    """The booster for a job whose ranks each hold all columns of some rows."""
+    if cause := why_sketch_and_replay(setup):
+        log.info("A loss will replay all trees, and other workers may grow other trees: %s", cause)
+        return SketchAndReplay(setup, RowSplitMatrixBuilder(setup))
+    return FromMargins(setup)
+
+
+def why_sketch_and_replay(setup: TrainingSetup) -> str | None:
+    """Says why this job needs XGBoost's own sketch, and a replay of all trees after a loss, if it does."""
+    chosen, params = setup.chosen, setup.model_params
+    rows = next(setup.shard.batches("train"), None)
+    grouped = rows is not None and rows.qid is not None
+    if setup.context.device.is_gpu:
+        return "training from margins has not been verified on GPUs"
+    if caching() is None:
+        return "this release of XGBoost does not keep margins as we need it to"
+    if chosen.drops_trees:
+        return "dropout reweighs earlier trees"
+    if not chosen.bins_once:
+        return "its tree method does not bin the rows once"
+    if chosen.objective.startswith("rank:") and params.get("lambdarank_pair_method") == "mean":
+        return "XGBoost draws pairs by their place in a rank"
+    if grouped and rows is not None and rows.weight is not None:
+        return "XGBoost scales the weights of queries within each rank"
+    if float(params.get("subsample", 1)) < 1:
+        return _why_not_sampled_by_weight(setup, grouped=grouped)
+    return None
+
+
+def _why_not_sampled_by_weight(setup: TrainingSetup, *, grouped: bool) -> str | None:
+    """We leave a row out of a round by giving it a weight of 0. Says why that would not do."""
+    params = setup.model_params
+    if grouped:
+        return "rows of queries take no weights, by which we would sample them"
+    if int(params.get("num_parallel_tree", 1)) > 1:
+        return "each tree of a round needs a sample of its own"
+    if params.get("sampling_method") == "gradient_based":
+        return "gradient-based sampling goes by each rank's own gradients"
+    if why_single_rank(setup.chosen.objective):
+        return "its objective does not leave out rows that weigh nothing"
+    return None
