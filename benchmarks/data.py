@@ -1,4 +1,4 @@
-"""What loading costs: CSV against pandas, memory for each row, and how time grows with the rows."""
+"""What loading costs: CSV against pandas, compressed files, and how time and memory grow with the rows."""
 
 import argparse
 import json
@@ -14,6 +14,7 @@ from timeit import timeit
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 
 from benchmarks import flights
 from xgbjob_api.spec.data import Data
@@ -42,6 +43,13 @@ def peak_bytes(report: dict[str, Any]) -> int:
     return sum(worker["memoryBytes"] for worker in report["workers"])
 
 
+def load_file(path: Path, rows: int, threads: int) -> None:
+    spec = Data.model_validate({"train": str(path), **ROLES})
+    shard = load(spec, Alone(), path.parent, objective="binary:logistic", threads=threads)
+    assert sum(map(len, shard.batches("train"))) == rows
+    shard.close()
+
+
 def against_pandas(folder: Path, rows: int, repeats: int) -> None:
     flights.write_csv(path := folder / "flights.csv", rows)
 
@@ -49,12 +57,7 @@ def against_pandas(folder: Path, rows: int, repeats: int) -> None:
         with pd.option_context("mode.max_threads", threads):
             pd.read_csv(path).astype(dict.fromkeys(flights.TEXT, "category"))
 
-    def ours(threads: int) -> None:
-        spec = Data.model_validate({"train": str(path), **ROLES})
-        shard = load(spec, Alone(), folder, objective="binary:logistic", threads=threads)
-        assert sum(map(len, shard.batches("train"))) == rows
-        shard.close()
-
+    ours = partial(load_file, path, rows)
     print(
         f"Loading {rows:,} rows of CSV in one process, against pandas {pd.__version__}; medians of {repeats}"
     )
@@ -65,6 +68,21 @@ def against_pandas(folder: Path, rows: int, repeats: int) -> None:
         ]
         theirs, own = map(median, zip(*runs, strict=True))
         print(f"  {threads} threads: pandas {theirs:.2f} s, xgbjob {own:.2f} s: {theirs / own:.2f}x as fast")
+
+
+def compressed(folder: Path, rows: int, repeats: int) -> None:
+    """Prints the time to load one compressed file on two threads, against one thread."""
+    flights.write_csv(plain := folder / "flights.csv", rows)
+    print(f"Loading {rows:,} rows from one compressed CSV file; medians of {repeats}")
+    for codec in ("bz2", "gzip"):
+        with pa.CompressedOutputStream(path := folder / f"flights.csv.{codec}", codec) as file:
+            file.write(plain.read_bytes())
+        runs = [
+            [timeit(partial(load_file, path, rows, threads), number=1) for threads in (1, 2)]
+            for _ in range(repeats)
+        ]
+        one, two = map(median, zip(*runs, strict=True))
+        print(f"  {codec}: {one:.2f} s on one thread, {two:.2f} s on two: {two / one:.2f}x")
 
 
 def growth(folder: Path, rows: int, rounds: int, airports: int) -> None:
@@ -96,12 +114,14 @@ def main() -> None:
         default=len(flights.AIRPORTS),
         help="with over 256 categories in any column, XGBoost takes two bytes for every column's bins",
     )
-    parser.add_argument("--only", choices=["csv", "growth"])
+    parser.add_argument("--only", choices=["csv", "compressed", "growth"])
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
-        if options.only != "growth":
+        if options.only in (None, "csv"):
             against_pandas(Path(folder), options.rows // 10, options.repeats)
-        if options.only != "csv":
+        if options.only in (None, "compressed"):
+            compressed(Path(folder), options.rows // 10, options.repeats)
+        if options.only in (None, "growth"):
             growth(Path(folder), options.rows, options.rounds, options.airports)
 
 

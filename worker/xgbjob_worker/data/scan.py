@@ -218,7 +218,7 @@ class Scan:
         for _, own in groupby(selections, lambda selection: id(self.pieces[selection[0]].source)):
             of_file = list(own)
             source = self.pieces[of_file[0][0]].source
-            file_task = self._open(source)
+            file_task = self._open(source, max(1, self._threads // len(selections)))
             for index, selection in of_file:
                 tasks = self._block_tasks(file_task, index, selection)
                 while not self.converter.types_known and (task := next(tasks, None)):
@@ -234,11 +234,11 @@ class Scan:
             with _errors_naming(file_task.source):
                 file_task.sizes.check_used_up()
 
-    def _open(self, source: SourceFile) -> FileTask:
+    def _open(self, source: SourceFile, threads: int = 1) -> FileTask:
         options, file = self._plan.read, source.file
         files = Input(options.locations[file.dataset])
         with _errors_naming(source):
-            table = open_table(files.open(file), source.format, options.parse)
+            table = open_table(files.open(file), source.format, replace(options.parse, threads=threads))
             return FileTask(
                 source, table, QuerySizes(files.open(source.group_sizes)) if source.group_sizes else None
             )

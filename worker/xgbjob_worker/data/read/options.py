@@ -9,7 +9,7 @@ from xgbjob_api.spec.data import Column, Filter
 
 @dataclass(frozen=True)
 class ParseOptions:
-    """How the files are written. Each field is the one of `spec.data` with the same name."""
+    """How the files are written. Each field but the last is the one of `spec.data` with the same name."""
 
     format: str | None = None
     columns: list[str] | None = None
@@ -19,6 +19,8 @@ class ParseOptions:
     encoding: str = "utf-8"
     skip_rows: int = 0
     missing: Sequence[Any] = ()
+    threads: int = 1
+    """How many may decompress one file."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import codecs
 import io
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from typing import IO
 from zipfile import BadZipFile, ZipFile
@@ -13,6 +13,7 @@ import pyarrow as pa
 
 from xgbjob_worker.data import limits
 from xgbjob_worker.data.errors import invalid, listed, shown, too_large
+from xgbjob_worker.data.read.formats.bzip2 import decompressed, expansion
 from xgbjob_worker.data.read.options import ParseOptions
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage.files import Reader
@@ -79,6 +80,8 @@ class TextFile:
         view, lines, size = self._reader.view(), 0, 0
         for chunk in self._chunks(READ_AHEAD if self._compression else probe, view):
             lines, size = lines + _lines(chunk), size + len(chunk)
+            if size >= probe and self._compression == "bz2":
+                return lines / size * expansion(self._reader, probe) * self._reader.file.size
             if size >= probe:
                 ahead = min(READ_AHEAD, view.tell() // 2) if self._compression else 0
                 return lines * self._reader.file.size / (view.tell() - ahead)
@@ -100,7 +103,7 @@ class TextFile:
     def stream(self, cut: Callable[[bytes], int] = last_line_end) -> Iterator[bytes]:
         """Reads the whole file in blocks. `cut` finds where the last whole row of some text ends."""
         rest, skip = b"", self.start
-        for chunk in self._chunks(self.block_bytes):
+        for chunk in self._chunks(self.block_bytes, threads=self._options.threads):
             rest, skip = rest + chunk[skip:], max(0, skip - len(chunk))
             if end := cut(rest):
                 yield _checked(rest[:end])
@@ -131,17 +134,25 @@ class TextFile:
         self.start += blank.end() if skipped == self._options.skip_rows else len(head)
         return head[blank.end() :] if skipped == self._options.skip_rows else b""
 
-    def _chunks(self, size: int, view: Reader | None = None) -> Iterator[bytes]:
+    def _chunks(self, size: int, view: Reader | None = None, threads: int = 1) -> Iterator[bytes]:
         """The whole file, as UTF-8. The position of a `view` shows how much of it has been fetched."""
         decoder = codecs.getincrementaldecoder(self._encoding)()
         try:
-            with closing(self._open(size, view or self._reader.view())) as stream:
-                while chunk := stream.read(size):
+            with closing(self._decompressed(size, view, threads)) as chunks:
+                for chunk in chunks:
                     yield chunk if self._encoding == "utf-8" else decoder.decode(chunk).encode()
         except UnicodeError:
             raise invalid(f"it is not {self._options.encoding} text: set data.encoding") from None
         except (BadZipFile, zlib.error, EOFError) as error:
             raise invalid(f"the archive is damaged: {error}") from None
+
+    def _decompressed(self, size: int, view: Reader | None, threads: int) -> Generator[bytes]:
+        if self._compression == "bz2":
+            yield from decompressed(self._reader, size, threads)
+            return
+        with closing(self._open(size, view or self._reader.view())) as stream:
+            while chunk := stream.read(size):
+                yield chunk
 
     def _open(self, size: int, view: Reader) -> IO[bytes]:
         raw = io.BufferedReader(view, size)
