@@ -14,6 +14,7 @@ from xgbjob_api.locations import CLAIM_SCHEME
 from xgbjob_api.text import Printable
 
 RECORD_ANNOTATION = f"{GROUP}/record"
+DEFAULT_SIZE = "1Gi"
 
 _LONGEST_LABEL = 63
 _SUFFIX = "-checkpoints"

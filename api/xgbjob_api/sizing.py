@@ -24,6 +24,8 @@ _IDLE_TRACKER = 76 * MIB
 _CUDA_ON_HOST = 1024 * MIB
 _CUDA_ON_DEVICE = 512 * MIB
 _BATCH_ROWS, _BATCH_VALUES = 1 << 16, 1 << 22
+_STORED_MARGIN_BYTES = 4.25
+"""A float32, and its share of the row numbers."""
 _READ_WHOLE = 24 * MIB
 """The most that an input takes on scratch disk if it is so small that every rank reads all of it."""
 _NODE_BYTES, _TREE_BYTES = 55, 450
@@ -108,6 +110,12 @@ class Workload(Record):
         tree = _TREE_BYTES + 2 * self.tree_leaves * _NODE_BYTES
         bound = tree * self.parallel_trees * self.outputs
         return self.model_bytes + int(self.rounds * (self.round_bytes or bound))
+
+    @property
+    def claim_bytes(self) -> int:
+        """The volume on which checkpoints and results leave twice the room that the margins take."""
+        rows = self.table.rows.get("train", 0) + self.table.rows.get("validation", 0)
+        return int(2 * rows * self.outputs * _STORED_MARGIN_BYTES) + 2 * self.final_model_bytes
 
 
 class Needs(Record):

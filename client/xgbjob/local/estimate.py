@@ -12,6 +12,7 @@ from typing import Any
 from xgbjob.errors import ManifestError, XgbjobError
 from xgbjob.local.config import link_claims, literal_variables
 from xgbjob.manifest import Manifest
+from xgbjob_api.claims import DEFAULT_SIZE
 from xgbjob_api.quantity import amount, size_of
 from xgbjob_api.sizing import HEADROOM, Needs, Workload, figure, needs
 from xgbjob_api.spec import JobSpec
@@ -147,7 +148,19 @@ def _of_worker(job: JobSpec, index: int, scratch: Path) -> Estimate:
         notes = [*notes, f"train.earlyStopping is taken to end the job by round {workload.rounds:,}"]
     party = federated.parties[index].name if federated else None
     peaks = needs(workload, 1 if federated else spec.workers)
-    return Estimate(spec, party, workload, peaks, sample.rows_read, notes)
+    return Estimate(spec, party, workload, peaks, sample.rows_read, [*notes, *_on_the_claim(job, workload)])
+
+
+def _on_the_claim(job: JobSpec, workload: Workload) -> list[str]:
+    """Says so if the claim that the operator makes has no room for the margins."""
+    checkpoint, size = job.checkpoint, job.checkpoint.size or DEFAULT_SIZE
+    keeps_margins = job.train and not (job.federated or checkpoint.uri or checkpoint.claim_name)
+    if not keeps_margins or size_of(size) >= workload.claim_bytes:
+        return []
+    return [
+        f"a claim of {size} may have no room for the margins, and then a job that resumes replays all trees: "
+        f"set checkpoint.size to {figure(workload.claim_bytes * HEADROOM)}"
+    ]
 
 
 def _work(spec: JobSpec) -> Work:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from datetime import datetime
 
 from xgbjob_api import reader
-from xgbjob_api.claims import ClaimRecord, Contents, Holds, SavedResults, is_kept
+from xgbjob_api.claims import DEFAULT_SIZE, ClaimRecord, Contents, Holds, SavedResults, is_kept
 from xgbjob_api.claims import home as home
 from xgbjob_api.claims import managed_name as managed_name
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
@@ -16,8 +16,6 @@ from xgbjob_api.quantity import amount
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
-
-DEFAULT_SIZE = "1Gi"
 
 
 def mounted_by(job: XGBoostJob, role: Role) -> list[str]:

@@ -40,6 +40,15 @@ def test_the_answer_can_be_pasted_and_then_draws_no_warning(validate):
     assert "warning" not in validate(TRAIN | pasted).stderr
 
 
+def test_a_note_says_when_the_claim_has_no_room_for_the_margins(validate):
+    def notes(**checkpoint):
+        return json.loads(validate(TRAIN | {"checkpoint": checkpoint}, "--json").stdout)["notes"]
+
+    (note,) = notes(size="8Ki")
+    assert note.startswith("a claim of 8Ki may have no room for the margins")
+    assert notes(size=note.split()[-1]) == notes() == []
+
+
 def model_bytes(validate, data, rounds, params):
     """The size that the estimate takes the model to have, by what it adds to the tracker."""
     specs = [{"data": data, "train": {"rounds": count, "params": params}} for count in (1, rounds)]

@@ -20,6 +20,7 @@ from xgbjob_worker.checkpoint.files import CheckpointFiles
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.checkpoint.margins import PART_BYTES
 from xgbjob_worker.http import Server, listen
+from xgbjob_worker.kinds.federated.tracker import _PartyRequest
 from xgbjob_worker.protocol import Handover, HeartbeatResponse, RankId, TaskResult
 from xgbjob_worker.rank import margins as client
 from xgbjob_worker.rank.margins import Margins, MarginStore
@@ -27,6 +28,7 @@ from xgbjob_worker.rank.tracker_client import TrackerClient
 from xgbjob_worker.storage import disk
 from xgbjob_worker.tracker import margins as keeper
 from xgbjob_worker.tracker.margin_files import DurableMargins
+from xgbjob_worker.tracker.requests import MARGIN_ROUTES, RankRequest
 
 RANKS = SPEC["workers"]
 ROWS = {"train": np.arange(0, 900), "validation": np.arange(900, 1000)}
@@ -290,6 +292,11 @@ def test_the_tracker_stays_within_its_limit_of_ephemeral_storage(start, caplog, 
         assert sum(path.stat().st_size for path in job.scratch.glob("*/*")) < limit
     assert {job.newest(upto) for upto in range(4)} == kept
     assert len(warnings(caplog)) == (kept == {None})
+
+
+def test_a_federated_party_can_neither_send_nor_fetch_margins():
+    assert {route for route in RankRequest.ROUTES if "margins" in route} == MARGIN_ROUTES
+    assert MARGIN_ROUTES.isdisjoint(_PartyRequest.ROUTES)
 
 
 def no_space(*_):

@@ -33,6 +33,7 @@ class MarginKeeper:
         self._changed = threading.Condition()
         self._writing = threading.Lock()
         """Held while the durable files change. It is taken before `_changed`."""
+        self._freeing = threading.Lock()
         self._may_copy = True
         self._closed = self._cleared = False
         self._due: tuple[MarginSet | None, float] = None, 0
@@ -199,10 +200,12 @@ class MarginKeeper:
             self._review()
 
     def _free_scratch(self) -> None:
-        with self._changed:
-            freed = self._sets.take_freed()
-        for name in freed:
-            self._scratch.remove(name)
+        """Returns once the room that was counted as free is so, whichever thread began to free it."""
+        with self._freeing:
+            with self._changed:
+                freed = self._sets.take_freed()
+            for name in freed:
+                self._scratch.remove(name)
 
     def _run(self) -> None:
         while not self._cleared:
