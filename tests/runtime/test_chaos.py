@@ -1,4 +1,4 @@
-"""Kills and freezes workers and trackers at random events, and expects the unbroken run's model.
+"""Kills, freezes and resizes jobs at random events, and expects the model of a run that had none of it.
 
 XGBJOB_CHAOS_RUNS sets the number of runs, and XGBJOB_CHAOS_SEED the first seed. A seed fixes the job, its
 faults and the event at which each is dealt. The job waits at that event, so a seed replays on any machine.

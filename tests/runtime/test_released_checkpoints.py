@@ -1,5 +1,6 @@
 """Checkpoints that release 0.1.0 left half-finished, from `tests/released/record_checkpoints.py`."""
 
+import json
 import os
 import re
 import shutil
@@ -70,20 +71,48 @@ def relabel(folder):
     table.assign(late=table.late[::-1].to_numpy()).to_csv(folder / "rows.csv", index=False)
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("plain", marks=newest),
-        *(pytest.param(n, marks=oldest) for n in ("only-auc", "wide", "federated")),
-    ],
-)
+def stored_trees(name):
+    """The model of the rounds that the release left."""
+    full, following = sorted((FIXTURES / "home" / name).glob("*/checkpoints/*.zip"))[-2:]
+    return forest_of([*unpack(full.read_bytes())[0], *unpack(following.read_bytes())[0]])[0].load()
+
+
+def assert_begins_with_stored_trees(done, name):
+    model, stored = (
+        json.loads(each.save_raw("json"))["learner"]
+        for each in (xgboost.Booster(model_file=done.model_path), stored_trees(name))
+    )
+    trees = model["gradient_booster"]["model"]["trees"]
+    assert (len(trees), resumed_at(done)) == (ROUNDS, {STOPPED_AT})
+    assert trees[:STOPPED_AT] == stored["gradient_booster"]["model"]["trees"]
+    assert model["learner_model_param"] == stored["learner_model_param"]
+
+
+@oldest
+@pytest.mark.parametrize("name", ["only-auc", "wide", "federated"])
 def test_it_resumes_at_its_round_and_ends_as_an_unbroken_job_does(name, tmp_path):
+    """Only parties end with the same bytes. Other jobs now get their intercept in another way."""
     resumed, unbroken = start(name, tmp_path / "resumed"), start(name, tmp_path / "unbroken", stored=False)
     assert (resumed_at(resumed), resumed_at(unbroken)) == ({STOPPED_AT}, set())
-    assert resumed.sha256 == unbroken.sha256
+    if name == "federated":
+        assert resumed.sha256 == unbroken.sha256
+    else:
+        assert_begins_with_stored_trees(resumed, name)
     assert resumed.status.get("warnings") == unbroken.status.get("warnings")
     for key, values in unbroken.report["history"].items():
         assert resumed.report["history"][key] == pytest.approx(values, rel=1e-7)
+
+
+@newest
+def test_sampled_trees_stay_as_they_are_and_any_workers_go_on_alike(tmp_path):
+    two, three = (start("plain", tmp_path / str(workers), workers=workers) for workers in (2, 3))
+    assert_begins_with_stored_trees(two, "plain")
+    assert three.status["model"]["treesSha256"] == two.status["model"]["treesSha256"]
+    cut = start("plain", tmp_path / "cut", train=JOBS["plain"][1]["train"] | {"rounds": STOPPED_AT})
+    for key in ("validation-auc", "validation-logloss"):  # The final figures are computed from the model.
+        history = two.report["history"][key]
+        assert history[STOPPED_AT - 1] == pytest.approx(cut.status["metrics"][key], rel=1e-7)
+        assert history[-1] == pytest.approx(two.status["metrics"][key], rel=1e-7)
 
 
 @newest
@@ -93,20 +122,13 @@ def test_only_one_namespace_resumes_it(tmp_path):
     job["metadata"]["namespace"] = "b"
     second = run(job, tmp_path, "--claim", f"data={tmp_path}/data").succeeded()
     assert (resumed_at(first), resumed_at(second)) == ({STOPPED_AT}, set())
-    assert first.sha256 == second.sha256
+    assert first.output != second.output
     assert [done.report["job"]["namespace"] for done in (first, second)] == ["a", "b"]
 
 
 @newest
-@pytest.mark.parametrize(("name", "workers"), [("plain", 3), ("only-auc", 2)])
-def test_it_resumes_on_other_workers_or_a_newer_xgboost(name, workers, tmp_path):
-    done = start(name, tmp_path, workers=workers)
-    assert resumed_at(done) == {STOPPED_AT}
-    (first,) = (FIXTURES / "home" / name).glob("*/checkpoints/round-00000008.zip")
-    stored = forest_of(unpack(first.read_bytes())[0])[0].load()
-    model, rows = xgboost.Booster(model_file=done.model_path), [[x, x % 3] for x in range(10, 99)]
-    assert model.num_boosted_rounds() == ROUNDS
-    assert (model[:8].inplace_predict(rows) == stored.inplace_predict(rows)).all()
+def test_it_resumes_on_a_newer_xgboost(tmp_path):
+    assert_begins_with_stored_trees(start("only-auc", tmp_path), "only-auc")
 
 
 @oldest

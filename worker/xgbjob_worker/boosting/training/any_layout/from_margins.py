@@ -33,7 +33,7 @@ from xgbjob_worker.rank.tracker_view import TrackerView
 
 log = logging.getLogger(__name__)
 
-MARGIN_ROUNDS = 32
+MARGIN_ROUNDS = 16
 """Margins are kept every so many rounds, which bounds the trees that anybody replays."""
 DIGITS = 11
 """The digits of a metric that count. The order of the ranks' sums moves later ones."""
