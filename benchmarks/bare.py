@@ -1,14 +1,16 @@
 """The baseline: a careful script on `xgboost.collective`, with no fault tolerance.
 
 It is told the vocabularies in advance, imports once and forks, and each rank reads only its own row groups.
+Given a folder, each rank reads its own files, which must hold only numbers.
 
-    python -m benchmarks.bare FILE ROUNDS WORKERS THREADS DEVICE MODEL
+    python -m benchmarks.bare PATH ROUNDS WORKERS THREADS DEVICE MODEL
 """
 
 import json
 import multiprocessing
 import sys
 import time
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -37,8 +39,10 @@ class Pace(xgboost.callback.TrainingCallback):
         return model
 
 
-def train(path: str, rounds: int, rank: int, workers: int, threads: int, device: str, model: str) -> None:
-    pa.set_cpu_count(threads)
+def read(path: Path, rank: int, workers: int) -> pd.DataFrame:
+    if path.is_dir():
+        own = sorted(path.iterdir())[rank::workers]
+        return pa.concat_tables(pyarrow.parquet.ParquetFile(file).read() for file in own).to_pandas()
     file = pyarrow.parquet.ParquetFile(path, read_dictionary=TEXT)
     if file.num_row_groups >= workers:
         frame = file.read_row_groups(range(rank, file.num_row_groups, workers)).to_pandas()
@@ -46,8 +50,14 @@ def train(path: str, rounds: int, rank: int, workers: int, threads: int, device:
         frame = file.read().to_pandas()[rank::workers]
     for column, vocabulary in VOCABULARIES.items():
         frame[column] = frame[column].cat.set_categories(vocabulary)
+    return frame
+
+
+def train(path: str, rounds: int, rank: int, workers: int, threads: int, device: str, model: str) -> None:
+    pa.set_cpu_count(threads)
+    frame = read(Path(path), rank, workers)
     label = frame.pop(LABEL) > 0
-    types = ["c" if column in TEXT else "q" for column in frame]
+    types = ["c" if dtype == "category" else "q" for dtype in frame.dtypes]
     features = frame if device == "cpu" else on_gpu(frame)
     matrix = xgboost.QuantileDMatrix(
         features, label, feature_types=types, enable_categorical=True, nthread=threads

@@ -60,14 +60,23 @@ class Training:
 def timed(training: Training, contender: str, **spec: Any) -> dict[str, float]:
     with tempfile.TemporaryDirectory() as folder:
         command = training.command(contender, Path(folder), **spec)
-        began = time.monotonic()
+        began, used = time.monotonic(), _children_cpu_seconds()
         done = subprocess.run(
             command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True, check=False
         )
         wall = time.monotonic() - began
     if done.returncode:
         sys.exit(f"{contender} failed:\n{done.stdout}")
-    return {"wall time, s": wall, "a round, ms": 1000 * _round_seconds(done.stdout, training.rounds)}
+    return {
+        "wall time, s": wall,
+        "CPU time, s": _children_cpu_seconds() - used,
+        "a round, ms": 1000 * _round_seconds(done.stdout, training.rounds),
+    }
+
+
+def _children_cpu_seconds() -> float:
+    times = os.times()
+    return times.children_user + times.children_system
 
 
 def _round_seconds(log: str, rounds: int) -> float:

@@ -10,6 +10,7 @@ from string import ascii_uppercase
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute
 import pyarrow.csv
 import pyarrow.parquet
 
@@ -35,6 +36,17 @@ def write_parquet(path: Path | str, rows: int, airports: int = len(AIRPORTS)) ->
     with pyarrow.parquet.ParquetWriter(path, next(chunks(1)).schema) as writer:
         for chunk in chunks(rows, airports=airports):
             writer.write_table(chunk)
+
+
+def write_integers(folder: Path, rows: int) -> None:
+    """Writes the flights as two Parquet files, with numbers in the place of text."""
+    folder.mkdir()
+    for part in range(2):
+        table = pa.concat_tables(chunks(rows // 2, seed=part))
+        for column, names in zip(TEXT, (CARRIERS, AIRPORTS, AIRPORTS), strict=True):
+            codes = pyarrow.compute.index_in(table[column], pa.array(names)).cast(pa.int64())
+            table = table.set_column(COLUMNS.index(column), column, codes)
+        pyarrow.parquet.write_table(table, folder / f"{part}.parquet")
 
 
 def write_csv(path: Path | str, rows: int, *, header: bool = True) -> None:

@@ -1,13 +1,14 @@
 """`xgbjob run` against a bare script and Dask, on the same rows, XGBoost and threads."""
 
 import argparse
+import compileall
 import tempfile
 from pathlib import Path
 
 import xgboost
 
 from benchmarks.contest import Training, compare
-from benchmarks.flights import write_parquet
+from benchmarks.flights import write_integers, write_parquet
 
 
 def main() -> None:
@@ -18,17 +19,21 @@ def main() -> None:
     options = parser.parse_args()
     contenders = ["bare", "xgbjob"] + ([] if options.no_dask else ["dask"])
     print(f"XGBoost {xgboost.__version__}, 13 columns, depth 6, 2 workers, from Parquet")
+    for package in ("api", "client", "worker"):  # As pip does for a release, and has done for the libraries.
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
-        for rows, rounds, large in ((options.rows, 50, True), (10_000, 300, False)):
-            write_parquet(data := Path(folder, f"{rows}.parquet"), rows)
-            field = contenders if large else contenders[:2]
-            compare(
-                f"{rows:,} rows, {rounds} rounds",
-                Training(data, rounds),
-                field,
-                options.repeats,
-                memory=large,
-            )
+        large, integers, small = (
+            Path(folder, name) for name in ("large.parquet", "integers", "small.parquet")
+        )
+        write_parquet(large, options.rows)
+        write_integers(integers, options.rows)
+        write_parquet(small, 10_000)
+        title, repeats = f"{options.rows:,} rows, 50 rounds", options.repeats
+        compare(title, Training(large, 50), contenders, repeats, memory=True)
+        compare(
+            f"{title}, two files of integers", Training(integers, 50), contenders[:2], repeats, memory=True
+        )
+        compare("10,000 rows, 300 rounds", Training(small, 300), contenders[:2], repeats, memory=False)
 
 
 if __name__ == "__main__":
