@@ -4,8 +4,11 @@ That dialect has no references, no null and no unions but int-or-string, and it 
 that it does not name. Whatever it has no word for is an error here, so no check is dropped in silence.
 """
 
+import ast
+import inspect
 import json
 import re
+from itertools import pairwise
 from typing import Any
 
 from pydantic import BaseModel
@@ -37,13 +40,15 @@ _QUANTITY = {
 
 
 class _WithRules(GenerateJsonSchema):
-    """pydantic's schema generator, extended to carry each model's CEL rules."""
+    """pydantic's schema generator, extended to carry each model's CEL rules and its fields' docstrings."""
 
     def model_schema(self, schema: core_schema.ModelSchema) -> Schema:
         model = schema["cls"]
         if model is Ledger:  # Private to the operator, and free to change between releases.
             return {"type": "object", "description": model.__doc__}
         result = super().model_schema(schema)
+        for name, text in _docstrings(model).items():
+            result["properties"][model.model_fields[name].alias]["description"] = text
         if rules := getattr(model, "rules", ()):
             result[RULES] = [{"rule": rule.cel, "message": rule.message} for rule in rules]
         return result
@@ -57,6 +62,19 @@ class _WithRules(GenerateJsonSchema):
 
     def sort(self, value: Schema, parent_key: str | None = None) -> Schema:
         return value
+
+
+def _docstrings(model: type[BaseModel]) -> dict[str, str]:
+    """The docstrings of a model's fields. pydantic would read them at import, which slows every start."""
+    found = {}
+    for base in reversed(model.__mro__[: model.__mro__.index(BaseModel)]):
+        (definition,) = ast.parse(inspect.getsource(base)).body
+        assert isinstance(definition, ast.ClassDef)
+        for statements in pairwise(definition.body):
+            match statements:
+                case ast.AnnAssign(ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                    found[name] = text
+    return {name: text for name, text in found.items() if name in model.model_fields}
 
 
 def structural(model: type[BaseModel], *, written_by_users: bool) -> Schema:

@@ -92,12 +92,15 @@ def run(
     from xgbjob.local.node import LocalNode
 
     with LocalNode() as node:  # First, so that it loads XGBoost during the imports below.
-        from xgbjob import manifest
-        from xgbjob.display import Display, summary
-        from xgbjob.errors import JobFailed
-        from xgbjob.local.config import JobConfig, RunOptions
-        from xgbjob.local.runner import Runner
-        from xgbjob_api.status import Phase
+        from xgbjob_worker.process import preloading
+
+        with preloading():  # The collector then passes over these, also on the way out.
+            from xgbjob import manifest
+            from xgbjob.display import Display, summary
+            from xgbjob.errors import JobFailed
+            from xgbjob.local.config import JobConfig, RunOptions
+            from xgbjob.local.runner import Runner
+            from xgbjob_api.status import Phase
 
         namespace = namespace or connection_arguments().get("namespace")
         options = RunOptions(output, checkpoint_dir, claims, ranks, namespace)

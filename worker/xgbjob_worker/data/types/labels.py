@@ -153,7 +153,10 @@ class LabelColumn:
 
     def _noted(self, labels: Array) -> Array:
         """Records the distinct labels, and gives them back."""
-        distinct = np.unique(labels[~np.isnan(labels)])
+        new = ~np.isnan(labels)
+        for known in self._values[:2]:  # With two classes, that leaves nothing to sort.
+            new &= labels != known
+        distinct = np.unique(labels[new])
         with self._lock:
             values = np.union1d(self._values, distinct)
             self._values = np.delete(values, np.s_[limits.CLASSES : -1])
