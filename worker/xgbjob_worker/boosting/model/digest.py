@@ -16,7 +16,7 @@ _INTEGERS = (
 
 
 def trees_sha256(model: Forest) -> str:
-    """The SHA-256 of the intercept, splits and leaves. docs/output.md gives the recipe, so keep to it.
+    """The SHA-256 of the intercept, splits and leaves. Users compare it between releases, so keep to it.
 
     It leaves out the nodes' statistics, whose last bit follows the order in which ranks add them up.
     """
