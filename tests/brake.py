@@ -26,12 +26,16 @@ sys.meta_path.insert(0, Hook())
 
 
 class Brake:
-    """Slows the rounds of the processes that have `folder` on their PYTHONPATH."""
+    """Slows the rounds of the processes that have `folder` on their PYTHONPATH.
 
-    def __init__(self, folder, round):
+    Python imports only one `sitecustomize.py`, so this one runs that of the folder `then` too.
+    """
+
+    def __init__(self, folder, round, then=None):
         self.folder = folder
         folder.mkdir(parents=True, exist_ok=True)
-        (folder / "sitecustomize.py").write_text(_PROGRAM.format(round=round))
+        other = f"exec(open({f'{then}/sitecustomize.py'!r}).read(), {{}})" if then else ""
+        (folder / "sitecustomize.py").write_text(_PROGRAM.format(round=round) + other)
         (folder / "engaged").touch()
 
     def release(self):

@@ -138,10 +138,9 @@ def needs(workload: Workload, workers: int) -> Needs:
     rows = sum(table.rows.values()) / ranks
     held = rows - table.rows.get("test", 0) / ranks  # Test rows are scored a batch at a time.
     trained = table.rows.get("train", 0) / ranks
-    batch = min(min(rows, _BATCH_ROWS) * _spooled_row(table), 8 * _BATCH_VALUES)
+    batch, batches = _batches(workload, ranks)
 
-    batches = batch * (2 + min(workload.threads, 8))
-    loading = table.parser_bytes * workload.threads + batches
+    loading = loading_bytes(workload, ranks)
     working = MODEL_COPIES * model_file + rows * _scored_row(workload)
     spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
     idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
@@ -168,6 +167,18 @@ def needs(workload: Workload, workers: int) -> Needs:
         scratch=int(scratch * ranks_each),
         tracker_memory=_IDLE_TRACKER + (TRACKER_MODEL_COPIES * model_file if "train" in table.rows else 0),
     )
+
+
+def loading_bytes(workload: Workload, ranks: int) -> float:
+    """Estimates the memory that one of so many ranks takes to read its rows onto scratch disk."""
+    return workload.table.parser_bytes * workload.threads + _batches(workload, ranks)[1]
+
+
+def _batches(workload: Workload, ranks: int) -> tuple[float, float]:
+    """The bytes of one batch, and of all those that a rank has in memory at once."""
+    rows = sum(workload.table.rows.values()) / ranks
+    batch = min(min(rows, _BATCH_ROWS) * _spooled_row(workload.table), 8 * _BATCH_VALUES)
+    return batch, batch * (2 + min(workload.threads, 8))
 
 
 def figure(size: float) -> str:

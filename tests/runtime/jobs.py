@@ -75,8 +75,9 @@ class LocalJob:
         document = document if "spec" in document else manifest(document)
         path = self.folder / "job.yaml"
         path.write_text(yaml.safe_dump(json.loads(json.dumps(document, default=str)), sort_keys=False))
-        self._brake = brake_at and Brake(self.folder / ".brake", brake_at)
-        env = ({"PYTHONPATH": str(self._brake.folder)} if self._brake else {}) | (env or {})
+        env = env or {}
+        self._brake = brake_at and Brake(self.folder / ".brake", brake_at, then=env.get("PYTHONPATH"))
+        env = env | ({"PYTHONPATH": str(self._brake.folder)} if self._brake else {})
         self.statuses = []
         self._next = 0
         self._ended = False

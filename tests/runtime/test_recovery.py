@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from tests.runtime import shops
+from tests.runtime.breakpoints import Breakpoints
 from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
+from xgbjob_worker.rank.shutdown import LEAVE_SIGNAL
 
 ROUNDS = 400
 STALL = 12
@@ -86,6 +88,37 @@ def test_a_lone_worker_that_is_told_to_stop_hands_over_its_rounds(data, tmp_path
     assert starting_rounds(job)[1] >= seen
 
 
+@pytest.mark.parametrize("ranks", [1, 2])
+def test_a_worker_with_notice_trains_on_until_its_replacement_is_ready(data, tmp_path, unbroken, ranks):
+    """With two ranks in the one worker, no process is left of the first generation."""
+    breakpoints = Breakpoints(tmp_path / ".breakpoints")
+    shape = spec(data, workers=2 // ranks, runPolicy={"backoffLimit": 0})
+    with LocalJob(shape, tmp_path, "--ranks-per-worker", ranks, env=breakpoints.env, brake_at=50) as job:
+        job.wait_for_round(5)
+        before = job.pid(0), job.pid(1)
+        breakpoints.arm("loading", read=1)
+        os.kill(before[0] if ranks == 1 else parent_of(before[0]), signal.SIGTERM)
+        eventually(lambda: breakpoints.waiting == ranks)
+        held_at = round_of(job.status)
+        meanwhile = job.wait_for(lambda status: round_of(status) >= held_at + 2 and "checkpoint" in status)
+        assert meanwhile["message"].endswith("(SIGTERM); replacing it while training goes on")
+        breakpoints.arm(None)
+        job.wait_for(lambda status: status["phase"] == "Running")
+        eventually(lambda: not is_alive(before[0]))
+        assert_same(job, unbroken)
+    first, second = starting_rounds(job)
+    assert (first, second > round_of(meanwhile), job.pid(1) == before[1]) == (0, True, ranks == 1)
+    assert "Generation 1 ends: worker-0 is being replaced\n" in job.log
+    assert "Lost touch" not in job.log
+    [recovery] = job.report["recoveries"]
+    assert (recovery["round"], recovery["causes"][0]["reason"]) == (second, "Terminated")
+    assert f"Round {second} of" in (job.output / "logs/train.log").read_text()
+
+
+def parent_of(pid):
+    return int(Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[1])
+
+
 def test_a_frozen_worker_is_named_and_replaced(data, tmp_path, unbroken):
     policy = {"stallTimeoutSeconds": STALL, "backoffLimit": 0}
     with LocalJob(spec(data, runPolicy=policy), tmp_path, brake_at=HALF_WAY) as job:
@@ -129,7 +162,7 @@ def test_a_rank_that_deadlocks_starts_afresh(data, tmp_path, unbroken):
             job.wait_for_round(stuck_in - 1)
             eventually((tmp_path / f"hooked-{stuck_in}").exists)
             processes.add(job.pid(1))
-            os.kill(job.pid(0), signal.SIGTERM)
+            os.kill(job.pid(0), LEAVE_SIGNAL)
         assert_same(job, unbroken)
     assert job.log.count("Rank 1 is stuck in a collective call") == 2
     assert len(processes | {job.pid(1)}) == 3

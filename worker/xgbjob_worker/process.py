@@ -72,11 +72,16 @@ class Child:
         self._collect(0)
 
     def terminate(self) -> None:
-        self._signal(signal.SIGTERM)
+        self.send_signal(signal.SIGTERM)
+
+    def send_signal(self, number: int) -> None:
+        if self.returncode is None:
+            with contextlib.suppress(ProcessLookupError):  # A signal handler may come just before `ended`.
+                os.kill(self.pid, number)
 
     def kill(self) -> None:
         """Sends SIGKILL. The rest of its session follows once its end has been noticed."""
-        self._signal(signal.SIGKILL)
+        self.send_signal(signal.SIGKILL)
 
     def ended(self, status: int) -> None:
         """Takes in the status that `os.waitpid` gave for this child."""
@@ -84,11 +89,6 @@ class Child:
         if self._session:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.pid, signal.SIGKILL)
-
-    def _signal(self, number: int) -> None:
-        if self.returncode is None:
-            with contextlib.suppress(ProcessLookupError):  # A signal handler may come just before `ended`.
-                os.kill(self.pid, number)
 
     def _collect(self, options: int) -> int | None:
         if self.returncode is None and (found := os.waitpid(self.pid, options))[0]:

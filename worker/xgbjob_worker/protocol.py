@@ -4,7 +4,7 @@ Every request is a POST. 200 answers it; 204 says "not yet, ask again"; 409 says
 of date, and its next heartbeat's answer will say how; 410 tells the rank to exit.
 """
 
-from enum import StrEnum
+from enum import IntEnum, StrEnum
 from typing import Any
 
 from pydantic import ConfigDict, Field
@@ -54,6 +54,16 @@ class Activity(StrEnum):
     SCORING = "scoring"
 
 
+class Changeover(IntEnum):
+    """How near the running generation is to making way for the next. Ranks act on the highest of theirs."""
+
+    NONE = 0
+    EXPECTED = 1
+    """Others are getting ready. Write a checkpoint, so that little is left to pass on."""
+    DUE = 2
+    """Stop at the end of this round."""
+
+
 class HeartbeatResponse(Message):
     """The tracker's answer to a heartbeat: the rank's current instructions."""
 
@@ -63,10 +73,19 @@ class HeartbeatResponse(Message):
     """How many ranks the job should have; 0 while the tracker does not know."""
     ended: int = 0
     """Generations up to this number are over."""
+    changeover: Changeover = Changeover.NONE
     leave: bool = False
     """Send the rounds that you hold, and exit."""
     probe: dict[int, tuple[str, int]] = Field(default_factory=dict)
     """The generation has stalled: say which of these ranks you cannot reach."""
+
+
+class Preload(Message):
+    """How a rank's try has ended to load its shard of a world of another size while it trains."""
+
+    world: int
+    loaded: bool
+    """False if it must stop training first."""
 
 
 class HeartbeatRequest(Message):
@@ -86,6 +105,7 @@ class HeartbeatRequest(Message):
     """Used by all threads but the one that sends heartbeats."""
     memory_bytes: int = 0
     device: str | None = None
+    preload: Preload | None = None
     address: tuple[str, int] | None = None
     """Where its peers can probe it."""
     unreachable: list[int] | None = None
@@ -129,6 +149,8 @@ class Generation(Message):
     ranks: int
     rabit: dict[str, str | int]
     """The arguments that join this generation's communicator. Empty for a single rank."""
+    changes_over: bool = False
+    """Whether it can go on while the next gets ready, and then stop at a round's end."""
 
 
 class TaskResult(Message):

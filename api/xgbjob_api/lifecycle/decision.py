@@ -10,6 +10,7 @@ from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle import (
+    changeover,
     completion,
     conditions,
     exhaustion,
@@ -43,7 +44,8 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     job = upload.before_suspension(job)
     status, table, phase_reason = _apply_policies(job, progress.copy_report(job.status, seen.report), stored)
     status = _next_status(job, status, table, exhaustion.advise(job, status, table, phase_reason))
-    stop = [replica for replica in seen.replicas if stored.is_former(replica)]
+    stoppable = [replica for replica in seen.replicas if not changeover.is_spared(table, replica)]
+    stop = list(filter(stored.is_former, stoppable))
     if status.phase.finished:
         return Decision(status, stop=stop, recheck_in=0)
 
@@ -52,12 +54,13 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     may_start = not suspending and table.ledger.not_before is None
     directive = Directive(
         worker_states=table.worker_states(),
+        leaving=changeover.leaving_workers(table) if job.spec.changes_over else [],
         suspend=suspending,
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
         losses=table.ledger.losses,
     )
-    more_to_stop = sum(map(table.is_former, seen.replicas)) > len(stop)
+    more_to_stop = sum(map(table.is_former, stoppable)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
     upload_changed = status.ledger.uploaded != job.status.ledger.uploaded
     startable = upload.startable(job, table) if may_start and not upload_changed else []

@@ -7,6 +7,7 @@ from enum import Enum, auto
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED
+from xgbjob_api.protocol.report import WorkerId
 from xgbjob_api.reasons import Reason
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
@@ -51,6 +52,7 @@ def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> 
     failure = (
         _ended(replica)
         or _reported_unhealthy(table, replica_id)
+        or _reported_terminating(table, replica_id)
         or _silent_tracker(table, replica_id, stall_timeout)
     )
     if failure is None and table.was_replaced(replica_id):
@@ -58,6 +60,20 @@ def diagnose(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> 
             replica_id, Cause.INFRASTRUCTURE, Reason.REPLACED, f"{replica_id.name} was replaced"
         )
     return failure
+
+
+def overran_scratch(table: ReplicaTable) -> list[ReplicaFailure]:
+    """The failures of workers that were replaced on SIGTERM, and turn out to be evicted for their disk.
+
+    The kubelet gives its cause only once the pod has stopped.
+    """
+    told = {(loss.replica, loss.attempt) for loss in table.ledger.losses if loss.reason == Reason.TERMINATED}
+    return [
+        failure
+        for replica in table.seen.replicas
+        if replica.reason == Reason.SCRATCH_EXCEEDED and (replica.id.name, replica.id.attempt) in told
+        if (failure := _ended(replica))
+    ]
 
 
 def killed_for_memory(replica: Replica | None) -> bool:
@@ -88,12 +104,7 @@ def _ended(replica: Replica) -> ReplicaFailure | None:
     if replica.reason == Reason.OOM_KILLED:
         return _out_of_memory(replica)
     if code == EXIT_TERMINATED:
-        return ReplicaFailure(
-            replica_id,
-            Cause.INFRASTRUCTURE,
-            Reason.TERMINATED,
-            f"{replica_id.name} was told to stop (SIGTERM)",
-        )
+        return _terminated(replica_id)
     if code == EXIT_DISMISSED:
         # The tracker reports a dismissed worker as unhealthy if it still needs it.
         early = ReplicaFailure(
@@ -102,6 +113,11 @@ def _ended(replica: Replica) -> ReplicaFailure | None:
         return early if replica_id.role is Role.TRACKER else None
     how = f"was killed by {_SIGNALS[code]}" if code in _SIGNALS else f"exited with code {code}"
     return ReplicaFailure(replica_id, Cause.CRASH, Reason.CRASHED, f"{replica_id.name} {how}{detail}")
+
+
+def _terminated(replica_id: ReplicaId) -> ReplicaFailure:
+    message = f"{replica_id.name} was told to stop (SIGTERM)"
+    return ReplicaFailure(replica_id, Cause.INFRASTRUCTURE, Reason.TERMINATED, message)
 
 
 def _out_of_memory(replica: Replica) -> ReplicaFailure:
@@ -124,6 +140,14 @@ def _reported_unhealthy(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFa
             if unhealthy.index == replica_id.index and unhealthy.attempt >= replica_id.attempt:
                 return ReplicaFailure(replica_id, Cause.UNKNOWN, unhealthy.reason, unhealthy.message)
     return None
+
+
+def _reported_terminating(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFailure | None:
+    """The failure of a worker whose notice only it knows of, as when its node shuts down."""
+    if replica_id.role is not Role.WORKER or not (table.report and table.report.terminating):
+        return None
+    worker = WorkerId(index=replica_id.index, attempt=replica_id.attempt)
+    return _terminated(replica_id) if worker in table.report.terminating else None
 
 
 def _silent_tracker(table: ReplicaTable, replica_id: ReplicaId, stall_timeout: int) -> ReplicaFailure | None:

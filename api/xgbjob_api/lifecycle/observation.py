@@ -58,6 +58,8 @@ class Replica:
     memory_limit: str | None = None
     pid: int | None = None
     """Its process, under `xgbjob run`."""
+    notice_seconds: int | None = None
+    """Its grace period, while it is lost but still runs."""
 
     @property
     def gone(self) -> bool:

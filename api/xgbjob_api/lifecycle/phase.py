@@ -39,8 +39,9 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
     stage = table.report.stage if table.report else Stage.GATHERING
     waiting = _why_waiting(table)
     retry = ledger.not_before and f"trying again at {ledger.not_before:%H:%M:%S %Z}"
+    meanwhile = " while training goes on" if table.report and table.report.training else ""
     if ledger.recovery:
-        reason, detail = waiting or (ledger.recovery.reason, retry or "replacing it")
+        reason, detail = waiting or (ledger.recovery.reason, retry or f"replacing it{meanwhile}")
         return PhaseReason(Phase.RECOVERING, reason, f"{ledger.recovery.message}; {detail}")
     if retry and ledger.give_backs:
         message = "not every pod got quota and a node in time (runPolicy.startupTimeoutSeconds)"
@@ -51,7 +52,7 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
     if waiting:
         return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, *waiting)
     if stage is Stage.LOADING:
-        return PhaseReason(Phase.RUNNING, Reason.LOADING, "the workers are loading the data")
+        return PhaseReason(Phase.RUNNING, Reason.LOADING, f"the workers are loading the data{meanwhile}")
     if stage is Stage.WORKING or (under_way and table.report is None):
         return PhaseReason(Phase.RUNNING)
     running = sum(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.workers)

@@ -2,7 +2,7 @@
 
 from xgbjob_api.ledger import Recovery
 from xgbjob_api.lifecycle.clock import after, stamp
-from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, diagnose, killed_for_memory
+from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, diagnose, killed_for_memory, overran_scratch
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Failure, Stage
@@ -18,6 +18,8 @@ MEMORY_KILLS = 3
 
 def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[ReplicaTable, int] | Failure:
     """The table with every failed replica replaced and how many recoveries began, or why the job fails."""
+    if overran := overran_scratch(table):
+        return Failure(reason=overran[0].reason, message=overran[0].message)
     begun = 0
     while failures := [
         failure

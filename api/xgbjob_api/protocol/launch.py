@@ -12,6 +12,8 @@ from xgbjob_api.locations import CLAIM_SCHEME, filled_in
 from xgbjob_api.spec import JobSpec
 
 TRACKER_PORT = 8470
+GRACE_SECONDS = 30
+"""Kubernetes' default for `terminationGracePeriodSeconds`."""
 
 EXIT_DISMISSED = 0
 """The tracker said that the job has ended, well or badly, or that it no longer needs this worker."""
@@ -115,3 +117,5 @@ class WorkerLaunch(Launch):
     gpus: int = 0
     scratch: str
     """A folder of this worker's own."""
+    grace_seconds: int | None = None
+    """The time between SIGTERM and SIGKILL. Default: `GRACE_SECONDS`."""

@@ -43,11 +43,27 @@ class WorkerState(Record):
     state: Literal["Starting", "Running", "Exited"]
 
 
+class WorkerId(Record):
+    """Names one attempt of a worker."""
+
+    index: int
+    attempt: int
+
+
+class LeavingWorker(WorkerId):
+    """An attempt that has been replaced or scaled away, but still runs."""
+
+    seconds: int | None = None
+    """Its notice, counted from when this is first said. With None it may stay for as long as it is of use."""
+
+
 class Directive(Record):
     """What a supervisor tells a tracker: the settings and the workers, which can change while it runs."""
 
     worker_states: list[WorkerState] = Field(alias="seats")
     """One for each worker, by index. Earlier attempts are shut out."""
+    leaving: list[LeavingWorker] = Field(default_factory=list)
+    """The exceptions, which may train on until the current attempts are ready."""
     suspend: bool = False
     """Stop boosting, write a checkpoint, and report the stage `Suspended`."""
     stall_timeout_seconds: int
@@ -146,6 +162,10 @@ class Report(Record):
     retries: int = 0
     """In the final report, the `retries` that the tracker was started with."""
     unhealthy_workers: list[UnhealthyWorker] = Field(default_factory=list, alias="culprits")
+    training: list[WorkerId] = Field(default_factory=list)
+    """The workers of a generation that can train on until its successor is ready."""
+    terminating: list[WorkerId] = Field(default_factory=list)
+    """Workers that have had SIGTERM and still work. They need a replacement, and exit by themselves."""
     progress: Progress | None = None
     round_seconds: float | None = None
     """The mean duration of recent rounds."""

@@ -142,6 +142,11 @@ class JobSpec(Section):
         return next(task for task in TASKS if getattr(self, task) is not None)
 
     @property
+    def changes_over(self) -> bool:
+        """Whether its workers can train on while others get ready, and all stop at one round's end."""
+        return self.train is not None and self.federated is None
+
+    @property
     def rank_resources(self) -> Resources:
         """What our own process in a worker computes with. A script's agent leaves the GPUs to the script."""
         return self.resources.replace(gpu=0) if self.script else self.resources

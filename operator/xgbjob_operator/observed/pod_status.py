@@ -8,6 +8,7 @@ from datetime import datetime, timedelta
 
 from xgbjob_api.job import ATTEMPT_LABEL, INDEX_LABEL, ROLE_LABEL
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
+from xgbjob_api.protocol.launch import GRACE_SECONDS
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
 
@@ -44,7 +45,8 @@ def replica(pod: Body, state: Body | None = None) -> Replica:
             replica_id, name, ReplicaState.EXITED, ended.get("reason"), message, ended["exitCode"], limit
         )
     if disruption:
-        return Replica(replica_id, name, ReplicaState.LOST, *disruption)
+        notice = _grace_seconds(pod) if "running" in state and not _node_is_lost(pod) else None
+        return Replica(replica_id, name, ReplicaState.LOST, *disruption, notice_seconds=notice)
     if vanished and not status.get("reason"):
         return Replica(
             replica_id,
@@ -111,9 +113,20 @@ def _disruption(pod: Body) -> tuple[str, str | None] | None:
         return _DISRUPTIONS.get(target.get("reason", ""), Reason.EVICTED), target.get("message")
     if "deletionTimestamp" in pod["metadata"]:
         return Reason.DELETED, "its pod was deleted"
-    if status.get("phase") == "Unknown" or status.get("reason") == "NodeLost" or _node_is_silent(pod):
+    if _node_is_lost(pod):
         return Reason.NODE_LOST, f"the node {pod['spec'].get('nodeName')} does not answer"
     return None
+
+
+def _grace_seconds(pod: Body) -> int:
+    """The time between SIGTERM and SIGKILL: what its deletion gives it, or else what it asks for."""
+    asked = pod["spec"].get("terminationGracePeriodSeconds", GRACE_SECONDS)
+    return int(pod["metadata"].get("deletionGracePeriodSeconds", asked))
+
+
+def _node_is_lost(pod: Body) -> bool:
+    status = pod.get("status", {})
+    return status.get("phase") == "Unknown" or status.get("reason") == "NodeLost" or _node_is_silent(pod)
 
 
 def _node_is_silent(pod: Body) -> bool:

@@ -40,7 +40,15 @@ def for_replica(job: XGBoostJob, replica_id: ReplicaId, service_ip: str) -> Laun
         ranks=job.spec.rank_resources.ranks,
         gpus=job.spec.rank_resources.gpu,
         scratch=SCRATCH,
+        grace_seconds=_grace_seconds(job),
     )
+
+
+def _grace_seconds(job: XGBoostJob) -> int | None:
+    """The grace period that the job's template gives its workers. The API server refuses a malformed one."""
+    spec = (job.spec.template or {}).get("spec")
+    seconds = spec.get("terminationGracePeriodSeconds") if isinstance(spec, dict) else None
+    return seconds if isinstance(seconds, int) else None
 
 
 def env(launch: Launch) -> list[Body]:

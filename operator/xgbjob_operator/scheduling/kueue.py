@@ -49,7 +49,11 @@ class PodGroups:
             (Reason.PREEMPTED, "was preempted") if preempted else (Reason.REQUEUED, "has to be made anew")
         )
         return replace(
-            pod.replica, state=ReplicaState.LOST, reason=reason, message=f"its Kueue pod group {what}"
+            pod.replica,
+            state=ReplicaState.LOST,
+            reason=reason,
+            message=f"its Kueue pod group {what}",
+            notice_seconds=0 if pod.replica.state is ReplicaState.RUNNING else None,  # It holds the quota.
         )
 
     @property

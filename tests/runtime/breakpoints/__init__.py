@@ -10,7 +10,7 @@ class Breakpoints:
     | event | who waits, and where |
     | --- | --- |
     | `start` | a worker, before it first contacts the tracker |
-    | `loading`, `read=N` | a rank, before its Nth read of a CSV file |
+    | `loading`, `read=N` | a rank, before its Nth read of a CSV or Parquet file |
     | `rendezvous` | every rank, before it joins a communicator |
     | `round`, `round=N`, `rank=R` | rank R after N rounds, while the others wait for it inside XGBoost |
     | `checkpoint`, `round=N` | the tracker, with that round's checkpoint written but not yet renamed |

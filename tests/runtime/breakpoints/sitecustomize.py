@@ -15,6 +15,7 @@ from pathlib import Path
 FOLDER = Path(os.environ["BREAKPOINTS"])
 ARMED = FOLDER / "armed.json"
 CHECKPOINT_SECONDS = 8
+INPUTS = ".csv", ".parquet"
 opened = collections.Counter()
 
 
@@ -51,9 +52,9 @@ def on_audit(name, arguments):
         if target.parent.name == "checkpoints":
             hold("checkpoint", lambda point: int(target.stem.split("-")[1]) >= point["round"])
         hold("save", lambda point: point["file"] == target.name)
-    elif name == "open" and (file := str(arguments[0])).endswith((".csv", "_SUCCESS")):
+    elif name == "open" and (file := str(arguments[0])).endswith((*INPUTS, "_SUCCESS")):
         opened[file] += 1
-        if file.endswith(".csv"):
+        if file.endswith(INPUTS):
             hold("loading", lambda point: opened[file] >= point["read"])
         elif arguments[2] & os.O_CREAT:
             hold("save", lambda point: point["file"] == "_SUCCESS")

@@ -15,7 +15,7 @@ from dataclasses import dataclass, field
 from typing import NoReturn
 
 from xgbjob_worker import http
-from xgbjob_worker.protocol import Activity, HeartbeatRequest, HeartbeatResponse
+from xgbjob_worker.protocol import Activity, HeartbeatRequest, HeartbeatResponse, Preload
 from xgbjob_worker.rank.tracker_client import TrackerClient
 
 PROBE_SECONDS = 1.0
@@ -32,6 +32,7 @@ class RankProgress:
     round_seconds: float | None = None
     metrics: dict[str, float] = field(default_factory=dict)
     device: str | None = None
+    preload: Preload | None = None
 
 
 class Heartbeat:

@@ -7,25 +7,25 @@ from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
 from xgbjob_worker.process import Child, Children
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.rank import Rank, scratch_folder
-from xgbjob_worker.rank.shutdown import EXIT_RESTART
+from xgbjob_worker.rank.shutdown import EXIT_RESTART, LEAVE_SIGNAL
 
 
 def launch_ranks(launch: WorkerLaunch, plugin: RankPlugin) -> int:
     """Forks the ranks and waits for them. The first to fail stops the others, and gives the exit code."""
     ranks: Children[int] = Children()
-    stopping = False
+    stopping: int | None = None
 
     def start(local_rank: int) -> None:
         shutil.rmtree(scratch_folder(launch, local_rank), ignore_errors=True)
         ranks[local_rank] = Child(lambda: Rank(launch, local_rank, plugin).run())
         if stopping:
-            ranks[local_rank].terminate()
+            ranks[local_rank].send_signal(stopping)
 
-    def stop(*_: object) -> None:
+    def stop(number: int, *_: object) -> None:
         nonlocal stopping
-        stopping = True
+        stopping = number
         for rank in ranks.values():
-            rank.terminate()
+            rank.send_signal(number)
 
     signal.signal(signal.SIGTERM, stop)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])  # A lone rank blocks it to become this.
@@ -39,5 +39,5 @@ def launch_ranks(launch: WorkerLaunch, plugin: RankPlugin) -> int:
             start(local_rank)
         else:
             exit_code = code
-            stop()
+            stop(LEAVE_SIGNAL)
     return exit_code

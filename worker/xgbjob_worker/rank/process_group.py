@@ -4,14 +4,15 @@ import contextlib
 import hashlib
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from typing import NoReturn
 
 from xgbjob_worker.checkpoint.archive import pack, unpack
 from xgbjob_worker.checkpoint.journal import Segment
-from xgbjob_worker.protocol import Generation
+from xgbjob_worker.protocol import Activity, Changeover, Generation
 from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.rank.heartbeat import RankProgress
 from xgbjob_worker.rank.margins import MarginStore
-from xgbjob_worker.rank.tracker_client import TrackerClient, route
+from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, route
 from xgbjob_worker.rank.tracker_view import TrackerView
 
 STORE_SECONDS = 120
@@ -62,6 +63,22 @@ class ProcessGroup(TrackerView):
                 yield
         finally:
             self.communicator = self.progress.generation = None
+
+    @property
+    def changeover(self) -> Changeover:
+        """What this rank has heard of the generation's end. The others may not have heard it yet."""
+        return self.tracker.instructions.changeover
+
+    def change_over(self) -> NoReturn:
+        """Waits until all ranks have stopped at this round and the tracker has it, and raises Interrupted.
+
+        A rank that simply left would end the generation, and cut off those that are not yet done.
+        """
+        self.progress.activity = Activity.WAITING
+        if self._last_checkpoint:
+            self._last_checkpoint.result()
+        self.tracker.ask("stopped", wanted=self.wanted)
+        raise Interrupted
 
     def journal(self) -> tuple[list[Segment], bool]:
         """Fetches the rounds that all ranks go on from, and whether they are release 0.1.0's."""

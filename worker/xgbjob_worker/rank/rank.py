@@ -3,7 +3,7 @@
 A rank outlives its peers and its tracker. Whenever a generation ends, it gives the tracker its finished
 rounds, keeps its data, and waits for the next one.
 
-It has five threads. Each writes only its own state, which the others read:
+It has seven threads. Each writes only its own state, which the others read:
 
 | thread     | class       | writes                                          |
 | ---------- | ----------- | ----------------------------------------------- |
@@ -12,6 +12,8 @@ It has five threads. Each writes only its own state, which the others read:
 | watchdog   | `Watchdog`  | its own timers                                  |
 | log        | `LogSender` | how much of its output has been sent            |
 | signals    | `Shutdown`  | whether SIGTERM has come                        |
+| notice     | `Notice`    | whether its time after SIGTERM is up            |
+| preloader  | `Preloader` | the shard for a new number of ranks             |
 """
 
 import logging
@@ -25,7 +27,7 @@ from typing import NoReturn
 import xgboost
 from xgboost.core import XGBoostError
 
-from xgbjob_api.protocol.launch import EXIT_DISMISSED, Assignment, WorkerLaunch
+from xgbjob_api.protocol.launch import EXIT_DISMISSED, GRACE_SECONDS, Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Step
 from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.errors import JobError, gist
@@ -34,7 +36,9 @@ from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.failures import failure_of
 from xgbjob_worker.rank.heartbeat import Heartbeat, peak_memory
 from xgbjob_worker.rank.log_sender import LogSender
+from xgbjob_worker.rank.notice import Notice
 from xgbjob_worker.rank.plugin import RankPlugin
+from xgbjob_worker.rank.preloader import Preloader
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.shutdown import Shutdown
 from xgbjob_worker.rank.steps import Steps
@@ -78,6 +82,9 @@ class Rank:
         self._log = LogSender(self._tracker)
         self._work = CurrentWork()
         self._shutdown = Shutdown(self._rank, self._finish, restart)
+        grace = GRACE_SECONDS if launch.grace_seconds is None else launch.grace_seconds
+        self._notice = Notice(self._tracker, self._work, grace)
+        self._preloader = Preloader(self._tracker, self._work, self._peers)
         self._wake = threading.Event()
         """Wakes a rank that has nothing to do, when its instructions change or a signal comes."""
 
@@ -87,7 +94,9 @@ class Rank:
         heartbeat = Heartbeat(
             self._tracker, self._work.progress, lambda: watchdog.cpu_seconds, on_change=self._on_instructions
         )
-        self._shutdown.listen(on_signal=self._wake.set)
+        self._shutdown.listen(self._on_signal)
+        self._shutdown.start(self._notice.run)
+        self._shutdown.start(self._preloader.run)
         self._shutdown.start(heartbeat.run)
         self._shutdown.start(watchdog.run)
         self._shutdown.run(self._run_task)
@@ -95,15 +104,22 @@ class Rank:
     def _on_instructions(self) -> None:
         self._wake.set()
         self._log.wake()
+        self._preloader.wake()
+
+    def _on_signal(self, number: int) -> None:
+        self._notice.give(number)
+        self._wake.set()
 
     def _must_leave(self) -> bool:
-        return self._shutdown.terminated or self._tracker.instructions.leave
+        """Whether the rank is to exit. After SIGTERM it may stay in its generation, but joins no other."""
+        stopping = self._notice.is_up if self._work.group else self._shutdown.terminated
+        return stopping or self._tracker.instructions.leave
 
     def _finish(self, code: int, dismissal: Dismissed | None) -> int:
         """Runs once, on whichever thread ends the process."""
         if task := self._work.task:
             task.close()
-        if dismissal is None:
+        if dismissal is None or self._shutdown.terminated:
             self._log.send(last=True)
         return self._plugin.exit_code(code, dismissal)
 
@@ -143,7 +159,7 @@ class Rank:
 
     def _serve(self, task: Task) -> None:
         """Hands over, loads if the number of ranks has changed, and joins, until the rank must leave."""
-        loaded_for, error = None, None
+        error = None
         while True:
             self._work.progress.activity = Activity.WAITING
             self._wake.clear()
@@ -156,10 +172,8 @@ class Rank:
                 if self._rank >= instructions.world:
                     self._wake.wait()
                     continue
-                if loaded_for != instructions.world:
-                    loaded_for = None  # A load that is interrupted leaves nothing to go back to.
+                if self._work.loaded_for != instructions.world:
                     self._load(task, instructions.world)
-                    loaded_for = instructions.world
                 self._run_generation(task, instructions.tracker, instructions.world)
             except Interrupted as interruption:
                 if error := gist(interruption) or None:
@@ -175,14 +189,21 @@ class Rank:
         while segment := task.rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
             self._tracker.ask("segment", pack([segment]), wanted=wanted)
 
-    def _load(self, task: Task, world: int) -> None:
+    def _peers(self, world: int) -> TrackerPeers:
         def wanted() -> bool:
             return self._tracker.instructions.world in (0, world) and not self._must_leave()
 
+        return TrackerPeers(self._tracker, world, wanted)
+
+    def _load(self, task: Task, world: int) -> None:
+        peers = self._peers(world)
         self._work.progress.activity = Activity.LOADING
         task.context.steps.begin(Step.LOADING)
-        loaded = task.load(TrackerPeers(self._tracker, world, wanted))
-        self._tracker.tell("loaded", loaded.encode(), wanted=wanted)
+        with self._preloader.paused():
+            self._work.loaded_for = None  # A load that is interrupted leaves nothing to go back to.
+            loaded = task.load(peers)
+            self._tracker.tell("loaded", loaded.encode(), wanted=peers.wanted)
+            self._work.loaded_for = world
         if loaded.own_rows is not None:
             log.info("Rank %d of %d holds %d rows", self._rank, world, loaded.own_rows)
 
@@ -195,7 +216,9 @@ class Rank:
             return unchanged and not self._must_leave()
 
         def running() -> bool:
-            return joinable() and self._tracker.instructions.ended < generation.number
+            instructions = self._tracker.instructions
+            goes_on = instructions.tracker == tracker_id and instructions.ended < generation.number
+            return goes_on and not self._must_leave()
 
         progress = self._work.progress
         progress.activity = Activity.BUILDING

@@ -15,6 +15,8 @@ log = logging.getLogger(__name__)
 
 EXIT_RESTART = 75
 """Asks the launcher for a fresh process."""
+LEAVE_SIGNAL = signal.SIGUSR1
+"""Like SIGTERM, but with no notice. The launcher sends it once another of the worker's ranks has ended."""
 
 Duty = Callable[[], int]
 """The work of one thread. When it returns, the process exits with that code."""
@@ -31,7 +33,7 @@ class Shutdown:
     ) -> None:
         """`finish` cleans up, and may change the exit code. `restart` stands in for a missing launcher."""
         self.terminated = False
-        """Whether SIGTERM has come. Only the thread of `listen` writes it."""
+        """Whether SIGTERM or `LEAVE_SIGNAL` has come. Only the thread of `listen` writes it."""
         self._rank = rank
         self._finish = finish
         self._restart = restart
@@ -47,7 +49,8 @@ class Shutdown:
         try:
             code = duty()
         except Dismissed as error:
-            log.info("%s", error)
+            if not self.terminated:
+                log.info("%s", error)
             code, dismissal = EXIT_DISMISSED, error
         except SystemExit as crash:
             code = crash.code if isinstance(crash.code, int) else 1
@@ -64,19 +67,22 @@ class Shutdown:
                 code = 1
             process.exit_now(EXIT_TERMINATED if self.terminated else code)
 
-    def listen(self, on_signal: Callable[[], None]) -> None:
-        """Starts the thread that hears SIGTERM. Call it on the main thread.
+    def listen(self, on_signal: Callable[[int], None]) -> None:
+        """Starts the thread that hears SIGTERM and `LEAVE_SIGNAL`. Call it on the main thread.
 
         Python runs handlers on the main thread only, between XGBoost's calls. The wakeup pipe hears at once.
         """
         heard, written = os.pipe()
         os.set_blocking(written, False)
         signal.set_wakeup_fd(written)
-        signal.signal(signal.SIGTERM, lambda *_: None)
+        numbers = signal.SIGTERM, LEAVE_SIGNAL
+        for number in numbers:
+            signal.signal(number, lambda *_: None)
 
         def wait() -> NoReturn:
             while True:
-                self.terminated |= signal.SIGTERM in os.read(heard, 16)
-                on_signal()
+                if (number := os.read(heard, 1)[0]) in numbers:
+                    self.terminated = True
+                    on_signal(number)
 
         self.start(wait)

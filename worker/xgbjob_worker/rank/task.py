@@ -46,6 +46,16 @@ class Task(ABC):
     def load(self, peers: Peers) -> LoadResult:
         """Reads this rank's shard. Called again when the number of ranks changes."""
 
+    def preload(self, peers: Peers) -> None:
+        """Reads the shard of the next `load` beside the present one, on another thread, while `run` goes on.
+
+        If it raises, the ranks stop first and then load. Only a job that changes over is asked to.
+        """
+        raise NotImplementedError
+
+    def drop_preloaded(self) -> None:  # noqa: B027
+        """Frees what `preload` has read, since the number of ranks has changed again."""
+
     def prepare(self, tracker: TrackerView) -> None:  # noqa: B027
         """Does alone whatever would hold up the next generation. Called before each, once it has loaded."""
 

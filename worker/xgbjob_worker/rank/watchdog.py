@@ -33,6 +33,8 @@ class CurrentWork:
     task: Task | None = None
     group: ProcessGroup | None = None
     """Set while the rank is in a generation."""
+    loaded_for: int | None = None
+    """The size of the world whose shard the task holds."""
 
 
 class Watchdog:

@@ -13,7 +13,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Protocol
 
-from xgbjob_api.ledger import Loss
 from xgbjob_api.protocol.launch import Assignment, TrackerLaunch
 from xgbjob_api.protocol.report import Directive, Failure, Report, Stage, WorkerState
 from xgbjob_api.reasons import Reason
@@ -23,7 +22,7 @@ from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.output import completion, kept_logs
 from xgbjob_worker.protocol import Activity, HeartbeatResponse, TaskResult
 from xgbjob_worker.storage import Folder
-from xgbjob_worker.tracker import reporting, watchdog
+from xgbjob_worker.tracker import changeover, reporting, watchdog
 from xgbjob_worker.tracker.clock import Clock
 from xgbjob_worker.tracker.ending import Ending
 from xgbjob_worker.tracker.exchange import PeerExchange
@@ -40,6 +39,8 @@ log = logging.getLogger(__name__)
 
 DRAIN_SECONDS = 5
 """How long a tracker that must exit waits for the ranks' newest rounds."""
+ROUND_END_SECONDS = 3
+"""How long it waits before that, for them to stop at a round's end."""
 
 
 class KindHooks(Protocol):
@@ -74,7 +75,8 @@ class TrackedJob:
         self.generations = Generations(
             self.membership,
             RendezvousRunner(kind.start_rendezvous, self.lock, self.advance, self.fail),
-            on_end=lambda cause: self.stored.timeline.interrupt(self.storage.round, cause),
+            self._on_generation_end,
+            changes_over=assignment.spec.changes_over,
         )
         self.exchange = PeerExchange()
         self.stored = StoredState(assignment, launch.retries or 0)
@@ -110,17 +112,20 @@ class TrackedJob:
 
     def apply(self, directive: Directive) -> None:
         self.directive = directive
-        self.membership.update(directive.worker_states, self.clock.now)
+        self.membership.update(directive.worker_states, self.clock.now, directive.leaving)
         self.advance()
-        self._note_losses(directive.losses)
+        if not self.generations.plan:
+            self._note_losses()
 
     def instructions(self, rank: RankState) -> HeartbeatResponse:
         """What this rank should be told in answer to a heartbeat."""
+        replaced = self.membership.superseded(rank.identity.index, rank.identity.attempt)
         return HeartbeatResponse(
             tracker=self.tracker_id,
             world=self.membership.world,
             ended=self.generations.ended,
-            leave=self.membership.superseded(rank.identity.index, rank.identity.attempt),
+            changeover=self.generations.changeover(rank),
+            leave=replaced and not self.generations.includes(rank),
             probe=self.generations.probes(rank),
         )
 
@@ -128,10 +133,14 @@ class TrackedJob:
         """What the supervisor should be told now."""
         if self.ending.final:
             return self.ending.final.replace(revision=self.revision.number)
+        membership, running = self.membership, self.generations.current
         suspended = self.directive.suspend and self._is_at_rest()
-        stage = Stage.SUSPENDED if suspended else reporting.stage(self.membership, self._activity())
-        report = reporting.describe(self.assignment.spec, self.membership, self.storage, stage)
-        report = report.replace(awaits_upload=bool(self.uploads.missing), resumed=self._resumed)
+        stage = Stage.SUSPENDED if suspended else reporting.stage(membership, running, self._activity())
+        report = reporting.describe(self.assignment.spec, membership, running, self.storage, stage).replace(
+            awaits_upload=bool(self.uploads.missing),
+            resumed=self._resumed,
+            terminating=reporting.workers_of(self._terminating()),
+        )
         return self.kind.describe(report, self.membership.current).replace(revision=self.revision.number)
 
     def advance(self) -> None:
@@ -139,7 +148,7 @@ class TrackedJob:
         if not self.ending.begun:
             if self.directive.suspend or self._draining:
                 why = "the job is being suspended" if self.directive.suspend else "the tracker is stopping"
-                self.end_generation(why)
+                self.generations.stop(why, self.clock.now)
             else:
                 self._regroup()
             if (running := self.generations.current) and self.kind.is_done(running.ranks):
@@ -160,7 +169,7 @@ class TrackedJob:
         for unhealthy in found:
             log.warning("%s", unhealthy.message)
             self.membership.mark_unhealthy(unhealthy)
-        if self.generations.investigate_stall(now, timeout) or found:
+        if self.generations.investigate_stall(now, timeout) or found or self.generations.plan:
             self.advance()
 
     def note_start(self, round_: int) -> None:
@@ -188,6 +197,12 @@ class TrackedJob:
         with self.lock:
             self._draining = True
             self.advance()
+            self.changed.wait_for(
+                lambda: self.ending.begun or not self.generations.current, ROUND_END_SECONDS
+            )
+            if not self.ending.begun:
+                self.end_generation("the tracker is stopping")
+                self.advance()
             self.changed.wait_for(lambda: self.ending.final or self._is_at_rest(), DRAIN_SECONDS)
             if self.ending.begun:
                 return
@@ -195,8 +210,16 @@ class TrackedJob:
             written = self.stored.store()
         concurrent.futures.wait([written], DRAIN_SECONDS)
 
-    def _note_losses(self, losses: Sequence[Loss]) -> None:
-        """Gives the report and the kept logs what the supervisor knows of lost replicas."""
+    def _on_generation_end(self, cause: str) -> None:
+        self.stored.timeline.interrupt(self.storage.round, cause)
+        self._note_losses()
+
+    def _note_losses(self) -> None:
+        """Gives the report and the kept logs what the supervisor knows of lost replicas.
+
+        A loss with notice is noted at its changeover, which is when it interrupts the job.
+        """
+        losses = self.directive.losses
         told = [loss.replace(message=self.logs.hide_token(loss.message)) for loss in losses]
         if new := self.stored.timeline.explain(told, self.storage.round):
             for loss in new:
@@ -211,7 +234,7 @@ class TrackedJob:
 
     def _regroup(self) -> None:
         """Ends a generation that has lost a rank, and starts the next if all ranks are ready."""
-        self.generations.end_if_incomplete(self.clock.now)
+        self.generations.review(self.clock.now)
         try:
             if self.generations.start_if_ready(self.storage.round, self.clock.now):
                 self.stored.timeline.resume(self.storage.round)
@@ -221,16 +244,20 @@ class TrackedJob:
 
     def _activity(self) -> Activity:
         """What rank 0 is doing. What it did in a generation that is over counts as waiting."""
-        if (first := self.membership.ranks.get(0)) is None:
-            return Activity.WAITING
-        heartbeat = first.heartbeat
-        in_step = self.generations.includes(first) and heartbeat.instructions.ended == self.generations.ended
-        return heartbeat.activity if in_step or heartbeat.activity == Activity.LOADING else Activity.WAITING
+        if running := self.generations.current:
+            return running.activity
+        first = self.membership.ranks.get(0)
+        loading = first is not None and first.heartbeat.activity == Activity.LOADING
+        return Activity.LOADING if loading else Activity.WAITING
+
+    def _terminating(self) -> list[RankState]:
+        """The ranks that have had SIGTERM, and are still heard from."""
+        return [rank for rank in self.membership.terminated if not changeover.is_silent(rank, self.clock.now)]
 
     def _is_at_rest(self) -> bool:
         """Whether no rank is working, and every finished round has been written."""
         working = self.generations.current or self.ending.begun
-        unsent = any(rank.has_unsent_rounds for rank in self.membership.current)
+        unsent = any(rank.has_unsent_rounds for rank in (*self.membership.current, *self._terminating()))
         return not working and not unsent and self.storage.at_rest
 
     def _on_storage_change(self) -> None:
@@ -244,7 +271,7 @@ class TrackedJob:
         self.logs.close()
 
     def _on_final(self, final: Report) -> None:
-        self.end_generation(final.failure.message if final.failure else "the job is done")
+        self.generations.close(final.failure.message if final.failure else "the job is done", self.clock.now)
         self.advance()
 
     def _failed(self, failure: Failure) -> Report:
@@ -261,7 +288,8 @@ class TrackedJob:
         """Waits for the last checkpoint, has the results published, and prunes. Runs without the lock."""
         with self.lock:
             self.changed.wait_for(lambda: self.storage.caught_up, self.stall_timeout)
-            report, results = self.report(), [rank.result for rank in ranks if rank.result]
+            report = self.report().replace(ranks=reporting.rank_reports(ranks))  # Standbys had no part.
+            results = [rank.result for rank in ranks if rank.result]
         self.storage.delete_margins()
         try:
             final = self.kind.conclude(report, results)

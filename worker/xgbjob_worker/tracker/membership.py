@@ -1,8 +1,9 @@
 """Which processes are the job's ranks, and which have been replaced and are shut out."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from xgbjob_api.protocol.report import UnhealthyWorker, WorkerState
+from xgbjob_api.protocol.report import LeavingWorker, UnhealthyWorker, WorkerId, WorkerState
 from xgbjob_worker.protocol import (
     Dismissed,
     HeartbeatRequest,
@@ -36,7 +37,13 @@ class RankState:
     has_unsent_rounds: bool = False
     """Whether it may hold rounds that the tracker lacks."""
     result: TaskResult | None = None
+    terminated_at: float | None = None
+    """When it said that it has had SIGTERM, and trains on."""
     _cpu_seconds: float = 0
+
+    @property
+    def worker(self) -> WorkerId:
+        return WorkerId(index=self.identity.index, attempt=self.identity.attempt)
 
     @property
     def on_gpu(self) -> bool:
@@ -54,16 +61,21 @@ class RankState:
 
 
 class Membership:
-    """Owns the table of ranks. Only the latest attempt of each worker has a place in it."""
+    """Owns the table of ranks. Only the latest attempt of each worker has a place in it.
+
+    An earlier one that trains on beside its successor is `displaced`, until the next generation starts.
+    """
 
     def __init__(self, worker_states: list[WorkerState]) -> None:
         self.worker_states = worker_states
         self.ranks: dict[int, RankState] = {}
+        self.displaced: list[RankState] = []
         self.running_since: dict[tuple[int, int], float] = {}
         """When the supervisor first said that a worker runs, by index and attempt."""
         self._ranks_per_worker = 1
         self._unhealthy: dict[int, UnhealthyWorker] = {}
         self._attempts: dict[int, int] = {}
+        self._leaving: dict[tuple[int, int], LeavingWorker] = {}
 
     @property
     def world(self) -> int:
@@ -76,6 +88,11 @@ class Membership:
         return [rank for _, rank in sorted(self.ranks.items()) if self.is_current(rank)]
 
     @property
+    def terminated(self) -> list[RankState]:
+        """The ranks that have said that they have had SIGTERM. They may have exited since."""
+        return [rank for rank in (*self.displaced, *self.ranks.values()) if rank.terminated_at is not None]
+
+    @property
     def unhealthy_workers(self) -> list[UnhealthyWorker]:
         """The workers that the supervisor should replace, and has not yet."""
         return [
@@ -84,25 +101,35 @@ class Membership:
             if index < len(self.worker_states) and unhealthy.attempt == self._attempts[index]
         ]
 
-    def update(self, worker_states: list[WorkerState], now: float) -> None:
-        """Takes the supervisor's word for which attempt of each worker is the latest."""
+    def update(
+        self, worker_states: list[WorkerState], now: float, leaving: Sequence[LeavingWorker] = ()
+    ) -> None:
+        """Takes the supervisor's word for which attempt of each worker is the latest, and which still run."""
         self.worker_states = worker_states
+        self._leaving = {(worker.index, worker.attempt): worker for worker in leaving}
         for index, worker in enumerate(worker_states):
             self._raise_attempt(index, worker.attempt)
             if worker.state == "Running":
                 self.running_since.setdefault((index, worker.attempt), now)
 
+    def find(self, identity: RankId) -> RankState | None:
+        """This very process, if it has been admitted and not forgotten."""
+        known = (self.ranks.get(identity.rank), *self.displaced)
+        return next((rank for rank in known if rank and rank.identity == identity), None)
+
     def admit(self, identity: RankId, now: float) -> RankState:
         """Finds or adds the sender of a request. Raises Dismissed if it has been replaced.
 
         A worker that is being replaced may still send its rounds, until its successor appears or it is
-        marked unhealthy. After that it is shut out, like any earlier attempt.
+        marked unhealthy. After that it is shut out like any earlier attempt, unless it may train on.
         """
-        rank, name = self.ranks.get(identity.rank), f"worker-{identity.index}"
-        known = rank is not None and rank.identity == identity
-        if self._is_unhealthy(identity) or (not known and self.superseded(identity.index, identity.attempt)):
+        rank, name = self.find(identity), f"worker-{identity.index}"
+        if self._is_unhealthy(identity) or (not rank and self.superseded(identity.index, identity.attempt)):
             raise Dismissed(f"{name} has been replaced")
-        if rank is None or not known:
+        if rank is None:
+            before = self.ranks.get(identity.rank)
+            if before and before.identity.attempt < identity.attempt and self.may_train_on(before):
+                self.displaced.append(before)
             rank = self.ranks[identity.rank] = RankState(identity, name, now, now)
             self._ranks_per_worker = identity.ranks_per_worker
             self._raise_attempt(identity.index, identity.attempt)
@@ -130,9 +157,24 @@ class Membership:
         latest = self.ranks[identity.rank] is rank and not self.superseded(identity.index, identity.attempt)
         return latest and identity.index < len(self.worker_states) and not self._is_unhealthy(identity)
 
+    def leaving(self, rank: RankState) -> LeavingWorker | None:
+        """What the supervisor has said of this rank's worker, if that is a former attempt that still runs."""
+        return self._leaving.get((rank.identity.index, rank.identity.attempt))
+
+    def may_train_on(self, rank: RankState) -> bool:
+        """Whether a rank that is not current may stay in its generation.
+
+        The supervisor says so. A successor can outrun that word, and until then the rank's own counts.
+        """
+        index, attempt = rank.identity.index, rank.identity.attempt
+        if self._is_unhealthy(rank.identity) or self.find(rank.identity) is not rank:
+            return False
+        unheard = index < len(self.worker_states) and self.worker_states[index].attempt == attempt
+        return self.leaving(rank) is not None or (unheard and rank.terminated_at is not None)
+
     def _is_unhealthy(self, identity: RankId) -> bool:
         unhealthy = self._unhealthy.get(identity.index)
-        return unhealthy is not None and identity.attempt <= unhealthy.attempt
+        return unhealthy is not None and identity.attempt == unhealthy.attempt
 
     def _raise_attempt(self, index: int, attempt: int) -> None:
         self._attempts[index] = max(attempt, self._attempts.get(index, 0))

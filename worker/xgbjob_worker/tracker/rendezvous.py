@@ -36,20 +36,37 @@ class RendezvousRunner:
         self._on_failure = on_failure
         self._starting = False
         self._started: dict[int, Rendezvous] = {}
-        """The one that is on offer while `on_started` runs, by its number of ranks."""
+        """The one that is reserved, or on offer while `on_started` runs, by its number of ranks."""
+        self._reserved = 0
+
+    def reserve(self, ranks: int) -> None:
+        """Has a rendezvous for so many ranks started and kept, so that `take` need not wait. 0 keeps none."""
+        self._reserved = ranks
+        self._stop_unreserved()
+        if ranks:
+            self._ensure_started(ranks)
 
     def take(self, ranks: int) -> Rendezvous | None:
         """Returns a new rendezvous for so many ranks, or None while one is being started.
 
         `on_started` is the time to ask again. A rendezvous that is not taken then is stopped.
         """
-        if ranks not in self._started and not self._starting:
-            self._starting = True
-            threading.Thread(target=self._run, args=[ranks], name="rendezvous", daemon=True).start()
-        return self._started.pop(ranks, None)
+        self._ensure_started(ranks)
+        taken = self._started.pop(ranks, None)
+        self.reserve(0)
+        return taken
 
     def stop(self, rendezvous: Rendezvous) -> None:
         threading.Thread(target=rendezvous.stop, name="rendezvous", daemon=True).start()
+
+    def _ensure_started(self, ranks: int) -> None:
+        if ranks not in self._started and not self._starting:
+            self._starting = True
+            threading.Thread(target=self._run, args=[ranks], name="rendezvous", daemon=True).start()
+
+    def _stop_unreserved(self) -> None:
+        for ranks in self._started.keys() - {self._reserved}:
+            self.stop(self._started.pop(ranks))
 
     def _run(self, ranks: int) -> None:
         try:
@@ -60,5 +77,4 @@ class RendezvousRunner:
         with self._lock:
             self._starting, self._started[ranks] = False, rendezvous
             self._on_started()
-            if unwanted := self._started.pop(ranks, None):
-                self.stop(unwanted)
+            self._stop_unreserved()

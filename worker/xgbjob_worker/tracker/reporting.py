@@ -1,13 +1,15 @@
 """Builds the report that a supervisor reads while the job runs."""
 
 import math
+from collections.abc import Iterable
 
-from xgbjob_api.protocol.report import RankReport, Report, Stage
+from xgbjob_api.protocol.report import RankReport, Report, Stage, WorkerId
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import Progress
 from xgbjob_worker.checkpoint.journal import Journal
 from xgbjob_worker.metrics import finite
 from xgbjob_worker.protocol import Activity
+from xgbjob_worker.tracker.generations import RunningGeneration
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.storage import JobStorage
 
@@ -24,21 +26,31 @@ class Revision:
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
         steps = [(rank.step, rank.needs) for rank in report.ranks]
-        milestones = report.stage, report.awaits_upload, problems, started, ranks, steps, report.resumed
+        workers = ranks, steps, report.training, report.terminating
+        milestones = report.stage, report.awaits_upload, problems, started, workers, report.resumed
         self.number += milestones != self._milestones
         self._milestones = milestones
 
 
-def stage(membership: Membership, activity: Activity) -> Stage:
-    """The stage of a running job whose rank 0 is at this activity."""
-    if activity in (Activity.BOOSTING, Activity.SCORING):
+def stage(membership: Membership, running: RunningGeneration | None, activity: Activity) -> Stage:
+    """The stage of a running job whose rank 0 is at this activity. Before a changeover, the standbys'."""
+    ranks = membership.current
+    complete = 0 < membership.world == len(ranks)
+    if complete and running and running.ranks == ranks and activity in (Activity.BOOSTING, Activity.SCORING):
         return Stage.WORKING
-    return Stage.LOADING if 0 < membership.world == len(membership.current) else Stage.GATHERING
+    return Stage.LOADING if complete else Stage.GATHERING
 
 
-def describe(spec: JobSpec, membership: Membership, storage: JobStorage, stage: Stage) -> Report:
+def describe(
+    spec: JobSpec,
+    membership: Membership,
+    running: RunningGeneration | None,
+    storage: JobStorage,
+    stage: Stage,
+) -> Report:
     """Reports on the ranks, what they have loaded, the checkpoints and the progress of training."""
     ranks, checkpoints = membership.current, storage.checkpoints
+    training = running.ranks if running and running.can_change_over else []
     loads = [rank.loaded for rank in ranks if rank.loaded]
     warnings = [*storage.warnings, *dict.fromkeys(text for loaded in loads for text in loaded.warnings)]
     if checkpoints and checkpoints.damaged:
@@ -46,7 +58,8 @@ def describe(spec: JobSpec, membership: Membership, storage: JobStorage, stage: 
     report = Report(
         stage=stage,
         unhealthy_workers=membership.unhealthy_workers,
-        ranks=[_rank_report(rank) for rank in ranks],
+        training=workers_of(training),
+        ranks=rank_reports(ranks),
     ).replace(warnings=warnings, output=storage.output and storage.output.folder.uri)
     if loads:
         first = loads[0]
@@ -54,7 +67,17 @@ def describe(spec: JobSpec, membership: Membership, storage: JobStorage, stage: 
     if checkpoints is None:
         return report
     report = report.replace(checkpoint=checkpoints.newest, checkpoint_error=checkpoints.error)
-    return _with_progress(report, spec.train.rounds, ranks, checkpoints.journal) if spec.train else report
+    if spec.train is None:
+        return report
+    return _with_progress(report, spec.train.rounds, [*training, *ranks], checkpoints.journal)
+
+
+def workers_of(ranks: Iterable[RankState]) -> list[WorkerId]:
+    return list(dict.fromkeys(rank.worker for rank in ranks))
+
+
+def rank_reports(ranks: Iterable[RankState]) -> list[RankReport]:
+    return [_rank_report(rank) for rank in ranks]
 
 
 def _with_progress(report: Report, rounds: int, ranks: list[RankState], journal: Journal) -> Report:

@@ -48,6 +48,7 @@ class RankRequest:
     ROUTES = MARGIN_ROUTES | frozenset({
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
+        "notice", "stopped",
         "log", "rounds", "bins",
     })  # fmt: skip
     UNLOCKED = MARGIN_ROUTES | frozenset(
@@ -87,8 +88,9 @@ class RankRequest:
         job, sender, heartbeat = self._job, self._sender, HeartbeatRequest.model_validate_json(self._body)
         is_first = sender.identity.rank == 0
         new_activity = is_first and heartbeat.activity != sender.heartbeat.activity
+        new_preload = heartbeat.preload != sender.heartbeat.preload
         sender.record(heartbeat, job.clock.now)
-        if new_activity:
+        if new_activity or new_preload:
             job.advance()
         seconds = min(PROGRESS_SECONDS if is_first else LONG_POLL_SECONDS, job.stall_timeout / 5)
         self._wait(lambda: job.instructions(sender) != heartbeat.instructions, seconds)
@@ -157,6 +159,21 @@ class RankRequest:
             job.end_generation(f"{sender.name} left: {handover.error or 'it was told to'}")
         job.advance()
         return str(job.storage.round).encode()
+
+    def notice(self, seconds: str) -> bytes:
+        """Notes that the sender has had SIGTERM, and can train on for so long."""
+        self._require_generation()
+        self._job.generations.note_notice(self._sender, float(seconds), self._job.clock.now)
+        self._job.advance()
+        return b""
+
+    def stopped(self) -> bytes | None:
+        """Notes that the sender has stopped for a changeover, and answers once its generation is over."""
+        job, sender = self._job, self._sender
+        if job.generations.includes(sender):
+            job.generations.note_stop(sender, job.clock.now)
+            job.advance()
+        return b"" if self._wait(lambda: not job.generations.includes(sender)) else None
 
     def join(self, world: str) -> bytes | None:
         """Notes that the sender is ready, and answers with the next generation once that starts."""
@@ -292,7 +309,7 @@ class RankRequest:
         """Finds or adds the sender among the job's ranks, or raises Dismissed."""
         job = self._job
         self._dismiss_if_ended()
-        known = job.membership.ranks.get(identity.rank)
+        known = job.membership.find(identity)
         self._sender = job.membership.admit(identity, job.clock.now)
         if self._sender is not known:
             job.advance()

@@ -6,6 +6,8 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
@@ -21,8 +23,8 @@ from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.protocol import Activity, TaskResult
-from xgbjob_worker.rank.collective import on_any_rank, same_on_all_ranks
+from xgbjob_worker.protocol import Activity, Changeover, TaskResult
+from xgbjob_worker.rank.collective import allreduce_max, same_on_all_ranks
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -63,7 +65,10 @@ class TrainingLoop:
         return self._latest.since(start) if self._latest and self.round > start else None
 
     def run(self, group: ProcessGroup, method: TrainingMethod) -> tuple[bytes, TaskResult]:
-        """Trains to the end. Every rank returns the same model file, and the result that describes it."""
+        """Trains to the end. Every rank returns the same model file, and the result that describes it.
+
+        At a changeover all ranks stop after the same round instead, and raise Interrupted.
+        """
         group.progress.activity = Activity.BUILDING
         stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
         steps, forecast = method.setup.context.steps, ModelForecast(method.setup)
@@ -71,14 +76,9 @@ class TrainingLoop:
             self._resume(group, method, stopper, forecast)
             group.progress.device = method.booster.start(group)
             steps.begin(Step.TRAINING)
-            self._boost(group, method.booster, stopper, forecast)
-            steps.begin(Step.FINISHING)
-            stopper.require_a_best()
-            group.progress.activity = Activity.SCORING
-            heap.trim()
-            model = _export(method, stopper)
-            steps.begin(Step.SCORING)
-            metrics = method.final_model.score(model, stopper.best)
+            finished = self._boost(group, method.booster, stopper, forecast)
+            scored = _export_and_score(group, method, stopper) if finished else None
+        model, metrics = scored or group.change_over()
         steps.begin(Step.FINISHING)
         result = _result(method, model, stopper, metrics)
         heap.trim()
@@ -116,18 +116,23 @@ class TrainingLoop:
 
     def _boost(
         self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper, forecast: ModelForecast
-    ) -> None:
-        """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks."""
+    ) -> bool:
+        """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks.
+
+        Returns False if it has stopped before that, for a changeover.
+        """
         rounds, policy, progress = self._train.rounds, self._checkpoint, group.progress
         saved = len(booster.history)
         saved_at = logged_at = time.monotonic()
         ends: deque[float] = deque(maxlen=TIMED_ROUNDS + 1)
-        overdue = False
+        overdue, changeover = False, Changeover.NONE
 
         def compare_clocks() -> None:
-            """Agrees with the other ranks, whose clocks differ, on whether a checkpoint is due."""
-            nonlocal overdue
-            overdue = on_any_rank(time.monotonic() - saved_at >= policy.every_seconds)
+            """Agrees with the other ranks, whose clocks differ, on whether to checkpoint or to stop."""
+            nonlocal overdue, changeover
+            mine = time.monotonic() - saved_at >= policy.every_seconds, group.changeover
+            late, agreed = allreduce_max(np.array(mine, np.int32))
+            overdue, changeover = bool(late or agreed > changeover), Changeover(agreed)
 
         while stopper.seen < rounds and not stopper.stopped:
             group.check()
@@ -141,14 +146,20 @@ class TrainingLoop:
             last = done == rounds or stopper.stopped
             forecast.update(booster, ended=last)
             counted = policy.every_rounds is not None and done % policy.every_rounds == 0
+            stopping = changeover is Changeover.DUE and not last
+            if stopping:
+                booster.hand_over(group)
             if last or counted or overdue:
                 booster.verify()
                 _checkpoint(group, booster.since(saved))
                 saved, saved_at = done, now
-            if group.logs_rounds and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
+            if group.logs_rounds and (last or stopping or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
                 scores = " ".join(f"{key}={value:.6g}" for key, value in metrics.items())
                 log.info("Round %d of %d: %s", done, rounds, scores)
                 logged_at = now
+            if stopping:
+                return False
+        return True
 
 
 def submit(group: ProcessGroup, model: bytes, result: TaskResult) -> TaskResult:
@@ -179,6 +190,19 @@ def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segme
     for segment in segments:
         _checkpoint(group, segment)
     return segments
+
+
+def _export_and_score(
+    group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper
+) -> tuple[Forest, dict[str, float]]:
+    steps = method.setup.context.steps
+    steps.begin(Step.FINISHING)
+    stopper.require_a_best()
+    group.progress.activity = Activity.SCORING
+    heap.trim()
+    model = _export(method, stopper)
+    steps.begin(Step.SCORING)
+    return model, method.final_model.score(model, stopper.best)
 
 
 def _export(method: TrainingMethod, stopper: EarlyStopper) -> Forest:

@@ -128,7 +128,9 @@ class _WrongParty(Exception):
 class _PartyRequest(RankRequest):
     """One request of the party that its certificate names."""
 
-    ROUTES = RankRequest.ROUTES - MARGIN_ROUTES - {"frozen", "freeze", "log", "output", "rounds", "bins"}
+    ROUTES = RankRequest.ROUTES.difference(
+        MARGIN_ROUTES, {"frozen", "freeze", "log", "output", "rounds", "bins", "notice", "stopped"}
+    )
 
     def __init__(self, job: TrackedJob, request: Request) -> None:
         super().__init__(job, request)

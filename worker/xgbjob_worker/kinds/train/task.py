@@ -1,9 +1,14 @@
 """A rank's work for `spec.train`: load a shard of the rows, and train on it with the other ranks."""
 
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
+from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params.objectives import why_single_rank
-from xgbjob_worker.boosting.params.train_params import prepare_params
+from xgbjob_worker.boosting.params.train_params import TrainingParams, prepare_params
 from xgbjob_worker.boosting.training.choice import booster_for
 from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
@@ -12,6 +17,7 @@ from xgbjob_worker.boosting.training.migration import CheckpointMigration
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
+from xgbjob_worker.kinds.train import headroom
 from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.kinds.train.single_rank import load_on_rank_zero
 from xgbjob_worker.peers import Peers
@@ -19,6 +25,16 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_view import TrackerView
+
+
+@dataclass(frozen=True)
+class _Rows:
+    """A rank's shard of a world of some size, and what it was read with."""
+
+    world: int
+    shard: data.Shard
+    params: TrainingParams
+    initial: TrainedModel | None
 
 
 class TrainTask(Task):
@@ -31,14 +47,35 @@ class TrainTask(Task):
         self._params = prepare_params(spec)
         self._loop = TrainingLoop(spec)
         self._method: TrainingMethod | None = None
+        self._preloaded: _Rows | None = None
 
     def load(self, peers: Peers) -> LoadResult:
         if self._method:
             self._method.setup.shard.close()
             self._method = None
+        if self._preloaded and self._preloaded.world != peers.world:
+            self.drop_preloaded()
         if peers.world > 1 and (cause := why_single_rank(self._params.objective)):
             return load_on_rank_zero(peers, cause, self._load)
         return self._load(peers)
+
+    def preload(self, peers: Peers) -> None:
+        """Reads with half of the threads, and with the memory and scratch that training leaves."""
+        if cause := why_single_rank(self._params.objective):
+            raise headroom.NoRoomError(cause)
+        threads = self._params.threads or self.context.threads
+        rows = self._read(
+            peers,
+            max(1, threads // 2),
+            headroom.free_scratch(self.context.scratch, self.scratch_limit),
+            lambda workload: headroom.require_memory(self.spec.resources, workload, peers.world),
+        )
+        self._preloaded = replace(rows, shard=replace(rows.shard, threads=threads))
+
+    def drop_preloaded(self) -> None:
+        if self._preloaded:
+            self._preloaded.shard.close()
+            self._preloaded = None
 
     def prepare(self, tracker: TrackerView) -> None:
         if self._method:
@@ -57,20 +94,33 @@ class TrainTask(Task):
         return self._loop.rounds_since(start)
 
     def _load(self, peers: Peers) -> LoadResult:
-        setup = self._read(peers)
+        setup = self._set_up(peers)
         booster = booster_for(setup)
         self._method = TrainingMethod(
             setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
         )
         return setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
 
-    def _read(self, peers: Peers) -> TrainingSetup:
+    def _set_up(self, peers: Peers) -> TrainingSetup:
+        """Takes the rows that were preloaded, or else reads them."""
+        rows, self._preloaded = self._preloaded, None
+        rows = rows or self._read(
+            peers,
+            self._params.threads or self.context.threads,
+            self.scratch_limit,
+            lambda workload: self.context.steps.expect(workload, peers.world),
+        )
+        return TrainingSetup.of(self.spec, self.context, rows.shard, rows.params, rows.initial)
+
+    def _read(
+        self, peers: Peers, threads: int, scratch_limit: int | None, on_plan: Callable[[Workload], None]
+    ) -> _Rows:
         """Reads the initial model, if there is one, and then this rank's rows in that model's columns."""
         params, initial = self._params, None
         if self._initial_model:
             initial = read_initial_model(self._initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
-        work = Work(self.spec, params.threads or self.context.threads, params, initial)
+        work = Work(self.spec, threads, params, initial)
         shard = data.load(
             self.spec.data,
             peers,
@@ -79,7 +129,7 @@ class TrainTask(Task):
             threads=work.threads,
             schema=initial.schema if initial else None,
             num_class=initial.num_class if initial else params.num_class,
-            scratch_limit=self.scratch_limit,
-            on_plan=lambda plan: self.context.steps.expect(work.on_files(plan), peers.world),
+            scratch_limit=scratch_limit,
+            on_plan=lambda plan: on_plan(work.on_files(plan)),
         )
-        return TrainingSetup.of(self.spec, self.context, shard, params, initial)
+        return _Rows(peers.world, shard, params, initial)

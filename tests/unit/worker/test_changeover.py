@@ -1,0 +1,202 @@
+"""When the real tracker lets a generation train on, and when it has it stop. The test sets its clock."""
+
+from http import HTTPStatus
+
+import pytest
+
+from tests.unit.worker.test_tracker import ROUNDS, TIMEOUT, DrivenTracker
+from xgbjob_api.ledger import Loss
+from xgbjob_api.protocol.report import LeavingWorker, Stage, WorkerId
+from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.protocol import Changeover, Handover, HeartbeatRequest, LoadResult, Preload, RankId
+from xgbjob_worker.tracker import requests
+
+NONE, EXPECTED, DUE, ENDED = *Changeover, "ended"
+OLD = LeavingWorker(index=1, attempt=0)
+
+
+class Training(DrivenTracker):
+    """A tracker whose two ranks are in their first generation."""
+
+    def __init__(self, home, activity="boosting"):
+        super().__init__(home)
+        self.start_generation()
+        self.first = self.job.generations.current
+        self.beat(0, activity=activity)
+
+    def beat(self, rank, **fields):
+        state = self.first.ranks[rank]
+        known = self.job.instructions(state)
+        with self.job.lock:
+            state.record(HeartbeatRequest(instructions=known, **{"activity": "boosting"} | fields), 0)
+            self.job.advance()
+
+    def wait(self, seconds, silent=()):
+        with self.job.lock:
+            self.job.clock.now += seconds
+            for number, rank in enumerate(self.first.ranks):
+                rank.heard_at = rank.heard_at if number in silent else self.job.clock.now
+            self.job.tick()
+        return self.state
+
+    @property
+    def state(self):
+        """What the ranks of the first generation are told."""
+        told = {(each.changeover, each.ended) for each in map(self.job.instructions, self.first.ranks)}
+        [(changeover, ended)] = told
+        return ENDED if ended else changeover
+
+    def evict(self, seconds=30, **fields):
+        assert self.post(1, "notice", seconds=str(seconds)).status == HTTPStatus.OK
+        return self.sync(0, 1, **{"leaving": [OLD]} | fields)
+
+    def stand_by(self, rank, attempt, world=2):
+        loaded = LoadResult(fingerprint=Fingerprint.of({"rows": 1}), ranks=world)
+        self.post(rank, "loaded", loaded.encode(), attempt)
+        assert self.post(rank, "join", attempt=attempt, world=str(world)).status == HTTPStatus.NO_CONTENT
+
+
+@pytest.fixture
+def tracker(tmp_path, monkeypatch):
+    tracker = Training(tmp_path)
+    monkeypatch.setattr(requests.RankRequest._wait, "__defaults__", (0,))
+    yield tracker
+    while not tracker.rendezvous.empty():
+        spare = tracker.rendezvous.get()
+        spare.may_start.set()
+        spare.may_stop.set()
+
+
+def test_ranks_change_over_once_the_standby_is_ready_and_all_have_stopped(tracker):
+    loss = Loss(replica="worker-1", attempt=0, reason="Evicted", message="", time="2030-01-01T00:00:00Z")
+    report = tracker.evict(losses=[loss])
+    old = WorkerId(index=1, attempt=0)
+    assert (report.stage, report.terminating, report.training[1]) == (Stage.GATHERING, [old], old)
+    spare = tracker.rendezvous.get(timeout=TIMEOUT)
+    spare.may_start.set()
+
+    tracker.post(1, "assignment", attempt=1)
+    report = tracker.sync(0, 1, leaving=[OLD], losses=[loss])
+    assert (report.stage, [rank.attempt for rank in report.ranks]) == (Stage.LOADING, [0, 1])
+    assert (tracker.state, tracker.job.stored.timeline.recoveries) == (EXPECTED, [])
+    assert not tracker.job.instructions(tracker.first.ranks[1]).leave
+
+    tracker.stand_by(1, attempt=1)
+    assert tracker.state is DUE
+    assert tracker.post(1, "stopped").status == HTTPStatus.NO_CONTENT
+    assert (tracker.state, tracker.post(0, "segment", ROUNDS).status) == (DUE, HTTPStatus.OK)
+    assert (tracker.post(0, "stopped").status, tracker.state) == (HTTPStatus.OK, ENDED)
+    assert tracker.job.instructions(tracker.first.ranks[1]).leave
+    [recovery] = tracker.job.stored.timeline.recoveries
+    assert (recovery.round, recovery.losses) == (3, [loss])
+
+    assert tracker.ask(0, "join", world="2").status == HTTPStatus.OK
+    assert tracker.job.generations.current.rendezvous is spare
+    assert tracker.post(1, "segment", ROUNDS).status == HTTPStatus.GONE
+
+
+def test_a_standby_that_outruns_the_directive_displaces_only_a_rank_that_has_had_notice(tracker):
+    tracker.post(1, "notice", seconds="30")
+    tracker.post(1, "assignment", attempt=1)
+    assert tracker.state is EXPECTED
+    tracker.post(0, "assignment", attempt=1)
+    assert tracker.state == ENDED
+
+
+@pytest.mark.parametrize(
+    ("own", "told", "round_seconds", "due_at", "cut_off_at"),
+    [(30, None, 0, 23, 28), (30, 20, 0, 13, 18), (30, None, 4, 15, 28), (30, 0, 0, 0, 5), (3, None, 0, 0, 5)],
+)
+def test_the_ranks_stop_in_time_if_no_standby_is_ready(tracker, own, told, round_seconds, due_at, cut_off_at):
+    tracker.beat(0, round_seconds=round_seconds)
+    tracker.evict(own, leaving=[OLD.replace(seconds=told)])
+    states = [tracker.wait(0.5), *(tracker.wait(1) for _ in range(30))]
+    assert (states.index(DUE), states.index(ENDED)) == (due_at, cut_off_at)
+
+
+def test_a_rank_that_nobody_replaces_does_not_linger(tracker):
+    tracker.post(1, "notice", seconds="30")
+    assert (tracker.wait(4), tracker.wait(2)) == (EXPECTED, DUE)
+
+
+def test_a_leaver_that_falls_silent_ends_the_generation_and_is_no_longer_spared(tracker):
+    tracker.evict()
+    assert (tracker.wait(3, silent=[1]), tracker.wait(2, silent=[1])) == (EXPECTED, ENDED)
+    report = tracker.job.report()
+    assert (report.training, report.terminating, report.unhealthy_workers) == ([], [], [])
+
+
+@pytest.mark.parametrize(
+    "event",
+    [
+        lambda tracker: tracker.sync(0, 1),
+        lambda tracker: tracker.sync(1, 1, leaving=[OLD]),
+        lambda tracker: tracker.post(0, "handover", Handover(round=0, error="lost a peer").encode()),
+    ],
+    ids=["the leaver is killed", "a survivor is lost", "a rank drops out"],
+)
+def test_an_ordinary_loss_meanwhile_ends_the_generation_at_once(tracker, event):
+    tracker.evict()
+    event(tracker)
+    assert tracker.state == ENDED
+
+
+def test_the_leaver_outlasts_a_standby_that_fails(tracker):
+    tracker.evict()
+    tracker.post(1, "assignment", attempt=1)
+    standby = tracker.job.membership.find(RankId(index=1, attempt=1, ranks_per_worker=1, rank=1, pid=1))
+    standby.heard_at = -100
+    assert tracker.wait(1) is EXPECTED
+    assert [worker.attempt for worker in tracker.job.report().unhealthy_workers] == [1]
+    tracker.sync(0, 2, leaving=[OLD])
+    tracker.stand_by(1, attempt=2)
+    assert (tracker.state, tracker.post(1, "segment", ROUNDS).status) == (DUE, HTTPStatus.OK)
+
+
+def test_when_all_workers_are_evicted_the_changeover_waits_for_all_standbys(tracker):
+    tracker.sync(1, 1, leaving=[OLD.replace(index=0), OLD])
+    tracker.stand_by(0, attempt=1)
+    tracker.beat(0, round=7)
+    assert (tracker.state, tracker.job.report().progress.round) == (EXPECTED, 7)
+    tracker.stand_by(1, attempt=1)
+    assert tracker.state is DUE
+
+
+def test_a_generation_that_has_not_begun_to_train_ends_at_once(tmp_path):
+    tracker = Training(tmp_path, activity="building")
+    tracker.sync(0, 1, leaving=[OLD])
+    assert tracker.state == ENDED
+
+
+def test_scaling_up_waits_for_the_newcomer_and_for_every_survivor_s_new_shard(tracker):
+    tracker.sync(0, 0, 0)
+    tracker.stand_by(2, attempt=0, world=3)
+    tracker.beat(0, preload=Preload(world=3, loaded=True))
+    tracker.beat(1, preload=Preload(world=4, loaded=True))
+    assert tracker.wait(50) is EXPECTED
+    tracker.beat(1, preload=Preload(world=3, loaded=True))
+    assert tracker.state is DUE
+
+
+@pytest.mark.parametrize("loaded", [True, False])
+def test_a_surplus_worker_trains_on_until_the_survivor_has_loaded_or_cannot(tracker, loaded):
+    tracker.sync(0, leaving=[OLD])
+    assert tracker.state is EXPECTED
+    tracker.beat(0, preload=Preload(world=1, loaded=loaded))
+    assert tracker.state is DUE
+
+
+def test_scaling_back_calls_the_changeover_off(tracker):
+    tracker.sync(0, 0, 0)
+    assert (tracker.sync(0, 0).stage, tracker.state) == (Stage.WORKING, NONE)
+
+
+def test_a_suspension_stops_the_ranks_at_a_round_s_end_if_that_comes_soon(tracker):
+    tracker.sync(0, 0, suspend=True)
+    assert (tracker.state, tracker.wait(4), tracker.wait(2)) == (DUE, DUE, ENDED)
+
+
+def test_a_suspension_does_not_wait_for_the_final_scoring(tracker):
+    tracker.beat(0, activity="scoring")
+    tracker.sync(0, 0, suspend=True)
+    assert tracker.state == ENDED
