@@ -28,6 +28,11 @@ def with_gpus(count):
 
 def brake(namespace, job, round):
     """Makes the manifest's workers crawl from that round on, until the result is released."""
+    return Brake(hook_folder(namespace, job), round)
+
+
+def hook_folder(namespace, job):
+    """Puts a folder on the PYTHONPATH of the manifest's workers, and returns where it is on this machine."""
     namespace.make_claim("brake")
     template = worker_template(
         env=[{"name": "PYTHONPATH", "value": "/brake"}],
@@ -35,7 +40,8 @@ def brake(namespace, job, round):
     )
     template["spec"]["volumes"] = [{"name": "brake", "persistentVolumeClaim": {"claimName": "brake"}}]
     job["spec"]["template"] = template
-    return Brake(namespace.path("pvc://brake"), round)
+    (folder := namespace.path("pvc://brake")).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def worker_image(cluster):

@@ -28,6 +28,7 @@ def test_no_loss_changes_the_model(cluster, namespace):
 
     faults.evict(namespace, workers(status)[0])
     status = wait_working(namespace, "broken", restarts=2)
+    assert namespace.kubectl("logs", status["tracker"]["pod"]).count("trains on until a changeover") == 2
 
     # As on a node that has vanished: it neither answers nor dies, and stays in Terminating.
     stuck = workers(status)[1]
@@ -46,6 +47,22 @@ def test_no_loss_changes_the_model(cluster, namespace):
     assert broken["model"]["sha256"] == unbroken["model"]["sha256"]
     assert broken["metrics"] == unbroken["metrics"]
     assert faults.event_reasons(namespace, "broken").count("Recovering") == 4
+
+
+def test_a_long_notice_holds_up_neither_a_replacement_that_needs_the_quota_nor_a_deletion(namespace):
+    quota = {"metadata": {"name": "two"}, "spec": {"hard": {"pods": 2}}}
+    namespace.apply({"apiVersion": "v1", "kind": "ResourceQuota"} | quota)
+    until(lambda: "used" in namespace.get("resourcequota", "two").get("status", {}), "the quota to count")
+    template = {"spec": {"terminationGracePeriodSeconds": 3600}}
+    namespace.apply(small("tight", rounds=ENDLESS, template=template))
+    before = wait_working(namespace, "tight")
+
+    faults.evict(namespace, workers(before)[0])
+    after = wait_working(namespace, "tight", restarts=1)
+    assert after["resumed"]["round"] >= before["progress"]["round"]
+
+    namespace.kubectl("delete", "xgbjob", "tight")
+    until(lambda: not namespace.list("pods", "xgbjob.dev/role=worker"), "the worker to go")
 
 
 def test_a_job_is_suspended_resumed_scaled_and_stopped_by_its_deadline(namespace):

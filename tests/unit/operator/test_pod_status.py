@@ -104,6 +104,21 @@ def test_an_exit_carries_its_code_its_last_words_and_the_limit():
     assert (found.exit_code, found.message, found.memory_limit) == (137, "loading", "2Gi")
 
 
+@pytest.mark.parametrize(
+    ("changes", "seconds"),
+    [
+        ([RUNNING], None),
+        ([RUNNING, disrupted("EvictionByEvictionAPI")], 30),
+        ([RUNNING, disrupted("PreemptionByScheduler"), {"spec": {"terminationGracePeriodSeconds": 90}}], 90),
+        ([RUNNING, DELETED, {"metadata": {"deletionGracePeriodSeconds": 7}}], 7),
+        ([RUNNING, DELETED, {"status": {"phase": "Unknown"}}], None),
+        ([PLACED, DELETED], None),
+    ],
+)
+def test_a_pod_has_notice_while_it_is_lost_but_still_runs(changes, seconds):
+    assert replica(stored(*changes)).notice_seconds == seconds
+
+
 def test_only_outgrowing_the_pods_own_disk_fails_the_job():
     assert replica(stored(evicted(PRESSURE))).reason == "Evicted"
     assert replica(stored(evicted(FULL))).reason == "ScratchExceeded"

@@ -76,6 +76,13 @@ def test_a_template_cannot_take_a_pod_from_its_job():
     assert pod == built(job())
 
 
+@pytest.mark.parametrize(("given", "told"), [(110, ["110"]), (0, ["0"]), (None, []), ("soon", [])])
+def test_a_worker_is_told_its_grace_period(given, told):
+    pod = built(job(template={"spec": {"terminationGracePeriodSeconds": given}}))
+    env = pod["spec"]["containers"][0]["env"]
+    assert [each["value"] for each in env if each["name"] == "XGBJOB_GRACE_SECONDS"] == told
+
+
 def test_a_gpu_worker():
     resources = {"cpu": "1500m", "memory": "2Gi", "gpu": 2, "scratch": "5Gi"}
     asked = job(

@@ -18,7 +18,7 @@ from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.final_model import FinalModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
-from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
@@ -53,7 +53,7 @@ class TrainingLoop:
     def __init__(self, spec: JobSpec) -> None:
         assert spec.train
         self._train, self._checkpoint = spec.train, spec.checkpoint
-        self._latest: ResumableBooster | None = None
+        self._latest: HeldRounds | None = None
         """That of the last generation, whose rounds the tracker may ask for even after the next load."""
 
     @property
@@ -63,6 +63,11 @@ class TrainingLoop:
 
     def rounds_since(self, start: int) -> Segment | None:
         return self._latest.since(start) if self._latest and self.round > start else None
+
+    def release(self) -> None:
+        """Lets go of the last generation's matrices, so that those of other rows do not come on top."""
+        if self._latest:
+            self._latest = self._latest.release()
 
     def run(self, group: ProcessGroup, method: TrainingMethod) -> tuple[bytes, TaskResult]:
         """Trains to the end. Every rank returns the same model file, and the result that describes it.

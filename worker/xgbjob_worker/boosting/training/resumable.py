@@ -2,11 +2,21 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from typing import Protocol
 
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.tracker_view import TrackerView
+
+
+class HeldRounds(Protocol):
+    """The finished rounds that a rank can pass on. `ResumableBooster` describes these members."""
+
+    @property
+    def history(self) -> History: ...
+    def since(self, start: int) -> Segment: ...
+    def release(self) -> "HeldRounds": ...
 
 
 class ResumableBooster(ABC):
@@ -43,6 +53,10 @@ class ResumableBooster(ABC):
 
     def hand_over(self, group: ProcessGroup) -> None:  # noqa: B027
         """Leaves what lets any rank go on from this round at once. All ranks call it after the same round."""
+
+    def release(self) -> HeldRounds:
+        """Returns what to keep once other rows are loaded. If `prepare` builds, that holds no matrix."""
+        return self
 
     @property
     @abstractmethod

@@ -53,6 +53,7 @@ class TrainTask(Task):
         if self._method:
             self._method.setup.shard.close()
             self._method = None
+            self._loop.release()
         if self._preloaded and self._preloaded.world != peers.world:
             self.drop_preloaded()
         if peers.world > 1 and (cause := why_single_rank(self._params.objective)):

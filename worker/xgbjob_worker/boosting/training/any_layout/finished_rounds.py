@@ -1,5 +1,7 @@
 """The trees and metrics of a job's finished rounds, as one rank holds them."""
 
+from typing import Self
+
 import xgboost
 
 from xgbjob_worker.boosting.model.forest import Forest
@@ -43,6 +45,13 @@ class FinishedRounds:
     def follow(self, booster: xgboost.Booster) -> None:
         """Takes the coming rounds' trees from an empty booster. `history` says which are finished."""
         self._booster, self._booster_start = booster, len(self)
+
+    def release(self) -> Self:
+        """Reads the rest of the trees, and lets go of the booster with its caches."""
+        if self.history:
+            self.between(0, len(self))
+        self._booster = None
+        return self
 
     def between(self, start: int, end: int) -> Forest:
         """The model of some of the rounds."""

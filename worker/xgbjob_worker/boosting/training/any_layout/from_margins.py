@@ -138,6 +138,9 @@ class FromMargins(ResumableBooster):
         group.margins.put(self._kept, self._numbers, self._totals)
         group.margins.wait()
 
+    def release(self) -> FinishedRounds:
+        return self._rounds.release()
+
     @property
     def history(self) -> History:
         return self._rounds.history
