@@ -167,9 +167,7 @@ def initial_model(data: Path, folder: Path) -> None:
     trains = train, train | {"initialModel": job.status["model"]["uri"]}
     pairs = [[run_job(spec | {"train": each}, folder)[0] for each in trains] for _ in range(REPEATS)]
     fresh, continued = map(median, zip(*pairs, strict=True))
-    print(
-        f"{SMALL_ROUNDS} rounds after as many of an initial model: {continued:.1f} s, {continued / fresh:.2f}x"
-    )
+    print(f"{SMALL_ROUNDS} rounds more on an initial model: {continued:.1f} s, {continued / fresh:.2f}x")
 
 
 def main() -> None:
