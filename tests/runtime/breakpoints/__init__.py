@@ -32,6 +32,11 @@ class Breakpoints:
         draft.write_text(json.dumps({"number": self._number, "event": event, **details}))
         draft.replace(self._folder / "armed.json")
 
+    def scale(self, workers):
+        """Changes `spec.workers`, as `kubectl scale` would. Rounds crawl until that many ranks train."""
+        (draft := self._folder / "draft").write_text(str(workers))
+        draft.replace(self._folder / "workers")
+
     @property
     def waiting(self):
         """How many processes have reached the armed event."""

@@ -14,7 +14,9 @@ from pathlib import Path
 
 FOLDER = Path(os.environ["BREAKPOINTS"])
 ARMED = FOLDER / "armed.json"
+WORKERS = FOLDER / "workers"
 CHECKPOINT_SECONDS = 8
+CRAWL_SECONDS = 0.5
 INPUTS = ".csv", ".parquet"
 opened = collections.Counter()
 
@@ -42,6 +44,10 @@ def await_checkpoint(rounds):
     if point["event"] == "checkpoint" and rounds >= point["round"]:
         while armed() == point and time.monotonic() < deadline:
             time.sleep(0.01)
+
+
+def scaled_to():
+    return int(WORKERS.read_text()) if WORKERS.exists() else None
 
 
 def on_audit(name, arguments):
@@ -80,7 +86,11 @@ class XGBoostHook:
         from xgboost import collective
         from xgboost.core import Booster
 
-        def on_round(_, __, index, *___):
+        def on_round(_, rows, index, *__):
+            if rows.num_col() == 1:  # A trial, on made-up rows.
+                return
+            if scaled_to() not in (None, collective.get_world_size()):
+                time.sleep(CRAWL_SECONDS)
             hold("round", lambda point: index >= point["round"] and collective.get_rank() == point["rank"])
             await_checkpoint(index)
 
@@ -89,6 +99,21 @@ class XGBoostHook:
         before(Booster, "inplace_predict", lambda model, *_: hold("scoring", lambda _: model.attr("xgbjob")))
 
 
-sys.meta_path.insert(0, XGBoostHook())
+class RunnerHook:
+    """Lets the spec change under `xgbjob run`, which has no way to scale a job."""
+
+    def find_spec(self, name, *_):
+        if name != "xgbjob.local.runner":
+            return
+        from xgbjob_api import lifecycle
+
+        def decide(job, observation, decide=lifecycle.decide):
+            spec = job.spec.replace(workers=scaled_to() or job.spec.workers)
+            return decide(job.replace(spec=spec), observation)
+
+        lifecycle.decide = decide
+
+
+sys.meta_path[:0] = XGBoostHook(), RunnerHook()
 # The tracker and the workers are forked, and the runner, which must not be held, is not.
 os.register_at_fork(after_in_child=functools.cache(lambda: sys.addaudithook(on_audit)))
