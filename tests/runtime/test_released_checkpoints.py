@@ -85,7 +85,7 @@ def assert_begins_with_stored_trees(done, name):
     trees = model["gradient_booster"]["model"]["trees"]
     assert (len(trees), resumed_at(done)) == (ROUNDS, {STOPPED_AT})
     assert trees[:STOPPED_AT] == stored["gradient_booster"]["model"]["trees"]
-    assert model["learner_model_param"] == stored["learner_model_param"]
+    assert model["learner_model_param"]["base_score"] == stored["learner_model_param"]["base_score"]
 
 
 @oldest

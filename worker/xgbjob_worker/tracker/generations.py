@@ -99,6 +99,8 @@ class Generations:
             return False
         ranks = self._membership.current
         if len(ranks) < world or any(rank.waiting_in != world for rank in ranks):
+            if self._changes_over and world > 1:  # Such a job is sure to want one, and its start takes time.
+                self._rendezvous.reserve(world)
             return False
         loaded = ranks[0].loaded
         assert loaded

@@ -68,6 +68,7 @@ def _make_intercept_scalar(forest: Forest) -> None:
     """
     learner = forest.head["learner"]
     shape, objective = learner["learner_model_param"], learner["objective"]["name"]
+    shape["boost_from_average"] = "0"  # Once there are trees, it only tells who estimated the intercept.
     intercepts = json.loads(shape["base_score"])
     if len(intercepts) == 1:
         shape["base_score"] = shape["base_score"].strip("[]")

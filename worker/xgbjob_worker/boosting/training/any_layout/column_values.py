@@ -93,8 +93,8 @@ class ColumnValues:
 def places_within(columns: NDArray[Any]) -> NDArray[np.intp]:
     """Each entry's place among those of its column, given their columns in order."""
     counts = np.bincount(columns)
-    starts: NDArray[np.intp] = np.cumsum(counts) - counts
-    return np.arange(len(columns)) - starts[columns]
+    places: NDArray[np.intp] = np.arange(len(columns)) - (np.cumsum(counts) - counts)[columns]
+    return places
 
 
 def _scrambled(cells: NDArray[np.float32]) -> NDArray[np.uint32]:
