@@ -26,6 +26,11 @@ def finite(metrics: Mapping[str, float]) -> dict[str, float]:
     return {key: value for key, value in metrics.items() if math.isfinite(value)}
 
 
+def rounded(metrics: Mapping[str, float]) -> dict[str, float]:
+    """Cuts off the digits that follow the order of the ranks' sums, so that early stopping cannot."""
+    return {key: float(f"{value:.11g}") for key, value in metrics.items()}
+
+
 def parse_metrics(line: str) -> dict[str, float]:
     """Reads XGBoost's `[7]<tab>train-auc:0.5<tab>...`."""
     return {key: float(value) for key, _, value in (pair.rpartition(":") for pair in line.split("\t")[1:])}

@@ -22,6 +22,7 @@ from xgbjob_worker.boosting.training.segments import forest_of, segment_of
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.version import RESEEDS_SINCE, XGBOOST_VERSION
 from xgbjob_worker.checkpoint.journal import History, Segment
+from xgbjob_worker.metrics import rounded
 from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.device import device_of
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -137,7 +138,7 @@ class ReplayedBooster:
         if self._reseeds:  # This makes new updaters, whose samplers start from the round's seed.
             self._booster.load_config(self._booster.save_config())
         self._booster.update(self._train, len(self.history))
-        metrics = self._scorer.score(self._booster)
+        metrics = rounded(self._scorer.score(self._booster))
         confirm()
         if self._reweighs:
             self._layout = Forest.of(self._booster).layout

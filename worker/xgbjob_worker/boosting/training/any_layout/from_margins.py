@@ -26,6 +26,7 @@ from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.metrics import rounded
 from xgbjob_worker.rank.collective import alone, on_any_rank
 from xgbjob_worker.rank.margins import Margins, Numbers
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -35,8 +36,6 @@ log = logging.getLogger(__name__)
 
 MARGIN_ROUNDS = 16
 """Margins are kept every so many rounds, which bounds the trees that anybody replays."""
-DIGITS = 11
-"""The digits of a metric that count. The order of the ranks' sums moves later ones."""
 
 
 class FromMargins(ResumableBooster):
@@ -118,7 +117,7 @@ class FromMargins(ResumableBooster):
             scores |= self._scorer_of(name).score([margins.ravel()], self._setup.chosen.metrics)
         confirm()
         self._held_out = held_out
-        self._rounds.history.append({key: float(f"{value:.{DIGITS}g}") for key, value in scores.items()})
+        self._rounds.history.append(rounded(scores))
         if len(self._rounds) % MARGIN_ROUNDS == 0:
             self._keep_margins()
         return self.history[-1]
