@@ -24,6 +24,8 @@ _IDLE_TRACKER = 76 * MIB
 _CUDA_ON_HOST = 1024 * MIB
 _CUDA_ON_DEVICE = 512 * MIB
 _BATCH_ROWS, _BATCH_VALUES = 1 << 16, 1 << 22
+_STORED_MARGIN_BYTES = 4.25
+"""A float32, and its share of the row numbers."""
 _READ_WHOLE = 24 * MIB
 """The most that an input takes on scratch disk if it is so small that every rank reads all of it."""
 _NODE_BYTES, _TREE_BYTES = 55, 450
@@ -109,6 +111,12 @@ class Workload(Record):
         bound = tree * self.parallel_trees * self.outputs
         return self.model_bytes + int(self.rounds * (self.round_bytes or bound))
 
+    @property
+    def claim_bytes(self) -> int:
+        """The volume on which checkpoints and results leave twice the room that the margins take."""
+        rows = self.table.rows.get("train", 0) + self.table.rows.get("validation", 0)
+        return int(2 * rows * self.outputs * _STORED_MARGIN_BYTES) + 2 * self.final_model_bytes
+
 
 class Needs(Record):
     """A job's estimated peaks, in bytes."""
@@ -130,10 +138,9 @@ def needs(workload: Workload, workers: int) -> Needs:
     rows = sum(table.rows.values()) / ranks
     held = rows - table.rows.get("test", 0) / ranks  # Test rows are scored a batch at a time.
     trained = table.rows.get("train", 0) / ranks
-    batch = min(min(rows, _BATCH_ROWS) * _spooled_row(table), 8 * _BATCH_VALUES)
+    batch, batches = _batches(workload, ranks)
 
-    batches = batch * (2 + min(workload.threads, 8))
-    loading = table.parser_bytes * workload.threads + batches
+    loading = loading_bytes(workload, ranks)
     working = MODEL_COPIES * model_file + rows * _scored_row(workload)
     spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
     idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
@@ -160,6 +167,18 @@ def needs(workload: Workload, workers: int) -> Needs:
         scratch=int(scratch * ranks_each),
         tracker_memory=_IDLE_TRACKER + (TRACKER_MODEL_COPIES * model_file if "train" in table.rows else 0),
     )
+
+
+def loading_bytes(workload: Workload, ranks: int) -> float:
+    """Estimates the memory that one of so many ranks takes to read its rows onto scratch disk."""
+    return workload.table.parser_bytes * workload.threads + _batches(workload, ranks)[1]
+
+
+def _batches(workload: Workload, ranks: int) -> tuple[float, float]:
+    """The bytes of one batch, and of all those that a rank has in memory at once."""
+    rows = sum(workload.table.rows.values()) / ranks
+    batch = min(min(rows, _BATCH_ROWS) * _spooled_row(workload.table), 8 * _BATCH_VALUES)
+    return batch, batch * (2 + min(workload.threads, 8))
 
 
 def figure(size: float) -> str:

@@ -31,9 +31,15 @@ def with_gpus(count):
 
 def brake(namespace, job, round):
     """Makes the manifest's workers crawl from that round on, until the result is released."""
+    return Brake(hook_folder(namespace, job), round)
+
+
+def hook_folder(namespace, job):
+    """Puts a folder on the PYTHONPATH of the manifest's workers, and returns where it is on this machine."""
     namespace.make_claim("brake")
     _mount_brake(job, persistentVolumeClaim={"claimName": "brake"})
-    return Brake(namespace.path("pvc://brake"), round)
+    (folder := namespace.path("pvc://brake")).mkdir(parents=True, exist_ok=True)
+    return folder
 
 
 def endless(namespace, job):

@@ -12,6 +12,8 @@ from xgbjob_api.locations import CLAIM_SCHEME, filled_in
 from xgbjob_api.spec import JobSpec
 
 TRACKER_PORT = 8470
+GRACE_SECONDS = 30
+"""Kubernetes' default for `terminationGracePeriodSeconds`."""
 
 EXIT_DISMISSED = 0
 """The tracker said that the job has ended, well or badly, or that it no longer needs this worker."""
@@ -98,6 +100,10 @@ class TrackerLaunch(Launch):
     party_port: int | None = None
     retries: int | None = None
     """How often the job has been retried. A failure that was stored before the last retry is passed over."""
+    scratch: str | None = None
+    """A folder of this tracker's own, for margins. Without one it keeps none."""
+    scratch_limit: int | None = None
+    """How many bytes it may write there before it is evicted. 0 is no limit."""
 
 
 class WorkerLaunch(Launch):
@@ -111,3 +117,5 @@ class WorkerLaunch(Launch):
     gpus: int = 0
     scratch: str
     """A folder of this worker's own."""
+    grace_seconds: int | None = None
+    """The time between SIGTERM and SIGKILL. Default: `GRACE_SECONDS`."""

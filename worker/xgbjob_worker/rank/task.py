@@ -12,6 +12,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.device import Device, claim_gpu
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.steps import Steps
+from xgbjob_worker.rank.tracker_view import TrackerView
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,19 @@ class Task(ABC):
     @abstractmethod
     def load(self, peers: Peers) -> LoadResult:
         """Reads this rank's shard. Called again when the number of ranks changes."""
+
+    def preload(self, peers: Peers) -> None:
+        """Reads the shard of the next `load` beside the present one, on another thread, while `run` goes on.
+
+        If it raises, the ranks stop first and then load. Only a job that changes over is asked to.
+        """
+        raise NotImplementedError
+
+    def drop_preloaded(self) -> None:  # noqa: B027
+        """Frees what `preload` has read, since the number of ranks has changed again."""
+
+    def prepare(self, tracker: TrackerView) -> None:  # noqa: B027
+        """Does alone whatever would hold up the next generation. Called before each, once it has loaded."""
 
     @abstractmethod
     def run(self, group: ProcessGroup) -> TaskResult:

@@ -6,23 +6,25 @@ from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
 from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export, metadata
+from xgbjob_worker.boosting.model.digest import trees_sha256
 from xgbjob_worker.boosting.model.forest import Forest
-from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
 from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.final_model import FinalModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
-from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.protocol import Activity, TaskResult
-from xgbjob_worker.rank.collective import on_any_rank, same_on_all_ranks
+from xgbjob_worker.protocol import Activity, Changeover, TaskResult
+from xgbjob_worker.rank.collective import allreduce_max, same_on_all_ranks
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 log = logging.getLogger(__name__)
@@ -51,7 +53,7 @@ class TrainingLoop:
     def __init__(self, spec: JobSpec) -> None:
         assert spec.train
         self._train, self._checkpoint = spec.train, spec.checkpoint
-        self._latest: ResumableBooster | None = None
+        self._latest: HeldRounds | None = None
         """That of the last generation, whose rounds the tracker may ask for even after the next load."""
 
     @property
@@ -62,8 +64,16 @@ class TrainingLoop:
     def rounds_since(self, start: int) -> Segment | None:
         return self._latest.since(start) if self._latest and self.round > start else None
 
+    def release(self) -> None:
+        """Lets go of the last generation's matrices, so that those of other rows do not come on top."""
+        if self._latest:
+            self._latest = self._latest.release()
+
     def run(self, group: ProcessGroup, method: TrainingMethod) -> tuple[bytes, TaskResult]:
-        """Trains to the end. Every rank returns the same model file, and the result that describes it."""
+        """Trains to the end. Every rank returns the same model file, and the result that describes it.
+
+        At a changeover all ranks stop after the same round instead, and raise Interrupted.
+        """
         group.progress.activity = Activity.BUILDING
         stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
         steps, forecast = method.setup.context.steps, ModelForecast(method.setup)
@@ -71,14 +81,9 @@ class TrainingLoop:
             self._resume(group, method, stopper, forecast)
             group.progress.device = method.booster.start(group)
             steps.begin(Step.TRAINING)
-            self._boost(group, method.booster, stopper, forecast)
-            steps.begin(Step.FINISHING)
-            stopper.require_a_best()
-            group.progress.activity = Activity.SCORING
-            heap.trim()
-            model = _export(method, stopper)
-            steps.begin(Step.SCORING)
-            metrics = method.final_model.score(model, stopper.best)
+            finished = self._boost(group, method.booster, stopper, forecast)
+            scored = _export_and_score(group, method, stopper) if finished else None
+        model, metrics = scored or group.change_over()
         steps.begin(Step.FINISHING)
         result = _result(method, model, stopper, metrics)
         heap.trim()
@@ -116,18 +121,23 @@ class TrainingLoop:
 
     def _boost(
         self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper, forecast: ModelForecast
-    ) -> None:
-        """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks."""
+    ) -> bool:
+        """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks.
+
+        Returns False if it has stopped before that, for a changeover.
+        """
         rounds, policy, progress = self._train.rounds, self._checkpoint, group.progress
         saved = len(booster.history)
         saved_at = logged_at = time.monotonic()
         ends: deque[float] = deque(maxlen=TIMED_ROUNDS + 1)
-        overdue = False
+        overdue, changeover = False, Changeover.NONE
 
         def compare_clocks() -> None:
-            """Agrees with the other ranks, whose clocks differ, on whether a checkpoint is due."""
-            nonlocal overdue
-            overdue = on_any_rank(time.monotonic() - saved_at >= policy.every_seconds)
+            """Agrees with the other ranks, whose clocks differ, on whether to checkpoint or to stop."""
+            nonlocal overdue, changeover
+            mine = time.monotonic() - saved_at >= policy.every_seconds, group.changeover
+            late, agreed = allreduce_max(np.array(mine, np.int32))
+            overdue, changeover = bool(late or agreed > changeover), Changeover(agreed)
 
         while stopper.seen < rounds and not stopper.stopped:
             group.check()
@@ -141,13 +151,20 @@ class TrainingLoop:
             last = done == rounds or stopper.stopped
             forecast.update(booster, ended=last)
             counted = policy.every_rounds is not None and done % policy.every_rounds == 0
+            stopping = changeover is Changeover.DUE and not last
+            if stopping:
+                booster.hand_over(group)
             if last or counted or overdue:
+                booster.verify()
                 _checkpoint(group, booster.since(saved))
                 saved, saved_at = done, now
-            if group.logs_rounds and (last or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
+            if group.logs_rounds and (last or stopping or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
                 scores = " ".join(f"{key}={value:.6g}" for key, value in metrics.items())
                 log.info("Round %d of %d: %s", done, rounds, scores)
                 logged_at = now
+            if stopping:
+                return False
+        return True
 
 
 def submit(group: ProcessGroup, model: bytes, result: TaskResult) -> TaskResult:
@@ -180,6 +197,19 @@ def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segme
     return segments
 
 
+def _export_and_score(
+    group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper
+) -> tuple[Forest, dict[str, float]]:
+    steps = method.setup.context.steps
+    steps.begin(Step.FINISHING)
+    stopper.require_a_best()
+    group.progress.activity = Activity.SCORING
+    heap.trim()
+    model = _export(method, stopper)
+    steps.begin(Step.SCORING)
+    return model, method.final_model.score(model, stopper.best)
+
+
 def _export(method: TrainingMethod, stopper: EarlyStopper) -> Forest:
     """Makes the model that users load, of the rounds up to the best."""
     trees = method.final_model.trees(stopper.best)
@@ -199,9 +229,10 @@ def _result(
         metrics=metrics,
         round=stopper.seen,
         best_iteration=model.layout.rounds - 1 if stopper.rule else None,
+        trees_sha256=trees_sha256(model),
         data_schema=setup.shard.schema.document(),
         details={
-            "params": setup.chosen.params | ADDED_PARAMS,
+            "params": setup.chosen.params,
             "bestRound": stopper.best if stopper.rule else None,
             "history": {key: [scores[key] for scores in history] for key in history[0]},
             "featureImportance": export.feature_importance(model),
