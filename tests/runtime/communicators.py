@@ -6,13 +6,14 @@ from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.tracker.rabit import Rabit
 
 
-def on_ranks(size, work):
-    """`work(rank)` of every rank."""
+def on_ranks(size, work, then=None):
+    """`work(rank)` of every rank, or else what `then()` gives once the rank has left the communicator."""
     rabit = Rabit("127.0.0.1", size)
 
     def rank(number):
         with Communicator(rabit.arguments, number, None).open():
-            return work(number)
+            result = work(number)
+        return then() if then else result
 
     try:
         with ThreadPoolExecutor(size) as threads:

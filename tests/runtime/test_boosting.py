@@ -85,6 +85,19 @@ def test_our_collective_calls_span_all_ranks(monkeypatch):
     assert set(flags) == {True}
 
 
+def test_a_communicator_is_left_even_if_the_first_try_fails(monkeypatch):
+    finalize, failed = xgboost.collective.finalize, set()
+
+    def failing_once():
+        if (rank := xgboost.collective.get_rank()) not in failed:
+            failed.add(rank)
+            raise xgboost.core.XGBoostError("Failed to shutdown.")
+        finalize()
+
+    monkeypatch.setattr(xgboost.collective, "finalize", failing_once)
+    assert on_ranks(2, lambda rank: rank, then=xgboost.collective.is_distributed) == [False, False]
+
+
 def test_early_stopping_refuses_a_metric_that_never_has_a_value():
     stopper = EarlyStopper(EarlyStopping(rounds=2), "validation-auc")
     stopper.record({"validation-auc": np.nan})

@@ -49,9 +49,9 @@ class Communicator:
                 raise Interrupted(str(error).partition("Stack trace")[0].strip()) from None
             raise
         finally:
-            # After a lost peer this fails, and would say so at length.
-            with contextlib.suppress(XGBoostError), config_context(verbosity=0):
-                collective.finalize()
+            _finalize()
+            if collective.is_distributed():  # The next model that this thread loaded would be broadcast.
+                _finalize()
 
     def sever(self) -> None:
         """Makes whatever call is blocked on a peer fail now.
@@ -65,6 +65,12 @@ class Communicator:
                 with contextlib.suppress(OSError), socket.socket(fileno=os.dup(descriptor)) as connection:
                     if connection.family != socket.AF_UNIX and _peer_port(connection) != self._tracker_port:
                         connection.shutdown(socket.SHUT_RDWR)
+
+
+def _finalize() -> None:
+    """Leaves the communicator. After a lost peer this fails at length, and a first try may not leave it."""
+    with contextlib.suppress(XGBoostError), config_context(verbosity=0):
+        collective.finalize()
 
 
 def is_lost_peer(error: BaseException) -> bool:
