@@ -8,6 +8,7 @@ import pytest
 import xgboost
 
 from tests.runtime import shops
+from tests.runtime.communicators import on_ranks
 from xgbjob_api.spec import EarlyStopping
 from xgbjob_worker.boosting.params.train_params import ADDED_PARAMS
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
