@@ -58,7 +58,7 @@ class DrivenTracker(Tracker):
 
     def start_rendezvous(self, ranks):
         self.rendezvous.put(rendezvous := FakeRendezvous())
-        assert rendezvous.may_start.wait(TIMEOUT)
+        rendezvous.may_start.wait()  # One that is started ahead may never be wanted.
         return rendezvous
 
     def post(self, rank, route, body=b"", attempt=0, tracker=None, **query):
