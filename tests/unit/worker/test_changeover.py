@@ -1,6 +1,7 @@
 """When the real tracker lets a generation train on, and when it has it stop. The test sets its clock."""
 
 from http import HTTPStatus
+from types import SimpleNamespace
 
 import pytest
 
@@ -8,7 +9,18 @@ from tests.unit.worker.test_tracker import ROUNDS, TIMEOUT, DrivenTracker
 from xgbjob_api.ledger import Loss
 from xgbjob_api.protocol.report import LeavingWorker, Stage, WorkerId
 from xgbjob_worker.fingerprint import Fingerprint
-from xgbjob_worker.protocol import Changeover, Handover, HeartbeatRequest, LoadResult, Preload, RankId
+from xgbjob_worker.protocol import (
+    Changeover,
+    Generation,
+    Handover,
+    HeartbeatRequest,
+    HeartbeatResponse,
+    LoadResult,
+    Preload,
+    RankId,
+)
+from xgbjob_worker.rank.heartbeat import RankProgress
+from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.tracker import requests
 
 NONE, EXPECTED, DUE, ENDED = *Changeover, "ended"
@@ -184,6 +196,21 @@ def test_a_surplus_worker_trains_on_until_the_survivor_has_loaded_or_cannot(trac
     assert tracker.state is EXPECTED
     tracker.beat(0, preload=Preload(world=1, loaded=loaded))
     assert tracker.state is DUE
+
+
+def test_a_long_round_is_not_cut_off_for_a_survivor_that_cannot_preload(tracker):
+    tracker.sync(0, leaving=[OLD])
+    tracker.beat(0, preload=Preload(world=1, loaded=False))
+    assert tracker.wait(30) is DUE
+
+
+def test_a_rank_that_joins_ahead_of_its_heartbeat_does_not_stop_for_the_last_changeover():
+    client = SimpleNamespace(identity=SimpleNamespace(rank=0), meets_peers=True)
+    group = ProcessGroup(client, RankProgress(), Generation(number=2, ranks=1, rabit={}), bool, print)
+    client.instructions = HeartbeatResponse(ended=0, changeover=DUE)
+    assert group.changeover is NONE
+    client.instructions = HeartbeatResponse(ended=1, changeover=DUE)
+    assert group.changeover is DUE
 
 
 def test_scaling_back_calls_the_changeover_off(tracker):

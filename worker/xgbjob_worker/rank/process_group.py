@@ -66,8 +66,12 @@ class ProcessGroup(TrackerView):
 
     @property
     def changeover(self) -> Changeover:
-        """What this rank has heard of the generation's end. The others may not have heard it yet."""
-        return self.tracker.instructions.changeover
+        """What this rank has heard of the generation's end. The others may not have heard it yet.
+
+        It can join before its heartbeat hears that the last generation has ended, whose changeover is over.
+        """
+        heard = self.tracker.instructions
+        return heard.changeover if heard.ended == self.generation.number - 1 else Changeover.NONE
 
     def change_over(self) -> NoReturn:
         """Waits until all ranks have stopped at this round and the tracker has it, and raises Interrupted.

@@ -52,8 +52,10 @@ class ChangeoverPlan:
                 return f"{rank.name} has gone before the changeover"
             if leaving and leaving.seconds is not None:
                 self.limit(leaving.seconds, now)
-            if current and (self._waits_in_vain(rank, now) or self._has_preloaded(rank, loaded=False)):
+            if current and self._waits_in_vain(rank, now):
                 self.limit(0, now)
+            if current and self._has_preloaded(rank, loaded=False):  # Nobody must go, so the round may last.
+                self.state = Changeover.DUE
         if now > self._cut_off_at:
             return f"{self.cause}, and its round has not ended in time"
         round_seconds = self._ranks[0].heartbeat.round_seconds or 0
