@@ -13,7 +13,36 @@ from xgbjob.local.node import LocalNode
 from xgbjob.local.runner import Runner
 from xgbjob.manifest import load
 
-ROWS = 40_000
+ROWS, ROUNDS = 40_000, 240
+"""With the brake a round takes a second, so even a slow machine is through three changes of size first."""
+HOOKS = """
+import gc, os, pathlib, shutil, sys, weakref
+
+matrices = weakref.WeakSet()
+
+def counting(build):
+    def count_and_build(matrix, *arguments, **options):
+        if options.get("ref") is not None:
+            gc.disable()  # No matrix may wait for a collection.
+            print("Matrices held before this one:", len(matrices), file=sys.stderr)
+            matrices.add(matrix)
+        build(matrix, *arguments, **options)
+    return count_and_build
+
+def disk_usage(path, original=shutil.disk_usage):
+    full = pathlib.Path(path).name == "rank-0" and os.path.exists(os.environ["FULL"])
+    return original(path)._replace(free=0) if full else original(path)
+
+class Hook:
+    def find_spec(self, name, *_):
+        if name == "xgboost.training":
+            from xgboost.core import QuantileDMatrix
+            QuantileDMatrix.__init__ = counting(QuantileDMatrix.__init__)
+
+sys.meta_path.insert(0, Hook())
+shutil.disk_usage = disk_usage
+"""
+"""Says how many matrices a rank holds as it builds one, and lets rank 0's scratch disk seem full."""
 
 
 class ScalingRunner(Runner):
@@ -22,13 +51,16 @@ class ScalingRunner(Runner):
         self._job = self._job.replace(spec=self._job.spec.replace(workers=workers))
 
 
-def test_rounds_go_on_while_the_shards_of_another_size_are_loaded(tmp_path, monkeypatch):
+def test_rounds_go_on_while_the_shards_of_another_size_are_loaded_if_there_is_room(tmp_path, monkeypatch):
     breakpoints = Breakpoints(tmp_path / ".breakpoints")
     brake = Brake(tmp_path / ".brake", 20, then=breakpoints.env["PYTHONPATH"])
-    for name, value in (breakpoints.env | {"PYTHONPATH": str(brake.folder)}).items():
+    with (brake.folder / "sitecustomize.py").open("a") as program:
+        program.write(f"\nexec({HOOKS!r}, {{}})")
+    full = tmp_path / ".full"
+    for name, value in (breakpoints.env | {"PYTHONPATH": str(brake.folder), "FULL": str(full)}).items():
         monkeypatch.setenv(name, value)
     monkeypatch.chdir(tmp_path)
-    spec = shops.job(tmp_path, rows=ROWS, large=True, rounds=80, workers=2, resources={"cpu": 1})
+    spec = shops.job(tmp_path, rows=ROWS, large=True, rounds=ROUNDS, workers=2, resources={"cpu": 1})
     (path := tmp_path / "job.yaml").write_text(yaml.safe_dump(manifest(spec)))
     lines, held = [], []
 
@@ -43,7 +75,8 @@ def test_rounds_go_on_while_the_shards_of_another_size_are_loaded(tmp_path, monk
         def trains_on(workers):
             def holds(status):
                 rows = [rank.rows or 0 for rank in status.workers]
-                return status.rounds_done and not status.reason and (len(rows), sum(rows)) == (workers, ROWS)
+                shared = all(rows) and (len(rows), sum(rows)) == (workers, ROWS)
+                return status.rounds_done and not status.reason and shared
 
             return wait_for(holds)
 
@@ -57,13 +90,19 @@ def test_rounds_go_on_while_the_shards_of_another_size_are_loaded(tmp_path, monk
             status = trains_on(workers)
             assert status.workers[0].pid == first.workers[0].pid
         wait_for(lambda _: len(list(node.scratch.glob("worker-*/rank-0/rows-*"))) == 1)
+        assert not any("Training stops before" in line for line in lines)
+
+        full.touch()
+        runner.scale(2)
+        assert trains_on(2).workers[0].pid == first.workers[0].pid
         brake.release()
         *_, last = statuses
 
     log = "\n".join(lines)
-    assert (last.phase, last.restarts, last.rounds_done) == ("Succeeded", 0, 80)
+    assert (last.phase, last.restarts, last.rounds_done) == ("Succeeded", 0, ROUNDS)
     starts = [int(found) for found in re.findall(r"Generation \d+ starts .* at round (\d+)", log)]
-    assert [start > before for start, before in zip(starts[1:], held, strict=True)] == [True, True]
-    assert log.count("ends: the number of workers has changed\n") == 2
+    assert [start > before for start, before in zip(starts[1:3], held, strict=True)] == [True, True]
+    assert log.count("ends: the number of workers has changed\n") == 3
     assert "Lost touch" not in log
-    assert "Training stops before" not in log
+    assert re.search("Training stops before the rows for 2 ranks are loaded: .* scratch", log)
+    assert re.findall(r"Matrices held before this one: (\d+)", log) == ["0"] * (2 + 3 + 1 + 2)
