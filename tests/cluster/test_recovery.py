@@ -6,7 +6,7 @@ import pytest
 
 from tests.cluster import faults
 from tests.cluster.driver import flights, until
-from tests.cluster.faults import ENDLESS, endless, holding, names, small, wait_working
+from tests.cluster.faults import endless, holding, names, small, wait_working
 
 
 def sampled(name):
@@ -55,8 +55,9 @@ def test_a_long_notice_holds_up_neither_a_replacement_that_needs_the_quota_nor_a
     quota = {"metadata": {"name": "two"}, "spec": {"hard": {"pods": 2}}}
     namespace.apply({"apiVersion": "v1", "kind": "ResourceQuota"} | quota)
     until(lambda: "used" in namespace.get("resourcequota", "two").get("status", {}), "the quota to count")
-    template = {"spec": {"terminationGracePeriodSeconds": 3600}}
-    namespace.apply(small("tight", rounds=ENDLESS, template=template))
+    job = endless(namespace, small("tight"))
+    job["spec"]["template"]["spec"]["terminationGracePeriodSeconds"] = 3600
+    namespace.apply(job)
     before = wait_working(namespace, "tight")
 
     faults.evict(namespace, workers(before)[0])
@@ -107,6 +108,24 @@ def shares(status):
     """Among how many ranks all training rows are being boosted."""
     rows = [rank.get("rows", 0) for rank in status["workers"]]
     return "reason" not in status and all(rows) and sum(rows) == status["rows"]["train"] and len(rows)
+
+
+def test_a_scaled_job_ends_with_the_trees_of_one_worker(namespace):
+    scaled, alone = small("scaled", rounds=300), small("alone", rounds=300)
+    for job in (scaled, alone):
+        job["spec"]["train"]["params"] |= {"max_depth": 3, "subsample": 0.8, "colsample_bytree": 0.8}
+    brake = faults.brake(namespace, scaled, 20)
+    namespace.apply(scaled, alone)
+    wait_working(namespace, "scaled")
+
+    namespace.kubectl("scale", "xgbjob/scaled", "--replicas=2")
+    namespace.wait("scaled", lambda status: shares(status) == 2, "2 shares")
+    brake.release()
+
+    scaled, alone = (namespace.wait_phase(job, "Succeeded") for job in ("scaled", "alone"))
+    assert (len(scaled["workers"]), scaled["restarts"]) == (2, 0)
+    assert 0 < scaled["resumed"]["round"] < 300
+    assert scaled["model"]["treesSha256"] == alone["model"]["treesSha256"]
 
 
 @pytest.mark.exclusive
