@@ -29,6 +29,8 @@ CASES = {
     "weights": ({"label": "sign", "weight": "weight"}, BINARY | {"scale_pos_weight": 3}),
     "classes": ({"label": "grade"}, CLASSES),
     "weighted classes": ({"label": "grade", "weight": "weight"}, CLASSES),
+    "one class": ({"label": "amount"}, {"num_class": 1}),
+    "intercepts": ({"label": "grade"}, CLASSES | {"base_score": [0.1, 0.2, 0.3]}),
     "poisson": ({"label": "grade"}, {"objective": "count:poisson", "base_score": 2}),
     "quantiles": ({"label": "amount"}, {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
     "survival": ({"label": "time", "labelUpper": "until"}, {"objective": "survival:aft"}),

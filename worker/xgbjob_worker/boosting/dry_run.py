@@ -24,6 +24,8 @@ def lighten(params: Mapping[str, Any]) -> dict[str, Any]:
     for name in ("num_parallel_tree", "num_class"):  # Each multiplies the trees of a round.
         if str(tried.get(name)).isdecimal():
             tried[name] = min(int(tried[name]), 2)
+    if "num_class" in tried and (commas := str(tried.get("base_score")).count(",")):
+        tried["num_class"] = params.get("num_class", commas + 1)  # It has an intercept for each.
     return tried
 
 

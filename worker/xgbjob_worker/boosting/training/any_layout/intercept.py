@@ -42,10 +42,11 @@ class Intercept:
         if "base_score" in params:
             return cls.given(params["base_score"], params)
         share = sample.SAMPLE_ROWS / shard.rows["train"]
-        classes = int(params.get("num_class", 0))
+        objective = str(params.get("objective", DEFAULT_OBJECTIVE))
+        classes = int(params["num_class"]) if objective.startswith("multi:") else 0
         # Counts of classes are exact, and spare one rank the gradients of all rows for all classes.
         counted = classes and next(shard.batches("train")).weight is None
-        if counted or (share < 1 and params.get("objective", DEFAULT_OBJECTIVE) in BY_MEAN):
+        if counted or (share < 1 and objective in BY_MEAN):
             return alone(cls._fit, params, _means(shard, classes))
         return alone(cls._fit, params, _sampled(shard, share))
 
