@@ -180,6 +180,14 @@ def test_held_out_rows_beyond_the_bins_are_scored_by_their_values(tmp_path):
     assert job.history[-1]["validation-rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
+def test_missing_values_that_sparse_rows_spell_out_move_no_bin(tmp_path):
+    lines = (f"{y} 0:{b:.9g}" for y, b in zip(TABLE.sign, TABLE.b, strict=True))
+    (path := tmp_path / "rows.libsvm").write_text("\n".join(lines))
+    bins = Bins.decode(ThreadedJob(tmp_path, {"train": str(path)}, BINARY).resize(1).grow(1).bins)
+    plain = xgboost.QuantileDMatrix(TABLE[["b"]], nthread=1)
+    assert np.array_equal(bins.reference(1).get_quantile_cut()[1], plain.get_quantile_cut()[1])
+
+
 def replays(caplog):
     found = [record.args for record in caplog.records if record.msg.startswith("Replaying")]
     caplog.clear()

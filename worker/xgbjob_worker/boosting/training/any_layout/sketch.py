@@ -102,7 +102,7 @@ class Sketch:
         if not cells.nnz:
             return [np.empty(0, np.float32)] * cells.shape[1]
         order, lows = rows.order(), np.full(cells.shape[1], np.inf, np.float32)
-        np.minimum.at(lows, cells.indices, cells.data)
+        np.fmin.at(lows, cells.indices, cells.data)  # A sparse matrix can hold NaN.
         weight = rows.weight[order] if rows.weight.size else None
         matrix = xgboost.QuantileDMatrix(
             cells[order], weight=weight, max_bin=self.max_bin, nthread=self.threads
