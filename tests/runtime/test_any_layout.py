@@ -27,6 +27,7 @@ ROWS_AND_COLUMNS = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bynode
 CASES = {
     "squared error": ({"label": "amount"}, {}),
     "weights": ({"label": "sign", "weight": "weight"}, BINARY | {"scale_pos_weight": 3}),
+    "tied scores": ({"label": "sign"}, BINARY | {"eval_metric": ["map", "pre@20", "ams@0.15"]}),
     "classes": ({"label": "grade"}, CLASSES),
     "weighted classes": ({"label": "grade", "weight": "weight"}, CLASSES),
     "one class": ({"label": "amount"}, {"num_class": 1}),

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import xgboost
 
-from xgbjob_worker.boosting.scoring.scorer import Fields, MarginScorer, ModelScorer, unsummable
+from xgbjob_worker.boosting.scoring.scorer import Fields, MarginScorer, ModelScorer, RowNumbers, unsummable
 from xgbjob_worker.metrics import parse_metrics
 from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.device import Device
@@ -23,12 +23,14 @@ class RoundScorer:
         by_columns: bool = False,
         private: bool = False,
         any_layout: bool = False,
+        numbers: RowNumbers | None = None,
     ) -> None:
         """Finds the metrics that cannot be left to XGBoost.
 
         There are none where ranks divide the data `by_columns`: the one with the labels scores all rows.
         """
         self._matrices, self._private, self._any_layout = matrices, private, any_layout
+        self._numbers = numbers
         self._metrics: list[str] = params.get("eval_metric", [])
         self._unsummable: list[str] = []
         if not by_columns:
@@ -57,7 +59,8 @@ class RoundScorer:
                 booster, Device(), self.params, private=self._private, any_layout=self._any_layout
             )
             self._scorers = {
-                name: MarginScorer(scorer, name, _fields_of(m)) for name, m in self._matrices.items()
+                name: MarginScorer(scorer, name, _fields_of(m), self._numbers)
+                for name, m in self._matrices.items()
             }
         scores = self._summed(booster) if self.params["eval_metric"] else {}
         for name, matrix in self._matrices.items():

@@ -7,7 +7,8 @@ and for the rest the scores are pooled on rank 0.
 
 import json
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +21,7 @@ from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
 from xgbjob_worker.metrics import AUC_METRICS, parse_metrics, ranks_all_rows
-from xgbjob_worker.rank.collective import allreduce_sum, alone, gather_to_first, on_any_rank
+from xgbjob_worker.rank.collective import allgather, allreduce_sum, alone, gather_to_first, on_any_rank
 from xgbjob_worker.rank.device import Device
 
 METRIC_SETTINGS = {
@@ -36,6 +37,8 @@ FIELDS = ("base_margin", "label", "weight", "group", "label_lower_bound", "label
 
 Fields = Mapping[str, NDArray[Any]]
 """What a matrix holds beside its features, as `DMatrix.set_info` takes it. Empty on a rank with no rows."""
+RowNumbers = Callable[[str], NDArray[np.int64]]
+"""Gives the places in the input of a rank's rows of a data set."""
 _NOTHING = np.empty(0, np.float32)
 
 
@@ -114,8 +117,11 @@ class ModelScorer:
 class MarginScorer:
     """Scores one data set at any margins, holding only its labels and weights. Its calls are collective."""
 
-    def __init__(self, scorer: ModelScorer, dataset: str, fields: Fields) -> None:
-        self._scorer, self._dataset, self._fields = scorer, dataset, fields
+    def __init__(
+        self, scorer: ModelScorer, dataset: str, fields: Fields, numbers: RowNumbers | None = None
+    ) -> None:
+        """With `numbers`, rows of equal score rank in the order of the input, as they do in one process."""
+        self._scorer, self._dataset, self._fields, self._numbers = scorer, dataset, fields, numbers
         self._names = [name for name in FIELDS if on_any_rank(name in fields)]
         self._some_rank_empty = on_any_rank(not fields)
         self._auc: DistributedAuc | None = None
@@ -158,6 +164,8 @@ class MarginScorer:
         """Gathers all ranks' margins and labels on rank 0, which scores them for everyone."""
         assert not self._scorer.private
         fields = {name: gather_to_first(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
+        if (order := self._order) is not None:
+            fields = {name: each.reshape(len(order), -1)[order].ravel() for name, each in fields.items()}
         values = np.zeros(len(metrics))
         if xgboost.collective.get_rank() == 0:
             values[:] = list(alone(self._scorer.evaluate, self._dataset, fields, metrics).values())
@@ -165,6 +173,14 @@ class MarginScorer:
             f"{self._dataset}-{m}": value
             for m, value in zip(metrics, allreduce_sum(values).tolist(), strict=True)
         }
+
+    @cached_property
+    def _order(self) -> NDArray[np.intp] | None:
+        """On rank 0, what sorts the pooled rows as the input has them. Queries stay as they are."""
+        if self._numbers is None or "group" in self._names:
+            return None
+        numbers = allgather(self._numbers(self._dataset))
+        return None if xgboost.collective.get_rank() else np.argsort(numbers)
 
 
 def _identity_booster(params: Mapping[str, Any]) -> xgboost.Booster:

@@ -49,6 +49,9 @@ class RowSplitFinalModel:
         for part in model.parts():
             booster = part.load(setup.device_params)
             margins = setup.margins(booster, dataset, margins)
-        scorer = ModelScorer(booster, setup.context.device, setup.booster_params, private=setup.private)
+        scorer = ModelScorer(
+            booster, setup.context.device, setup.booster_params, private=setup.private, any_layout=True
+        )
         fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
-        return MarginScorer(scorer, dataset, fields).score(margins or [], setup.chosen.metrics)
+        rows = MarginScorer(scorer, dataset, fields, setup.shard.numbers)
+        return rows.score(margins or [], setup.chosen.metrics)

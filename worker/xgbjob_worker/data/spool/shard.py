@@ -3,6 +3,9 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+import numpy as np
+from numpy.typing import NDArray
+
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
@@ -42,6 +45,10 @@ class Shard:
         """Reads this rank's batches of a data set, the same ones each time."""
         paths = self.datasets[dataset].paths if dataset in self.datasets else []
         return ordered_map(self.spool.get, paths, min(self.threads, READERS))
+
+    def numbers(self, dataset: str) -> NDArray[np.int64]:
+        """Reads the places in the input of this rank's rows of a data set."""
+        return np.concatenate([np.empty(0, np.int64), *(batch.number for batch in self.batches(dataset))])
 
     def close(self) -> None:
         """Deletes the batches from scratch disk."""

@@ -98,7 +98,7 @@ class FromMargins(ResumableBooster):
         self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
         params = self._params | {"base_score": self._intercept.base_score, "subsample": 1}
         self._scorer, self._held_out_scorers = (
-            RoundScorer(params, {"train": matrix.matrix}, any_layout=True),
+            RoundScorer(params, {"train": matrix.matrix}, any_layout=True, numbers=setup.shard.numbers),
             {},
         )
         self._booster = matrix.booster(self._scorer.params, margins.values["train"])
@@ -152,11 +152,7 @@ class FromMargins(ResumableBooster):
 
     @cached_property
     def _numbers(self) -> Numbers:
-        none = np.empty(0, np.int64)
-        return {
-            name: np.concatenate([none, *(batch.number for batch in self._rows.batches(name))])
-            for name in self._rows.counts
-        }
+        return {name: self._setup.shard.numbers(name) for name in self._rows.counts}
 
     @property
     def _totals(self) -> dict[str, int]:
@@ -223,5 +219,5 @@ class FromMargins(ResumableBooster):
             setup = self._setup
             scorer = ModelScorer(self._booster.booster, setup.context.device, self._params, any_layout=True)
             fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
-            self._held_out_scorers[dataset] = MarginScorer(scorer, dataset, fields)
+            self._held_out_scorers[dataset] = MarginScorer(scorer, dataset, fields, setup.shard.numbers)
         return self._held_out_scorers[dataset]
