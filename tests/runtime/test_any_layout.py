@@ -16,7 +16,9 @@ from xgbjob_worker.boosting.training.any_layout import from_margins, sample, ske
 from xgbjob_worker.boosting.training.any_layout.binned_matrix import BinnedMatrix
 from xgbjob_worker.boosting.training.any_layout.bins import Bins
 from xgbjob_worker.boosting.training.any_layout.draws import Draws
+from xgbjob_worker.boosting.training.choice import SAMPLES_CLASSES_SINCE
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.errors import JobError
 
 ROWS, ROUNDS = 3000, 9
@@ -44,9 +46,10 @@ CASES = {
     ),
     "external memory": ({"label": "sign", "externalMemory": True}, BINARY),
 }
+CLASS_SAMPLE = {"subsample": 0.7 if XGBOOST_VERSION >= SAMPLES_CLASSES_SINCE else 1}
 SAMPLED_CASES = {
     "sampling": ({"label": "sign", "weight": "weight"}, BINARY | ROWS_AND_COLUMNS),
-    "sampled classes": ({"label": "grade"}, CLASSES | ROWS_AND_COLUMNS),
+    "sampled classes": ({"label": "grade"}, CLASSES | ROWS_AND_COLUMNS | CLASS_SAMPLE),
     "sampled forest": ({"label": "amount"}, {"num_parallel_tree": 3, "colsample_bylevel": 0.5}),
     "sampled ranking": (
         {"label": "grade", "group": "query"},
@@ -189,6 +192,14 @@ def test_missing_values_that_sparse_rows_spell_out_move_no_bin(tmp_path):
     assert np.array_equal(bins.reference(1).get_quantile_cut()[1], plain.get_quantile_cut()[1])
 
 
+def test_rows_that_are_left_out_tip_no_split_of_deep_trees_for_classes(job):
+    one, two = (job({"label": "grade"}, CLASSES | {"subsample": 0.7, "max_depth": 8}) for _ in range(2))
+    if XGBOOST_VERSION < SAMPLES_CLASSES_SINCE:
+        assert isinstance(one.newcomer(0, 1), SketchAndReplay)
+    else:
+        assert one.resize(1).grow(1).trees == two.resize(2).grow(1).trees
+
+
 def replays(caplog):
     found = [record.args for record in caplog.records if record.msg.startswith("Replaying")]
     caplog.clear()
@@ -264,6 +275,7 @@ def test_rows_are_drawn_evenly_and_anew_for_each_round_and_seed():
     [
         ({}, {"rate_drop": 0.1}),
         ({}, {"tree_method": "approx"}),
+        ({}, {"min_child_weight": 0}),
         ({}, {"subsample": 0.5, "num_parallel_tree": 2}),
         ({}, {"subsample": 0.5, "sampling_method": "gradient_based"}),
         ({"label": "time"}, {"objective": "survival:cox", "subsample": 0.5}),

@@ -22,6 +22,8 @@ from tests.runtime import shops
 from tests.runtime.breakpoints import Breakpoints
 from tests.runtime.jobs import LocalJob, eventually, is_alive, round_of, run
 from xgbjob_worker.boosting.params.objectives import why_single_rank
+from xgbjob_worker.boosting.training.choice import SAMPLES_CLASSES_SINCE
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 
 FIRST_SEED = int(os.environ.get("XGBJOB_CHAOS_SEED", "0"))
 RUNS = int(os.environ.get("XGBJOB_CHAOS_RUNS", "0"))
@@ -43,6 +45,8 @@ JOBS = {
 """Sampling the rows of queries makes `ranking` a job that replays its trees."""
 RESIZED_JOBS = {name: job for name, job in JOBS.items() if not why_single_rank(job[1]["objective"])}
 RESIZED_JOBS["all rows ranked"] = RESIZED_JOBS.pop("ranking")[0], {"objective": "rank:ndcg", "subsample": 1}
+if XGBOOST_VERSION < SAMPLES_CLASSES_SINCE:
+    RESIZED_JOBS["classes"] = JOBS["classes"][0], JOBS["classes"][1] | {"subsample": 1}
 MOST_WORKERS = 4
 QUERY_ROWS = 20
 BRIEF_SECONDS, LONG_SECONDS = STALL_SECONDS / 4, STALL_SECONDS * 2

@@ -9,8 +9,13 @@ from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 
 log = logging.getLogger(__name__)
+
+LIGHTEST_CHILD = 1e-3
+"""Under a lower `min_child_weight`, the rounding error of a sum can pass for a child."""
+SAMPLES_CLASSES_SINCE = (3, 5)
 
 
 def booster_for(setup: TrainingSetup) -> ResumableBooster:
@@ -38,6 +43,8 @@ def why_sketch_and_replay(setup: TrainingSetup) -> str | None:
         return "XGBoost draws pairs by their place in a rank"
     if grouped and rows is not None and rows.weight is not None:
         return "XGBoost scales the weights of queries within each rank"
+    if float(params.get("min_child_weight", 1)) < LIGHTEST_CHILD:
+        return f"with a min_child_weight under {LIGHTEST_CHILD}, rounding errors choose splits"
     if float(params.get("subsample", 1)) < 1:
         return _why_not_sampled_by_weight(setup, grouped=grouped)
     return None
@@ -52,6 +59,8 @@ def _why_not_sampled_by_weight(setup: TrainingSetup, *, grouped: bool) -> str | 
         return "each tree of a round needs a sample of its own"
     if params.get("sampling_method") == "gradient_based":
         return "gradient-based sampling goes by each rank's own gradients"
+    if setup.chosen.objective.startswith("multi:") and XGBOOST_VERSION < SAMPLES_CLASSES_SINCE:
+        return "rows that weigh nothing keep a tiny Hessian, by which XGBoost before 3.5 tips its splits"
     if why_single_rank(setup.chosen.objective):
         return "its objective does not leave out rows that weigh nothing"
     return None

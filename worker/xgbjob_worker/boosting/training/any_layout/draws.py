@@ -11,6 +11,9 @@ from xgbjob_worker.data.hashing import splitmix64
 COLUMN_SAMPLING = ("colsample_bytree", "colsample_bylevel", "colsample_bynode")
 CHUNK_ROWS = 1 << 16
 """So few rows stay in the processor's cache from one step of the hash to the next."""
+CHILD_WEIGHT_SHARE = 0.99997
+"""The softmax leaves rows that weigh nothing a Hessian of 1e-16, so a sum's last bit follows the layout. That
+must not decide whether a child is heavy enough, and in round 1 many weigh exactly `min_child_weight`."""
 
 
 class Draws:
@@ -21,6 +24,10 @@ class Draws:
         self._samples_columns = any(float(params.get(name, 1)) < 1 for name in COLUMN_SAMPLING)
         self._share = float(params.get("subsample", 1))
         self._keys = splitmix64(numbers, self._seed % 2**64).astype(np.uint32) if self._share < 1 else None
+        self.params: dict[str, float] = {"subsample": 1}
+        """What a booster that trains on these draws needs in place of the job's parameters."""
+        if self._share < 1:
+            self.params["min_child_weight"] = float(params.get("min_child_weight", 1)) * CHILD_WEIGHT_SHARE
 
     def seed(self, round_: int) -> int | None:
         """The seed by which XGBoost is to sample this round's columns, if it samples any."""

@@ -96,7 +96,7 @@ class FromMargins(ResumableBooster):
         setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         self._kept = margins = self._margins_to_start_from(group)
         self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
-        params = self._params | {"base_score": self._intercept.base_score, "subsample": 1}
+        params = self._params | self._draws.params | {"base_score": self._intercept.base_score}
         self._scorer, self._held_out_scorers = (
             RoundScorer(params, {"train": matrix.matrix}, any_layout=True, numbers=setup.shard.numbers),
             {},
