@@ -16,7 +16,9 @@ from xgbjob_worker.boosting.training.any_layout import from_margins, sample, ske
 from xgbjob_worker.boosting.training.any_layout.binned_matrix import BinnedMatrix
 from xgbjob_worker.boosting.training.any_layout.bins import Bins
 from xgbjob_worker.boosting.training.any_layout.draws import Draws
+from xgbjob_worker.boosting.training.choice import SAMPLES_CLASSES_SINCE
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
+from xgbjob_worker.boosting.version import XGBOOST_VERSION
 from xgbjob_worker.errors import JobError
 
 ROWS, ROUNDS = 3000, 9
@@ -27,8 +29,11 @@ ROWS_AND_COLUMNS = {"subsample": 0.7, "colsample_bytree": 0.8, "colsample_bynode
 CASES = {
     "squared error": ({"label": "amount"}, {}),
     "weights": ({"label": "sign", "weight": "weight"}, BINARY | {"scale_pos_weight": 3}),
+    "tied scores": ({"label": "sign"}, BINARY | {"eval_metric": ["map", "pre@20", "ams@0.15"]}),
     "classes": ({"label": "grade"}, CLASSES),
     "weighted classes": ({"label": "grade", "weight": "weight"}, CLASSES),
+    "one class": ({"label": "amount"}, {"num_class": 1}),
+    "intercepts": ({"label": "grade"}, CLASSES | {"base_score": [0.1, 0.2, 0.3]}),
     "poisson": ({"label": "grade"}, {"objective": "count:poisson", "base_score": 2}),
     "quantiles": ({"label": "amount"}, {"objective": "reg:quantileerror", "quantile_alpha": [0.2, 0.8]}),
     "survival": ({"label": "time", "labelUpper": "until"}, {"objective": "survival:aft"}),
@@ -41,9 +46,10 @@ CASES = {
     ),
     "external memory": ({"label": "sign", "externalMemory": True}, BINARY),
 }
+CLASS_SAMPLE = {"subsample": 0.7 if XGBOOST_VERSION >= SAMPLES_CLASSES_SINCE else 1}
 SAMPLED_CASES = {
     "sampling": ({"label": "sign", "weight": "weight"}, BINARY | ROWS_AND_COLUMNS),
-    "sampled classes": ({"label": "grade"}, CLASSES | ROWS_AND_COLUMNS),
+    "sampled classes": ({"label": "grade"}, CLASSES | ROWS_AND_COLUMNS | CLASS_SAMPLE),
     "sampled forest": ({"label": "amount"}, {"num_parallel_tree": 3, "colsample_bylevel": 0.5}),
     "sampled ranking": (
         {"label": "grade", "group": "query"},
@@ -178,6 +184,22 @@ def test_held_out_rows_beyond_the_bins_are_scored_by_their_values(tmp_path):
     assert job.history[-1]["validation-rmse"] == pytest.approx(np.sqrt(np.mean(errors**2)))
 
 
+def test_missing_values_that_sparse_rows_spell_out_move_no_bin(tmp_path):
+    lines = (f"{y} 0:{b:.9g}" for y, b in zip(TABLE.sign, TABLE.b, strict=True))
+    (path := tmp_path / "rows.libsvm").write_text("\n".join(lines))
+    bins = Bins.decode(ThreadedJob(tmp_path, {"train": str(path)}, BINARY).resize(1).grow(1).bins)
+    plain = xgboost.QuantileDMatrix(TABLE[["b"]], nthread=1)
+    assert np.array_equal(bins.reference(1).get_quantile_cut()[1], plain.get_quantile_cut()[1])
+
+
+def test_rows_that_are_left_out_tip_no_split_of_deep_trees_for_classes(job):
+    one, two = (job({"label": "grade"}, CLASSES | {"subsample": 0.7, "max_depth": 8}) for _ in range(2))
+    if XGBOOST_VERSION < SAMPLES_CLASSES_SINCE:
+        assert isinstance(one.newcomer(0, 1), SketchAndReplay)
+    else:
+        assert one.resize(1).grow(1).trees == two.resize(2).grow(1).trees
+
+
 def replays(caplog):
     found = [record.args for record in caplog.records if record.msg.startswith("Replaying")]
     caplog.clear()
@@ -253,6 +275,7 @@ def test_rows_are_drawn_evenly_and_anew_for_each_round_and_seed():
     [
         ({}, {"rate_drop": 0.1}),
         ({}, {"tree_method": "approx"}),
+        ({}, {"min_child_weight": 0}),
         ({}, {"subsample": 0.5, "num_parallel_tree": 2}),
         ({}, {"subsample": 0.5, "sampling_method": "gradient_based"}),
         ({"label": "time"}, {"objective": "survival:cox", "subsample": 0.5}),
