@@ -112,7 +112,7 @@ def test_it_predicts_exactly_as_xgboost_does_in_one_process(job, case):
     classes = {"num_class": 3} if "multi" in params.get("objective", "") else {}
     scores = {}
     plain = xgboost.train(
-        {"max_depth": 4} | params | classes,
+        {"max_depth": 4, "nthread": 1} | params | classes,
         matrix,
         ROUNDS,
         evals=[(matrix, "train")],

@@ -8,7 +8,6 @@ and for the rest the scores are pooled on rank 0.
 import json
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,7 @@ from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
-from xgbjob_worker.metrics import AUC_METRICS, parse_metrics, ranks_all_rows
+from xgbjob_worker.metrics import AUC_METRICS, metric_family, parse_metrics, ranks_all_rows
 from xgbjob_worker.rank.collective import allgather, allreduce_sum, alone, gather_to_first, on_any_rank
 from xgbjob_worker.rank.device import Device
 
@@ -48,10 +47,11 @@ def unsummable(
     """Picks the metrics that XGBoost gets wrong over several ranks.
 
     It takes a rank with no rows for one more query, so then that includes the metrics that go by query.
-    To give the same figures in `any_layout`, even a lone rank computes AUC as several do.
+    To give the same figures in `any_layout`, even a lone rank computes AUC and `ams` as several do.
     """
     if not xgboost.collective.is_distributed():
-        return [metric for metric in metrics if metric in AUC_METRICS and any_layout and not grouped]
+        ours = {"ams"} if grouped else {"ams", *AUC_METRICS}
+        return [metric for metric in metrics if any_layout and metric_family(metric) in ours]
     return [metric for metric in metrics if ranks_all_rows(metric, grouped=grouped and not some_rank_empty)]
 
 
@@ -110,7 +110,9 @@ class ModelScorer:
         matrix = xgboost.DMatrix(nothing, nthread=int(self._params["nthread"]), **fields)
         # Making one is collective, so one that a rank has made alone must not spare it that.
         if (key := (xgboost.collective.is_distributed(), *metrics)) not in self._identities:
-            self._identities[key] = _identity_booster(self._params | {"eval_metric": list(metrics)})
+            # `ams` sorts ties in an order that follows the number of threads.
+            threads = {"nthread": 1} if "ams" in map(metric_family, metrics) else {}
+            self._identities[key] = _identity_booster(self._params | threads | {"eval_metric": list(metrics)})
         return parse_metrics(self._identities[key].eval(matrix, dataset))
 
 
@@ -126,6 +128,7 @@ class MarginScorer:
         self._some_rank_empty = on_any_rank(not fields)
         self._auc: DistributedAuc | None = None
         self._outputs = 0
+        self._order: NDArray[np.intp] | None = None
 
     def score(self, batches: Sequence[NDArray[np.float32]], metrics: Sequence[str]) -> dict[str, float]:
         """Computes `metrics`, given each batch's margins."""
@@ -164,6 +167,8 @@ class MarginScorer:
         """Gathers all ranks' margins and labels on rank 0, which scores them for everyone."""
         assert not self._scorer.private
         fields = {name: gather_to_first(mine.get(name, _NOTHING)) for name in ["base_margin", *self._names]}
+        if self._numbers:
+            self._order, self._numbers = self._input_order(), None
         if (order := self._order) is not None:
             fields = {name: each.reshape(len(order), -1)[order].ravel() for name, each in fields.items()}
         values = np.zeros(len(metrics))
@@ -174,8 +179,7 @@ class MarginScorer:
             for m, value in zip(metrics, allreduce_sum(values).tolist(), strict=True)
         }
 
-    @cached_property
-    def _order(self) -> NDArray[np.intp] | None:
+    def _input_order(self) -> NDArray[np.intp] | None:
         """On rank 0, what sorts the pooled rows as the input has them. Queries stay as they are."""
         if self._numbers is None or "group" in self._names:
             return None
