@@ -36,6 +36,8 @@ class Loss(Record):
     """The cause in a sentence; after a crash, with the end of its output."""
     time: datetime
     """When it was noticed."""
+    node: str | None = None
+    """Where its pod ran, if that is known."""
 
 
 class Ledger(Record):

@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from functools import partial
 
 from xgbjob_api.job import XGBoostJob
+from xgbjob_api.ledger import Ledger
 from xgbjob_api.lifecycle import upload
 from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
@@ -30,7 +31,7 @@ from xgbjob_operator.kube.controller import StaleError
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
 from xgbjob_operator.quotas import Plan, QuotaGate
-from xgbjob_operator.resources import access, claims, names
+from xgbjob_operator.resources import access, claims, names, nodes
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
@@ -54,7 +55,7 @@ class Provisioner:
         kind: JobKind,
         hooks: ReconcileHooks,
         replica_ids: list[ReplicaId],
-        tracker_attempt: int,
+        ledger: Ledger,
         kueue_template: Body,
     ) -> None:
         """Makes the pods, and first all that they need. Raises RetryableError or TerminalError."""
@@ -64,9 +65,9 @@ class Provisioner:
         async with contextlib.AsyncExitStack() as stack:
             limits = None
             if new := replica_ids[hooks.spare_pods(job) :]:
-                plan = partial(self._plan, job, kind, new, tracker_attempt, scheduling)
+                plan = partial(self._plan, job, kind, new, ledger.tracker, scheduling)
                 limits = await stack.enter_async_context(self._quotas.turn(job, new, plan))
-            await self._make(job, kind, hooks, replica_ids, tracker_attempt, scheduling, limits)
+            await self._make(job, kind, hooks, replica_ids, ledger, scheduling, limits)
 
     def _plan(
         self, job: XGBoostJob, kind: JobKind, replica_ids: list[ReplicaId], attempt: int, scheduling: Body
@@ -90,7 +91,7 @@ class Provisioner:
         kind: JobKind,
         hooks: ReconcileHooks,
         replica_ids: list[ReplicaId],
-        tracker_attempt: int,
+        ledger: Ledger,
         scheduling: Body,
         limits: NamespaceLimits | None,
     ) -> None:
@@ -102,7 +103,7 @@ class Provisioner:
             await self._create_unwatched(job, kind.network_policy(job, self._settings))
         replica_ids = await hooks.adopt_pods(job, replica_ids)
         service_ip = (
-            (await self._ensure_service(job, kind, tracker_attempt)).ip if kind.has_service(job) else ""
+            (await self._ensure_service(job, kind, ledger.tracker)).ip if kind.has_service(job) else ""
         )
         if (group := gangs.pod_group(job)) and not upload.is_pending(job):
             try:
@@ -110,7 +111,7 @@ class Provisioner:
             except ApiError as error:
                 raise classify(error, group) from None
         context = PodContext(self._settings, job.status.images, service_ip, one_node, scheduling)
-        bodies = [kind.pod(job, replica_id, context) for replica_id in replica_ids]
+        bodies = [nodes.guard(kind.pod(job, each, context), ledger.losses) for each in replica_ids]
         if bodies:  # A job that counted on warm pods has not read the limits.
             limits = limits or await NamespaceLimits.read(self._api, job.metadata.namespace)
             bodies = limits.fit(bodies, job.spec.resources.memory)

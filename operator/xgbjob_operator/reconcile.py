@@ -196,8 +196,8 @@ class JobReconciler(Reconciler):
         try:
             if failure := groups.blocks(replica_ids):
                 raise RetryableError(failure)
-            attempt, template = decision.status.ledger.tracker, groups.pod_template(job, replica_ids)
-            await self._provisioner.start(job, kind, self._hooks[kind], replica_ids, attempt, template)
+            ledger, template = decision.status.ledger, groups.pod_template(job, replica_ids)
+            await self._provisioner.start(job, kind, self._hooks[kind], replica_ids, ledger, template)
         except RetryableError as error:
             tries = blocked.tries + 1 if blocked else 1
             self._blocked[uid] = _Blocked(

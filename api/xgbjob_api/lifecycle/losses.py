@@ -24,6 +24,7 @@ def record(table: ReplicaTable, stall_timeout: int) -> ReplicaTable:
             reason=failure.reason,
             message=shorten(failure.message, LONGEST_CAUSE),
             time=stamp(table.seen.now),
+            node=replica.node if (replica := table.replica(replica_id)) else None,
         )
         for replica_id in table.wanted
         if (failure := diagnose(table, replica_id, stall_timeout))

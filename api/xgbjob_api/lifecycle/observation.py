@@ -60,6 +60,7 @@ class Replica:
     """Its process, under `xgbjob run`."""
     notice_seconds: int | None = None
     """Its grace period, while it is lost but still runs."""
+    node: str | None = None
 
     @property
     def gone(self) -> bool:

@@ -1,6 +1,6 @@
 """The little that the operator remembers of a pod or a Service: a fiftieth of the whole object."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
@@ -73,7 +73,7 @@ class Pod:
         return cls(
             namespace=metadata["namespace"],
             uid=metadata["uid"],
-            replica=replica,
+            replica=replace(replica, node=spec.get("nodeName")),
             ip=status.get("podIP"),
             service_ip=metadata.get("annotations", {}).get(SERVICE_IP_ANNOTATION),
             terminal=terminal,

@@ -19,6 +19,10 @@ PODS_AT_ONCE = 4
 READS_A_SECOND = 5
 """For all jobs together, since each read has the API server go through all of a namespace's Events."""
 _FAILURES = (Reason.FAILED_MOUNT, Reason.FAILED_ATTACH_VOLUME)
+_HELD = (
+    ". If the node that has it is dead, Kubernetes frees it once that Node is deleted, "
+    "or tainted node.kubernetes.io/out-of-service"
+)
 
 
 @dataclass
@@ -63,7 +67,9 @@ class MountFailures:
         event = self._waits[job].failures.get(replica.name) if job in self._waits else None
         if event is None or not _is_unexplained(replica):
             return replica
-        return replace(replica, reason=event["reason"], message=event.get("message"))
+        message = event.get("message", "")
+        advice = _HELD if message.startswith("Multi-Attach") else ""
+        return replace(replica, reason=event["reason"], message=message + advice)
 
     def forget(self, job: str) -> None:
         self._waits.pop(job, None)

@@ -1,9 +1,11 @@
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from xgbjob_api.protocol.report import UnhealthyWorker, WorkerState
 from xgbjob_worker.protocol import Dismissed, HeartbeatRequest, HeartbeatResponse, RankId
 from xgbjob_worker.tracker import watchdog
-from xgbjob_worker.tracker.membership import Membership
+from xgbjob_worker.tracker.membership import Membership, RankState
 
 TIMEOUT = 60
 
@@ -103,11 +105,27 @@ def test_a_stall_is_told_from_a_long_round(heartbeat, stalled):
 
 
 @pytest.mark.parametrize(
-    ("unreachable", "index"), [([[1], [0, 2], [1]], 1), ([[], [0], [0]], 0), ([[], [], []], None)]
+    ("unreachable", "indexes"), [([[1], [0, 2], [1]], [1]), ([[], [0], [0]], [0]), ([[], [], []], [])]
 )
-def test_a_cut_is_put_down_to_the_worker_with_the_most_broken_links(unreachable, index):
+def test_a_cut_is_put_down_to_the_worker_with_the_most_broken_links(unreachable, indexes):
     membership, ranks = group()
     for rank, peers in enumerate(unreachable):
         beat(membership, rank, 1, unreachable=peers)
-    unhealthy = watchdog.cut_off(ranks)
-    assert (unhealthy and unhealthy.index) == index
+    assert [unhealthy.index for unhealthy in watchdog.cut_off(ranks)] == indexes
+
+
+@given(st.lists(st.booleans(), min_size=2, max_size=8), st.integers(1, 2))
+def test_a_cut_between_nodes_is_put_down_to_all_of_the_smaller_side_at_once(sides, gpus):
+    """One at a time, each would cost a stall timeout, and count against backoffLimit."""
+    ranks = []
+    for number in range(len(sides) * gpus):
+        index = number // gpus
+        identity = RankId(index=index, attempt=0, ranks_per_worker=gpus, rank=number, pid=1)
+        ranks.append(rank := RankState(identity, f"worker-{index}", 0, 0))
+        across = [peer for peer in range(len(sides) * gpus) if sides[peer // gpus] != sides[index]]
+        rank.heartbeat = rank.heartbeat.replace(unreachable=across)
+
+    blamed = [sides[unhealthy.index] for unhealthy in watchdog.cut_off(ranks)]
+
+    assert len(blamed) == min(sides.count(True), sides.count(False))
+    assert len(set(blamed)) <= 1

@@ -1,5 +1,6 @@
 """A rank's client for whichever process is the tracker at the moment."""
 
+import contextlib
 import itertools
 import ssl
 import threading
@@ -23,6 +24,9 @@ from xgbjob_worker.protocol import (
 )
 
 ANSWER_SECONDS = LONG_POLL_SECONDS + 4
+RENEW_SECONDS = 5
+"""The age at which a connection is made anew. An open one outlasts the Service's move to a new tracker, and
+the old tracker goes on answering if its node is cut off from the API server alone."""
 
 
 class Interrupted(Exception):
@@ -35,6 +39,17 @@ class _ThreadState(threading.local):
     def __init__(self, make_client: Callable[[], Client]) -> None:
         self.client = make_client()
         self.failures = 0
+        self._make_client = make_client
+        self._renewed_at = time.monotonic()
+
+    def renew_if_old(self) -> None:
+        """Keeps the old connection if no new one opens: a tracker that is stopping still needs the rounds."""
+        if time.monotonic() - self._renewed_at > RENEW_SECONDS:
+            self._renewed_at, fresh = time.monotonic(), self._make_client()
+            with contextlib.suppress(OSError):
+                fresh.connect()
+                self.client.close()
+                self.client = fresh
 
 
 class TrackerClient:
@@ -68,6 +83,7 @@ class TrackerClient:
         self, path: str, body: bytes, tracker: str = "", timeout: float = ANSWER_SECONDS
     ) -> bytes | None:
         """Tries a request once, and pauses if that fails. Returns None if there is no answer yet."""
+        self._thread.renew_if_old()
         client, headers = self._thread.client, self._rank_header | {TRACKER_HEADER: tracker}
         try:
             self.own_host = client.connect()

@@ -199,9 +199,10 @@ class Generations:
         running.probing = watchdog.stalled(ranks, running.round_at, now, timeout) or running.probing
         probers = [rank.heartbeat for rank in ranks if rank.heartbeat.address]
         if running.probing and all(heartbeat.unreachable is not None for heartbeat in probers):
-            if unhealthy := watchdog.cut_off(ranks):
+            cut_off = list(watchdog.cut_off(ranks))
+            for unhealthy in cut_off:
                 self._membership.mark_unhealthy(unhealthy)
-            cause = unhealthy.message if unhealthy else f"the ranks waited for each other for {timeout:g} s"
+            cause = cut_off[0].message if cut_off else f"the ranks waited for each other for {timeout:g} s"
             self.end(cause, now)
         return running.probing
 

@@ -57,16 +57,22 @@ def stalled(ranks: Sequence[RankState], last_round_at: float, now: float, timeou
     return all(now - rank.worked_at > timeout for rank in ranks)
 
 
-def cut_off(ranks: Sequence[RankState]) -> UnhealthyWorker | None:
-    """Finds the worker with the most broken links, after every rank has probed its peers."""
-    broken: Counter[int] = Counter()
-    for rank in ranks:
-        for peer in rank.heartbeat.unreachable or []:
-            broken.update([rank.identity.rank, peer])
-    if not broken:
-        return None
-    worst = max(broken, key=lambda number: (broken[number], number))
-    return worker_of(ranks[worst], Reason.STALLED, "is cut off from other workers by the network")
+def cut_off(ranks: Sequence[RankState]) -> Iterator[UnhealthyWorker]:
+    """Finds the workers without which no link is broken, after every rank has probed its peers.
+
+    Those with the most broken links go first. So of a cut between nodes it finds all of the smaller side.
+    """
+    workers = {rank.identity.index: rank for rank in ranks}
+    broken = [
+        {rank.identity.index, ranks[peer].identity.index}
+        for rank in ranks
+        for peer in rank.heartbeat.unreachable or []
+    ]
+    while broken:
+        counts = Counter(index for link in broken for index in link)
+        _, worst = max((count, index) for index, count in counts.items())
+        yield worker_of(workers[worst], Reason.STALLED, "is cut off from other workers by the network")
+        broken = [link for link in broken if worst not in link]
 
 
 def worker_of(rank: RankState, reason: Literal[Reason.SILENT, Reason.STALLED], what: str) -> UnhealthyWorker:
