@@ -80,7 +80,7 @@ def on_spot(*, prefer=None, gpus=None, worker=True):
 
 
 def spread():
-    """A template that spreads a job's first workers over the spot nodes, and lets a replacement go anywhere."""
+    """A template that spreads a job's first workers over the spot nodes. A replacement may go to any."""
     template = on_spot()
     template["spec"]["topologySpreadConstraints"] = [
         {
@@ -95,7 +95,7 @@ def spread():
 
 
 def tracker_on_disk(namespace, node):
-    """The fields of a job whose tracker starts on that node, with a volume that attaches as a cloud's does."""
+    """The fields of a job whose tracker starts on that node, with a volume like a cloud disk."""
     name = f"disk-{namespace.name}"
     (folder := namespace.kubeconfig.parent / "volumes" / name).mkdir()
     shared = {"accessModes": ["ReadWriteOnce"], "storageClassName": ""}

@@ -25,7 +25,9 @@ def test_only_a_try_that_runs_out_of_time_earns_the_next_one_more(monkeypatch):
 
 def test_a_rank_follows_the_address_to_a_new_tracker_though_the_old_one_still_answers(monkeypatch):
     def serve(name, port=0):
-        server = http.Server(http.listen("127.0.0.1", port), lambda _: http.Response(200, name), credentials="")
+        server = http.Server(
+            http.listen("127.0.0.1", port), lambda _: http.Response(200, name), credentials=""
+        )
         threading.Thread(target=server.handle_request, daemon=True).start()
         return server
 
