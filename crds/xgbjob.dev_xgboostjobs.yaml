@@ -47,6 +47,10 @@ spec:
       type: integer
       jsonPath: .spec.workers
       priority: 1
+    - name: Active
+      type: integer
+      jsonPath: .status.activeWorkers
+      priority: 1
     - name: Message
       type: string
       jsonPath: .status.message
@@ -72,6 +76,10 @@ spec:
             - rule: '!has(self.train) || !has(self.train.earlyStopping) || has(self.data.validation) || (has(self.data.split)
                 && self.data.split.validation > 0.0) || has(self.federated)'
               message: 'train.earlyStopping needs validation rows: set data.validation or data.split.validation'
+            - rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
+              message: 'minWorkers cannot be above workers: lower it, or raise workers'
+            - rule: '!has(self.minWorkers) || (has(self.train) && !has(self.federated))'
+              message: 'only a train job that is not federated can change its size as it runs: remove minWorkers'
             - rule: '!(has(self.predict) && has(self.require))'
               message: 'predict has no metrics to check: remove require'
             - rule: '!has(self.script) || !(has(self.data.train) || has(self.data.validation) || has(self.data.test))'
@@ -206,6 +214,12 @@ spec:
                 minimum: 1
                 description: 'Worker pods. A change takes effect from the current round. Default: `1`.'
                 default: 1
+              minWorkers:
+                type: integer
+                maximum: 1024
+                minimum: 1
+                description: 'Makes a `train` job elastic: while there is no room for all of its workers, it trains
+                  on as few as this. It can be set, changed or removed at any time.'
               resources:
                 type: object
                 description: What each worker pod gets.
@@ -1179,8 +1193,14 @@ spec:
                   startupTimeoutSeconds:
                     type: integer
                     minimum: 1
-                    description: 'How long scheduled workers wait for the others, before the job gives them back
-                      and tries later. The wait for a ResourceQuota is 60 s at most. Default: `300`.'
+                    description: 'How long the scheduled workers of a job that is starting wait for the others,
+                      before it gives them back and tries later. The wait for a ResourceQuota is 60 s at most. Default:
+                      `300`.'
+                  shrinkAfterSeconds:
+                    type: integer
+                    minimum: 0
+                    description: 'With `minWorkers`, how long the other workers stand idle while a replacement has
+                      no node or quota, before they go on without it. Default: 10.'
                 default: {}
               scheduling:
                 type: object
@@ -1366,6 +1386,9 @@ spec:
               replicas:
                 type: integer
                 description: Worker pods, for `kubectl scale`.
+              activeWorkers:
+                type: integer
+                description: The workers that train or score now. With `minWorkers` they may be fewer than `spec.workers`.
               restarts:
                 type: integer
                 description: Recoveries so far.

@@ -32,6 +32,7 @@ FIELDS: dict[str, tuple[str, ...] | None] = {
         "cleanPodPolicy",
         "stallTimeoutSeconds",
         "startupTimeoutSeconds",
+        "shrinkAfterSeconds",
     ),
     "scheduling": ("gang", "queue", "priorityClassName"),
 }

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Literal, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from xgbjob_api.base import Record, Section
 from xgbjob_api.defaults import lay_under
@@ -22,6 +22,10 @@ INDEX_LABEL = f"{GROUP}/index"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 PARTY_LABEL = f"{GROUP}/party"
 UID_LABEL = f"{GROUP}/uid"
+QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
+NOT_ELASTIC_UNDER_KUEUE = (
+    f"Kueue admits a pod group of one fixed size: remove minWorkers, or the label {QUEUE_LABEL}"
+)
 
 DNS_LABEL = r"[a-z0-9]([-a-z0-9]*[a-z0-9])?"
 
@@ -48,6 +52,18 @@ class XGBoostJob(Section):
     metadata: Metadata
     spec: JobSpec
     status: JobStatus = Field(default_factory=JobStatus)
+
+    @model_validator(mode="after")
+    def _refuse_elastic_under_kueue(self) -> Self:
+        """No rule of a CRD can read labels. A job that has started is not failed for such an edit."""
+        if self.min_workers != self.spec.min_workers and not self.status.images:
+            raise ValueError(NOT_ELASTIC_UNDER_KUEUE)
+        return self
+
+    @property
+    def min_workers(self) -> int | None:
+        """`spec.minWorkers`, where it can apply."""
+        return None if QUEUE_LABEL in (self.metadata.labels or {}) else self.spec.min_workers
 
     def with_defaults(self) -> Self:
         """The job as it runs: with `status.defaults` under its spec."""

@@ -38,6 +38,31 @@ class Loss(Record):
     """When it was noticed."""
 
 
+class Floor(Record):
+    """The fewest workers on which a job fits."""
+
+    workers: int
+    cause: PrintableLines
+    """What goes wrong with fewer, as a clause."""
+
+
+class Elasticity(Record):
+    """Which workers of a job with `minWorkers` train, and what holds back the next change of that."""
+
+    active: list[int]
+    """Their indexes, in the order of their ranks."""
+    short_since: datetime | None = None
+    """Since when one of them has had no room."""
+    grown_at: datetime | None = None
+    """When the job last grew, unless it has shrunk since."""
+    flaps: int = 0
+    """Times in a row that it shrank soon after growing."""
+    grow_after: datetime | None = None
+    """It does not grow until then."""
+    floor: Floor | None = None
+    """Set once it has run out of memory or scratch on fewer."""
+
+
 class Ledger(Record):
     """The operator's own bookkeeping. Its fields are not a public interface."""
 
@@ -47,6 +72,11 @@ class Ledger(Record):
     """Each worker's current attempt, by index. Scaling down does not shorten it."""
     started: list[str] = Field(default_factory=list)
     """The replicas whose current attempt has been seen to exist."""
+    assembled: list[int] = Field(default_factory=list)
+    """The workers whose current attempt has run together with all that the job needs, and so holds rows."""
+    trained_on: int | None = None
+    """The latest value of `activeWorkers` other than 0."""
+    elasticity: Elasticity | None = None
     key_id: str | None = None
     """Names the key that the job's token is derived from."""
     token_renewed_at: int | None = None

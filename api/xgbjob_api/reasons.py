@@ -9,6 +9,7 @@ class Reason(StrEnum):
     # The job waits
     STARTING = "Starting"
     LOADING = "Loading"
+    SHRUNK = "Shrunk"
     UNSCHEDULABLE = "Unschedulable"
     STARTUP_TIMEOUT = "StartupTimeout"
     QUEUED = "Queued"

@@ -5,13 +5,17 @@ has run out. The terms follow XGBoost's data structures, and `benchmarks/estimat
 measured peaks. Those for GPUs come from XGBoost's source alone, and have not been measured.
 """
 
+import bisect
 import math
 
 from xgbjob_api.base import Record
+from xgbjob_api.ledger import Floor
 
 MIB = 1 << 20
 HEADROOM = 1.25
 """What to ask for, relative to the estimated peak."""
+SHRINK_HEADROOM = 1.1
+"""What a job must have in order to shrink. It is less, so that asking for `HEADROOM` is enough."""
 MODEL_COPIES = 4
 """Finishing, checkpointing and resuming add at most this many times the model's size."""
 TRACKER_MODEL_COPIES = 2
@@ -19,6 +23,7 @@ TRACKER_MODEL_COPIES = 2
 FILE_SHARE = 0.75
 """The size of a model's file, relative to its JSON."""
 
+_MOST_WORKERS = 1024
 _IDLE_RANK = 98 * MIB
 _IDLE_TRACKER = 76 * MIB
 _CUDA_ON_HOST = 1024 * MIB
@@ -128,6 +133,31 @@ class Needs(Record):
     scratch: int
     """Of each worker."""
     tracker_memory: int
+
+
+class Room(Record):
+    """What a worker has of each of its `Needs`, in bytes. 0 stands for unknown."""
+
+    memory: int = 0
+    gpu_memory: int = 0
+    scratch: int = 0
+
+
+def fewest_workers(workload: Workload, room: Room) -> Floor | None:
+    """The fewest workers on which a job is estimated to fit, unless one will do."""
+
+    def lack(workers: int) -> str | None:
+        peaks = needs(workload, workers)
+        for name, has in room:
+            if 0 < has < (needed := SHRINK_HEADROOM * getattr(peaks, name)):
+                what = f"{figure(needed)} of {name.replace('gpu_', 'GPU ')}"
+                how_many = workers if workers < _MOST_WORKERS else "any number"
+                return f"on {how_many} of them, each would need an estimated {what}"
+        return None
+
+    too_few = bisect.bisect_left(range(1, _MOST_WORKERS + 1), True, key=lambda workers: not lack(workers))
+    cause = too_few and lack(too_few)
+    return Floor(workers=too_few + 1, cause=cause) if cause else None
 
 
 def needs(workload: Workload, workers: int) -> Needs:

@@ -195,6 +195,8 @@ class JobStatus(Record):
     tracker: TrackerStatus | None = None
     replicas: int = 0
     """Worker pods, for `kubectl scale`."""
+    active_workers: int = 0
+    """The workers that train or score now. With `minWorkers` they may be fewer than `spec.workers`."""
     restarts: int = 0
     """Recoveries so far."""
     usage: Usage | None = None

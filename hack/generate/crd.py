@@ -12,7 +12,7 @@ from xgbjob_api.spec.job import POD_SHAPE
 from xgbjob_api.spec.placeholders import PLACEHOLDER_RULES
 from xgbjob_api.status import JobStatus
 
-MUTABLE = ("workers", "runPolicy")
+MUTABLE = ("workers", "minWorkers", "runPolicy")
 MUTABLE_WHILE_SUSPENDED = tuple(map(to_camel, POD_SHAPE))
 """A retry may change them too. Every other field is fixed, a new one too."""
 
@@ -42,6 +42,7 @@ _COLUMNS = (
     ("Restarts", "integer", ".status.restarts", False),
     ("Age", "date", ".metadata.creationTimestamp", False),
     ("Workers", "integer", ".spec.workers", True),
+    ("Active", "integer", ".status.activeWorkers", True),
     ("Message", "string", ".status.message", True),
 )
 _RUN_COLUMNS = (

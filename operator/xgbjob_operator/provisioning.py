@@ -53,9 +53,9 @@ class Provisioner:
         job: XGBoostJob,
         kind: JobKind,
         hooks: ReconcileHooks,
-        replica_ids: list[ReplicaId],
         tracker_attempt: int,
         kueue_template: Body,
+        replica_ids: list[ReplicaId],
     ) -> None:
         """Makes the pods, and first all that they need. Raises RetryableError or TerminalError."""
         if failure := kind.validate(job):

@@ -10,7 +10,7 @@ import contextlib
 import json
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable
 from dataclasses import dataclass, replace
 from weakref import WeakValueDictionary
 
@@ -119,6 +119,26 @@ class QuotaGate:
                 return None, None
             # Quotas are the last to see an object.
             return (body if refused.failure.reason == Reason.QUOTA_EXCEEDED else None), refused.failure
+
+
+async def as_many_as_fit(
+    start: Callable[[list[ReplicaId]], Awaitable[None]],
+    replica_ids: list[ReplicaId],
+    together: int | None,
+    exists: Callable[[ReplicaId], bool],
+) -> None:
+    """Starts all replicas. Failing that for quota, it starts the first `together`, and then one by one.
+
+    It raises the RetryableError of the first that do not fit.
+    """
+    try:
+        await start(replica_ids)
+    except RetryableError as error:
+        if together is None or together >= len(replica_ids) or error.failure.reason != Reason.QUOTA_EXCEEDED:
+            raise
+        for batch in (replica_ids[:together], *([each] for each in replica_ids[together:])):
+            if missing := [each for each in batch if not exists(each)]:
+                await start(missing)
 
 
 def _likeness(pod: Body) -> str:

@@ -26,6 +26,7 @@ from xgbjob_operator.observed.jobs import read_job, with_settings
 from xgbjob_operator.observed.mounts import MountFailures
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
+from xgbjob_operator.quotas import as_many_as_fit
 from xgbjob_operator.resources import access
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.scheduling.kueue import PodGroups
@@ -55,6 +56,8 @@ class _Blocked:
     """The RetryableError that a job last met in making its pods, and when it may try again."""
 
     failure: Failure
+    replica_ids: frozenset[ReplicaId]
+    """What it had asked for. Any other replica is tried at once."""
     tries: int
     until: float
 
@@ -191,20 +194,25 @@ class JobReconciler(Reconciler):
             if decision.status.ledger.give_backs <= job.status.ledger.give_backs:
                 self._blocked.pop(uid, None)
             return
+        if blocked and not blocked.replica_ids.issuperset(replica_ids):
+            blocked = None
         if blocked and blocked.failure.reason != Reason.QUEUED and time.monotonic() < blocked.until:
             return
         try:
             if failure := groups.blocks(replica_ids):
                 raise RetryableError(failure)
             attempt, template = decision.status.ledger.tracker, groups.pod_template(job, replica_ids)
-            await self._provisioner.start(job, kind, self._hooks[kind], replica_ids, attempt, template)
+            start = partial(self._provisioner.start, job, kind, self._hooks[kind], attempt, template)
+            await as_many_as_fit(start, replica_ids, decision.together, partial(self._exists, uid))
         except RetryableError as error:
             tries = blocked.tries + 1 if blocked else 1
-            self._blocked[uid] = _Blocked(
-                error.failure, tries, time.monotonic() + BLOCKED_BACKOFF.delay(tries)
-            )
+            until = time.monotonic() + BLOCKED_BACKOFF.delay(tries)
+            self._blocked[uid] = _Blocked(error.failure, frozenset(replica_ids), tries, until)
         else:
             self._blocked.pop(uid, None)
+
+    def _exists(self, uid: str, replica_id: ReplicaId) -> bool:
+        return any(pod.replica.id == replica_id for pod in self._cache.pods.of(uid))
 
     def _waits_for_quota_without_pods(self, job: XGBoostJob) -> bool:
         """Whether the job gave its pods back and still does not fit. Outside parties need its address."""

@@ -85,6 +85,8 @@ BAD = [
     ({"resources": {"memory": "0Gi"}}, QUANTITY),
     ({"resources": {"cpu": 0}}, QUANTITY),
     ({"resources": {"cpu": -1}}, QUANTITY),
+    ({"workers": 2, "minWorkers": 3}, "minWorkers cannot be above workers"),
+    (function(minWorkers=1), "only a train job that is not federated can change its size"),
     ({"workers": 0}, "greater than or equal to 1"),
     ({"resources": {"gpu": 17}}, "less than or equal to 16"),
     ({"data": {"format": "xlsx"}}, "parquet"),
@@ -209,6 +211,9 @@ def test_workers_and_policy_change_at_any_time(shared, change):
     shared.kubectl("scale", "xgbjob", "live", "--replicas", 4)
     assert shared.get("xgbjob", "live")["spec"]["workers"] == 4
     assert shared.attempt("scale", "xgbjob", "live", "--replicas", 0).returncode
+    shared.kubectl("patch", "xgbjob", "live", "--type=merge", "-p", '{"spec": {"minWorkers": 2}}')
+    assert "minWorkers cannot be above" in shared.attempt("scale", "xgbjob", "live", "--replicas", 1).stderr
+    assert change("live", {"minWorkers": None}) == ""
 
 
 def test_kubectl_explains_fields_and_shows_columns(shared, change):

@@ -3,7 +3,7 @@ import random
 import pytest
 
 from xgbjob_api.quantity import amount, size_of
-from xgbjob_api.sizing import MIB, Table, Workload, figure, needs
+from xgbjob_api.sizing import HEADROOM, MIB, Room, Table, Workload, fewest_workers, figure, needs
 
 
 def any_workload(seed):
@@ -30,6 +30,25 @@ def test_more_workers_never_need_more_each_and_the_tracker_needs_the_same():
         assert all(size <= getattr(few, name) for name, size in many)
         assert many.tracker_memory == few.tracker_memory
         assert bool(many.gpu_memory) == bool(workload.gpus)
+
+
+def test_the_floor_is_the_first_size_that_fits_and_what_an_estimate_asks_for_is_enough():
+    floors = set()
+    for seed in range(200):
+        workload, workers = any_workload(seed), 1 + seed % 9
+        peaks = needs(workload, workers).model_dump(by_alias=False, exclude={"tracker_memory"})
+        floor = fewest_workers(workload, Room(**{name: int(HEADROOM * size) for name, size in peaks.items()}))
+        assert (floor.workers if floor else 1) <= workers
+        assert fewest_workers(workload, Room(scratch=peaks["scratch"])).workers > workers
+        assert fewest_workers(workload, Room()) is None
+        floors.add(floor and floor.workers)
+    assert len(floors) > 5
+
+
+def test_a_floor_names_what_is_lacking():
+    table = Table(rows={"train": 10**8}, features=10, values=10, bins=2560, widest=256)
+    floor = fewest_workers(Workload(table=table), Room(scratch=2 << 30))
+    assert (floor.workers, floor.cause) == (3, "on 2 of them, each would need an estimated 2800Mi of scratch")
 
 
 def test_a_deep_trees_size_is_bounded_by_the_rows_until_it_has_been_measured():

@@ -10,6 +10,7 @@ from typing import Any
 from pydantic import ConfigDict, Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.ledger import Floor
 from xgbjob_api.protocol.report import CallResult, Failure, Step
 from xgbjob_api.sizing import Needs
 from xgbjob_worker.fingerprint import Fingerprint
@@ -40,7 +41,15 @@ class RankId(Message):
     attempt: int
     ranks_per_worker: int
     rank: int
+    """Its rank while the job has all of its workers. That tells it from all others, whatever its `Place`."""
     pid: int
+
+
+class Place(Message):
+    """A rank among so many, which decides a shard. Ranks move up when an elastic job lacks a worker."""
+
+    rank: int
+    world: int
 
 
 class Activity(StrEnum):
@@ -71,6 +80,10 @@ class HeartbeatResponse(Message):
     """Differs for every tracker process, so that a rank notices a replacement."""
     world: int = 0
     """How many ranks the job should have; 0 while the tracker does not know."""
+    rank: int | None = None
+    """Which of them this one is. None while it has no part."""
+    shrunk: bool = False
+    """Whether the job is to train on fewer workers than it asks for."""
     ended: int = 0
     """Generations up to this number are over."""
     changeover: Changeover = Changeover.NONE
@@ -79,11 +92,15 @@ class HeartbeatResponse(Message):
     probe: dict[int, tuple[str, int]] = Field(default_factory=dict)
     """The generation has stalled: say which of these ranks you cannot reach."""
 
+    @property
+    def place(self) -> Place | None:
+        return None if self.rank is None else Place(rank=self.rank, world=self.world)
+
 
 class Preload(Message):
-    """How a rank's try has ended to load its shard of a world of another size while it trains."""
+    """How a rank's try has ended to load the shard of another place while it trains."""
 
-    world: int
+    place: Place
     loaded: bool
     """False if it must stop training first."""
 
@@ -116,6 +133,10 @@ class NextStep(Message):
 
     step: Step
     needs: Needs | None = None
+    floor: Floor | None = None
+    """The fewest workers like its own on which the job fits."""
+    rough: bool = True
+    """Whether those go by the files' sizes, and not by rows that it has read."""
 
 
 class LoadResult(Message):
@@ -131,6 +152,8 @@ class LoadResult(Message):
     own_rows: int | None = None
     watched: str | None = None
     positive_class: str | None = None
+    layout_bound: str | None = None
+    """Why other workers may grow other trees, if they may."""
     warnings: list[str] = Field(default_factory=list)
 
 

@@ -34,7 +34,7 @@ def is_spared(table: ReplicaTable, replica: Replica) -> bool:
 
 def _lacks_room(table: ReplicaTable) -> bool:
     """Whether a new worker waits for what a former one may hold: quota, a node, a GPU or a volume."""
-    if table.seen.retryable_error or table.ledger.not_before:
+    if table.refusal or table.ledger.not_before:
         return True
     waiting = (ReplicaState.UNPLACED, ReplicaState.STARTING)
-    return any(each and each.reason and each.state in waiting for each in map(table.replica, table.workers))
+    return any(each and each.reason and each.state in waiting for each in map(table.replica, table.active))

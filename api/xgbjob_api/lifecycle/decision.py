@@ -13,6 +13,7 @@ from xgbjob_api.lifecycle import (
     changeover,
     completion,
     conditions,
+    elasticity,
     exhaustion,
     losses,
     parties,
@@ -28,6 +29,7 @@ from xgbjob_api.lifecycle.observation import Decision, Observation
 from xgbjob_api.lifecycle.phase import UNREACHABLE_SECONDS, PhaseReason, describe, shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import Directive, Failure, Report
+from xgbjob_api.reasons import Reason
 from xgbjob_api.status import JobStatus, Phase
 
 
@@ -55,6 +57,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     directive = Directive(
         worker_states=table.worker_states(),
         leaving=changeover.leaving_workers(table) if job.spec.changes_over else [],
+        active=[worker.index for worker in table.active] if table.ledger.elasticity else None,
         suspend=suspending,
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
@@ -64,9 +67,11 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
     upload_changed = status.ledger.uploaded != job.status.ledger.uploaded
     startable = upload.startable(job, table) if may_start and not upload_changed else []
+    start = [replica_id for replica_id in startable if not table.replica(replica_id)]
     return Decision(
         status,
-        start=[replica_id for replica_id in startable if not table.replica(replica_id)],
+        start=start,
+        together=elasticity.together(table, job.min_workers, start),
         stop=stop,
         directive=None if suspending and not table.replica(table.tracker) else directive,
         recheck_in=0 if more_to_stop or resuming or upload_changed else _next_change(job, status, table),
@@ -101,8 +106,10 @@ def _apply_policies(
     table, begun = outcome
     table, absences = parties.recover_external(table)
     begun += absences
+    table = elasticity.resize(table, job.min_workers, policy)
     table = startup_timeout.release_if_stuck(table, policy.startup_timeout_seconds, job.metadata.uid or "")
-    return status.replace(restarts=status.restarts + begun), table, describe(table, status.phase)
+    status = elasticity.warn(status.replace(restarts=status.restarts + begun), job, table)
+    return status, table, elasticity.explain(table, job.min_workers, describe(table, status.phase))
 
 
 def _next_status(
@@ -112,7 +119,7 @@ def _next_status(
     phase, now = phase_reason.phase, table.seen.now
     if phase.finished:
         table = table.note(recovery=None)
-    if status.progress and (phase is not Phase.RUNNING or phase_reason.reason):
+    if status.progress and (phase is not Phase.RUNNING or phase_reason.reason not in (None, Reason.SHRUNK)):
         status = status.replace(progress=status.progress.replace(eta_seconds=None))
     workers = [table.replica(replica_id) for replica_id in table.workers]
     status = progress.name_replicas(status, table, job.spec.rank_resources.ranks).replace(
@@ -123,9 +130,9 @@ def _next_status(
         replicas=0 if phase.finished else sum(not replica.gone for replica in workers if replica),
         start_time=None if phase is Phase.SUSPENDED else status.start_time,
         completion_time=stamp(now) if phase.finished else None,
-        ledger=table.close(),
     )
-    return _acknowledge(job, status, table.report, now)
+    status, table = progress.count_active(status, table)
+    return _acknowledge(job, status.replace(ledger=table.close()), table.report, now)
 
 
 def _acknowledge(job: XGBoostJob, status: JobStatus, report: Report | None, now: datetime) -> JobStatus:
@@ -159,6 +166,7 @@ def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> flo
         completion.deadline(status, policy),
         startup_timeout.deadline(table, policy.startup_timeout_seconds),
         *suspend.deadlines(table),
+        *elasticity.deadlines(table, policy),
     ]
     waits = _waits(moments, seen.now)
     tolerated = policy.stall_timeout if seen.tracker_reachable else UNREACHABLE_SECONDS

@@ -7,7 +7,7 @@ from enum import Enum, auto
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, EXIT_TERMINATED
-from xgbjob_api.protocol.report import WorkerId
+from xgbjob_api.protocol.report import RAN_OUT, WorkerId
 from xgbjob_api.reasons import Reason
 
 _SIGNALS = {128 + number: number.name for number in signal.Signals}
@@ -138,7 +138,8 @@ def _reported_unhealthy(table: ReplicaTable, replica_id: ReplicaId) -> ReplicaFa
         for unhealthy in table.report.unhealthy_workers:
             # A later attempt is one that the tracker was told of by a supervisor that then died.
             if unhealthy.index == replica_id.index and unhealthy.attempt >= replica_id.attempt:
-                return ReplicaFailure(replica_id, Cause.UNKNOWN, unhealthy.reason, unhealthy.message)
+                cause = Cause.SPEC if unhealthy.reason in RAN_OUT else Cause.UNKNOWN
+                return ReplicaFailure(replica_id, cause, unhealthy.reason, unhealthy.message)
     return None
 
 

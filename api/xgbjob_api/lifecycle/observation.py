@@ -95,6 +95,8 @@ class Decision:
 
     status: JobStatus
     start: list[ReplicaId] = field(default_factory=list)
+    together: int | None = None
+    """If not all of `start` fit, so many of the first will do, and then each further one is of use."""
     stop: list[Replica] = field(default_factory=list)
     directive: Directive | None = None
     """What to tell the tracker. None when no tracker needs to be heard."""

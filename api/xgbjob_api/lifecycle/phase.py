@@ -55,17 +55,17 @@ def describe(table: ReplicaTable, before: Phase) -> PhaseReason:
         return PhaseReason(Phase.RUNNING, Reason.LOADING, f"the workers are loading the data{meanwhile}")
     if stage is Stage.WORKING or (under_way and table.report is None):
         return PhaseReason(Phase.RUNNING)
-    running = sum(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.workers)
-    message = f"{running} of {len(table.workers)} workers have started"
+    running = sum(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.active)
+    message = f"{running} of {len(table.active)} workers have started"
     return PhaseReason(Phase.RUNNING if under_way else Phase.PENDING, Reason.STARTING, message)
 
 
 def _why_waiting(table: ReplicaTable) -> tuple[str, str] | None:
     """The reason and message of the first thing that keeps the job from running, if any does."""
     seen = table.seen
-    if seen.retryable_error:
-        return seen.retryable_error.reason, seen.retryable_error.message
-    for replica_id in table.wanted:
+    if refusal := table.refusal:
+        return refusal.reason, refusal.message
+    for replica_id in table.needed:
         replica = table.replica(replica_id)
         if replica and replica.reason and replica.state in (ReplicaState.UNPLACED, ReplicaState.STARTING):
             return replica.reason, f"{replica_id.name}: {replica.message or replica.reason}"

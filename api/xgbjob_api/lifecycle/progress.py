@@ -53,6 +53,15 @@ def _has_caught_up(report: Report, status: JobStatus) -> bool:
     return report.progress is not None and report.progress.round >= status.progress.round
 
 
+def count_active(status: JobStatus, table: ReplicaTable) -> tuple[JobStatus, ReplicaTable]:
+    """Fills in `status.activeWorkers`, which the tracker of release 0.1.0 does not report."""
+    report, active = table.report, 0
+    if report and not status.phase.finished:
+        all_or_none = table.size if report.stage is Stage.WORKING else 0
+        active = all_or_none if report.active_workers is None else report.active_workers
+    return status.replace(active_workers=active), table.note(trained_on=active or table.ledger.trained_on)
+
+
 def name_replicas(status: JobStatus, table: ReplicaTable, ranks_each: int) -> JobStatus:
     """Fills in `status.tracker` and `status.workers`."""
     reported = defaultdict(list)
@@ -63,13 +72,14 @@ def name_replicas(status: JobStatus, table: ReplicaTable, ranks_each: int) -> Jo
         if name := entry.pod or entry.pid:  # Local workers that are still starting have neither.
             known[name].append(entry)
     local, workers = table.seen.local, []
-    for replica_id in table.workers:
+    for place, replica_id in enumerate(table.active):
+        first = (place if table.ledger.elasticity else replica_id.index) * ranks_each
         if replica := table.replica(replica_id):
             pod = None if local else replica.name
             workers += (
                 [_rank(rank, replica, local) for rank in reported[replica_id.index, replica_id.attempt]]
                 or known[pod or replica.pid]
-                or [RankStatus(rank=replica_id.index * ranks_each, pod=pod, pid=replica.pid)]
+                or [RankStatus(rank=first, pod=pod, pid=replica.pid)]
             )
     tracker = table.replica(table.tracker)
     return status.replace(

@@ -1,6 +1,7 @@
 """`runPolicy.backoffLimit`: replaces failed replicas, counts restarts, backs off, and gives up."""
 
 from xgbjob_api.ledger import Recovery
+from xgbjob_api.lifecycle import floor
 from xgbjob_api.lifecycle.clock import after, stamp
 from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, diagnose, killed_for_memory, overran_scratch
 from xgbjob_api.lifecycle.phase import shorten
@@ -19,13 +20,16 @@ MEMORY_KILLS = 3
 def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[ReplicaTable, int] | Failure:
     """The table with every failed replica replaced and how many recoveries began, or why the job fails."""
     if overran := overran_scratch(table):
-        return Failure(reason=overran[0].reason, message=overran[0].message)
+        if (excused := floor.excuse_late(table, overran)) is None:
+            return Failure(reason=overran[0].reason, message=overran[0].message)
+        table = excused
     begun = 0
     while failures := [
         failure
         for replica_id in table.wanted
         if (failure := diagnose(table, replica_id, policy.stall_timeout))
     ]:
+        table, failures = floor.excuse(table, failures)
         for failure in failures:
             if failure.cause is Cause.SPEC:
                 return Failure(reason=failure.reason, message=failure.message)
@@ -48,11 +52,11 @@ def recover(table: ReplicaTable, policy: RunPolicy, rounds_done: int) -> tuple[R
 
 
 def _all_working(table: ReplicaTable) -> bool:
-    """Whether the current attempts of all workers, and no others, are at work."""
+    """Whether the current attempts of all active workers, and no others, are at work."""
     report = table.report
     if report is None or report.stage is not Stage.WORKING:
         return False
-    return {(r.index, r.attempt) for r in table.ranks} == {(w.index, w.attempt) for w in table.workers}
+    return {(r.index, r.attempt) for r in table.ranks} == {(w.index, w.attempt) for w in table.active}
 
 
 def _begin(table: ReplicaTable, failure: ReplicaFailure, rounds_done: int) -> tuple[ReplicaTable, Recovery]:
@@ -61,7 +65,8 @@ def _begin(table: ReplicaTable, failure: ReplicaFailure, rounds_done: int) -> tu
     repeats = 0 if ledger.loss_round is None or rounds_done > ledger.loss_round else ledger.repeats + 1
     not_before = after(now, BACKOFF.delay(repeats)) if repeats else ledger.not_before
     recovery = Recovery(since=stamp(now), reason=failure.reason, message=shorten(failure.message))
-    kills = (ledger.memory_kills if repeats else 0) + killed_for_memory(table.replica(failure.id))
+    killed = failure.cause is not Cause.INFRASTRUCTURE and killed_for_memory(table.replica(failure.id))
+    kills = (ledger.memory_kills if repeats else 0) + killed
     table = table.note(repeats=repeats, memory_kills=kills, loss_round=rounds_done, not_before=not_before)
     return table, recovery
 

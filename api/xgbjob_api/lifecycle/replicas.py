@@ -7,7 +7,7 @@ from typing import Any, Self
 
 from xgbjob_api.ledger import Ledger
 from xgbjob_api.lifecycle.observation import Observation, Replica, ReplicaId, ReplicaState, Role
-from xgbjob_api.protocol.report import RankReport, Report, WorkerState
+from xgbjob_api.protocol.report import Failure, RankReport, Report, WorkerState
 
 
 @dataclass(frozen=True)
@@ -62,6 +62,28 @@ class ReplicaTable:
         return [
             replica_id for replica_id in self._workers_and_parties if replica_id.index not in self.external
         ]
+
+    @property
+    def active(self) -> list[ReplicaId]:
+        """The workers that are to train, in the order of their ranks: all, unless the job has shrunk."""
+        workers, elasticity = self.workers, self.ledger.elasticity
+        return [workers[index] for index in elasticity.active if index < self.size] if elasticity else workers
+
+    @property
+    def spares(self) -> list[ReplicaId]:
+        """The other workers, which wait for room, or for the job to grow."""
+        return sorted(set(self.workers).difference(self.active))
+
+    @property
+    def needed(self) -> list[ReplicaId]:
+        """What the job cannot train without: the tracker and the active workers."""
+        return [*self.replica_ids[: self._first_worker], *self.active]
+
+    @property
+    def refusal(self) -> Failure | None:
+        """What keeps replicas from being made for now, unless it only concerns spares."""
+        only_spares = self.spares and all(map(self.replica, self.needed))
+        return None if only_spares else self.seen.retryable_error
 
     @property
     def _workers_and_parties(self) -> list[ReplicaId]:
@@ -127,7 +149,8 @@ class ReplicaTable:
         attempts = [following.get(replica_id.name, replica_id.attempt) for replica_id in self.replica_ids]
         tracker, workers = attempts[0], attempts[self._first_worker :]
         started = [name for name in self.ledger.started if name not in following]
-        ledger = self.ledger.replace(tracker=tracker, workers=workers, started=started)
+        assembled = [index for index in self.ledger.assembled if workers[index] == self.ledger.workers[index]]
+        ledger = self.ledger.replace(tracker=tracker, workers=workers, started=started, assembled=assembled)
         seen = replace(self.seen, report=None, silent_for=0) if self.tracker.name in following else self.seen
         return replace(self, ledger=ledger, seen=seen)
 

@@ -55,6 +55,7 @@ def begin(
         incomplete_since=None,
         suspending_since=None,
         leave_by=None,
+        elasticity=None,
     )
     # A job that has its images is not validated again, and this one must be.
     refused = status.reason == Reason.INVALID_SPEC and not before.started

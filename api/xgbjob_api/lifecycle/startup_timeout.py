@@ -1,6 +1,7 @@
 """`runPolicy.startupTimeoutSeconds`: frees the nodes and the quota of a job that has only some of its pods.
 
-Otherwise two such jobs could block each other for ever.
+Otherwise two such jobs could block each other for ever. A job that has run keeps its nodes, though: spot
+nodes that are given back may not come again, and the rows would have to be loaded anew.
 """
 
 import hashlib
@@ -36,8 +37,9 @@ def release_if_stuck(table: ReplicaTable, timeout: int, uid: str) -> ReplicaTabl
     The tracker stays, with the job's progress, unless quota is what the job lacks: it takes some too.
     """
     now = table.seen.now
-    if all(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.wanted):
-        return table.note(incomplete_since=None, give_backs=0)
+    if all(table.state(replica_id) is ReplicaState.RUNNING for replica_id in table.needed):
+        assembled = sorted(worker.index for worker in table.active)
+        return table.note(incomplete_since=None, give_backs=0, assembled=assembled)
     if not (_is_incomplete(table) or _lacks_quota(table)):
         return table.note(incomplete_since=None)
     table = table.note(incomplete_since=table.ledger.incomplete_since or stamp(now))
@@ -54,15 +56,17 @@ def release_if_stuck(table: ReplicaTable, timeout: int, uid: str) -> ReplicaTabl
 
 def _lacks_quota(table: ReplicaTable) -> bool:
     """Whether some replicas take up quota, as even one without a node does, while others are refused it."""
-    error, exist = table.seen.retryable_error, {table.replica(each) is not None for each in table.wanted}
+    error, exist = table.refusal, {table.replica(each) is not None for each in table.needed}
     return error is not None and error.reason == Reason.QUOTA_EXCEEDED and exist == {True, False}
 
 
 def _is_incomplete(table: ReplicaTable) -> bool:
-    """Whether some workers hold nodes while another replica waits for one."""
-    waiting = (ReplicaState.UNPLACED, None) if table.seen.retryable_error else (ReplicaState.UNPLACED,)
+    """Whether some workers hold nodes, and none of them rows, while another replica waits for one."""
+    if table.ledger.assembled:
+        return False
+    waiting = (ReplicaState.UNPLACED, None) if table.refusal else (ReplicaState.UNPLACED,)
     holds = any(
         table.state(replica_id) in (ReplicaState.STARTING, ReplicaState.RUNNING)
         for replica_id in table.workers
     )
-    return holds and any(table.state(replica_id) in waiting for replica_id in table.wanted)
+    return holds and any(table.state(replica_id) in waiting for replica_id in table.needed)

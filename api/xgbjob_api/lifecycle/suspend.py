@@ -32,7 +32,8 @@ def suspend(table: ReplicaTable, phase: Phase) -> tuple[ReplicaTable, PhaseReaso
         return table.note(suspending_since=since), PhaseReason(
             phase, Reason.SUSPENDING, "writing a checkpoint"
         )
-    table = table.retire(table.replica_ids).note(recovery=None, not_before=None, incomplete_since=None)
+    table = table.retire(table.replica_ids)
+    table = table.note(recovery=None, not_before=None, incomplete_since=None, elasticity=None)
     waiting = phase is not Phase.SUSPENDED and now < after(since, TERMINATION_SECONDS)
     if any(waiting or not replica.gone for replica in replicas):
         leaving = PhaseReason(phase, Reason.SUSPENDING, "stopping the tracker and the workers")

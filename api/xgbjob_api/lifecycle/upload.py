@@ -37,7 +37,7 @@ def track(table: ReplicaTable, spec: JobSpec) -> ReplicaTable:
 
 def startable(job: XGBoostJob, table: ReplicaTable) -> list[ReplicaId]:
     """The replicas that may start. It goes by the stored status, as the pods' builders do."""
-    return [table.tracker] if is_pending(job) else table.wanted
+    return [table.tracker] if is_pending(job) else [*table.needed, *table.spares]
 
 
 def with_advice(ending: PhaseReason, spec: JobSpec) -> PhaseReason:

@@ -61,8 +61,9 @@ class Assignment(Record):
 
     def encode(self) -> str:
         """The JSON, without defaults, which an older tracker may not know, or what only shapes pods."""
-        pod_fields = dict.fromkeys(["env", "env_from", "template", "tracker_template", "scheduling"], True)
-        left_out: dict[str, Any] = {"spec": {**pod_fields, "run_policy": {"retry"}}}
+        pod_fields = ["env", "env_from", "template", "tracker_template", "scheduling", "min_workers"]
+        policy = {"run_policy": {"retry", "shrink_after_seconds"}}
+        left_out: dict[str, Any] = {"spec": dict.fromkeys(pod_fields, True) | policy}
         return self.model_dump_json(exclude_defaults=True, exclude=left_out)
 
 
@@ -113,6 +114,8 @@ class WorkerLaunch(Launch):
     index: int
     cpus: int = 0
     """CPUs for all of the worker's ranks together. Every rank gets at least one thread."""
+    memory: int = 0
+    """Its memory limit in bytes, or else all that its node can give. 0 if that is not known."""
     ranks: int = 1
     gpus: int = 0
     scratch: str

@@ -15,7 +15,7 @@ from typing import Literal
 from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.ledger import Loss
+from xgbjob_api.ledger import Floor, Loss
 from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
@@ -28,6 +28,8 @@ UPLOAD_PATH = "/v1/upload"
 HEALTH_PATH = "/healthz"
 TOKEN_HEADER = "X-Xgbjob-Token"
 """Not `Authorization`, which the API server's pod proxy keeps for itself."""
+RAN_OUT = (Reason.OOM_KILLED, Reason.OUT_OF_GPU_MEMORY, Reason.SCRATCH_FULL, Reason.SCRATCH_EXCEEDED)
+"""The failures of a worker that smaller shards may prevent."""
 
 
 def split_metric(key: str) -> tuple[str, str]:
@@ -64,6 +66,8 @@ class Directive(Record):
     """One for each worker, by index. Earlier attempts are shut out."""
     leaving: list[LeavingWorker] = Field(default_factory=list)
     """The exceptions, which may train on until the current attempts are ready."""
+    active: list[int] | None = None
+    """In an elastic job, the indexes of the workers that are to train, in the order of their ranks."""
     suspend: bool = False
     """Stop boosting, write a checkpoint, and report the stage `Suspended`."""
     stall_timeout_seconds: int
@@ -112,8 +116,9 @@ class UnhealthyWorker(Record):
 
     index: int
     attempt: int
-    reason: Literal[Reason.SILENT, Reason.STALLED, Reason.EXITED]
-    """Not heard from; heard from, but holding up the others; or gone while the job still needs it."""
+    reason: Reason
+    """`Silent`: not heard from. `Stalled`: heard from, but holding up the others. `Exited`: gone while the
+    job still needs it. In an elastic job, also one of `RAN_OUT`."""
     message: Printable
 
 
@@ -166,6 +171,10 @@ class Report(Record):
     """The workers of a generation that can train on until its successor is ready."""
     terminating: list[WorkerId] = Field(default_factory=list)
     """Workers that have had SIGTERM and still work. They need a replacement, and exit by themselves."""
+    active_workers: int | None = None
+    """The workers of the running generation. A tracker that leaves it out ignores `Directive.active`."""
+    floor: Floor | None = None
+    """The fewest workers on which the ranks estimate that the job fits, unless one will do."""
     progress: Progress | None = None
     round_seconds: float | None = None
     """The mean duration of recent rounds."""

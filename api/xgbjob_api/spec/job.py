@@ -44,6 +44,9 @@ class JobSpec(Section):
 
     workers: int = Field(1, ge=1, le=1024)
     """Worker pods. A change takes effect from the current round."""
+    min_workers: int | None = Field(None, ge=1, le=1024)
+    """Makes a `train` job elastic: while there is no room for all of its workers, it trains on as few as
+    this. It can be set, changed or removed at any time."""
     resources: Resources = Field(default_factory=Resources)
     image: str | None = Field(None, min_length=1)
     """The worker image. Default: the chart's, for CPUs or GPUs."""
@@ -100,6 +103,16 @@ class JobSpec(Section):
                 not (spec.train and spec.train.early_stopping)
                 or bool(spec.data.has_validation or spec.federated)
             ),
+        ),
+        Rule(
+            "minWorkers cannot be above workers: lower it, or raise workers",
+            "!has(self.minWorkers) || self.minWorkers <= self.workers",
+            lambda spec: (spec.min_workers or 1) <= spec.workers,
+        ),
+        Rule(
+            "only a train job that is not federated can change its size as it runs: remove minWorkers",
+            "!has(self.minWorkers) || (has(self.train) && !has(self.federated))",
+            lambda spec: spec.min_workers is None or spec.changes_over,
         ),
         Rule(
             "predict has no metrics to check: remove require",

@@ -58,9 +58,17 @@ class RunPolicy(Section):
     """How long a pod may be silent, or all ranks idle, before the pod at fault is replaced. Default: 60.
     Only when this is set must a script also print something that often."""
     startup_timeout_seconds: int = Field(300, ge=1)
-    """How long scheduled workers wait for the others, before the job gives them back and tries later.
-    The wait for a ResourceQuota is 60 s at most."""
+    """How long the scheduled workers of a job that is starting wait for the others, before it gives them
+    back and tries later. The wait for a ResourceQuota is 60 s at most."""
+    shrink_after_seconds: int | None = Field(None, ge=0)
+    """With `minWorkers`, how long the other workers stand idle while a replacement has no node or quota,
+    before they go on without it. Default: 10."""
 
     @property
     def stall_timeout(self) -> int:
         return self.stall_timeout_seconds or 60
+
+    @property
+    def shrink_after(self) -> int:
+        """The default outlasts the scheduler's longest back-off, so a pod for which there is room has it."""
+        return 10 if self.shrink_after_seconds is None else self.shrink_after_seconds

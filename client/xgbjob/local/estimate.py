@@ -62,7 +62,7 @@ class Estimate:
         """The form that `--json` prints."""
         figures, table = self.figures, self.workload.table
         return {
-            **({"party": self.party} if self.party else {"workers": self.spec.workers}),
+            **({"party": self.party} if self.party else {"workers": _fewest(self.spec)}),
             "resources": {"memory": figures["memory"], "scratch": figures["scratch"]},
             "gpuMemory": figures.get("gpu_memory"),
             "trackerMemory": figures["tracker_memory"],
@@ -76,7 +76,7 @@ class Estimate:
 
     def text(self) -> str:
         """YAML to paste into `spec`, or into a party."""
-        figures, table, workers = self.figures, self.workload.table, self.spec.workers
+        figures, table, workers = self.figures, self.workload.table, _fewest(self.spec)
         rows = ", ".join(f"{count:,} {dataset}" for dataset, count in table.rows.items())
         whom = f"the party {self.party}" if self.party else f"each of {workers} workers"
         lines = [
@@ -147,8 +147,14 @@ def _of_worker(job: JobSpec, index: int, scratch: Path) -> Estimate:
     if spec.train and workload.rounds < spec.train.rounds:
         notes = [*notes, f"train.earlyStopping is taken to end the job by round {workload.rounds:,}"]
     party = federated.parties[index].name if federated else None
-    peaks = needs(workload, 1 if federated else spec.workers)
+    if _fewest(spec) < spec.workers:
+        notes = [*notes, "the figures are for minWorkers, on which the shards are largest"]
+    peaks = needs(workload, 1 if federated else _fewest(spec))
     return Estimate(spec, party, workload, peaks, sample.rows_read, [*notes, *_on_the_claim(job, workload)])
+
+
+def _fewest(spec: JobSpec) -> int:
+    return spec.min_workers or spec.workers
 
 
 def _on_the_claim(job: JobSpec, workload: Workload) -> list[str]:

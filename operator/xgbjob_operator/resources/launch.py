@@ -15,6 +15,7 @@ _STORAGE_LIMIT = {"resourceFieldRef": {"resource": "limits.ephemeral-storage"}}
 _FROM_KUBELET = {
     variable_name("host"): {"fieldRef": {"fieldPath": "status.podIP"}},
     variable_name("cpus"): {"resourceFieldRef": _CPU_REQUEST},
+    variable_name("memory"): {"resourceFieldRef": {"resource": "limits.memory"}},
 }
 
 
@@ -52,7 +53,7 @@ def _grace_seconds(job: XGBoostJob) -> int | None:
 
 
 def env(launch: Launch) -> list[Body]:
-    """A container's `env` for these settings. The kubelet fills in `host` and `cpus`."""
+    """A container's `env` for these settings. The kubelet fills in `host`, `cpus` and `memory`."""
     return [
         {"name": name} | ({"valueFrom": _FROM_KUBELET[name]} if name in _FROM_KUBELET else {"value": value})
         for name, value in launch.environment().items()

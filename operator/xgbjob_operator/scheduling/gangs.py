@@ -17,7 +17,8 @@ def pod_group(job: XGBoostJob) -> Body | None:
     scheduling = job.spec.scheduling
     if scheduling is None or scheduling.gang is None or not job.spec.internal_workers:
         return None
-    spec: Body = {"minMember": len(job.spec.internal_workers), "minResources": _total_resources(job)}
+    members = job.spec.internal_workers[: job.min_workers]
+    spec: Body = {"minMember": len(members), "minResources": _total_resources(job, members)}
     if scheduling.gang == "volcano":
         spec |= {"queue": scheduling.queue, "priorityClassName": scheduling.priority_class_name}
     return {
@@ -28,8 +29,8 @@ def pod_group(job: XGBoostJob) -> Body | None:
     }
 
 
-def _total_resources(job: XGBoostJob) -> dict[str, str]:
-    workers = [job.spec.of_worker(index).resources for index in job.spec.internal_workers]
+def _total_resources(job: XGBoostJob, members: list[int]) -> dict[str, str]:
+    workers = [job.spec.of_worker(index).resources for index in members]
     millicpus = sum(round(amount(each.cpu) * 1000) for each in workers if each.cpu)
     totals = {
         "cpu": millicpus and f"{millicpus}m",

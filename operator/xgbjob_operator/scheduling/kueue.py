@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from typing import Self
 
-from xgbjob_api.job import XGBoostJob
+from xgbjob_api.job import QUEUE_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, Role
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
@@ -18,7 +18,6 @@ from xgbjob_operator.kube import Body
 from xgbjob_operator.observed.children import KUEUE_GROUP_LABEL, KUEUE_SIZE_ANNOTATION, Pod
 from xgbjob_operator.resources import names
 
-QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _PASSED_ON = (QUEUE_LABEL, "kueue.x-k8s.io/priority-class")
 
 

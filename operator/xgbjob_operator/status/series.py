@@ -40,6 +40,7 @@ class JobView:
     labels: Mapping[str, str] = field(default_factory=dict)
     memory_limits: Mapping[str, float] = field(default_factory=dict)
     """By role."""
+    desired_workers: int = 0
     cpu_seconds: float = 0
     gpu_seconds: float = 0
 
@@ -52,8 +53,8 @@ class JobView:
             if pod.memory_limit:
                 limits[pod.replica.id.role.value] = pod.memory_limit
         gpus = sum(pod.gpus for pod in pods)
-        labels = meta.labels or {}
-        return cls(meta.namespace or "", meta.name, job.status, report, gpus, meta.uid or "", labels, limits)
+        view = cls(meta.namespace or "", meta.name, job.status, report, gpus, meta.uid or "")
+        return replace(view, labels=meta.labels or {}, memory_limits=limits, desired_workers=job.spec.size)
 
     def counted(self, before: "JobView | None") -> Self:
         """The view with its seconds up to now, and never below those that may have been served `before`."""
@@ -78,6 +79,8 @@ _PLAIN = {
     "restarts_total": ("status.restarts", "Recoveries so far."),
     "gpus": ("gpus", "GPUs that the job holds."),
     "workers": ("status.replicas", "Worker pods."),
+    "active_workers": ("status.active_workers", "Workers that train or score."),
+    "desired_workers": ("desired_workers", "Workers asked for."),
     "start_timestamp_seconds": ("status.start_time", "When the job started, or was last resumed."),
     "last_checkpoint_timestamp_seconds": (
         "status.checkpoint.time",

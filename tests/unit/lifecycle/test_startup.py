@@ -10,7 +10,10 @@ QUOTA = Failure(reason="QuotaExceeded", message="the quota allows 1 GPU")
 
 def half_placed(**policy):
     world = World(startupTimeoutSeconds=30, **policy)
+    world.starts_as = ReplicaState.UNPLACED
     world.settle()
+    world.starts_as = ReplicaState.RUNNING
+    world.set("tracker", ReplicaState.RUNNING).set("worker-0", ReplicaState.RUNNING)
     world.set("worker-1", ReplicaState.UNPLACED, reason="Unschedulable", message="no GPU is free").settle()
     return world
 
@@ -66,3 +69,17 @@ def test_rivals_soon_come_back_at_different_times():
     assert ties([1]) < 350
     assert ties([1, 2, 3]) < 10
     assert max(retry_seconds("a", n) for n in range(1, 2000)) <= 302
+
+
+def test_workers_that_hold_rows_wait_for_a_replacement_as_long_as_it_takes():
+    world = working(3, startupTimeoutSeconds=30).remove("worker-1")
+    world.starts_as = ReplicaState.UNPLACED
+    world.settle()
+    world.wait(3600).settle()
+    assert world.names == ["tracker.0", "worker-0.0", "worker-1.1", "worker-2.0"]
+
+    world.remove("worker-0").remove("worker-2").settle()
+    world.wait(1).settle()
+    world.set("worker-0", ReplicaState.RUNNING).settle()
+    world.wait(31).settle()
+    assert (world.names, world.status.reason) == (["tracker.0"], "StartupTimeout")

@@ -54,9 +54,9 @@ class Namespace:
                 return 403, f"exceeded quota: team, requested: {resource}"
         return None
 
-    def submit(self, name, workers):
+    def submit(self, name, workers, **spec):
         self.sizes[name] = workers + 1
-        self.operator.submit(name, workers=workers, resources={"memory": "512Mi"})
+        self.operator.submit(name, workers=workers, resources={"memory": "512Mi"}, **spec)
 
     def of(self, job):
         """The plural and name of each object that the job has made."""
@@ -213,3 +213,15 @@ def test_a_pod_is_charged_as_kubernetes_charges_it(spec, cpu):
 def test_a_quota_counts_only_the_pods_in_its_scope(scope, counted):
     quotas = [{"metadata": {"name": "team"}, "spec": {"hard": {"pods": "0"}, "scopes": [scope]}}]
     assert bool(shortage(quotas, [{"spec": {"containers": [asking(1)]}}])) == counted
+
+
+@run_async
+async def test_an_elastic_job_takes_its_least_or_nothing_and_then_all_that_fits(monkeypatch):
+    async with simulated(monkeypatch, {"pods": 2}) as namespace:
+        namespace.submit("elastic", 5, minWorkers=2)
+        made = []
+        for pods in (2, 4, 5, 9):
+            namespace.hard["pods"] = pods
+            await namespace.step()
+            made.append(len(namespace.pods("elastic")))
+        assert made == [0, 4, 5, 6]

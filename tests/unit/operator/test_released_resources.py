@@ -46,7 +46,8 @@ def test_a_running_job_goes_on_with_its_attempts_and_its_images():
     world = world_of("running", TRACKER, ReplicaId(Role.WORKER, 0, 0), ReplicaId(Role.WORKER, 1, 1))
     before = world.status
     world.settle()
-    assert (world.phase_reason, world.started, world.status.ledger) == (("Running", None), [], before.ledger)
+    assert (world.phase_reason, world.started) == (("Running", None), [])
+    assert world.status.ledger == before.ledger.replace(assembled=[0, 1])
 
     world.work(100).remove("worker-1").work(101)
     assert (world.started, world.status.restarts) == ([ReplicaId(Role.WORKER, 1, 2)], 2)

@@ -239,4 +239,6 @@ def test_a_pod_group_reserves_all_workers():
         "priorityClassName": "low",
     }
     assert "schedulerName" not in built(asked, TRACKER)["spec"]
+    elastic = gangs.pod_group(asked.replace(spec=asked.spec.replace(min_workers=2)))["spec"]
+    assert (elastic["minMember"], elastic["minResources"]["nvidia.com/gpu"]) == (2, "4")
     assert gangs.pod_group(job(scheduling={"priorityClassName": "low"})) is None

@@ -7,6 +7,7 @@ import pytest
 from prometheus_client import REGISTRY, CollectorRegistry
 
 from tests.unit.operator.builders import job
+from xgbjob_api.ledger import Ledger
 from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import metrics
@@ -118,3 +119,15 @@ def test_a_jobs_series_go_with_it():
     left = {family.name for family in registry.collect() if family.samples}
     assert left == {"xgbjob_job_cpu_seconds", "xgbjob_job_gpu_seconds"}
     assert REGISTRY.get_sample_value("xgbjob_gpu_seconds_total", {"namespace": "ml"}) > 0
+
+
+@pytest.mark.parametrize(
+    ("was", "now", "said"), [(None, 4, []), (None, 2, [2]), (4, 3, [3]), (3, 3, []), (3, 4, [4])]
+)
+def test_an_event_tells_each_new_size(was, now, said):
+    asked = job(workers=4, minWorkers=2)
+    before, after = (asked.status.replace(ledger=Ledger(trained_on=size)) for size in (was, now))
+    made = events.between(asked.replace(status=before), after, NOW)
+    assert [(event["reason"], event["message"]) for event in made] == [
+        ("Resized", f"training on {size} of 4 workers from round 0") for size in said
+    ]

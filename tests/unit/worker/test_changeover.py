@@ -6,8 +6,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.unit.worker.test_tracker import ROUNDS, TIMEOUT, DrivenTracker
-from xgbjob_api.ledger import Loss
-from xgbjob_api.protocol.report import LeavingWorker, Stage, WorkerId
+from xgbjob_api.ledger import Floor, Loss
+from xgbjob_api.protocol.report import Failure, LeavingWorker, Stage, Step, WorkerId
+from xgbjob_api.sizing import Needs
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.protocol import (
     Changeover,
@@ -16,6 +17,8 @@ from xgbjob_worker.protocol import (
     HeartbeatRequest,
     HeartbeatResponse,
     LoadResult,
+    NextStep,
+    Place,
     Preload,
     RankId,
 )
@@ -25,6 +28,10 @@ from xgbjob_worker.tracker import requests
 
 NONE, EXPECTED, DUE, ENDED = *Changeover, "ended"
 OLD = LeavingWorker(index=1, attempt=0)
+
+
+def preload(rank, world, loaded=True):
+    return Preload(place=Place(rank=rank, world=world), loaded=loaded)
 
 
 class Training(DrivenTracker):
@@ -62,10 +69,13 @@ class Training(DrivenTracker):
         assert self.post(1, "notice", seconds=str(seconds)).status == HTTPStatus.OK
         return self.sync(0, 1, **{"leaving": [OLD]} | fields)
 
-    def stand_by(self, rank, attempt, world=2):
+    def stand_by(self, rank, attempt, world=2, place=None):
         loaded = LoadResult(fingerprint=Fingerprint.of({"rows": 1}), ranks=world)
         self.post(rank, "loaded", loaded.encode(), attempt)
-        assert self.post(rank, "join", attempt=attempt, world=str(world)).status == HTTPStatus.NO_CONTENT
+        assert (
+            self.post(rank, "join", attempt=attempt, place=place, world=str(world)).status
+            == HTTPStatus.NO_CONTENT
+        )
 
 
 @pytest.fixture
@@ -183,10 +193,10 @@ def test_a_generation_that_has_not_begun_to_train_ends_at_once(tmp_path):
 def test_scaling_up_waits_for_the_newcomer_and_for_every_survivor_s_new_shard(tracker):
     tracker.sync(0, 0, 0)
     tracker.stand_by(2, attempt=0, world=3)
-    tracker.beat(0, preload=Preload(world=3, loaded=True))
-    tracker.beat(1, preload=Preload(world=4, loaded=True))
+    tracker.beat(0, preload=preload(0, 3))
+    tracker.beat(1, preload=preload(1, 4))
     assert tracker.wait(50) is EXPECTED
-    tracker.beat(1, preload=Preload(world=3, loaded=True))
+    tracker.beat(1, preload=preload(1, 3))
     assert tracker.state is DUE
 
 
@@ -194,19 +204,19 @@ def test_scaling_up_waits_for_the_newcomer_and_for_every_survivor_s_new_shard(tr
 def test_a_surplus_worker_trains_on_until_the_survivor_has_loaded_or_cannot(tracker, loaded):
     tracker.sync(0, leaving=[OLD])
     assert tracker.state is EXPECTED
-    tracker.beat(0, preload=Preload(world=1, loaded=loaded))
+    tracker.beat(0, preload=preload(0, 1, loaded))
     assert tracker.state is DUE
 
 
 def test_a_long_round_is_not_cut_off_for_a_survivor_that_cannot_preload(tracker):
     tracker.sync(0, leaving=[OLD])
-    tracker.beat(0, preload=Preload(world=1, loaded=False))
+    tracker.beat(0, preload=preload(0, 1, False))
     assert tracker.wait(30) is DUE
 
 
 def test_a_rank_that_joins_ahead_of_its_heartbeat_does_not_stop_for_the_last_changeover():
     client = SimpleNamespace(identity=SimpleNamespace(rank=0), meets_peers=True)
-    group = ProcessGroup(client, RankProgress(), Generation(number=2, ranks=1, rabit={}), bool, print)
+    group = ProcessGroup(client, RankProgress(), Generation(number=2, ranks=1, rabit={}), 0, bool, print)
     client.instructions = HeartbeatResponse(ended=0, changeover=DUE)
     assert group.changeover is NONE
     client.instructions = HeartbeatResponse(ended=1, changeover=DUE)
@@ -227,3 +237,50 @@ def test_a_suspension_does_not_wait_for_the_final_scoring(tracker):
     tracker.beat(0, activity="scoring")
     tracker.sync(0, 0, suspend=True)
     assert tracker.state == ENDED
+
+
+def test_a_survivor_moves_up_to_the_place_of_a_worker_that_has_no_room(tracker):
+    tracker.post(0, "notice", seconds="30")
+    report = tracker.sync(1, 0, active=[1], leaving=[LeavingWorker(index=0, attempt=0, seconds=30)])
+    assert (report.active_workers, [(rank.rank, rank.index) for rank in report.ranks]) == (2, [(0, 1)])
+    assert [tracker.job.instructions(rank).place for rank in tracker.first.ranks] == [
+        None,
+        Place(rank=0, world=1),
+    ]
+    assert tracker.state is EXPECTED
+    tracker.beat(1, preload=preload(0, 1))
+    assert tracker.state is DUE
+
+
+def test_a_shard_of_the_same_size_but_of_another_place_will_not_do(tracker):
+    tracker.sync(1, 0, 0, active=[1, 2], leaving=[LeavingWorker(index=0, attempt=0)])
+    tracker.stand_by(2, attempt=0, place=1)
+    assert tracker.state is EXPECTED
+    tracker.beat(1, preload=preload(0, 2))
+    assert tracker.state is DUE
+
+
+def test_a_spare_changes_nothing_and_is_not_missed(tracker):
+    assert tracker.sync(0, 0, 0, active=[0, 1]).stage is Stage.WORKING
+    tracker.beat(0, round=1, cpu_seconds=1)
+    assert (tracker.wait(61), tracker.job.report().unhealthy_workers) == (NONE, [])
+
+
+def test_a_rank_is_held_while_its_job_is_too_small_and_rows_that_were_read_outrank_a_guess(tracker):
+    needs, floor = Needs(memory=1, scratch=1, tracker_memory=1), Floor(workers=3, cause="too large")
+    guess = NextStep(step=Step.LOADING, needs=needs, floor=floor).encode()
+    assert tracker.post(1, "room", guess, world="2").status == HTTPStatus.OK  # It has all that it asks for.
+    assert tracker.sync(0, 0, 0, active=[0, 1]).floor == floor
+    assert tracker.post(1, "room", guess, world="2").status == HTTPStatus.NO_CONTENT
+    tracker.post(0, "step", NextStep(step=Step.TRAINING, needs=needs, rough=False).encode())
+    assert tracker.post(1, "room", guess, world="2").status == HTTPStatus.OK
+
+
+def test_an_elastic_job_leaves_a_full_disk_to_its_supervisor(tracker):
+    tracker.sync(0, 0, 0, active=[0, 1])
+    tracker.post(1, "fail", Failure(reason="ScratchFull", message="full").model_dump_json().encode())
+    report = tracker.job.report()
+    assert (report.failure, [(each.index, each.reason) for each in report.unhealthy_workers]) == (
+        None,
+        [(1, "ScratchFull")],
+    )

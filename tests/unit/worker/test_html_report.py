@@ -49,6 +49,14 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
     assert {"best: round 2", "recovery", "75.0%", "round 1, after 0.5 s", "<script>"} <= set(outline.texts)
 
 
+def test_sizes_are_drawn_as_steps_over_the_whole_job():
+    svg = ElementTree.fromstring(chart.workers_over_time([(0, 4), (25, 2), (50, 4)], 100))
+    points = [tuple(map(float, point.split(","))) for point in svg.find("g/polyline").get("points").split()]
+    across = [(x - chart.LEFT) / (chart.RIGHT - chart.LEFT) for x, _ in points]
+    up = [4 * (chart.BOTTOM - y) / (chart.BOTTOM - chart.TOP) for _, y in points]
+    assert (across, up) == ([0, 0.25, 0.25, 0.5, 0.5, 1], [4, 4, 2, 2, 4, 4])
+
+
 @pytest.mark.parametrize("seed", range(20))
 def test_every_curve_stays_inside_its_frame(seed):
     seeded = random.Random(seed)

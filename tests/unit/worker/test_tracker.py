@@ -61,7 +61,9 @@ class DrivenTracker(Tracker):
         rendezvous.may_start.wait()  # One that is started ahead may never be wanted.
         return rendezvous
 
-    def post(self, rank, route, body=b"", attempt=0, tracker=None, **query):
+    def post(self, rank, route, body=b"", attempt=0, tracker=None, place=None, **query):
+        if route in ("join", "frozen", "offer"):
+            query["rank"] = str(rank if place is None else place)
         identity = RankId(index=rank, attempt=attempt, ranks_per_worker=1, rank=rank, pid=1)
         headers = {RANK_HEADER: identity.model_dump_json(), TRACKER_HEADER: tracker or self.job.tracker_id}
         return self.respond_to_rank(Request("POST", f"/v1/{route}", query, headers, body))
@@ -84,7 +86,8 @@ class DrivenTracker(Tracker):
 
     def load_and_join(self, rank, attempt=0):
         loaded = LoadResult(fingerprint=Fingerprint.of({"rows": 1}), ranks=2)
-        assert self.post(rank, "loaded", loaded.encode(), attempt).status == HTTPStatus.OK
+        told = self.post(rank, "loaded", loaded.encode(), attempt).status
+        assert told == HTTPStatus.OK or self.job.ending.begun  # The rendezvous starts ahead, and may end it.
         return self.ask(rank, "join", attempt=attempt, world="2")
 
     def start_generation(self, attempts=(0, 0), meanwhile=lambda: None):

@@ -60,6 +60,7 @@ def conclude(
         "workers": [rank.document() for rank in report.ranks],
         "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
         "recoveries": [recovery.summary() for recovery in timeline.recoveries],
+        "sizes": [size.document() for size in timeline.sizes],
         "warnings": report.warnings,
         "versions": {"xgbjob": __version__, "python": platform.python_version(), "xgboost": result.xgboost},
         **result.details,

@@ -5,7 +5,7 @@ from html import escape
 from typing import Any
 
 from xgbjob_api.protocol.report import split_metric
-from xgbjob_worker.output.chart import learning_curve
+from xgbjob_worker.output.chart import learning_curve, workers_over_time
 
 TOP_FEATURES = 20
 STYLE = """
@@ -75,6 +75,9 @@ def _cards(report: Mapping[str, Any]) -> Iterable[tuple[str, str]]:
     total = sum(gains.values()) or 1
     top = sorted(gains, key=lambda name: -gains[name])[:TOP_FEATURES]
     yield "Feature importance, by share of gain", _bars({name: gains[name] / total for name in top}, "{:.1%}")
+    if len(sizes := report.get("sizes", ())) > 1:
+        steps = [(size["seconds"], size["workers"]) for size in sizes]
+        yield "Workers over time", workers_over_time(steps, sum(report["timings"].values()))
     yield "Recoveries", _table(_causes(report["recoveries"]), ["went on from", "cause"])
     yield "This run", _table(_facts(report))
 

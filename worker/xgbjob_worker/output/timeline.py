@@ -38,6 +38,15 @@ class RecoveryTiming(Record):
         }
 
 
+class Size(Record):
+    """The number of workers from some moment on."""
+
+    seconds: float
+    """The job's time until then, as its `timings` count it."""
+    round: int
+    workers: int
+
+
 class Timeline(Record):
     """Adds up the seconds that a job spends on each activity and each recovery."""
 
@@ -46,6 +55,7 @@ class Timeline(Record):
     seconds: dict[str, float] = Field(default_factory=dict)
     """By rank 0's activity, or `recovering` from the end of a generation until work goes on."""
     recoveries: list[RecoveryTiming] = Field(default_factory=list)
+    sizes: list[Size] = Field(default_factory=list)
     recovering: bool = False
     lost: dict[str, int] = Field(default_factory=dict)
     """The latest attempt of each replica whose loss has been noted."""
@@ -70,8 +80,11 @@ class Timeline(Record):
                 known.append(loss)
         return new
 
-    def resume(self, round_: int) -> None:
-        """Notes the round that a new generation starts from."""
+    def resume(self, round_: int, workers: int) -> None:
+        """Notes the round that a new generation starts from, and its workers."""
+        if not self.sizes or self.sizes[-1].workers != workers:
+            seconds = round(sum(self.seconds.values()), 2)
+            self.sizes.append(Size(seconds=seconds, round=round_, workers=workers))
         if self.recovering:
             self.recoveries[-1].round = round_
 

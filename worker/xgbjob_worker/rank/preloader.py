@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NoReturn
 
-from xgbjob_worker.protocol import Changeover, Dismissed, Preload
+from xgbjob_worker.protocol import Changeover, Dismissed, Place, Preload
 from xgbjob_worker.rank.task import Task
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerClient, TrackerPeers
 from xgbjob_worker.rank.watchdog import CurrentWork
@@ -18,9 +18,9 @@ class Preloader:
     """Has the task preload when the job is scaled. It alone writes the progress' `preload`."""
 
     def __init__(
-        self, tracker: TrackerClient, work: CurrentWork, peers: Callable[[int], TrackerPeers]
+        self, tracker: TrackerClient, work: CurrentWork, peers: Callable[[Place], TrackerPeers]
     ) -> None:
-        """`peers` gives those of a world of some size."""
+        """`peers` gives those of a rank in some place."""
         self._tracker = tracker
         self._work = work
         self._peers = peers
@@ -48,22 +48,22 @@ class Preloader:
 
     def _follow_instructions(self, task: Task) -> None:
         instructions, progress = self._tracker.instructions, self._work.progress
-        world = instructions.world
-        if progress.preload and world not in (0, progress.preload.world):
+        place = instructions.place
+        if progress.preload and instructions.world and place != progress.preload.place:
             progress.preload = None
             task.drop_preloaded()
-        resized = self._tracker.identity.rank < world != self._work.loaded_for
-        if resized and instructions.changeover is Changeover.EXPECTED and not progress.preload:
+        expected = instructions.changeover is Changeover.EXPECTED and not progress.preload
+        if expected and place and place != self._work.loaded_for:
             with contextlib.suppress(Interrupted):
-                progress.preload = Preload(world=world, loaded=self._preload(task, world))
+                progress.preload = Preload(place=place, loaded=self._preload(task, place))
 
-    def _preload(self, task: Task, world: int) -> bool:
+    def _preload(self, task: Task, place: Place) -> bool:
         """Whether the task could preload. If its error lasts, the load after the changeover reports it."""
         try:
-            task.preload(self._peers(world))
+            task.preload(self._peers(place))
         except (Interrupted, Dismissed):
             raise
         except Exception as error:
-            log.info("Training stops before the rows for %d ranks are loaded: %s", world, error)
+            log.info("Training stops before the rows for %d ranks are loaded: %s", place.world, error)
             return False
         return True

@@ -30,11 +30,12 @@ class ProcessGroup(TrackerView):
         tracker: TrackerClient,
         progress: RankProgress,
         generation: Generation,
+        rank: int,
         wanted: Callable[[], bool],
         send_log: Callable[[], None],
     ) -> None:
         super().__init__(tracker, wanted)
-        self.rank = tracker.identity.rank
+        self.rank = rank
         self.size = generation.ranks
         self.logs_rounds = self.rank == 0 or not tracker.meets_peers
         """Whether it logs the rounds. A party cannot read another's log."""

@@ -28,10 +28,9 @@ import xgboost
 from xgboost.core import XGBoostError
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, GRACE_SECONDS, Assignment, WorkerLaunch
-from xgbjob_api.protocol.report import Step
 from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.errors import JobError, gist
-from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, RankId, TaskResult
+from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, Place, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.failures import failure_of
 from xgbjob_worker.rank.heartbeat import Heartbeat, peak_memory
@@ -40,6 +39,7 @@ from xgbjob_worker.rank.notice import Notice
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.preloader import Preloader
 from xgbjob_worker.rank.process_group import ProcessGroup
+from xgbjob_worker.rank.room import room_of
 from xgbjob_worker.rank.shutdown import Shutdown
 from xgbjob_worker.rank.steps import Steps
 from xgbjob_worker.rank.task import RankContext, Task
@@ -146,7 +146,8 @@ class Rank:
         scratch = scratch_folder(launch, self._local_rank)
         scratch.mkdir(parents=True, exist_ok=True)
         threads = max(1, launch.cpus // launch.ranks)
-        context = RankContext(device, threads, scratch, job.name, job.namespace, Steps(self._tracker))
+        steps = Steps(self._tracker, room_of(launch, job.spec.resources, device))
+        context = RankContext(device, threads, scratch, job.name, job.namespace, steps)
         if job.spec.upload:
             index = UploadIndex.model_validate_json(self._fetch_uploaded(INDEX, 0, sys.maxsize))
             mounted.append(UploadedTree(index, self._fetch_uploaded))
@@ -157,7 +158,7 @@ class Rank:
         return self._tracker.ask(route("uploaded", name=name, start=start, end=end), wanted=lambda: True)
 
     def _serve(self, task: Task) -> None:
-        """Hands over, loads if the number of ranks has changed, and joins, until the rank must leave."""
+        """Hands over, loads if its place has changed, and joins, until the rank must leave."""
         error = None
         while True:
             self._work.progress.activity = Activity.WAITING
@@ -168,12 +169,12 @@ class Rank:
                 error = None
                 if self._must_leave():
                     return
-                if self._rank >= instructions.world:
+                if (place := instructions.place) is None:
                     self._wake.wait()
                     continue
-                if self._work.loaded_for != instructions.world:
-                    self._load(task, instructions.world)
-                self._run_generation(task, instructions.tracker, instructions.world)
+                if self._work.loaded_for != place:
+                    self._load(task, place)
+                self._run_generation(task, instructions.tracker, place)
             except Interrupted as interruption:
                 if error := gist(interruption) or None:
                     log.warning("Lost touch with a peer after round %d: %s", task.round, error)
@@ -188,30 +189,32 @@ class Rank:
         while segment := task.rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
             self._tracker.ask("segment", pack([segment]), wanted=wanted)
 
-    def _peers(self, world: int) -> TrackerPeers:
+    def _peers(self, place: Place) -> TrackerPeers:
         def wanted() -> bool:
-            return self._tracker.instructions.world in (0, world) and not self._must_leave()
+            instructions = self._tracker.instructions
+            return (not instructions.world or instructions.place == place) and not self._must_leave()
 
-        return TrackerPeers(self._tracker, world, wanted)
+        return TrackerPeers(self._tracker, place.rank, place.world, wanted)
 
-    def _load(self, task: Task, world: int) -> None:
-        peers = self._peers(world)
+    def _load(self, task: Task, place: Place) -> None:
+        peers = self._peers(place)
         self._work.progress.activity = Activity.LOADING
-        task.context.steps.begin(Step.LOADING)
-        with self._preloader.paused():
+        with task.context.steps.loading(peers), self._preloader.paused():
+            if not peers.wanted():  # The job has been resized again, maybe back to the shard that we hold.
+                raise Interrupted
             self._work.loaded_for = None  # A load that is interrupted leaves nothing to go back to.
             loaded = task.load(peers)
             self._tracker.tell("loaded", loaded.encode(), wanted=peers.wanted)
-            self._work.loaded_for = world
+            self._work.loaded_for = place
         if loaded.own_rows is not None:
-            log.info("Rank %d of %d holds %d rows", self._rank, world, loaded.own_rows)
+            log.info("Rank %d of %d holds %d rows", place.rank, place.world, loaded.own_rows)
 
-    def _run_generation(self, task: Task, tracker_id: str, world: int) -> None:
+    def _run_generation(self, task: Task, tracker_id: str, place: Place) -> None:
         """Waits for the next generation, runs the task in it, and sends the result."""
 
         def joinable() -> bool:
             instructions = self._tracker.instructions
-            unchanged = (instructions.tracker, instructions.world) == (tracker_id, world)
+            unchanged = (instructions.tracker, instructions.place) == (tracker_id, place)
             return unchanged and not self._must_leave()
 
         def running() -> bool:
@@ -223,11 +226,12 @@ class Rank:
         progress.activity = Activity.BUILDING
         task.prepare(TrackerView(self._tracker, joinable))
         progress.activity = Activity.WAITING
-        answer = self._tracker.ask(route("join", world=world), wanted=joinable)
+        answer = self._tracker.ask(route("join", **dict(place)), wanted=joinable)
         generation = self._plugin.prepare(Generation.model_validate_json(answer))
-        self._work.group = group = ProcessGroup(self._tracker, progress, generation, running, self._log.send)
+        group = ProcessGroup(self._tracker, progress, generation, place.rank, running, self._log.send)
+        self._work.group = group
         try:
-            result = task.run(group) if self._rank < generation.ranks else TaskResult()
+            result = task.run(group) if place.rank < generation.ranks else TaskResult()
             result = result.replace(
                 xgboost=xgboost.__version__,
                 device=progress.device,

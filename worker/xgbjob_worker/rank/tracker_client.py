@@ -145,22 +145,20 @@ class TrackerPeers:
     """Implements `Peers` through the tracker, which remembers the values for a rank's replacement."""
 
     tracker: TrackerClient
+    rank: int
     world: int
     wanted: Callable[[], bool]
 
-    @property
-    def rank(self) -> int:
-        return self.tracker.identity.rank
-
     def once(self, key: str, compute: Callable[[], bytes]) -> bytes:
         # Rank 0 computes what the tracker lacks, and the others wait for it. An empty answer means "lacks".
-        known = self.tracker.ask(route("frozen", key=key), wanted=self.wanted)
+        known = self.tracker.ask(route("frozen", key=key, rank=self.rank), wanted=self.wanted)
         value = known[1:] if known else compute()
         self.tracker.tell(route("freeze", key=key), value, wanted=self.wanted)
         return value
 
     def gather(self, key: str, mine: bytes) -> list[bytes]:
-        self.tracker.tell(route("offer", key=key, world=self.world), mine, wanted=self.wanted)
+        offer = route("offer", key=key, rank=self.rank, world=self.world)
+        self.tracker.tell(offer, mine, wanted=self.wanted)
         answer = self.tracker.ask(route("gather", key=key, world=self.world), wanted=self.wanted)
         sizes, _, joined = answer.partition(b"\n")
         bounds = itertools.accumulate(map(int, sizes.split()), initial=0)

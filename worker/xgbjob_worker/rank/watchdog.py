@@ -6,6 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED
+from xgbjob_worker.protocol import Place
 from xgbjob_worker.rank.heartbeat import RankProgress
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.shutdown import EXIT_RESTART
@@ -33,8 +34,8 @@ class CurrentWork:
     task: Task | None = None
     group: ProcessGroup | None = None
     """Set while the rank is in a generation."""
-    loaded_for: int | None = None
-    """The size of the world whose shard the task holds."""
+    loaded_for: Place | None = None
+    """The place whose shard the task holds."""
 
 
 class Watchdog:

@@ -7,7 +7,7 @@ or else in time for the first of its workers that must go.
 
 import math
 
-from xgbjob_worker.protocol import Changeover, Preload
+from xgbjob_worker.protocol import Changeover, Place, Preload
 from xgbjob_worker.tracker.membership import Membership, RankState
 
 STOP_SECONDS = 5
@@ -29,6 +29,7 @@ class ChangeoverPlan:
         self.stopped: set[RankState] = set()
         """The ranks that have stopped at a round's end, and wait for the others to."""
         self._ranks = ranks
+        self._places = {rank: Place(rank=number, world=len(ranks)) for number, rank in enumerate(ranks)}
         self._membership = membership
         self._cut_off_at = math.inf
 
@@ -65,20 +66,23 @@ class ChangeoverPlan:
 
     def _all_are_ready(self) -> bool:
         """Whether all ranks of the next generation have done what they can while this one runs."""
-        world, following, staying = self._membership.world, self._membership.current, set(self._ranks)
+        world, following = self._membership.world, self._membership.current
 
         def is_ready(rank: RankState) -> bool:
-            if rank not in staying:
-                return rank.waiting_in == world
-            has_its_shard = world == len(self._ranks) or self._has_preloaded(rank, loaded=True)
+            place = self._membership.place(rank)
+            if rank not in self._places:
+                return rank.waiting_in == place
+            has_its_shard = place == self._places[rank] or self._has_preloaded(rank, loaded=True)
             return has_its_shard and rank.terminated_at is None
 
         return len(following) == world and all(map(is_ready, following))
 
     def _has_preloaded(self, rank: RankState, *, loaded: bool) -> bool:
         """Whether its try to load its shard of the next generation has ended that way."""
-        world = self._membership.world
-        return world != len(self._ranks) and rank.heartbeat.preload == Preload(world=world, loaded=loaded)
+        place = self._membership.place(rank)
+        if place is None or place == self._places[rank]:
+            return False
+        return rank.heartbeat.preload == Preload(place=place, loaded=loaded)
 
     @staticmethod
     def _waits_in_vain(rank: RankState, now: float) -> bool:

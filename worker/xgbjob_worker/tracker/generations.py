@@ -47,6 +47,10 @@ class RunningGeneration:
         return self.ranks[: self.generation.ranks]
 
     @property
+    def workers(self) -> int:
+        return len(self.ranks) // self.ranks[0].identity.ranks_per_worker
+
+    @property
     def activity(self) -> Activity:
         """What its rank 0 is doing. What that did in an earlier generation counts as waiting."""
         heartbeat = self.ranks[0].heartbeat
@@ -84,6 +88,10 @@ class Generations:
     def includes(self, rank: RankState) -> bool:
         return self.current is not None and rank in self.current.ranks
 
+    def is_first(self, rank: RankState) -> bool:
+        """Whether this is rank 0: that of the running generation, or else that of the next."""
+        return rank is self.current.ranks[0] if self.current else self._membership.rank_of(rank) == 0
+
     @property
     def plan(self) -> ChangeoverPlan | None:
         return self.current.plan if self.current else None
@@ -98,7 +106,7 @@ class Generations:
         if self.current or not world:
             return False
         ranks = self._membership.current
-        if len(ranks) < world or any(rank.waiting_in != world for rank in ranks):
+        if len(ranks) < world or any(rank.waiting_in != self._membership.place(rank) for rank in ranks):
             if self._changes_over and world > 1:  # Such a job is sure to want one, and its start takes time.
                 self._rendezvous.reserve(world)
             return False
@@ -178,6 +186,8 @@ class Generations:
             cause = "the number of workers has changed"
         elif gone := [rank for rank in running.ranks if not membership.is_current(rank)]:
             cause = f"{gone[0].name} is being replaced"
+        elif running.ranks != membership.current:
+            cause = "the workers have changed places"
         if cause and not running.can_change_over:
             self.end(cause, now)
         elif cause or (running.plan and running.plan.is_bound):
@@ -209,8 +219,8 @@ class Generations:
         """The addresses that this rank should try to reach, by rank. Empty unless there is a stall."""
         if not (self.current and self.current.probing):
             return {}
-        peers = (peer for peer in self.current.working if peer is not rank)
-        return {peer.identity.rank: peer.heartbeat.address for peer in peers if peer.heartbeat.address}
+        peers = ((number, peer) for number, peer in enumerate(self.current.working) if peer is not rank)
+        return {number: peer.heartbeat.address for number, peer in peers if peer.heartbeat.address}
 
     def _plan(self, running: RunningGeneration, cause: str) -> ChangeoverPlan:
         """The generation's plan. The first cause stands."""

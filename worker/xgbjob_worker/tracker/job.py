@@ -112,7 +112,7 @@ class TrackedJob:
 
     def apply(self, directive: Directive) -> None:
         self.directive = directive
-        self.membership.update(directive.worker_states, self.clock.now, directive.leaving)
+        self.membership.update(directive.worker_states, self.clock.now, directive.leaving, directive.active)
         self.advance()
         if not self.generations.plan:
             self._note_losses()
@@ -123,6 +123,8 @@ class TrackedJob:
         return HeartbeatResponse(
             tracker=self.tracker_id,
             world=self.membership.world,
+            rank=self.membership.rank_of(rank),
+            shrunk=self.membership.is_shrunk,
             ended=self.generations.ended,
             changeover=self.generations.changeover(rank),
             leave=replaced and not self.generations.includes(rank),
@@ -141,6 +143,8 @@ class TrackedJob:
             resumed=self._resumed,
             terminating=reporting.workers_of(self._terminating()),
         )
+        if self.directive.active is not None:
+            report = reporting.with_layout_warning(report, membership.current)
         return self.kind.describe(report, self.membership.current).replace(revision=self.revision.number)
 
     def advance(self) -> None:
@@ -237,7 +241,7 @@ class TrackedJob:
         self.generations.review(self.clock.now)
         try:
             if self.generations.start_if_ready(self.storage.round, self.clock.now):
-                self.stored.timeline.resume(self.storage.round)
+                self.stored.timeline.resume(self.storage.round, len(self.membership.active))
                 self.storage.rewind_margins()
         except JobError as error:
             self.fail(error.failure)
@@ -246,7 +250,7 @@ class TrackedJob:
         """What rank 0 is doing. What it did in a generation that is over counts as waiting."""
         if running := self.generations.current:
             return running.activity
-        first = self.membership.ranks.get(0)
+        first = next(filter(self.generations.is_first, self.membership.ranks.values()), None)
         loading = first is not None and first.heartbeat.activity == Activity.LOADING
         return Activity.LOADING if loading else Activity.WAITING
 

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from xgbjob_api.ledger import Floor
 from xgbjob_api.protocol.report import LeavingWorker, UnhealthyWorker, WorkerId, WorkerState
 from xgbjob_worker.protocol import (
     Dismissed,
@@ -10,6 +11,7 @@ from xgbjob_worker.protocol import (
     HeartbeatResponse,
     LoadResult,
     NextStep,
+    Place,
     RankId,
     TaskResult,
 )
@@ -32,8 +34,8 @@ class RankState:
     )
     step: NextStep | None = None
     loaded: LoadResult | None = None
-    waiting_in: int = 0
-    """The size of the world in which it waits for a generation; 0 if it does not wait."""
+    waiting_in: Place | None = None
+    """The place in which it waits for a generation, if it does."""
     has_unsent_rounds: bool = False
     """Whether it may hold rounds that the tracker lacks."""
     result: TaskResult | None = None
@@ -57,7 +59,7 @@ class RankState:
         self.heartbeat = heartbeat
 
     def enter_generation(self, now: float) -> None:
-        self.waiting_in, self.has_unsent_rounds, self.result, self.worked_at = 0, True, None, now
+        self.waiting_in, self.has_unsent_rounds, self.result, self.worked_at = None, True, None, now
 
 
 class Membership:
@@ -68,6 +70,8 @@ class Membership:
 
     def __init__(self, worker_states: list[WorkerState]) -> None:
         self.worker_states = worker_states
+        self.active = {index: index for index in range(len(worker_states))}
+        """The position of each worker that is to train, by its index. In an elastic job, others are spare."""
         self.ranks: dict[int, RankState] = {}
         self.displaced: list[RankState] = []
         self.running_since: dict[tuple[int, int], float] = {}
@@ -80,12 +84,37 @@ class Membership:
     @property
     def world(self) -> int:
         """How many ranks the job should have."""
-        return len(self.worker_states) * self._ranks_per_worker
+        return len(self.active) * self._ranks_per_worker
+
+    @property
+    def floor(self) -> Floor | None:
+        """The highest that a rank has estimated. Those who have read their rows know better than the rest."""
+        steps = [rank.step for rank in self.ranks.values() if rank.step and rank.step.needs]
+        best = [step for step in steps if not step.rough] or steps
+        return max((step.floor for step in best if step.floor), key=lambda floor: floor.workers, default=None)
+
+    @property
+    def is_shrunk(self) -> bool:
+        return len(self.active) < len(self.worker_states)
+
+    @property
+    def is_too_few(self) -> bool:
+        """Whether the job has shrunk further than its rows allow."""
+        floor = self.floor
+        return self.is_shrunk and floor is not None and len(self.active) < floor.workers
 
     @property
     def current(self) -> list[RankState]:
         """The ranks that belong in the next generation, in order."""
-        return [rank for _, rank in sorted(self.ranks.items()) if self.is_current(rank)]
+        return sorted(filter(self.is_current, self.ranks.values()), key=self._number)
+
+    def rank_of(self, rank: RankState) -> int | None:
+        """Its worker's rank in the next generation, or None if that has no part in it."""
+        return self._number(rank) if rank.identity.index in self.active else None
+
+    def place(self, rank: RankState) -> Place | None:
+        number = self.rank_of(rank)
+        return None if number is None else Place(rank=number, world=self.world)
 
     @property
     def terminated(self) -> list[RankState]:
@@ -102,10 +131,16 @@ class Membership:
         ]
 
     def update(
-        self, worker_states: list[WorkerState], now: float, leaving: Sequence[LeavingWorker] = ()
+        self,
+        worker_states: list[WorkerState],
+        now: float,
+        leaving: Sequence[LeavingWorker] = (),
+        active: Sequence[int] | None = None,
     ) -> None:
         """Takes the supervisor's word for which attempt of each worker is the latest, and which still run."""
         self.worker_states = worker_states
+        indexes = range(len(worker_states)) if active is None else active
+        self.active = {index: position for position, index in enumerate(indexes)}
         self._leaving = {(worker.index, worker.attempt): worker for worker in leaving}
         for index, worker in enumerate(worker_states):
             self._raise_attempt(index, worker.attempt)
@@ -155,7 +190,7 @@ class Membership:
         """Whether this is the latest, healthy process of a rank that the job still has."""
         identity = rank.identity
         latest = self.ranks[identity.rank] is rank and not self.superseded(identity.index, identity.attempt)
-        return latest and identity.index < len(self.worker_states) and not self._is_unhealthy(identity)
+        return latest and identity.index in self.active and not self._is_unhealthy(identity)
 
     def leaving(self, rank: RankState) -> LeavingWorker | None:
         """What the supervisor has said of this rank's worker, if that is a former attempt that still runs."""
@@ -171,6 +206,10 @@ class Membership:
             return False
         unheard = index < len(self.worker_states) and self.worker_states[index].attempt == attempt
         return self.leaving(rank) is not None or (unheard and rank.terminated_at is not None)
+
+    def _number(self, rank: RankState) -> int:
+        each = rank.identity.ranks_per_worker
+        return self.active[rank.identity.index] * each + rank.identity.rank % each
 
     def _is_unhealthy(self, identity: RankId) -> bool:
         unhealthy = self._unhealthy.get(identity.index)

@@ -26,7 +26,7 @@ class Revision:
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
         steps = [(rank.step, rank.needs) for rank in report.ranks]
-        workers = ranks, steps, report.training, report.terminating
+        workers = ranks, steps, report.training, report.terminating, report.active_workers, report.floor
         milestones = report.stage, report.awaits_upload, problems, started, workers, report.resumed
         self.number += milestones != self._milestones
         self._milestones = milestones
@@ -59,7 +59,9 @@ def describe(
         stage=stage,
         unhealthy_workers=membership.unhealthy_workers,
         training=workers_of(training),
-        ranks=rank_reports(ranks),
+        active_workers=running.workers if running else 0,
+        floor=membership.floor,
+        ranks=[_rank_report(rank, membership.rank_of(rank) or 0) for rank in ranks],
     ).replace(warnings=warnings, output=storage.output and storage.output.folder.uri)
     if loads:
         first = loads[0]
@@ -77,7 +79,17 @@ def workers_of(ranks: Iterable[RankState]) -> list[WorkerId]:
 
 
 def rank_reports(ranks: Iterable[RankState]) -> list[RankReport]:
-    return [_rank_report(rank) for rank in ranks]
+    """Reports on all ranks of a generation."""
+    return [_rank_report(rank, number) for number, rank in enumerate(ranks)]
+
+
+def with_layout_warning(report: Report, ranks: Iterable[RankState]) -> Report:
+    """Warns an elastic job whose trees follow its sizes, which it then owes to its faults."""
+    causes = (rank.loaded.layout_bound for rank in ranks if rank.loaded and rank.loaded.layout_bound)
+    if (cause := next(causes, None)) is None:
+        return report
+    warning = f"With minWorkers, a lost worker can change this job's trees, since {cause}."
+    return report.replace(warnings=[*report.warnings, warning])
 
 
 def _with_progress(report: Report, rounds: int, ranks: list[RankState], journal: Journal) -> Report:
@@ -94,10 +106,10 @@ def _with_progress(report: Report, rounds: int, ranks: list[RankState], journal:
     return report.replace(progress=progress, round_seconds=seconds, metrics=finite(metrics))
 
 
-def _rank_report(rank: RankState) -> RankReport:
+def _rank_report(rank: RankState, number: int) -> RankReport:
     identity, latest = rank.identity, rank.result or rank.heartbeat
     return RankReport(
-        rank=identity.rank,
+        rank=number,
         index=identity.index,
         attempt=identity.attempt,
         pid=identity.pid,

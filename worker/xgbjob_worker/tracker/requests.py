@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from pydantic import ValidationError
 
-from xgbjob_api.protocol.report import Failure, Report
+from xgbjob_api.protocol.report import RAN_OUT, Failure, Report, UnhealthyWorker
 from xgbjob_worker import log_tails
 from xgbjob_worker.checkpoint.archive import unpack
 from xgbjob_worker.checkpoint.margins import MarginIndex
@@ -22,6 +22,7 @@ from xgbjob_worker.protocol import (
     HeartbeatRequest,
     LoadResult,
     NextStep,
+    Place,
     RankId,
     TaskResult,
 )
@@ -49,7 +50,7 @@ class RankRequest:
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
         "notice", "stopped",
-        "log", "rounds", "bins",
+        "log", "rounds", "bins", "room",
     })  # fmt: skip
     UNLOCKED = MARGIN_ROUTES | frozenset(
         {"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output"}
@@ -86,7 +87,7 @@ class RankRequest:
     def heartbeat(self) -> bytes:
         """Records a heartbeat, and answers with the rank's instructions once they change, or in a moment."""
         job, sender, heartbeat = self._job, self._sender, HeartbeatRequest.model_validate_json(self._body)
-        is_first = sender.identity.rank == 0
+        is_first = job.generations.is_first(sender)
         new_activity = is_first and heartbeat.activity != sender.heartbeat.activity
         new_preload = heartbeat.preload != sender.heartbeat.preload
         sender.record(heartbeat, job.clock.now)
@@ -107,10 +108,10 @@ class RankRequest:
                 return None
         return self._job.uploads.read(name, int(start), int(end))
 
-    def frozen(self, key: str) -> bytes | None:
+    def frozen(self, key: str, rank: str) -> bytes | None:
         """Answers with `=` and a frozen value. If there is none, rank 0 gets nothing, and the others wait."""
         values = self._job.stored.frozen
-        if self._sender.identity.rank == 0 and key not in values:
+        if int(rank) == 0 and key not in values:
             return b""
         return b"=" + values[key] if self._wait(lambda: key in values) else None
 
@@ -122,9 +123,9 @@ class RankRequest:
             self._job.changed.notify_all()
         return b""
 
-    def offer(self, key: str, world: str) -> bytes:
+    def offer(self, key: str, rank: str, world: str) -> bytes:
         """Takes the sender's value for a `gather`."""
-        if self._job.exchange.add(int(world), key, self._sender.identity.rank, self._body):
+        if self._job.exchange.add(int(world), key, int(rank), self._body):
             self._job.changed.notify_all()
         return b""
 
@@ -141,6 +142,15 @@ class RankRequest:
             self._job.advance()
         return b""
 
+    def room(self, world: str) -> bytes | None:
+        """Takes a `step`, and answers unless that world is too small for the job, which will then grow."""
+        membership = self._job.membership
+        self._sender.step = NextStep.model_validate_json(self._body)
+        self._job.advance()
+        return (
+            b"" if self._wait(lambda: membership.world == int(world) and not membership.is_too_few) else None
+        )
+
     def loaded(self) -> bytes:
         """Notes that the sender has read its shard, and opens the storage that its fingerprint names."""
         loaded = LoadResult.model_validate_json(self._body)
@@ -154,7 +164,7 @@ class RankRequest:
     def handover(self) -> bytes:
         """Notes that the sender is outside any generation, and answers with the rounds that we hold."""
         job, sender, handover = self._job, self._sender, Handover.model_validate_json(self._body)
-        sender.waiting_in, sender.has_unsent_rounds = 0, handover.round > job.storage.round
+        sender.waiting_in, sender.has_unsent_rounds = None, handover.round > job.storage.round
         if job.generations.includes(sender):
             job.end_generation(f"{sender.name} left: {handover.error or 'it was told to'}")
         job.advance()
@@ -175,11 +185,11 @@ class RankRequest:
             job.advance()
         return b"" if self._wait(lambda: not job.generations.includes(sender)) else None
 
-    def join(self, world: str) -> bytes | None:
+    def join(self, rank: str, world: str) -> bytes | None:
         """Notes that the sender is ready, and answers with the next generation once that starts."""
         job, sender = self._job, self._sender
         if not job.generations.includes(sender):
-            sender.waiting_in, sender.has_unsent_rounds = int(world), False
+            sender.waiting_in, sender.has_unsent_rounds = Place(rank=int(rank), world=int(world)), False
             job.advance()
         running = self._wait(lambda: job.generations.includes(sender) and job.generations.current)
         return running.generation.encode() if running else None
@@ -282,8 +292,17 @@ class RankRequest:
         self._wait(lambda: not self._job.generations.includes(self._sender))
 
     def fail(self) -> None:
-        """Fails the job. The only answer is the sender's dismissal."""
-        self._fail_job(Failure.model_validate_json(self._body))
+        """Fails the job. The only answer is the sender's dismissal.
+
+        An elastic job may have run out only because it had shrunk, which its supervisor judges.
+        """
+        job, failure = self._job, Failure.model_validate_json(self._body)
+        if job.directive.active is not None and failure.reason in RAN_OUT:
+            worker = self._sender.worker
+            job.membership.mark_unhealthy(UnhealthyWorker(**dict(worker), **dict(failure)))
+            job.advance()
+        else:
+            self._fail_job(failure)
 
     def log(self) -> bytes:
         """Keeps lines of the sender's output. It needs no admission: a replaced worker's last are welcome."""

@@ -6,7 +6,6 @@ one that works uses CPU time.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from xgbjob_api.protocol.report import UnhealthyWorker
 from xgbjob_api.reasons import Reason
@@ -26,9 +25,10 @@ def unhealthy_workers(
     marked = {unhealthy.index for unhealthy in membership.unhealthy_workers}
     ranks = membership.current
     present = Counter(rank.identity.index for rank in ranks)
-    for index, worker in enumerate(membership.worker_states):
+    for index in membership.active:
+        worker = membership.worker_states[index]
         since = membership.running_since.get((index, worker.attempt), now)
-        missing = present[index] * len(membership.worker_states) < membership.world
+        missing = present[index] * len(membership.active) < membership.world
         if index in marked or membership.superseded(index, worker.attempt):
             continue
         if worker.state == "Exited":
@@ -60,16 +60,16 @@ def stalled(ranks: Sequence[RankState], last_round_at: float, now: float, timeou
 def cut_off(ranks: Sequence[RankState]) -> UnhealthyWorker | None:
     """Finds the worker with the most broken links, after every rank has probed its peers."""
     broken: Counter[int] = Counter()
-    for rank in ranks:
+    for number, rank in enumerate(ranks):
         for peer in rank.heartbeat.unreachable or []:
-            broken.update([rank.identity.rank, peer])
+            broken.update([number, peer])
     if not broken:
         return None
     worst = max(broken, key=lambda number: (broken[number], number))
     return worker_of(ranks[worst], Reason.STALLED, "is cut off from other workers by the network")
 
 
-def worker_of(rank: RankState, reason: Literal[Reason.SILENT, Reason.STALLED], what: str) -> UnhealthyWorker:
+def worker_of(rank: RankState, reason: Reason, what: str) -> UnhealthyWorker:
     """Describes a rank's worker as unhealthy. `what` completes a sentence that begins with its name."""
     index, attempt = rank.identity.index, rank.identity.attempt
     return UnhealthyWorker(index=index, attempt=attempt, reason=reason, message=f"{rank.name} {what}")

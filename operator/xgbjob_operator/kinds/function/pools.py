@@ -7,7 +7,7 @@ change of owner is conditional on the pod's resource version, so no two jobs get
 from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
-from xgbjob_api.job import JOB_LABEL, UID_LABEL, XGBoostJob
+from xgbjob_api.job import JOB_LABEL, QUEUE_LABEL, UID_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import ReplicaId, ReplicaState
 from xgbjob_operator import kube
 from xgbjob_operator.kinds.function import calls
@@ -18,7 +18,6 @@ from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.observed.jobs import read_job
 from xgbjob_operator.resources import names
-from xgbjob_operator.scheduling.kueue import QUEUE_LABEL
 
 _NO_JOB = "none"
 """The value of a waiting pod's UID label, which it keeps in order to be watched."""

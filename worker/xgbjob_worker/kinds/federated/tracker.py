@@ -129,7 +129,7 @@ class _PartyRequest(RankRequest):
     """One request of the party that its certificate names."""
 
     ROUTES = RankRequest.ROUTES.difference(
-        MARGIN_ROUTES, {"frozen", "freeze", "log", "output", "rounds", "bins", "notice", "stopped"}
+        MARGIN_ROUTES, {"frozen", "freeze", "log", "output", "rounds", "bins", "notice", "stopped", "room"}
     )
 
     def __init__(self, job: TrackedJob, request: Request) -> None:

@@ -85,9 +85,9 @@ class ScriptRun:
 
     def gather_results(self, mine: ScriptResult) -> list[ScriptResult]:
         """Swaps this worker's result for those of all workers."""
-        answers = TrackerPeers(self._group.tracker, self._group.size, self._group.wanted).gather(
-            self._key("results"), mine.encode()
-        )
+        answers = TrackerPeers(
+            self._group.tracker, self._group.rank, self._group.size, self._group.wanted
+        ).gather(self._key("results"), mine.encode())
         return [ScriptResult.model_validate_json(answer) for answer in answers]
 
     def _wanted(self) -> bool:
@@ -98,7 +98,7 @@ class ScriptRun:
         return f"{self._tracker}/{self._group.generation.number}/{name}"
 
     def _gather(self, mine: bytes) -> list[bytes]:
-        exchange = TrackerPeers(self._group.tracker, self._group.size, self._wanted)
+        exchange = TrackerPeers(self._group.tracker, self._group.rank, self._group.size, self._wanted)
         return exchange.gather(self._key(next(self._gathers)), mine)
 
     def _host(self) -> ScriptHost:

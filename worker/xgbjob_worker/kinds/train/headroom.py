@@ -3,9 +3,7 @@
 import shutil
 from pathlib import Path
 
-from xgbjob_api.quantity import amount
-from xgbjob_api.sizing import Workload, loading_bytes
-from xgbjob_api.spec import Resources
+from xgbjob_api.sizing import Workload, figure, loading_bytes
 from xgbjob_worker.rank.heartbeat import peak_memory
 
 SCRATCH_SHARE = 0.9
@@ -24,9 +22,7 @@ def free_scratch(folder: Path, limit: int | None) -> int:
     return max(0, int(SCRATCH_SHARE * limit) - used)
 
 
-def require_memory(resources: Resources, workload: Workload, ranks: int) -> None:
+def require_memory(memory: float, workload: Workload, ranks: int) -> None:
     """Raises NoRoomError unless a load fits on top of the most that this rank has held."""
-    if resources.memory and peak_memory() + loading_bytes(workload, ranks) > (
-        amount(resources.memory) / resources.ranks
-    ):
-        raise NoRoomError(f"resources.memory, {resources.memory}, is too little for both")
+    if memory and peak_memory() + loading_bytes(workload, ranks) > memory:
+        raise NoRoomError(f"a rank's memory, {figure(memory)}, is too little for both")

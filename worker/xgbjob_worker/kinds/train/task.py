@@ -9,7 +9,7 @@ from xgbjob_worker import data
 from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.params.train_params import TrainingParams, prepare_params
-from xgbjob_worker.boosting.training.choice import booster_for
+from xgbjob_worker.boosting.training.choice import booster_for, why_sketch_and_replay
 from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
@@ -29,8 +29,9 @@ from xgbjob_worker.rank.tracker_view import TrackerView
 
 @dataclass(frozen=True)
 class _Rows:
-    """A rank's shard of a world of some size, and what it was read with."""
+    """A rank's shard in some place, and what it was read with."""
 
+    rank: int
     world: int
     shard: data.Shard
     params: TrainingParams
@@ -54,7 +55,7 @@ class TrainTask(Task):
             self._method.setup.shard.close()
             self._method = None
             self._loop.release()
-        if self._preloaded and self._preloaded.world != peers.world:
+        if self._preloaded and (self._preloaded.rank, self._preloaded.world) != (peers.rank, peers.world):
             self.drop_preloaded()
         if peers.world > 1 and (cause := why_single_rank(self._params.objective)):
             return load_on_rank_zero(peers, cause, self._load)
@@ -69,7 +70,7 @@ class TrainTask(Task):
             peers,
             max(1, threads // 2),
             headroom.free_scratch(self.context.scratch, self.scratch_limit),
-            lambda workload: headroom.require_memory(self.spec.resources, workload, peers.world),
+            lambda workload: headroom.require_memory(self._memory, workload, peers.world),
         )
         self._preloaded = replace(rows, shard=replace(rows.shard, threads=threads))
 
@@ -94,13 +95,19 @@ class TrainTask(Task):
     def rounds_since(self, start: int) -> Segment | None:
         return self._loop.rounds_since(start)
 
+    @property
+    def _memory(self) -> float:
+        """This rank's part of its worker's memory. 0 if that is not known."""
+        return self.context.steps.room.memory / self.spec.resources.ranks
+
     def _load(self, peers: Peers) -> LoadResult:
         setup = self._set_up(peers)
         booster = booster_for(setup)
         self._method = TrainingMethod(
             setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
         )
-        return setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
+        loaded = setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
+        return loaded.replace(layout_bound=why_sketch_and_replay(setup))
 
     def _set_up(self, peers: Peers) -> TrainingSetup:
         """Takes the rows that were preloaded, or else reads them."""
@@ -109,7 +116,7 @@ class TrainTask(Task):
             peers,
             self._params.threads or self.context.threads,
             self.scratch_limit,
-            lambda workload: self.context.steps.expect(workload, peers.world),
+            lambda workload: self.context.steps.expect(workload, peers.world, rough=True),
         )
         return TrainingSetup.of(self.spec, self.context, rows.shard, rows.params, rows.initial)
 
@@ -133,4 +140,4 @@ class TrainTask(Task):
             scratch_limit=scratch_limit,
             on_plan=lambda plan: on_plan(work.on_files(plan)),
         )
-        return _Rows(peers.world, shard, params, initial)
+        return _Rows(peers.rank, peers.world, shard, params, initial)
