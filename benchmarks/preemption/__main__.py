@@ -24,7 +24,14 @@ from benchmarks.preemption.plan import CONTENDERS, WORKERS, Plan, Run
 from xgbjob_api.spec.policy import Checkpoint
 
 ROOT = Path(__file__).parents[2]
-ORDER = [("xgbjob", True), ("xgbjob", False), ("ray", True), ("restart", True), ("ray", False), ("restart", False)]
+ORDER = [
+    ("xgbjob", True),
+    ("xgbjob", False),
+    ("ray", True),
+    ("restart", True),
+    ("ray", False),
+    ("restart", False),
+]
 """Our waste is a small difference between two runs, so they run side by side. The longest come next."""
 ROW_GROUPS = 24
 """Any number of workers divides them evenly."""

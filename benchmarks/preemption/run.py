@@ -1,6 +1,6 @@
 """Runs one contender's job while the trace is replayed, and records what it held and how far it came.
 
-    python -m benchmarks.preemption.run FOLDER
+python -m benchmarks.preemption.run FOLDER
 """
 
 import os

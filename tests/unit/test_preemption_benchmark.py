@@ -29,7 +29,9 @@ def test_a_trace_takes_only_nodes_that_are_there_and_never_the_last(seed):
 def test_waste_is_the_share_of_the_time_held_that_the_unbroken_run_did_not_hold(tmp_path):
     def record(contender, preempted, trees, *spans):
         held, end = [Held("worker", *span) for span in spans], spans[-1][1]
-        Result(end, trees, int(preempted), held, [(1, 0), (end, 50)]).save(Run(tmp_path, contender, preempted))
+        Result(end, trees, int(preempted), held, [(1, 0), (end, 50)]).save(
+            Run(tmp_path, contender, preempted)
+        )
 
     record("xgbjob", False, "a", (0, 90), (0, 90))
     record("xgbjob", True, "a", (0, 60), (50, 95), (0, 95))
