@@ -1,14 +1,13 @@
 """What a job waits for on a cluster: `hack/cluster run python -m benchmarks.cluster`, after `deploy`.
 
 Status is followed by a watch, and the end of the last round is taken from the container runtime's
-timestamp on its log line, by the same clock. A deleted pod's cost is the delay in reaching a later round.
+timestamp on its log line, by the same clock.
 """
 
 import argparse
 import contextlib
 import json
 import os
-import re
 import statistics
 import subprocess
 import time
@@ -17,10 +16,8 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from benchmarks import flights
 from tests.cluster import driver
 
-ROWS, ROUNDS, FAULT_ROUND = 2_000_000, 50, 25
 Document = dict[str, Any]
 
 
@@ -77,60 +74,21 @@ def latencies(namespace: driver.Namespace, watch: Iterator[Document], name: str)
     return began - run.applied, ended - last_round
 
 
-def large_job(name: str) -> Document:
-    data = {"train": "pvc://rows/flights.parquet", "label": flights.LABEL, "positive": {"above": 0}}
-    train = {"rounds": ROUNDS, "params": {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1}}
-    job: Document = driver.flights(name, data=data, train=train, resources={"cpu": "500m"})
-    return job
-
-
-def boosting_seconds(
-    cluster: driver.Cluster, namespace: driver.Namespace, watch: Iterator[Document], name: str, fault: bool
-) -> tuple[float, str]:
-    """From round 1 to the last, and the model. Every run polls /metrics, which is fresher than status."""
-    run, leader = Run(namespace, large_job(name), watch), cluster.leader()
-    run.first_round()
-    series = re.compile(rf'xgbjob_job_round{{name="{name}",namespace="{namespace.name}"}} (\d+)')
-    while not (shown := series.search(cluster.metrics(leader))) or int(shown[1]) < FAULT_ROUND:
-        time.sleep(0.5)
-    if fault:
-        namespace.kubectl("delete", "pod", run.status["workers"][1]["pod"], "--wait=false")
-    run.success()
-    assert run.status["restarts"] == fault
-    seconds = run.logged(ROUNDS) - run.logged(1)
-    run.remove()
-    return seconds, run.status["model"]["sha256"]
-
-
 def show(what: str, seconds: list[float]) -> None:
     print(f"{what:<44} median {statistics.median(seconds):5.2f} s of", *(f"{each:.2f}" for each in seconds))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--repeats", type=int, default=3)
-    parser.add_argument("--only", choices=["latency", "recovery"])
-    options = parser.parse_args()
-    cluster = driver.Cluster(Path(os.environ["XGBJOB_TEST_KUBECONFIG"]))
-    namespace, repeats = cluster.new_namespace(), range(options.repeats)
+    parser.add_argument("--repeats", type=int, default=5)
+    repeats = range(parser.parse_args().repeats)
+    namespace = driver.Cluster(Path(os.environ["XGBJOB_TEST_KUBECONFIG"])).new_namespace()
     with contextlib.ExitStack() as stack:
         stack.callback(namespace.delete)
         watch = stack.enter_context(watching(namespace))
-        if options.only != "recovery":
-            starts, ends = zip(*(latencies(namespace, watch, f"small-{n}") for n in repeats), strict=True)
-            show("kubectl apply to round 1", list(starts))
-            show("last round to Succeeded", list(ends))
-        if options.only != "latency":
-            namespace.make_claim("rows")
-            flights.write_parquet(namespace.path("pvc://rows/flights.parquet"), ROWS)
-            order = [(f"large-{n}-{fault:d}", fault) for n in repeats for fault in (False, True)]
-            seconds, models = zip(
-                *(boosting_seconds(cluster, namespace, watch, *each) for each in order), strict=True
-            )
-            assert len(set(models)) == 1
-            show(f"{ROUNDS} rounds, unbroken", list(seconds[::2]))
-            added = [broken - whole for whole, broken in zip(seconds[::2], seconds[1::2], strict=True)]
-            show(f"added by a pod deleted at round {FAULT_ROUND}", added)
+        starts, ends = zip(*(latencies(namespace, watch, f"small-{n}") for n in repeats), strict=True)
+    show("kubectl apply to round 1", list(starts))
+    show("last round to Succeeded", list(ends))
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from pathlib import Path
 from statistics import median
 
 from benchmarks import flights
-from benchmarks.cluster import large_job, show
+from benchmarks.cluster import show
 from benchmarks.recovery import replay_seconds
 from tests.cluster import driver, faults
 
@@ -41,8 +41,9 @@ sys.meta_path.insert(0, Hook())
 
 def evict_repeatedly(namespace: driver.Namespace, first: int, rounds: int) -> tuple[str, Path]:
     """Runs the job, with evictions from round `first` on. Returns worker 0's log, and the model."""
-    job = large_job(name := "evicted")
-    job["spec"]["train"]["rounds"] = rounds
+    data = {"train": DATA, "label": flights.LABEL, "positive": {"above": 0}}
+    train = {"rounds": rounds, "params": {"objective": "binary:logistic", "max_depth": 6, "eta": 0.1}}
+    job = driver.flights(name := "evicted", data=data, train=train, resources={"cpu": "500m"})
     (faults.hook_folder(namespace, job) / "sitecustomize.py").write_text(HOOK)
     namespace.apply(job)
     status = namespace.wait(
@@ -72,7 +73,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=2_000_000)
     parser.add_argument("--first", type=int, default=400, metavar="ROUND", help="of the first eviction")
-    parser.add_argument("--rounds", type=int, default=2000)
+    parser.add_argument("--rounds", type=int, default=900)
     options = parser.parse_args()
     namespace = driver.Cluster(Path(os.environ["XGBJOB_TEST_KUBECONFIG"])).new_namespace()
     try:
