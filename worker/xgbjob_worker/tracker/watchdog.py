@@ -6,7 +6,6 @@ one that works uses CPU time.
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Literal
 
 from xgbjob_api.protocol.report import UnhealthyWorker
 from xgbjob_api.reasons import Reason
@@ -26,9 +25,10 @@ def unhealthy_workers(
     marked = {unhealthy.index for unhealthy in membership.unhealthy_workers}
     ranks = membership.current
     present = Counter(rank.identity.index for rank in ranks)
-    for index, worker in enumerate(membership.worker_states):
+    for index in membership.active:
+        worker = membership.worker_states[index]
         since = membership.running_since.get((index, worker.attempt), now)
-        missing = present[index] * len(membership.worker_states) < membership.world
+        missing = present[index] * len(membership.active) < membership.world
         if index in marked or membership.superseded(index, worker.attempt):
             continue
         if worker.state == "Exited":
@@ -75,7 +75,7 @@ def cut_off(ranks: Sequence[RankState]) -> Iterator[UnhealthyWorker]:
         broken = [link for link in broken if worst not in link]
 
 
-def worker_of(rank: RankState, reason: Literal[Reason.SILENT, Reason.STALLED], what: str) -> UnhealthyWorker:
+def worker_of(rank: RankState, reason: Reason, what: str) -> UnhealthyWorker:
     """Describes a rank's worker as unhealthy. `what` completes a sentence that begins with its name."""
     index, attempt = rank.identity.index, rank.identity.attempt
     return UnhealthyWorker(index=index, attempt=attempt, reason=reason, message=f"{rank.name} {what}")
