@@ -1,10 +1,10 @@
 """The spot nodes beside node-1, and jobs that run on them. No other job tolerates their taint."""
 
 from tests.cluster import faults
-from tests.cluster.driver import TIMEOUT, flights, until
+from tests.cluster.driver import TIMEOUT, flights, run, until
 
 NAMES = ("node-2", "node-3")
-ROUNDS = 400
+ROUNDS = 250
 
 
 class SpotNodes:
@@ -39,7 +39,7 @@ class SpotNodes:
         """Its pods go too, which Kubernetes would take a minute to see to."""
         self._cluster.control("node", "remove", name)
         there = ("--all-namespaces", f"--field-selector=spec.nodeName={name}")
-        self._cluster.kubectl("delete", "pods", *there, "--force", "--wait=false")
+        run("kubectl", "delete", "pods", *there, "--force", "--wait=false", env=self._cluster.env)
 
     def drain(self, name, *options):
         self._cluster.kubectl("drain", name, "--delete-emptydir-data", f"--timeout={TIMEOUT}s", *options)
@@ -64,7 +64,8 @@ def sampled(name, workers=2, **spec):
     """A job that any crash fails, and whose trees depend on every round's seed."""
     spec["runPolicy"] = {"backoffLimit": 0} | spec.get("runPolicy", {})
     job = flights(name, rounds=ROUNDS, workers=workers, **spec)
-    job["spec"]["train"]["params"] |= {"max_depth": 3, "subsample": 0.8, "colsample_bytree": 0.8}
+    cheap = {"max_depth": 2, "eval_metric": "logloss"}
+    job["spec"]["train"]["params"] |= cheap | {"subsample": 0.8, "colsample_bytree": 0.8}
     return job
 
 

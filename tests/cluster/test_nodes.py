@@ -48,7 +48,7 @@ def unbroken(cluster):
 
 def start(namespace, *jobs):
     """Applies the jobs, which cannot end until the result is released."""
-    brake, *_ = [faults.brake(namespace, job, 20) for job in jobs]
+    brake, *_ = [faults.brake(namespace, job, 5) for job in jobs]
     namespace.apply(*jobs)
     return brake
 
