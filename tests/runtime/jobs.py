@@ -28,6 +28,7 @@ from tests.brake import Brake
 
 TIMEOUT = 180
 DEADLOCK = "is stuck in a collective call"
+KEPT_ROWS = "keeps its rows"
 
 
 def manifest(spec, name="test"):
@@ -65,11 +66,8 @@ def eventually(condition):
 
 
 def loads(log):
-    """How often one attempt's log says that it has loaded, not counting a restart after XGBoost's deadlock.
-
-    That may follow any lost peer, so no test can count on a survivor's process.
-    """
-    return len(re.findall(r"holds \d+ rows", re.sub(rf"(?s){DEADLOCK}.*?holds \d+ rows", "", log)))
+    """How often one attempt's log says that it has read its rows. A restart in the pod keeps them."""
+    return len(re.findall(r"holds \d+ rows", log)) - log.count(KEPT_ROWS)
 
 
 class Deadlocked(AssertionError):

@@ -3,6 +3,7 @@
 A run takes milliseconds, so that many cases can be tried. test_chaos.py does the same with processes.
 """
 
+import math
 from types import SimpleNamespace
 
 import numpy as np
@@ -54,12 +55,20 @@ class ThreadedJob:
         self.boosters = [self.newcomer(rank, world) for rank in range(world)]
         return self
 
-    def newcomer(self, rank, world):
+    def newcomer(self, rank, world, left=None):
         peers = SimpleNamespace(rank=rank, world=world, once=lambda _, compute: compute())
         scratch = self._folder / f"scratch-{len(self.journal)}-{world}-{rank}"
-        shard = data.load(self.spec.data, peers, scratch, objective=self._chosen.objective)
+        shard = data.load(self.spec.data, peers, scratch, objective=self._chosen.objective, left=left)
         context = RankContext(Device(), self._threads, scratch)
         return booster_for(TrainingSetup.of(self.spec, context, shard, self._chosen))
+
+    def restart(self, room=math.inf, damage=lambda folder: None):
+        """Restarts a job's lone rank in its pod."""
+        self.boosters[0].save_margins(room)
+        (rows,) = self._folder.glob("scratch-*/rows-*")
+        damage(rows)
+        self.boosters[0] = self.newcomer(0, 1, left=rows.parent)
+        return self
 
     def grow(self, rounds, hand_over=False):
         """One generation."""

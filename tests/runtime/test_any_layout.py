@@ -232,6 +232,37 @@ def test_stored_margins_are_only_a_cache(job, caplog, damage):
     assert broken.forest.encode() == unbroken.forest.encode()
 
 
+def truncate_margins(folder):
+    path = folder / "margins.npz"
+    path.write_bytes(path.read_bytes()[:-40])
+
+
+def shift_margins(folder):
+    with np.load(folder / "margins.npz") as saved:
+        shifted = {"round": saved["round"], "train": saved["train"] + 1}
+    np.savez(folder / "margins.npz", **shifted)
+
+
+@pytest.mark.parametrize(
+    ("restart", "replayed"),
+    [
+        ({}, (1, 8)),
+        ({"room": 100}, (9, 0)),
+        ({"damage": truncate_margins}, (9, 0)),
+        ({"damage": shift_margins}, (9, 0)),
+    ],
+    ids=["kept", "no room", "damaged", "wrong"],
+)
+@pytest.mark.usefixtures("small_sample")
+def test_a_restarted_rank_has_its_margins_though_the_tracker_has_none(job, caplog, restart, replayed):
+    caplog.set_level(logging.INFO)
+    broken = job().resize(1).grow(9)
+    broken.margins.sets = {}
+    broken.restart(**restart).grow(3)
+    assert replays(caplog)[-1] == replayed
+    assert broken.forest.encode() == job().resize(1).grow(12).forest.encode()
+
+
 def test_margins_that_xgboost_has_lost_fail_the_job_before_a_checkpoint(job, monkeypatch):
     job = job().resize(1).grow(3)
     lend = BinnedMatrix.lent

@@ -28,7 +28,6 @@ from xgbjob_worker.rank.shutdown import LEAVE_SIGNAL
 
 ROUNDS = 400
 STALL = 12
-"""Seconds. A survivor that deadlocks in XGBoost takes 3 to notice, and must restart within the rest."""
 HALF_WAY = ROUNDS // 2
 CLONE_NEWNET = 0x40000000
 
@@ -167,7 +166,7 @@ xgboost.Booster.{method} = hook""")
     return {"PYTHONPATH": str(folder)}
 
 
-def test_a_rank_that_deadlocks_starts_afresh(data, tmp_path, unbroken):
+def test_a_rank_that_deadlocks_restarts_with_its_rows(data, tmp_path, unbroken):
     """Its worker is not replaced, and no crash is counted. The second time, the rank has a launcher."""
     env = hooking(tmp_path, "update", "threading.Event().wait()", rounds=(21, 41))
     processes = set()

@@ -96,13 +96,17 @@ class HeartbeatRequest(Message):
     activity: Activity = Activity.WAITING
     generation: int | None = None
     """The generation whose communicator it is inside."""
+    connecting: bool = False
+    """Whether it is setting NCCL up, which takes no work."""
+    checks: int = 0
+    """Rises with each batch that it bins, and each round that it replays or grows, inside a generation."""
     round: int = 0
     rounds: int = 0
     """How many there will be, where only the rank knows."""
     round_seconds: float | None = None
     metrics: dict[str, float] = Field(default_factory=dict)
     cpu_seconds: float = 0
-    """Used by all threads but the one that sends heartbeats."""
+    """Used by all threads but the one that sends heartbeats. On a GPU, only by those that call XGBoost."""
     memory_bytes: int = 0
     device: str | None = None
     preload: Preload | None = None

@@ -99,7 +99,7 @@ def test_a_stall_is_told_from_a_long_round(heartbeat, stalled):
     membership, ranks = group()
     for index in range(3):
         beat(membership, index, 61, **{"generation": 1, "activity": "boosting"} | heartbeat)
-    assert watchdog.stalled(ranks, 0, 61, TIMEOUT) == stalled
+    assert bool(watchdog.stall_of(ranks, 0, 61, TIMEOUT)) == stalled
 
 
 @pytest.mark.parametrize(

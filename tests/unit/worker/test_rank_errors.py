@@ -3,6 +3,7 @@
 import pytest
 from xgboost.core import XGBoostError
 
+from tests.runtime import nccl
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.rank.collective import is_lost_peer, is_lost_server
 from xgbjob_worker.rank.failures import failure_of
@@ -68,6 +69,42 @@ def test_an_error_that_would_recur_fails_the_job(text, reason, words):
     assert failure.reason == reason
     assert words in failure.message
     assert "Stack trace" not in failure.message
+
+
+CUDA_ERROR = nccl.failure("unhandled cuda error (run with NCCL_DEBUG=INFO for details).  CUDA error: ")
+TOO_OLD = (
+    f"{SOURCE}/src/common/error_msg.cc:85: Check failed: minor >= 21 (18 vs. 21) : NCCL version too old: "
+)
+
+
+@pytest.mark.parametrize(
+    ("text", "reason", "words"),
+    [
+        (nccl.FAILED_TO_LOAD, Reason.NO_USABLE_GPU, "install xgbjob[gpu]"),
+        (TOO_OLD, Reason.NO_USABLE_GPU, "install xgbjob[gpu]"),
+        (nccl.SAME_DEVICE, Reason.NO_USABLE_GPU, "a GPU of its own"),
+        (
+            nccl.failure("invalid usage (run with NCCL_DEBUG=WARN for details)."),
+            Reason.NO_USABLE_GPU,
+            "NCCL_*",
+        ),
+        (f"{CUDA_ERROR}cudaErrorInsufficientDriver", Reason.NO_USABLE_GPU, "update the driver"),
+        (f"{CUDA_ERROR}cudaErrorMemoryAllocation", Reason.OUT_OF_GPU_MEMORY, "lower max_bin"),
+    ],
+    ids=["not loaded", "too old", "same device", "invalid usage", "driver", "memory"],
+)
+def test_an_error_of_nccl_that_would_recur_is_no_lost_peer(text, reason, words):
+    error = XGBoostError(text + TRACE)
+    failure = failure_of(error, 3)
+    assert (is_lost_peer(error), failure.reason) == (False, reason)
+    assert words in failure.message
+
+
+def test_a_fault_of_the_gpu_crashes_its_worker_and_one_of_the_network_is_a_lost_peer():
+    damaged = XGBoostError(f"{CUDA_ERROR}cudaErrorECCUncorrectable")
+    assert (is_lost_peer(damaged), failure_of(damaged, 3)) == (False, None)
+    for text in nccl.SYSTEM_ERROR, nccl.failure("remote process exited or there was a network error."):
+        assert is_lost_peer(XGBoostError(text))
 
 
 @pytest.mark.parametrize("error", [XGBoostError(MEMORY_FULL), MemoryError()])

@@ -12,9 +12,11 @@ from xgbjob_worker.rank.shutdown import EXIT_RESTART
 from xgbjob_worker.rank.watchdog import CurrentWork, Watchdog
 
 
-def in_generation(*, over, stop_seconds=0, **progress):
+def in_generation(*, over, error=None, stop_seconds=0, **progress):
     progress = RankProgress(**progress)
-    group = SimpleNamespace(rank=1, communicator=Mock(), wanted=lambda: not over, progress=progress)
+    group = SimpleNamespace(
+        rank=1, communicator=Mock(error=error), wanted=lambda: not over, progress=progress
+    )
     return CurrentWork(progress, SimpleNamespace(stop_seconds=stop_seconds), group)
 
 
@@ -46,6 +48,10 @@ def test_a_rank_in_a_generation_that_is_over(options, expected):
     work = in_generation(over=True, round_seconds=2)
     assert ending(work, **options) == expected
     work.group.communicator.sever.assert_called()
+
+
+def test_a_rank_that_cannot_leave_a_broken_communicator_does_not_wait_for_the_tracker():
+    assert ending(in_generation(over=False, error="NCCL failure")) == (EXIT_RESTART, 3)
 
 
 @pytest.mark.parametrize(("holds", "seconds"), [({}, 0), ({"round": 5}, 10), ({"stop_seconds": 31}, 41)])

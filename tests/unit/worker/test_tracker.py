@@ -155,8 +155,10 @@ def test_a_rendezvous_that_cannot_start_fails_the_job(tmp_path):
         def start_rendezvous(self, ranks):
             raise JobError(Reason.UNSUPPORTED_XGBOOST, "no server")
 
-    with ThreadPoolExecutor() as pool:
-        answers = set(pool.map(Unsupported(tmp_path).load_and_join, (0, 1)))
+    tracker = Unsupported(tmp_path)
+    tracker.post(0, "join", world="2")  # The rendezvous is started ahead, for the first rank.
+    assert tracker.until(Stage.FAILED).failure.message == "no server"
+    answers = {tracker.ask(rank, "join", world="2") for rank in (0, 1)}
     assert answers == {(HTTPStatus.GONE, b"The job has failed: no server")}
 
 

@@ -7,9 +7,11 @@
    sets, and spools them as batches.
 
 Every step depends only on the files, the spec and the number of ranks. So a replacement worker that repeats
-them alone, with the answers that the tracker remembers, gets the shard of the one that it replaces.
+them alone, with the answers that the tracker remembers, gets the shard of the one that it replaces. A rank
+that restarts in its pod skips the last two, and takes over the batches on its disk.
 """
 
+import logging
 from collections.abc import Callable, Iterable
 from contextlib import closing
 from dataclasses import replace
@@ -25,17 +27,22 @@ from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
 from xgbjob_worker.data.scan import Scan, SpooledBlock
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool import (
+    Manifest,
+    RecordingPeers,
     Shard,
     Spool,
     SpooledDataset,
     batch_size,
     digest_of,
     row_hashes,
+    take_over,
     write_batches,
 )
 from xgbjob_worker.data.threads import ordered_map
 from xgbjob_worker.data.types import KnownTypes
 from xgbjob_worker.peers import Alone, Peers
+
+log = logging.getLogger(__name__)
 
 SMALL_BYTES = 8 << 20
 """Every rank reads a smaller input whole, and the rows go to the ranks one by one."""
@@ -52,16 +59,22 @@ def load(
     num_class: int | None = None,
     scratch_limit: int | None = None,
     on_plan: Callable[[LoadPlan], None] = lambda _: None,
+    left: Path | None = None,
 ) -> Shard:
     """Loads this rank's shard. Every rank calls it, outside any communicator.
 
-    `schema` is that of a model to continue or to score. `on_plan` is called before any row is read.
+    `schema` is that of a model to continue or to score. `on_plan` is called before any row is read. `left` is
+    the `scratch` of this rank's last process, which was loading for the same job.
     """
     plan = LoadPlan.make(spec, peers, objective, schema, num_class)
     on_plan(plan)
     loader = Loader(plan, scratch, scratch_limit, threads)
+    if left and left.exists() and (kept := loader.kept(left, peers)):
+        return kept
+    peers = recording = RecordingPeers(peers)
     shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
     shard = replace(shard, as_released=loader.as_released) if shard else loader.by_rows(peers)
+    Manifest.of(shard, recording).write(shard.spool)
     pa.default_memory_pool().release_unused()
     return shard
 
@@ -79,6 +92,18 @@ class Loader:
         self._scans = 0
         self._run_rows = partition.RUN_ROWS
 
+    def kept(self, left: Path, peers: Peers) -> Shard | None:
+        """Takes over the shard that this rank's last process has `left`. None unless it is still right."""
+        spool = Spool(self._scratch, self._scratch_limit)
+        with spool.closed_on_error():
+            manifest = take_over(left, peers, spool, self._threads)
+        if manifest is None:
+            spool.close()
+            return None
+        log.info("Rank %d keeps its rows from before the restart", peers.rank)
+        shard = manifest.shard(spool, self._plan.inventory.files, self._threads)
+        return replace(shard, as_released=self.as_released) if manifest.by_pieces else shard
+
     def by_pieces(self, peers: Peers) -> Shard | None:
         """Loads only this rank's pieces of the files. None if that leaves some rank with no rows."""
         columns = self._plan.columns
@@ -94,8 +119,9 @@ class Loader:
 
     def as_released(self, peers: Peers) -> Shard | None:
         """Loads the pieces again as release 0.1.0 divided them, which was row by row."""
-        self._run_rows = 1
-        return self.by_pieces(peers)
+        loader = Loader(self._plan, self._scratch, self._scratch_limit, self._threads)
+        loader._run_rows = 1  # A new one, since a rank that kept its rows has learnt nothing of the files.
+        return loader.by_pieces(peers)
 
     def by_rows(self, peers: Peers) -> Shard:
         """Loads everything, and keeps this rank's turn of the rows or queries of each data set."""

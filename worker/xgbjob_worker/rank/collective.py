@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 from xgboost import collective, config_context
 from xgboost.core import XGBoostError
 
+from xgbjob_worker.rank import nccl
 from xgbjob_worker.rank.tracker_client import Interrupted
 
 P = ParamSpec("P")
@@ -34,11 +35,17 @@ class Communicator:
         self._tracker_port = tracker_port
         self._earlier_sockets = set(_sockets().values())
         self._severed = False
+        self.error: str | None = None
+        """Says how a peer was lost, if one was."""
         self._is_lost = is_lost_server if "federated_rank" in arguments else is_lost_peer
 
     @contextlib.contextmanager
     def open(self) -> Iterator[None]:
-        """Joins the peers. Raises Interrupted if one is lost, and lets this rank's own errors through."""
+        """Joins the peers. Raises Interrupted if one is lost, and lets this rank's own errors through.
+
+        After one of those it stays in the communicator, since leaving NCCL's would wait for the peers, and
+        the error might never be reported. The process ends anyway.
+        """
         try:
             collective.CommunicatorContext(**self._arguments).__enter__()
             yield
@@ -46,12 +53,13 @@ class Communicator:
             lost = self._is_lost(error) or (self._severed and isinstance(error, XGBoostError))
             self.sever()  # Peers that wait for this rank must not wait for a farewell too.
             if lost:
-                raise Interrupted(str(error).partition("Stack trace")[0].strip()) from None
+                self.error = str(error).partition("Stack trace")[0].strip()
+                _leave()
+                raise Interrupted(self.error) from None
+            if isinstance(error, Interrupted):
+                _leave()
             raise
-        finally:
-            _finalize()
-            if collective.is_distributed():  # The next model that this thread loaded would be broadcast.
-                _finalize()
+        _leave()
 
     def sever(self) -> None:
         """Makes whatever call is blocked on a peer fail now.
@@ -67,15 +75,25 @@ class Communicator:
                         connection.shutdown(socket.SHUT_RDWR)
 
 
-def _finalize() -> None:
+def _leave() -> None:
     """Leaves the communicator. After a lost peer this fails at length, and a first try may not leave it."""
+    _finalize()
+    if collective.is_distributed():  # The next model that this thread loaded would be broadcast.
+        _finalize()
+
+
+def _finalize() -> None:
     with contextlib.suppress(XGBoostError), config_context(verbosity=0):
         collective.finalize()
 
 
 def is_lost_peer(error: BaseException) -> bool:
-    """Whether an error means a broken connection to a peer. Only the source file in its text tells."""
-    return isinstance(error, XGBoostError) and "/collective/" in str(error)
+    """Whether an error means a broken connection to a peer. Only the source file in its text tells.
+
+    The same files report what is wrong with this rank's own GPU, or with its NCCL.
+    """
+    own = "cudaError" in str(error) or nccl.remedy_for(error)
+    return isinstance(error, XGBoostError) and "/collective/" in str(error) and not own
 
 
 def is_lost_server(error: BaseException) -> bool:

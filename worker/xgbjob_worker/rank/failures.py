@@ -5,6 +5,7 @@ import re
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.rank import nccl
 
 
 def failure_of(error: Exception, rank: int) -> Failure | None:
@@ -20,6 +21,12 @@ def failure_of(error: Exception, rank: int) -> Failure | None:
         advice = "Use more workers or GPUs, lower max_bin or max_depth, or set data.externalMemory."
         return Failure(
             reason=Reason.OUT_OF_GPU_MEMORY, message=f"Rank {rank} ran out of GPU memory. {advice} {text}"
+        )
+    if remedy := nccl.remedy_for(error):
+        cause = text.partition(" If XGBoost is installed")[0]  # Its own advice is for another setting.
+        return Failure(
+            reason=Reason.NO_USABLE_GPU,
+            message=f"Rank {rank} cannot use NCCL. {remedy} XGBoost says: {cause}",
         )
     if "No space left on device" in text:
         advice = "Raise resources.scratch, or use more workers."

@@ -8,7 +8,6 @@ import contextlib
 import resource
 import socket
 import sys
-import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -27,6 +26,8 @@ class RankProgress:
 
     activity: Activity = Activity.WAITING
     generation: int | None = None
+    connecting: bool = False
+    checks: int = 0
     round: int = 0
     rounds: int = 0
     round_seconds: float | None = None
@@ -42,13 +43,13 @@ class Heartbeat:
         self,
         tracker: TrackerClient,
         progress: RankProgress,
-        watchdog_cpu_seconds: Callable[[], float],
+        work_seconds: Callable[[], float],
         on_change: Callable[[], None],
     ) -> None:
-        """The watchdog's CPU time does not count as work. `on_change` is told of new instructions."""
+        """`work_seconds` gives the CPU time that shows work. `on_change` is told of new instructions."""
         self._tracker = tracker
         self._progress = progress
-        self._watchdog_cpu_seconds = watchdog_cpu_seconds
+        self._work_seconds = work_seconds
         self._on_change = on_change
         self._probe_listener: socket.socket | None = None
         self._unreachable: list[int] | None = None
@@ -62,7 +63,7 @@ class Heartbeat:
         known = self._tracker.instructions
         heartbeat = HeartbeatRequest(
             instructions=known,
-            cpu_seconds=time.process_time() - time.thread_time() - self._watchdog_cpu_seconds(),
+            cpu_seconds=self._work_seconds(),
             memory_bytes=peak_memory(),
             address=self._probe_address(),
             unreachable=self._unreachable if known.probe else None,

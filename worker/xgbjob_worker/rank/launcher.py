@@ -1,12 +1,11 @@
-"""The parent of a worker's ranks. It starts a stuck rank afresh, so that the pod and its GPUs are kept."""
+"""The parent of a worker's ranks. It restarts a stuck rank, so that the pod, GPUs and rows are kept."""
 
-import shutil
 import signal
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, WorkerLaunch
 from xgbjob_worker.process import Child, Children
 from xgbjob_worker.rank.plugin import RankPlugin
-from xgbjob_worker.rank.rank import Rank, scratch_folder
+from xgbjob_worker.rank.rank import Rank
 from xgbjob_worker.rank.shutdown import EXIT_RESTART, LEAVE_SIGNAL
 
 
@@ -16,7 +15,6 @@ def launch_ranks(launch: WorkerLaunch, plugin: RankPlugin) -> int:
     stopping: int | None = None
 
     def start(local_rank: int) -> None:
-        shutil.rmtree(scratch_folder(launch, local_rank), ignore_errors=True)
         ranks[local_rank] = Child(lambda: Rank(launch, local_rank, plugin).run())
         if stopping:
             ranks[local_rank].send_signal(stopping)

@@ -25,7 +25,7 @@ class RankPlugin:
     def stuck_seconds(self) -> float:
         """How long a busy rank may take, beyond three rounds' time, to leave a generation that is over.
 
-        Waiting in NCCL uses CPU time, so only the clock tells that a GPU rank is stuck.
+        Some waits in NCCL keep the main thread busy, and then only the clock tells that a rank is stuck.
         """
         return NCCL_SECONDS if self.launch.gpus else math.inf
 

@@ -9,6 +9,7 @@ from typing import NoReturn
 from xgbjob_worker.checkpoint.archive import pack, unpack
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.protocol import Activity, Changeover, Generation
+from xgbjob_worker.rank import nccl
 from xgbjob_worker.rank.collective import Communicator
 from xgbjob_worker.rank.heartbeat import RankProgress
 from xgbjob_worker.rank.margins import MarginStore
@@ -63,6 +64,24 @@ class ProcessGroup(TrackerView):
                 yield
         finally:
             self.communicator = self.progress.generation = None
+
+    @property
+    def uses_nccl(self) -> bool:
+        """Whether XGBoost's calls on the GPU go through NCCL. A party's go through its federated server."""
+        return self.size > 1 and self.progress.device not in (None, "cpu") and self.tracker.meets_peers
+
+    def connect_gpus(self) -> None:
+        """Sets NCCL up ahead of any work, if it is used, so that the tracker can time that. Collective."""
+        if self.uses_nccl:
+            self.progress.connecting = True
+            try:
+                nccl.connect(str(self.progress.device))
+            finally:
+                self.progress.connecting = False
+
+    def check(self) -> None:
+        self.progress.checks += 1
+        super().check()
 
     @property
     def changeover(self) -> Changeover:

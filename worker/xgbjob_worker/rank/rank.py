@@ -1,7 +1,8 @@
 """The life of one XGBoost process: load a shard once, then join generation after generation.
 
 A rank outlives its peers and its tracker. Whenever a generation ends, it gives the tracker its finished
-rounds, keeps its data, and waits for the next one.
+rounds, keeps its data, and waits for the next one. If it is stuck in a collective call, it does the same from
+another thread, and its process restarts.
 
 It has seven threads. Each writes only its own state, which the others read:
 
@@ -16,11 +17,13 @@ It has seven threads. Each writes only its own state, which the others read:
 | preloader  | `Preloader` | the shard for a new number of ranks             |
 """
 
+import contextlib
 import logging
 import os
+import shutil
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NoReturn
 
@@ -30,6 +33,7 @@ from xgboost.core import XGBoostError
 from xgbjob_api.protocol.launch import EXIT_DISMISSED, GRACE_SECONDS, Assignment, WorkerLaunch
 from xgbjob_api.protocol.report import Step
 from xgbjob_worker.checkpoint.archive import pack
+from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.protocol import Activity, Dismissed, Generation, Handover, RankId, TaskResult
 from xgbjob_worker.rank.device import Device
@@ -40,7 +44,7 @@ from xgbjob_worker.rank.notice import Notice
 from xgbjob_worker.rank.plugin import RankPlugin
 from xgbjob_worker.rank.preloader import Preloader
 from xgbjob_worker.rank.process_group import ProcessGroup
-from xgbjob_worker.rank.shutdown import Shutdown
+from xgbjob_worker.rank.shutdown import EXIT_RESTART, Shutdown
 from xgbjob_worker.rank.steps import Steps
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_client import Interrupted, TrackerPeers, route
@@ -50,10 +54,24 @@ from xgbjob_worker.storage.uploaded import INDEX, UploadedTree, UploadIndex, mou
 
 log = logging.getLogger(__name__)
 
+RESCUE_SECONDS = 10
+"""How long a stuck rank may take to pass on what it holds, before it restarts without."""
 
-def scratch_folder(launch: WorkerLaunch, local_rank: int) -> Path:
-    """The part of its worker's scratch disk that belongs to one rank."""
-    return Path(launch.scratch, f"rank-{local_rank}")
+
+def _claim_scratch(launch: WorkerLaunch, local_rank: int) -> tuple[Path, Path | None]:
+    """Makes a rank's empty folder on the scratch disk. Also returns what its last process left, if any."""
+    own = Path(launch.scratch, f"rank-{local_rank}")
+    left = own.replace(own.with_suffix(f".left-to-{os.getpid()}")) if own.exists() else None
+    own.mkdir(parents=True)
+    return own, left
+
+
+@contextlib.contextmanager
+def _optional(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        log.info("The rank could not %s: %r", what, error)
 
 
 class Rank:
@@ -90,16 +108,37 @@ class Rank:
 
     def run(self) -> NoReturn:
         """Starts the other threads and works on this one, which must be the main thread."""
-        watchdog = Watchdog(self._work, self._must_leave, self._plugin.stuck_seconds)
+        watchdog = Watchdog(
+            self._work, self._must_leave, self._plugin.stuck_seconds, on_gpu=bool(self._launch.gpus)
+        )
         heartbeat = Heartbeat(
-            self._tracker, self._work.progress, lambda: watchdog.cpu_seconds, on_change=self._on_instructions
+            self._tracker, self._work.progress, watchdog.work_seconds, on_change=self._on_instructions
         )
         self._shutdown.listen(self._on_signal)
         self._shutdown.start(self._notice.run)
         self._shutdown.start(self._preloader.run)
         self._shutdown.start(heartbeat.run)
-        self._shutdown.start(watchdog.run)
+        self._shutdown.start(lambda: self._watch(watchdog))
         self._shutdown.run(self._run_task)
+
+    def _watch(self, watchdog: Watchdog) -> int:
+        """Runs the watchdog. Before a restart, it gives the rank some time to rescue its work."""
+        if (code := watchdog.run()) == EXIT_RESTART:
+            rescue = threading.Thread(target=self._rescue, daemon=True)
+            rescue.start()
+            rescue.join(RESCUE_SECONDS)
+        return code
+
+    def _rescue(self) -> None:
+        """Does for a stuck main thread what it would do after a generation. None of it has to succeed."""
+        task, group = self._work.task, self._work.group
+        assert task
+        error = group and group.communicator and group.communicator.error
+        cause, tracker_id = gist(error or "it is stuck, and restarts"), self._tracker.instructions.tracker
+        with _optional("hand over its rounds"):
+            self._hand_over(task.rounds_when_stuck, task.round, tracker_id, cause)
+        with _optional("save its margins"):
+            task.save_for_restart()
 
     def _on_instructions(self) -> None:
         self._wake.set()
@@ -143,14 +182,16 @@ class Rank:
             self._shutdown.start(self._log.run)
         device = self._plugin.task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
         self._work.progress.device = device.name
-        scratch = scratch_folder(launch, self._local_rank)
-        scratch.mkdir(parents=True, exist_ok=True)
+        scratch, left = _claim_scratch(launch, self._local_rank)
         threads = max(1, launch.cpus // launch.ranks)
-        context = RankContext(device, threads, scratch, job.name, job.namespace, Steps(self._tracker))
+        context = RankContext(device, threads, scratch, job.name, job.namespace, Steps(self._tracker), left)
         if job.spec.upload:
             index = UploadIndex.model_validate_json(self._fetch_uploaded(INDEX, 0, sys.maxsize))
             mounted.append(UploadedTree(index, self._fetch_uploaded))
-        return self._plugin.create_task(job, context)
+        task = self._plugin.create_task(job, context)
+        if left and not task.keeps_rows:
+            shutil.rmtree(left, ignore_errors=True)
+        return task
 
     def _fetch_uploaded(self, name: str, start: int, end: int) -> bytes:
         """Reads from the job's upload, on any thread. It waits for a tracker that is being replaced."""
@@ -164,7 +205,7 @@ class Rank:
             self._wake.clear()
             instructions = self._tracker.instructions
             try:
-                self._hand_over(task, instructions.tracker, error)
+                self._hand_over(task.rounds_since, task.round, instructions.tracker, error)
                 error = None
                 if self._must_leave():
                     return
@@ -178,14 +219,16 @@ class Rank:
                 if error := gist(interruption) or None:
                     log.warning("Lost touch with a peer after round %d: %s", task.round, error)
 
-    def _hand_over(self, task: Task, tracker_id: str, error: str | None) -> None:
+    def _hand_over(
+        self, rounds_since: Callable[[int], Segment | None], held: int, tracker_id: str, error: str | None
+    ) -> None:
         """Sends the tracker the rounds that it lacks, and the error that broke the last generation."""
 
         def wanted() -> bool:
             return self._tracker.instructions.tracker == tracker_id
 
-        handover = Handover(round=task.round, error=error).encode()
-        while segment := task.rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
+        handover = Handover(round=held, error=error).encode()
+        while segment := rounds_since(int(self._tracker.ask("handover", handover, wanted=wanted))):
             self._tracker.ask("segment", pack([segment]), wanted=wanted)
 
     def _peers(self, world: int) -> TrackerPeers:

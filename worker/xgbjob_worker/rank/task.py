@@ -25,6 +25,8 @@ class RankContext:
     job_name: str = ""
     namespace: str | None = None
     steps: Steps = field(default_factory=Steps)
+    left: Path | None = None
+    """After a restart in the pod, the last process's `scratch`."""
 
 
 class Task(ABC):
@@ -32,6 +34,9 @@ class Task(ABC):
 
     The constructor and every method raise JobError for a user's error.
     """
+
+    keeps_rows = False
+    """Whether its first load uses up `context.left`. Otherwise that is deleted beforehand."""
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         self.spec = spec
@@ -77,6 +82,13 @@ class Task(ABC):
     def rounds_since(self, start: int) -> Segment | None:
         """Returns the finished rounds from `start` on, or None if it holds none."""
         return None
+
+    def rounds_when_stuck(self, start: int) -> Segment | None:
+        """Like `rounds_since`, but on another thread, while `run` is stuck in a collective call."""
+        return None
+
+    def save_for_restart(self) -> None:  # noqa: B027
+        """Leaves on scratch disk what the next process can use. Called on that same thread."""
 
     @property
     def stop_seconds(self) -> float:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from xgbjob_api.protocol.launch import EXIT_DISMISSED
 from xgbjob_worker.rank.heartbeat import RankProgress
+from xgbjob_worker.rank.nccl import CallersClock
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.shutdown import EXIT_RESTART
 from xgbjob_worker.rank.task import Task
@@ -19,7 +20,7 @@ LEAVE_SECONDS = 10
 IDLE_CHECKS = 30
 """How many checks in a row may find a rank idle in a generation that is over.
 
-After a lost peer XGBoost now and then deadlocks with itself, and no shutting of its sockets ends that.
+After a lost peer XGBoost waits in NCCL, or now and then deadlocks with itself. Shutting sockets ends neither.
 """
 BUSY_SECONDS = 0.1
 """The CPU time that shows work. The heartbeat takes much less during all those checks."""
@@ -40,9 +41,12 @@ class CurrentWork:
 class Watchdog:
     """Checks on the main thread ten times a second. Only the watchdog's thread changes its fields."""
 
-    def __init__(self, work: CurrentWork, must_leave: Callable[[], bool], stuck_seconds: float) -> None:
-        self.cpu_seconds = 0.0
+    def __init__(
+        self, work: CurrentWork, must_leave: Callable[[], bool], stuck_seconds: float, *, on_gpu: bool = False
+    ) -> None:
+        self._cpu_seconds = 0.0
         """The CPU time that watching has taken, which is no sign of work."""
+        self._callers = CallersClock() if on_gpu else None
         self._work = work
         self._must_leave = must_leave
         self._stuck_seconds = stuck_seconds
@@ -55,24 +59,34 @@ class Watchdog:
         """Returns the exit code, once the process must end."""
         while True:
             time.sleep(CHECK_SECONDS)
-            self.cpu_seconds = time.thread_time()
-            if (code := self.check(time.monotonic(), time.process_time() - self.cpu_seconds)) is not None:
+            self._cpu_seconds = time.thread_time()
+            used = self._callers.update() if self._callers else time.process_time() - self._cpu_seconds
+            if (code := self.check(time.monotonic(), used)) is not None:
                 return code
 
+    def work_seconds(self) -> float:
+        """The CPU time that shows work. Neither this thread's counts, nor the caller's, nor NCCL's."""
+        if self._callers:
+            return self._callers.seconds
+        return time.process_time() - time.thread_time() - self._cpu_seconds
+
     def check(self, now: float, cpu_used: float) -> int | None:
-        """Checks once, given the CPU time of all other threads. Returns an exit code, or None to go on."""
+        """Checks once, given the CPU time that shows work. Returns an exit code, or None to go on."""
         group = self._work.group
         if group and self._is_stuck(group, now, cpu_used):
-            log.warning("Rank %d is stuck in a collective call, and starts afresh", group.rank)
+            log.warning("Rank %d is stuck in a collective call, and restarts", group.rank)
             return EXIT_RESTART
         if not group:
             self._severed_at = None
         return EXIT_DISMISSED if self._is_late_to_leave(now, in_generation=bool(group)) else None
 
     def _is_stuck(self, group: ProcessGroup, now: float, cpu_used: float) -> bool:
-        """Severs the communicator of a generation that is over, and says whether that has failed to help."""
+        """Severs the communicator of a generation that is over, and says whether that has failed to help.
+
+        One that has broken is over too, though the tracker cannot know that until the rank is out of it.
+        """
         communicator = group.communicator
-        if communicator is None or group.wanted():
+        if communicator is None or (group.wanted() and not communicator.error):
             self._severed_at = None
             return False
         communicator.sever()

@@ -9,21 +9,18 @@ import logging
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from xgbjob_api.reasons import Reason
-from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Activity, Changeover, Generation
 from xgbjob_worker.tracker import watchdog
 from xgbjob_worker.tracker.changeover import ChangeoverPlan
+from xgbjob_worker.tracker.fruitless import FruitlessGenerations
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 
 log = logging.getLogger(__name__)
 
-MAX_STARTS_WITHOUT_PROGRESS = 5
-"""How many generations of the same processes may break without a new round, before the job fails."""
 GPU_TIMEOUT_SECONDS = 1800
 CPU_TIMEOUT_SECONDS = 7 * 24 * 3600
-"""XGBoost's own limit for one collective call. On CPUs the watchdog knows better."""
+"""XGBoost's own limit for one collective call. The watchdog knows better, and comes first."""
 
 
 @dataclass
@@ -36,8 +33,8 @@ class RunningGeneration:
     round: int
     round_at: float
     """When rank 0 was first seen at that round."""
-    probing: bool = False
-    """Whether it has stalled, and its ranks are asked to probe each other."""
+    stall: str | None = None
+    """How it has stalled, if it has. Its ranks are then asked to probe each other."""
     plan: ChangeoverPlan | None = None
     """Set while it trains on though it is to end."""
 
@@ -67,6 +64,7 @@ class Generations:
         self,
         membership: Membership,
         rendezvous: RendezvousRunner,
+        fruitless: FruitlessGenerations,
         on_end: Callable[[str], None],
         *,
         changes_over: bool,
@@ -77,9 +75,7 @@ class Generations:
         self._rendezvous = rendezvous
         self._on_end = on_end
         self._changes_over = changes_over
-        self._last_start: tuple[list[RankState], int] | None = None
-        self._starts_without_progress = 0
-        self._last_cause = ""
+        self._fruitless = fruitless
 
     def includes(self, rank: RankState) -> bool:
         return self.current is not None and rank in self.current.ranks
@@ -104,13 +100,7 @@ class Generations:
             return False
         loaded = ranks[0].loaded
         assert loaded
-        repeats = self._starts_without_progress + 1 if self._last_start == (ranks, round_) else 0
-        if repeats >= MAX_STARTS_WITHOUT_PROGRESS:
-            raise JobError(
-                Reason.COMMUNICATION_FAILED,
-                f"The ranks lost each other {repeats} times in a row at round {round_}. Workers must "
-                f"reach each other and the tracker on every TCP port. The last time, {self._last_cause}",
-            )
+        self._fruitless.note_start(ranks, round_)
         rendezvous, arguments = None, {}
         if loaded.ranks > 1 and loaded.communicator:
             if (rendezvous := self._rendezvous.take(loaded.ranks)) is None:
@@ -125,16 +115,17 @@ class Generations:
         for rank in ranks:
             rank.enter_generation(now)
         self.current = RunningGeneration(generation, ranks, rendezvous, round_, now)
-        self._last_start, self._starts_without_progress = (ranks, round_), repeats
         log.info("Generation %d starts with %d ranks, at round %d", generation.number, loaded.ranks, round_)
         return True
 
-    def end(self, cause: str, now: float) -> None:
-        """Ends the running generation, if there is one."""
+    def end(self, cause: str, now: float, *, broken: bool = True) -> None:
+        """Ends the running generation, if there is one. One that is stopped or resized is not `broken`."""
         if (running := self.current) is None:
             return
         log.info("Generation %d ends: %s", running.generation.number, cause)
-        self.current, self.ended, self._last_cause = None, running.generation.number, cause
+        self.current, self.ended = None, running.generation.number
+        if broken and len(running.ranks) == self._membership.world:
+            self._fruitless.note_break(running.ranks, cause)
         for rank in running.ranks:
             rank.worked_at = now
         if running.rendezvous:
@@ -144,7 +135,7 @@ class Generations:
     def close(self, cause: str, now: float) -> None:
         """Ends the running generation, with none to follow."""
         self._rendezvous.reserve(0)
-        self.end(cause, now)
+        self.end(cause, now, broken=False)
 
     def stop(self, cause: str, now: float) -> None:
         """Like `close`, but at the end of the round, if the ranks boost and that comes soon."""
@@ -196,18 +187,17 @@ class Generations:
         ranks = running.working
         if ranks[0].heartbeat.round != running.round:
             running.round, running.round_at = ranks[0].heartbeat.round, now
-        running.probing = watchdog.stalled(ranks, running.round_at, now, timeout) or running.probing
+        running.stall = running.stall or watchdog.stall_of(ranks, running.round_at, now, timeout)
         probers = [rank.heartbeat for rank in ranks if rank.heartbeat.address]
-        if running.probing and all(heartbeat.unreachable is not None for heartbeat in probers):
+        if running.stall and all(heartbeat.unreachable is not None for heartbeat in probers):
             if unhealthy := watchdog.cut_off(ranks):
                 self._membership.mark_unhealthy(unhealthy)
-            cause = unhealthy.message if unhealthy else f"the ranks waited for each other for {timeout:g} s"
-            self.end(cause, now)
-        return running.probing
+            self.end(unhealthy.message if unhealthy else running.stall, now)
+        return running.stall is not None
 
     def probes(self, rank: RankState) -> dict[int, tuple[str, int]]:
         """The addresses that this rank should try to reach, by rank. Empty unless there is a stall."""
-        if not (self.current and self.current.probing):
+        if not (self.current and self.current.stall):
             return {}
         peers = (peer for peer in self.current.working if peer is not rank)
         return {peer.identity.rank: peer.heartbeat.address for peer in peers if peer.heartbeat.address}

@@ -72,16 +72,17 @@ class TrackedJob:
             worker_states=workers, stall_timeout_seconds=assignment.spec.run_policy.stall_timeout
         )
         self.membership = Membership(workers)
+        self.stored = StoredState(assignment, launch.retries or 0)
+        if launch.attempt:
+            self.stored.restore()
         self.generations = Generations(
             self.membership,
             RendezvousRunner(kind.start_rendezvous, self.lock, self.advance, self.fail),
+            self.stored.fruitless,
             self._on_generation_end,
             changes_over=assignment.spec.changes_over,
         )
         self.exchange = PeerExchange()
-        self.stored = StoredState(assignment, launch.retries or 0)
-        if launch.attempt:
-            self.stored.restore()
         scratch = ScratchMargins(Path(launch.scratch), launch.scratch_limit) if launch.scratch else None
         self.storage = JobStorage(assignment, self.stored, self.lock, self._on_storage_change, scratch)
         self.uploads = UploadStore(assignment)
@@ -213,6 +214,7 @@ class TrackedJob:
     def _on_generation_end(self, cause: str) -> None:
         self.stored.timeline.interrupt(self.storage.round, cause)
         self._note_losses()
+        self.store()
 
     def _note_losses(self) -> None:
         """Gives the report and the kept logs what the supervisor knows of lost replicas.

@@ -16,6 +16,8 @@ from xgbjob_worker.protocol import (
 
 BUSY_CPU_SECONDS = 0.02
 """The CPU time between two signs of work. A rank that is blocked uses none."""
+POLLING_SHARE = 0.01
+"""The share of a CPU that a GPU rank may use on top, and still be waiting: XGBoost polls NCCL."""
 
 
 @dataclass(eq=False)
@@ -39,6 +41,8 @@ class RankState:
     result: TaskResult | None = None
     terminated_at: float | None = None
     """When it said that it has had SIGTERM, and trains on."""
+    checked_at: float = 0
+    """When it last went on to another batch or round of its generation."""
     _cpu_seconds: float = 0
 
     @property
@@ -51,13 +55,17 @@ class RankState:
 
     def record(self, heartbeat: HeartbeatRequest, now: float) -> None:
         """Keeps its latest heartbeat, and notes whether that shows a new round or CPU time used."""
-        busy = heartbeat.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS
+        polling = POLLING_SHARE * (now - self.worked_at) if self.on_gpu else 0
+        busy = heartbeat.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS + polling
+        if heartbeat.checks != self.heartbeat.checks:
+            self.checked_at = now
         if busy or heartbeat.round != self.heartbeat.round:
             self.worked_at, self._cpu_seconds = now, heartbeat.cpu_seconds
         self.heartbeat = heartbeat
 
     def enter_generation(self, now: float) -> None:
         self.waiting_in, self.has_unsent_rounds, self.result, self.worked_at = 0, True, None, now
+        self.checked_at = now
 
 
 class Membership:

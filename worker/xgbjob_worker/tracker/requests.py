@@ -155,8 +155,10 @@ class RankRequest:
         """Notes that the sender is outside any generation, and answers with the rounds that we hold."""
         job, sender, handover = self._job, self._sender, Handover.model_validate_json(self._body)
         sender.waiting_in, sender.has_unsent_rounds = 0, handover.round > job.storage.round
+        cause = f"{sender.name} left: {handover.error or 'it was told to'}"
         if job.generations.includes(sender):
-            job.end_generation(f"{sender.name} left: {handover.error or 'it was told to'}")
+            job.end_generation(cause)
+        job.stored.fruitless.note_error(cause)
         job.advance()
         return str(job.storage.round).encode()
 

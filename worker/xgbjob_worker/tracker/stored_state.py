@@ -1,4 +1,4 @@
-"""What one tracker leaves for its successor, beside the checkpoints: frozen values, times, and the ending.
+"""What a tracker leaves for the next, beside the checkpoints: frozen values, times, faults and the ending.
 
 Losing this file costs nothing but work, since the ranks repeat what they know to a new tracker.
 """
@@ -18,6 +18,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.folder import locate
+from xgbjob_worker.tracker.fruitless import FruitlessGenerations
 
 log = logging.getLogger(__name__)
 
@@ -81,6 +82,7 @@ class _StateFile(_Usage):
     frozen: dict[str, str] = Field(default_factory=dict)
     found: list[str] | None = None
     timeline: Timeline = Field(default_factory=Timeline)
+    fruitless: FruitlessGenerations = Field(default_factory=FruitlessGenerations)
 
 
 class StoredState:
@@ -102,6 +104,7 @@ class StoredState:
         self.folders: list[str] = []
         """The names of the fingerprints' folders whose checkpoints the job uses."""
         self.timeline = Timeline()
+        self.fruitless = FruitlessGenerations()
         self.final: Report | None = None
         """The final report, if the job ended under an earlier tracker."""
 
@@ -120,6 +123,8 @@ class StoredState:
         self.frozen = {key: base64.b64decode(value) for key, value in stored.frozen.items()}
         self.folders = stored.folders or []
         self.found, self.timeline, self.final = stored.found, stored.timeline, stored.final
+        if not stored.final:
+            self.fruitless = stored.fruitless
         if self.final and self.final.failure and self.final.retries < self.retries:
             log.info("The job is retried, after %s", self.final.failure.reason)
             if self.final.failure.reason not in _INPUT_NOT_AT_FAULT:
@@ -137,6 +142,7 @@ class StoredState:
             frozen=frozen,
             found=self.found,
             timeline=self.timeline,
+            fruitless=self.fruitless,
             final=final,
         )
         self._stored_at = time.monotonic()

@@ -1,7 +1,8 @@
 """Tells a hang from hard work, and finds the worker that is at fault.
 
 Time alone proves nothing, since a load or a round may take hours. But a rank that lives sends heartbeats, and
-one that works uses CPU time.
+one that works uses CPU time. On a GPU some waits use it too, as `rank/nccl.py` explains. So there the clock
+also limits whatever is known to be short.
 """
 
 from collections import Counter
@@ -15,8 +16,12 @@ from xgbjob_worker.tracker.membership import Membership, RankState
 
 START_SECONDS = 20
 """The least time that a running worker gets to send its first heartbeat."""
+RESTART_SECONDS = 15
+"""The least time that a stuck rank gets to restart in its pod, which keeps its rows."""
 GPU_ROUNDS = 20
-"""After how many rounds' time without one GPU ranks count as stalled, since waiting in NCCL uses CPU time."""
+"""After how many rounds' time without one GPU ranks count as stalled, however busy they are."""
+GPU_TIMEOUTS = 30
+"""After how many stall timeouts in one call of XGBoost they do, while no round has been timed."""
 
 
 def unhealthy_workers(
@@ -37,24 +42,40 @@ def unhealthy_workers(
         elif missing and now - since > max(timeout, START_SECONDS):
             message = f"worker-{index} runs, but has not reached the tracker"
             yield UnhealthyWorker(index=index, attempt=worker.attempt, reason=Reason.SILENT, message=message)
+    stuck = max(timeout, RESTART_SECONDS)
     for rank in ranks:
         inside = rank.heartbeat.generation
         if now - rank.heard_at > timeout:
             what = f"has been silent for {timeout:g} s: frozen, cut off or gone"
             yield worker_of(rank, Reason.SILENT, what)
-        elif inside is not None and inside <= ended and now - rank.worked_at > timeout:
-            yield worker_of(rank, Reason.STALLED, f"has been stuck for {timeout:g} s while the others wait")
+        elif inside is not None and inside <= ended and now - rank.worked_at > stuck:
+            yield worker_of(rank, Reason.STALLED, f"has been stuck for {stuck:g} s while the others wait")
 
 
-def stalled(ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float) -> bool:
-    """Whether ranks that all live are waiting for each other."""
+def stall_of(ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float) -> str | None:
+    """Says how ranks that all live are waiting for each other, if they are."""
     communicating = any(rank.heartbeat.generation for rank in ranks)
     if not communicating or any(now - rank.heard_at > timeout / 2 for rank in ranks):
-        return False
+        return None
+    if ranks[0].on_gpu and (stall := _stall_in_nccl(ranks, now - last_round_at, now, timeout)):
+        return stall
+    idle = all(now - rank.worked_at > timeout for rank in ranks)
+    return f"the ranks waited for each other for {timeout:g} s" if idle else None
+
+
+def _stall_in_nccl(ranks: Sequence[RankState], waited: float, now: float, timeout: float) -> str | None:
+    """Finds a stall of ranks that may look busy, and have `waited` so long for a round."""
     first = ranks[0].heartbeat
-    if ranks[0].on_gpu and first.activity == Activity.BOOSTING and first.round_seconds:
-        return now - last_round_at > max(timeout, GPU_ROUNDS * first.round_seconds)
-    return all(now - rank.worked_at > timeout for rank in ranks)
+    if any(rank.heartbeat.connecting for rank in ranks):
+        return f"NCCL did not connect the ranks within {timeout:g} s" if waited > timeout else None
+    if first.activity == Activity.BOOSTING and first.round_seconds:
+        limit = max(timeout, GPU_ROUNDS * first.round_seconds)
+        return f"the ranks finished no round for {limit:.0f} s" if waited > limit else None
+    limit = GPU_TIMEOUTS * timeout
+    before_rounds = first.activity in (Activity.BUILDING, Activity.BOOSTING)
+    if before_rounds and all(now - rank.checked_at > limit for rank in ranks):
+        return f"the ranks were in one call of XGBoost for {limit:g} s"
+    return None
 
 
 def cut_off(ranks: Sequence[RankState]) -> UnhealthyWorker | None:

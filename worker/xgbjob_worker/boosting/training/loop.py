@@ -20,6 +20,7 @@ from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
 from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.boosting.training.spare_rounds import SpareRounds
 from xgbjob_worker.checkpoint.journal import Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
@@ -55,6 +56,8 @@ class TrainingLoop:
         self._train, self._checkpoint = spec.train, spec.checkpoint
         self._latest: HeldRounds | None = None
         """That of the last generation, whose rounds the tracker may ask for even after the next load."""
+        self.spare = SpareRounds(0)
+        """Only a rank that uses NCCL adds to them."""
 
     @property
     def round(self) -> int:
@@ -78,6 +81,7 @@ class TrainingLoop:
         stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
         steps, forecast = method.setup.context.steps, ModelForecast(method.setup)
         with group.communicating():
+            group.connect_gpus()
             self._resume(group, method, stopper, forecast)
             group.progress.device = method.booster.start(group)
             steps.begin(Step.TRAINING)
@@ -130,13 +134,14 @@ class TrainingLoop:
         saved = len(booster.history)
         saved_at = logged_at = time.monotonic()
         ends: deque[float] = deque(maxlen=TIMED_ROUNDS + 1)
-        overdue, changeover = False, Changeover.NONE
+        overdue, copying, changeover = False, False, Changeover.NONE
+        self.spare = SpareRounds(saved)
 
         def compare_clocks() -> None:
-            """Agrees with the other ranks, whose clocks differ, on whether to checkpoint or to stop."""
-            nonlocal overdue, changeover
-            mine = time.monotonic() - saved_at >= policy.every_seconds, group.changeover
-            late, agreed = allreduce_max(np.array(mine, np.int32))
+            """Agrees with the other ranks, whose clocks differ, on whether to checkpoint, copy or stop."""
+            nonlocal overdue, copying, changeover
+            mine = time.monotonic() - saved_at >= policy.every_seconds, self.spare.is_due, group.changeover
+            late, copying, agreed = allreduce_max(np.array(mine, np.int32))
             overdue, changeover = bool(late or agreed > changeover), Changeover(agreed)
 
         while stopper.seen < rounds and not stopper.stopped:
@@ -157,7 +162,9 @@ class TrainingLoop:
             if last or counted or overdue:
                 booster.verify()
                 _checkpoint(group, booster.since(saved))
-                saved, saved_at = done, now
+                saved, saved_at, self.spare = done, now, SpareRounds(done)
+            elif copying and group.uses_nccl:
+                self.spare.copy(booster)
             if group.logs_rounds and (last or stopping or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
                 scores = " ".join(f"{key}={value:.6g}" for key, value in metrics.items())
                 log.info("Round %d of %d: %s", done, rounds, scores)

@@ -55,7 +55,7 @@ class SketchAndReplay(ResumableBooster):
         scorer = RoundScorer(
             params, self.matrices, by_columns=self._builder.by_columns, private=self._setup.private
         )
-        self._booster.start(params, self.matrices, scorer)
+        self._booster.start(params, self.matrices, scorer, group.check)
         return self._booster.device
 
     def boost(self, confirm: Callable[[], None]) -> dict[str, float]:
@@ -112,8 +112,14 @@ class ReplayedBooster:
         """Whether some trees were grown on other bins than this release makes on this many ranks."""
         self._ranks = 0 if self.rebinned else ranks
 
-    def start(self, params: Mapping[str, Any], matrices: Matrices, scorer: RoundScorer) -> None:
-        """Loads the finished rounds into a booster, which replays them on `matrices`."""
+    def start(
+        self,
+        params: Mapping[str, Any],
+        matrices: Matrices,
+        scorer: RoundScorer,
+        check: Callable[[], None] = lambda: None,
+    ) -> None:
+        """Loads the finished rounds into a booster, which replays them on `matrices` until `check` raises."""
         self._train, self._scorer = matrices["train"], scorer
         if self.history and params.get("tree_method") == "approx":
             # With a constant Hessian, the matrix keeps the bins of the first sample that is drawn from it.
@@ -126,6 +132,7 @@ class ReplayedBooster:
         if params["device"] != "cpu":
             # A GPU would add up all the trees and then add their sum, which rounds differently from training.
             for rounds in range(1, len(self.history) + 1):
+                check()
                 for matrix in matrices.values():
                     self._booster.predict(matrix, output_margin=True, iteration_range=(0, rounds))
 

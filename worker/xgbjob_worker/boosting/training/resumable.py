@@ -54,6 +54,9 @@ class ResumableBooster(ABC):
     def hand_over(self, group: ProcessGroup) -> None:  # noqa: B027
         """Leaves what lets any rank go on from this round at once. All ranks call it after the same round."""
 
+    def save_margins(self, room: int) -> None:  # noqa: B027
+        """Leaves recent margins beside the rows, in `room` bytes, for a restart. Any thread may call it."""
+
     def release(self) -> HeldRounds:
         """Returns what to keep once other rows are loaded. If `prepare` builds, that holds no matrix."""
         return self

@@ -89,6 +89,7 @@ def _store(slices: list[Batch], spool: Spool) -> SpooledDataset:
     label = np.empty(0) if batch.label is None else batch.label.astype(np.float64)
     cells = batch.features
     values = cells.size - (int(np.count_nonzero(np.isnan(cells))) if isinstance(cells, np.ndarray) else 0)
+    path = spool.put(batch, lasting=True)
     return SpooledDataset(
-        [spool.put(batch)], len(batch), values, queries, float(label.sum()), float(np.square(label).sum())
+        [path], len(batch), values, queries, float(label.sum()), float(np.square(label).sum())
     )

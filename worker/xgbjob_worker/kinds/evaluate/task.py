@@ -19,6 +19,7 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 class EvaluateTask(InferenceTask):
     """Computes a trained model's metrics over the rows of all ranks."""
 
+    keeps_rows = True
     _shard: data.Shard | None = None
     _metrics: list[str]
 
@@ -39,6 +40,7 @@ class EvaluateTask(InferenceTask):
             num_class=model.num_class,
             scratch_limit=self.scratch_limit,
             on_plan=lambda plan: self._expect(plan, peers.world),
+            left=self.context.left,
         )
         applicability.check_queries(shard, None, self._metrics)
         return LoadResult(

@@ -40,6 +40,8 @@ class _Rows:
 class TrainTask(Task):
     """Trains a model on rows that are divided among the ranks."""
 
+    keeps_rows = True
+
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         super().__init__(spec, context)
         assert spec.train
@@ -94,6 +96,14 @@ class TrainTask(Task):
     def rounds_since(self, start: int) -> Segment | None:
         return self._loop.rounds_since(start)
 
+    def rounds_when_stuck(self, start: int) -> Segment | None:
+        """On CPUs a stuck rank has deadlocked, so nothing changes its booster any more."""
+        return self._loop.spare.since(start) if self.context.device.is_gpu else self.rounds_since(start)
+
+    def save_for_restart(self) -> None:
+        if self._method:
+            self._method.booster.save_margins(headroom.free_scratch(self.context.scratch, self.scratch_limit))
+
     def _load(self, peers: Peers) -> LoadResult:
         setup = self._set_up(peers)
         booster = booster_for(setup)
@@ -132,5 +142,6 @@ class TrainTask(Task):
             num_class=initial.num_class if initial else params.num_class,
             scratch_limit=scratch_limit,
             on_plan=lambda plan: on_plan(work.on_files(plan)),
+            left=self.context.left,
         )
         return _Rows(peers.world, shard, params, initial)

@@ -15,6 +15,7 @@ from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
 from xgbjob_worker.boosting.training import heap
+from xgbjob_worker.boosting.training.any_layout import saved_margins
 from xgbjob_worker.boosting.training.any_layout.binned_matrix import BinnedMatrix, MarginBooster
 from xgbjob_worker.boosting.training.any_layout.bins import Bins
 from xgbjob_worker.boosting.training.any_layout.draws import Draws
@@ -52,8 +53,8 @@ class FromMargins(ResumableBooster):
         self._rows = RawRows.of(setup)
         self._bins: Bins | None = None
         self._matrix: BinnedMatrix | None = None
-        self._kept: Margins | None = None
-        """The margins of a recent round, which outlive a generation."""
+        self._kept: Margins | None = saved_margins.take(setup.shard)
+        """The margins of a recent round, which outlive a generation, and a restart in the pod."""
         self._held_out: dict[str, NDArray[np.float32]] = {}
         """The validation rows' margins after the last finished round, if the job has such rows."""
         self._held_out_scorers: dict[str, MarginScorer] = {}
@@ -136,6 +137,10 @@ class FromMargins(ResumableBooster):
         self._kept = self._current_margins()
         group.margins.put(self._kept, self._numbers, self._totals)
         group.margins.wait()
+
+    def save_margins(self, room: int) -> None:
+        if kept := self._kept:
+            saved_margins.save(kept, self._setup.shard, room)
 
     def release(self) -> FinishedRounds:
         return self._rounds.release()
