@@ -6,11 +6,12 @@ import signal
 
 import pytest
 
-from tests.gpu.test_gpu import GPUS, TWO_GPUS
 from tests.runtime import shops
 from tests.runtime.jobs import DEADLOCK, KEPT_ROWS, LocalJob, eventually, is_alive, run
 from tests.runtime.test_recovery import assert_same, hooking, starting_rounds
 
+GPUS = pytest.importorskip("cupy").cuda.runtime.getDeviceCount()
+TWO_GPUS = pytest.mark.skipif(GPUS < 2, reason="NCCL takes only one rank on each GPU")
 STALL = 15
 HANG = "threading.Event().wait()"
 
