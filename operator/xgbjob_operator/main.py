@@ -22,6 +22,7 @@ from xgbjob_operator.kube.leader import Election
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.reclaim import claim_controller
 from xgbjob_operator.reconcile import job_controller
+from xgbjob_operator.scheduling.karpenter import drain_controller
 from xgbjob_operator.settings import Settings
 from xgbjob_operator.status.series import JobSeries
 
@@ -144,6 +145,8 @@ async def _run(
         claim_controller(api, cache, settings),
     ]
     controllers += [each for kind in kinds.KINDS for each in kind.controllers(api, cache)]
+    if not settings.namespaces:  # No Role gives rights on nodes.
+        controllers.append(drain_controller(api, cache))
     manager = Manager(api, controllers, settings.namespaces)
     server = web.AppRunner(
         endpoints.application(manager, series, access), access_log=None, shutdown_timeout=1

@@ -30,7 +30,7 @@ from xgbjob_operator.kube.controller import StaleError
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.observed.children import KUEUE_RETRIABLE_ANNOTATION, SIDECAR_DEADLINE, Pod, Service
 from xgbjob_operator.quotas import Plan, QuotaGate
-from xgbjob_operator.resources import access, claims, names
+from xgbjob_operator.resources import access, claims, consolidation, names
 from xgbjob_operator.resources.pods import PodContext
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.settings import Settings
@@ -126,10 +126,22 @@ class Provisioner:
         changes = {"spec": {"activeDeadlineSeconds": SIDECAR_DEADLINE}}
         await _in_batches(self._patch_pod(pod, changes) for pod in pods)
 
+    async def unpin(self, pods: Iterable[Pod]) -> None:
+        """Lets autoscalers remove the nodes of these pods, which run on with nothing to do."""
+        changes = {"metadata": {"annotations": consolidation.UNPINNED}}
+        await _in_batches(self._patch_pod(pod, changes) for pod in pods if pod.pins)
+
     async def close_kueue_groups(self, pods: Iterable[Pod]) -> None:
         """Tells Kueue that these pods' groups get no replacements, so that it frees their quota."""
         changes = {"metadata": {"annotations": {KUEUE_RETRIABLE_ANNOTATION: "false"}}}
         await _in_batches(self._patch_pod(pod, changes) for pod in pods)
+
+    async def fail_stuck(self, pods: Iterable[Pod]) -> None:
+        """Gives deleted pods the phase Failed in their kubelet's stead, as Kubernetes does once a node goes.
+
+        One that still runs does no harm: its tracker rejects it, and its kubelet kills it on coming back.
+        """
+        await _in_batches(map(self._fail_pod, pods))
 
     async def release(self, job: XGBoostJob, service: Service) -> None:
         """Gives back the cluster IP, and what a gang scheduler has reserved."""
@@ -249,6 +261,18 @@ class Provisioner:
     async def _patch_pod(self, pod: Pod, changes: Body) -> None:
         answer = await self._api.patch(kube.PODS, pod.namespace, pod.replica.name, changes)
         self._cache.pods.put_answer(pod.uid, answer)
+
+    async def _fail_pod(self, pod: Pod) -> None:
+        status = {"phase": "Failed", "message": "deleted, and no kubelet reports its end, which Kueue awaits"}
+        changes = {"metadata": {"resourceVersion": pod.version}, "status": status}  # A kubelet's word wins.
+        try:
+            answer = await self._api.patch(kube.PODS, pod.namespace, pod.replica.name, changes, "status")
+        except ApiError as error:
+            if error.code != 403:
+                raise (StaleError() if error.code == 409 else error) from None
+            log.warning("Kueue counts a stuck pod: set the chart's value jobs.kueue. %s", error)
+        else:
+            self._cache.pods.put_answer(pod.uid, answer)
 
     async def _create_or_get(self, body: Body) -> Body:
         """The new object, or the one of that name that the job has already."""

@@ -29,6 +29,7 @@ from xgbjob_operator.provisioning import Provisioner
 from xgbjob_operator.resources import access
 from xgbjob_operator.scheduling import gangs
 from xgbjob_operator.scheduling.kueue import PodGroups
+from xgbjob_operator.scheduling.workloads import PendingWorkloads
 from xgbjob_operator.settings import Settings
 from xgbjob_operator.status import usage
 from xgbjob_operator.status.runs import RunRecorder, logbook
@@ -81,13 +82,13 @@ class JobReconciler(Reconciler):
         self._statuses = StatusWriter(api, cache)
         self._runs = RunRecorder(api, cache)
         self._mounts = MountFailures(api)
+        self._workloads = PendingWorkloads(api)
         self._blocked: dict[str, _Blocked] = {}
 
     async def reconcile(self, key: str) -> float | None:
         body = self._cache.jobs.one(key)
         if body is None or "deletionTimestamp" in body["metadata"]:
-            await self._forget(key)
-            return None
+            return await self._forget(key)
         stored, terminal_error = read_job(body)
         kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
         job = with_settings(stored, kind.images(stored, self._settings), self._settings)
@@ -97,9 +98,11 @@ class JobReconciler(Reconciler):
         if renewed := self._tokens.renewed(job, seen):
             await self._statuses.write(stored, renewed)
             return 0
-        decision = decide(job, seen)
+        decision, seen_at = decide(job, seen), seen.now
         terminal_error = await self._apply(job, kind, decision) or terminal_error
         check_in = await self._mounts.check(key, self._cache.pods.of(key))
+        groups = self._kueue_groups(job)
+        ask_kueue_in = await self._workloads.check(key, groups)
         after = self._observe(job, kind, terminal_error)
         if replace(after, now=seen.now, silent_for=seen.silent_for) != seen:
             seen, decision = after, decide(job, after)
@@ -120,6 +123,8 @@ class JobReconciler(Reconciler):
             decision.recheck_in,
             write_in,
             check_in,
+            ask_kueue_in,
+            groups.next_stuck_in(seen_at),
             blocked.until - time.monotonic() if blocked else None,
         ]
         return min((wait for wait in waits if wait is not None), default=None)
@@ -148,7 +153,7 @@ class JobReconciler(Reconciler):
         tracker, blocked = self._trackers.state(uid, job.status.ledger.tracker), self._blocked.get(uid)
         return Observation(
             now=datetime.now(UTC),
-            replicas=[self._mounts.explain(uid, replica) for replica in replicas],
+            replicas=[self._workloads.explain(uid, self._mounts.explain(uid, each)) for each in replicas],
             report=tracker.report,
             silent_for=tracker.silent_for,
             tracker_reachable=tracker.report is not None,
@@ -161,16 +166,18 @@ class JobReconciler(Reconciler):
         """Stops and starts what the decision says. Returns what keeps the pods from ever being made."""
         uid, meta = job.metadata.uid or "", job.metadata
         pods, stopping = self._cache.pods.of(uid), {replica.name for replica in decision.stop}
-        groups = self._kueue_groups(job)
         if job.status.phase.finished and decision.status.phase.finished:
             pods = await self._hooks[kind].release_pods(job, pods)
-        await self._provisioner.close_kueue_groups(groups.to_close)
+            if job.spec.run_policy.clean_pod_policy == "None":
+                await self._provisioner.unpin(pod for pod in pods if pod.replica.id.role is Role.TRACKER)
+        await self._provisioner.close_kueue_groups(self._kueue_groups(job).to_close)
         await self._provisioner.stop(pod for pod in pods if pod.replica.name in stopping)
+        await self._provisioner.fail_stuck(self._kueue_groups(job).stuck(datetime.now(UTC)))
         await self._provisioner.stop_sidecars(
             pod for pod in self._cache.pods.of(uid) if pod.only_sidecars_run
         )
         try:
-            await self._start(job, kind, decision, groups)
+            await self._start(job, kind, decision, self._kueue_groups(job))
         except TerminalError as error:
             return error.failure
         working = any(pod.replica.id.role is Role.WORKER and not pod.replica.gone for pod in pods)
@@ -253,20 +260,29 @@ class JobReconciler(Reconciler):
             self._trackers.forget(uid)
 
     def _kueue_groups(self, job: XGBoostJob) -> PodGroups:
-        size = None if _wants_no_pods(job) else len(job.spec.internal_workers)
-        return PodGroups.of(self._cache.pods.of(job.metadata.uid or ""), size, datetime.now(UTC))
+        pods = self._cache.pods.of(job.metadata.uid or "")
+        # A suspension waits for its pods to go, which Kueue's finalizer prevents while their group is open.
+        stopped = job.status.ledger.suspending_since and all(pod.deleted_by for pod in pods if pod.kueue)
+        return PodGroups.of(pods, None if stopped or _wants_no_pods(job) else len(job.spec.internal_workers))
 
-    async def _forget(self, uid: str) -> None:
+    async def _forget(self, uid: str) -> float | None:
         """Drops a deleted job. The garbage collector removes its children, but Kueue holds an open group."""
         self._trackers.forget(uid)
         for hooks in self._hooks.values():
             hooks.forget(uid)
         self._series.forget(uid)
         self._mounts.forget(uid)
+        self._workloads.forget(uid)
         self._statuses.limiter.forget(uid)
         self._blocked.pop(uid, None)
-        leaving = [pod for pod in self._cache.pods.of(uid) if pod.deleted_by]
-        await self._provisioner.close_kueue_groups(PodGroups.of(leaving, None, datetime.now(UTC)).to_close)
+
+        def leaving() -> PodGroups:
+            return PodGroups.of([pod for pod in self._cache.pods.of(uid) if pod.deleted_by], None)
+
+        await self._provisioner.close_kueue_groups(leaving().to_close)
+        now = datetime.now(UTC)
+        await self._provisioner.fail_stuck(leaving().stuck(now))
+        return leaving().next_stuck_in(now)
 
 
 def _wants_no_pods(job: XGBoostJob) -> bool:

@@ -1,4 +1,4 @@
-"""What queues and gang schedulers get to see. Their controllers do not run: the tests play their part."""
+"""What queues, gang schedulers and autoscalers get to see. They do not run: the tests play their part."""
 
 import json
 
@@ -8,21 +8,25 @@ from tests.cluster.driver import until
 from tests.cluster.faults import names, small
 
 GATED = {"spec": {"schedulingGates": [{"name": "kueue.x-k8s.io/admission"}]}}
+UNSCHEDULED = {"spec": {"schedulerName": "none"}}
 KUEUE = "kueue.x-k8s.io"
+MANAGED = {"metadata": {"labels": {f"{KUEUE}/managed": "true"}, "finalizers": [f"{KUEUE}/managed"]}}
+"""With the gate, what Kueue's webhook adds to a pod."""
 
 
-def pod_group_crd(group, version):
+def any_object_crd(kind, group, version):
+    plural = f"{kind.lower()}s"
     schema = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
     return {
         "apiVersion": "apiextensions.k8s.io/v1",
         "kind": "CustomResourceDefinition",
         "metadata": {
-            "name": f"podgroups.{group}",
+            "name": f"{plural}.{group}",
             "annotations": {"api-approved.kubernetes.io": "unapproved"},
         },
         "spec": {
             "group": group,
-            "names": {"kind": "PodGroup", "plural": "podgroups"},
+            "names": {"kind": kind, "plural": plural},
             "scope": "Namespaced",
             "versions": [{"name": version, "served": True, "storage": True, "schema": schema}],
         },
@@ -43,7 +47,7 @@ def test_a_pod_group_follows_its_job(cluster, namespace, gang, group, version, s
         pytest.skip(f"{gang} is installed")
     namespace.apply(small("gang", workers=2, scheduling={"gang": gang}, trackerTemplate=GATED))
     namespace.wait("gang", lambda status: status.get("reason") == "GangSchedulerMissing")
-    cluster.apply(pod_group_crd(group, version))
+    cluster.apply(any_object_crd("PodGroup", group, version))
     try:
         namespace.wait("gang", lambda status: status["replicas"] == 2)
         [pod_group] = namespace.list(kind)
@@ -60,6 +64,26 @@ def test_a_pod_group_follows_its_job(cluster, namespace, gang, group, version, s
         until(lambda: not namespace.list(kind), "the PodGroup to go")
     finally:
         cluster.kubectl("delete", "crd", kind)
+
+
+def queued(template):
+    """A job of two workers in a Kueue queue."""
+    job = small(
+        "queued",
+        workers=2,
+        template=template | MANAGED,
+        trackerTemplate=UNSCHEDULED,
+        runPolicy={"backoffLimit": 0},
+    )
+    job["metadata"]["labels"] = {f"{KUEUE}/queue-name": "gpus"}
+    return job
+
+
+def clean_up(namespace):
+    namespace.attempt("delete", "xgbjob", "--all")
+    for pod in names(namespace.list("pods")):
+        namespace.attempt("patch", "pod", pod, "-p", '{"metadata": {"finalizers": null}}')
+        namespace.attempt("delete", "pod", pod, "--force", "--wait=false")
 
 
 def test_a_kueue_group_takes_a_replacement_and_is_made_anew_after_preemption_or_scaling(namespace):
@@ -80,10 +104,7 @@ def test_a_kueue_group_takes_a_replacement_and_is_made_anew_after_preemption_or_
             pod["metadata"]["annotations"].get(f"{KUEUE}/retriable-in-group") == "false" for pod in pods
         )
 
-    template = GATED | {"metadata": {"finalizers": [f"{KUEUE}/managed"]}}
-    job = small("queued", workers=2, template=template, trackerTemplate=GATED, runPolicy={"backoffLimit": 0})
-    job["metadata"]["labels"] = {f"{KUEUE}/queue-name": "gpus"}
-    namespace.apply(job)
+    namespace.apply(queued(GATED))
     try:
         first, pods = group(restarts=0, size=2)
         assert KUEUE not in str(namespace.pods("queued", "tracker")[0]["metadata"]["labels"])
@@ -106,6 +127,82 @@ def test_a_kueue_group_takes_a_replacement_and_is_made_anew_after_preemption_or_
         namespace.kubectl("delete", "xgbjob", "queued")
         until(lambda: is_closed(third), "the deleted job's group to be closed")
     finally:
-        namespace.attempt("delete", "xgbjob", "queued")
-        for pod in names(namespace.list("pods")):
-            namespace.attempt("patch", "pod", pod, "-p", '{"metadata": {"finalizers": null}}')
+        clean_up(namespace)
+
+
+@pytest.fixture
+def node(cluster):
+    """The name of a node that has no kubelet."""
+    cluster.apply({"apiVersion": "v1", "kind": "Node", "metadata": {"name": "no-kubelet"}})
+    yield "no-kubelet"
+    cluster.kubectl("delete", "node", "no-kubelet")
+
+
+def bind(namespace, pod, node):
+    binding = {"apiVersion": "v1", "kind": "Binding", "metadata": {"name": pod}, "target": {"name": node}}
+    namespace.kubectl("create", "-f", "-", stdin=json.dumps(binding))
+
+
+@pytest.mark.exclusive
+def test_a_pod_that_no_kubelet_ends_is_failed_and_alone_replaced(namespace, node):
+    def workers(restarts):
+        status = namespace.wait("queued", lambda s: (s["restarts"], s["replicas"]) == (restarts, 2))
+        return [namespace.get("pod", rank["pod"]) for rank in status["workers"]]
+
+    namespace.apply(queued(UNSCHEDULED))
+    try:
+        stuck, other = workers(restarts=0)
+        name = stuck["metadata"]["name"]
+        bind(namespace, name, node)
+        silent = [{"type": "Ready", "status": "False"}, {"type": "ContainersReady", "status": "True"}]
+        patch = json.dumps({"status": {"phase": "Running", "conditions": silent}})
+        namespace.kubectl("patch", "pod", name, "--subresource=status", "-p", patch)
+
+        replacement, survivor = (pod["metadata"] for pod in workers(restarts=1))
+        assert survivor["uid"] == other["metadata"]["uid"]
+        assert (
+            replacement["labels"][f"{KUEUE}/pod-group-name"] == survivor["labels"][f"{KUEUE}/pod-group-name"]
+        )
+        status = namespace.get("pod", name)["status"]
+        assert (status["phase"], "Kueue" in status["message"]) == ("Failed", True)
+    finally:
+        clean_up(namespace)
+
+
+@pytest.mark.exclusive
+def test_the_status_says_why_kueue_admits_no_worker(cluster, namespace):
+    kind = f"workloads.{KUEUE}"
+    if cluster.get("crd", kind):
+        pytest.skip("Kueue is installed")
+    cluster.apply(any_object_crd("Workload", KUEUE, "v1beta1"))
+    try:
+        cluster.kubectl("wait", "--for=condition=Established", f"crd/{kind}")
+        namespace.apply(queued(GATED))
+        namespace.wait("queued", lambda status: status["replicas"] == 2)
+        group = namespace.pods("queued", "worker")[0]["metadata"]["labels"][f"{KUEUE}/pod-group-name"]
+        cause = "resource ephemeral-storage unavailable in ClusterQueue"
+        pending = {"conditions": [{"type": "QuotaReserved", "status": "False", "message": cause}]}
+        header = {"apiVersion": f"{KUEUE}/v1beta1", "kind": "Workload", "metadata": {"name": group}}
+        namespace.apply(header | {"status": pending})
+        assert namespace.wait("queued", lambda status: cause in status["message"])["reason"] == "Queued"
+    finally:
+        clean_up(namespace)
+        cluster.kubectl("delete", "crd", kind)
+
+
+@pytest.mark.exclusive
+def test_a_pod_lets_karpenter_evict_it_once_its_node_is_drained(cluster, namespace, node):
+    def is_pinned(role):
+        return "karpenter.sh/do-not-disrupt" in namespace.pods("spot", role)[0]["metadata"]["annotations"]
+
+    namespace.apply(small("spot", workers=1, template=UNSCHEDULED, trackerTemplate=UNSCHEDULED))
+    try:
+        bind(namespace, namespace.wait("spot", lambda s: s["replicas"] == 1)["workers"][0]["pod"], node)
+        assert is_pinned("worker")
+        cluster.kubectl(
+            "label", "node", node, "node.kubernetes.io/exclude-from-external-load-balancers=karpenter"
+        )
+        until(lambda: not is_pinned("worker"), "the worker to lose its annotation")
+        assert is_pinned("tracker")
+    finally:
+        clean_up(namespace)

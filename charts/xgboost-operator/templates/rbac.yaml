@@ -45,8 +45,16 @@ rules:
   - {apiGroups: [""], resources: [limitranges, resourcequotas], verbs: [list]}
   - {apiGroups: [""], resources: [secrets, configmaps, events], verbs: [create]}
   - {apiGroups: [""], resources: [events], verbs: [list]}
+  {{- if not $namespace }}
+  - {apiGroups: [""], resources: [nodes], verbs: [list, watch]}
+  {{- end }}
   {{- if $.Values.jobs.networkPolicy }}
   - {apiGroups: [networking.k8s.io], resources: [networkpolicies], verbs: [create]}
+  {{- end }}
+  {{- /* `helm upgrade --reuse-values` brings no defaults for newer values. */}}
+  {{- if dig "kueue" true $.Values.jobs }}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [kueue.x-k8s.io], resources: [workloads], verbs: [get]}
   {{- end }}
   - {apiGroups: [scheduling.volcano.sh, scheduling.x-k8s.io], resources: [podgroups], verbs: [create, patch, delete]}
 ---

@@ -46,6 +46,7 @@ class ResourceType:
 JOBS = ResourceType(f"{GROUP}/{VERSION}", PLURAL)
 RUNS = ResourceType(f"{GROUP}/{VERSION}", RUN_PLURAL)
 EVENTS = ResourceType("v1", "events")
+NODES = ResourceType("v1", "nodes")
 PODS = ResourceType("v1", "pods")
 SERVICES = ResourceType("v1", "services")
 CLAIMS = ResourceType("v1", "persistentvolumeclaims")

@@ -112,10 +112,10 @@ class Api:
         return await self._call("PUT", f"{_own_path(body)}/{subresource}".rstrip("/"), body)
 
     async def patch(
-        self, resource: ResourceType, namespace: str | None, name: str, changes: Body
+        self, resource: ResourceType, namespace: str | None, name: str, changes: Body, subresource: str = ""
     ) -> Body | None:
         """Applies a JSON merge patch. Returns None if the object is gone."""
-        path = resource.path(namespace, name)
+        path = f"{resource.path(namespace, name)}/{subresource}".rstrip("/")
         return await self._unless_missing("PATCH", path, changes, "application/merge-patch+json")
 
     async def delete(

@@ -12,12 +12,14 @@ from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION, o
 
 POOL_PREFIX = "pool/"
 """Starts the key of a pool, which stands in for a job's UID while a warm pod has no job."""
+_DRAINING = "node.kubernetes.io/exclude-from-external-load-balancers=karpenter"
+"""Karpenter labels a node so before it drains it: `Taint` in pkg/controllers/node/termination/terminator."""
 _SOURCES_OF_FILES = ("volumeName", "dataSource", "dataSourceRef", "selector")
 """All that is kept of a claim's spec. One that has none of these is empty: a restored one has a source."""
 
 
 class Cache:
-    """All jobs, their pods and Services, and the claims that outlive them.
+    """All jobs, their pods and Services, the claims that outlive them, and nodes that are going.
 
     `container_state` gives the state of the container that speaks for a pod, or None for the usual one.
     """
@@ -27,6 +29,11 @@ class Cache:
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
         self.claims = Store(kube.CLAIMS, _trimmed_claim, _kept_name, JOB_LABEL)
+        self.draining_nodes = Store(kube.NODES, _name, _name, _DRAINING)
+
+
+def _name(body: Body) -> str:
+    return str(body["metadata"]["name"])
 
 
 def _kept_name(claim: Body) -> str | None:

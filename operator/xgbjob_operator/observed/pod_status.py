@@ -45,7 +45,7 @@ def replica(pod: Body, state: Body | None = None) -> Replica:
             replica_id, name, ReplicaState.EXITED, ended.get("reason"), message, ended["exitCode"], limit
         )
     if disruption:
-        notice = _grace_seconds(pod) if "running" in state and not _node_is_lost(pod) else None
+        notice = _grace_seconds(pod) if "running" in state and not node_is_lost(pod) else None
         return Replica(replica_id, name, ReplicaState.LOST, *disruption, notice_seconds=notice)
     if vanished and not status.get("reason"):
         return Replica(
@@ -113,7 +113,7 @@ def _disruption(pod: Body) -> tuple[str, str | None] | None:
         return _DISRUPTIONS.get(target.get("reason", ""), Reason.EVICTED), target.get("message")
     if "deletionTimestamp" in pod["metadata"]:
         return Reason.DELETED, "its pod was deleted"
-    if _node_is_lost(pod):
+    if node_is_lost(pod):
         return Reason.NODE_LOST, f"the node {pod['spec'].get('nodeName')} does not answer"
     return None
 
@@ -124,7 +124,7 @@ def _grace_seconds(pod: Body) -> int:
     return int(pod["metadata"].get("deletionGracePeriodSeconds", asked))
 
 
-def _node_is_lost(pod: Body) -> bool:
+def node_is_lost(pod: Body) -> bool:
     status = pod.get("status", {})
     return status.get("phase") == "Unknown" or status.get("reason") == "NodeLost" or _node_is_silent(pod)
 

@@ -17,7 +17,7 @@ from xgbjob_api.protocol.launch import TRACKER_PORT, Assignment, Launch
 from xgbjob_api.protocol.report import HEALTH_PATH
 from xgbjob_api.status import Images
 from xgbjob_operator.kube import Body
-from xgbjob_operator.resources import access, claims, launch, names
+from xgbjob_operator.resources import access, claims, consolidation, launch, names
 from xgbjob_operator.settings import Settings
 
 ASSIGNMENT_ANNOTATION = f"{GROUP}/assignment"
@@ -106,7 +106,7 @@ def _common(job: XGBoostJob, role: Role, context: PodContext) -> Body:
             cluster_assigns_ids=bool(job.status.cluster_assigns_ids), owns_volumes=True
         ),
     }
-    annotations = {"kubectl.kubernetes.io/default-container": role.value}
+    annotations = {"kubectl.kubernetes.io/default-container": role.value} | consolidation.PINNED
     metadata = {"labels": names.job_labels(job), "annotations": annotations}
     return {"metadata": overlay(metadata, NO_MESH), "spec": pod_spec}
 

@@ -1,13 +1,28 @@
 """Queues a job's workers as a Kueue pod group. Everything is derived from the pods, so nothing is stored.
 
 A group has a fixed size and is admitted once. A single replacement joins it and keeps the admission.
-Scaling, preemption, or a pod that Kueue will never stop counting ends it, and all workers queue again as a
-new one.
+Scaling, preemption, or the loss of a pod that succeeded ends it, and all workers queue again as a new one.
+
+This rests on these rules of Kueue 0.19, all in pkg/controller/jobs/pod/pod_controller.go:
+
+- `isPodRunnableOrSucceeded`: a pod counts until its phase is Failed, or it is deleted with no node. One that
+  is stuck on a dead node counts for ever.
+- `FindMatchingWorkloads`, `sortActivePods`: of more counted pods than the group's size, the gated and newest
+  are deleted, which is the replacement. A pod that does not count keeps its finalizer until it is replaced.
+- `Finished`: a Workload finishes, and frees its quota, once all pods have succeeded, or once one is marked as
+  not retriable and every pod's phase is terminal.
+- `IsActive` overlooks a stuck pod, but only so that an evicted Workload loses its quota. That Workload then
+  queues again, and can be admitted again.
+- `ReclaimablePods`: the quota of a pod that succeeded is given away.
+
+So a stuck pod is given the phase Failed, as Kueue's own optional controller would do after a longer wait
+(pkg/controller/failurerecovery/pod_termination_controller.go). Deleting it by force would mean taking Kueue's
+finalizer, and a group with no pod left loses its admission (`Load`).
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from typing import Self
 
 from xgbjob_api.job import XGBoostJob
@@ -20,6 +35,8 @@ from xgbjob_operator.resources import names
 
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 _PASSED_ON = (QUEUE_LABEL, "kueue.x-k8s.io/priority-class")
+OVERDUE = timedelta(seconds=10)
+"""How long after a pod's grace period a live kubelet may take to report that it has killed it."""
 
 
 @dataclass(frozen=True)
@@ -31,13 +48,13 @@ class PodGroups:
     """The group that new workers join."""
 
     @classmethod
-    def of(cls, pods: list[Pod], size: int | None, now: datetime) -> Self:
+    def of(cls, pods: list[Pod], size: int | None) -> Self:
         """Groups the pods. `size` is the workers that the job wants, or None if it wants none."""
         groups = defaultdict(list)
         for pod in pods:
             if pod.kueue:
                 groups[pod.kueue.group].append(pod)
-        usable = [name for name, group in groups.items() if all(_is_usable(pod, size, now) for pod in group)]
+        usable = [name for name, group in groups.items() if _takes_replacements(group, size)]
         return cls(groups, max(usable, default=None))
 
     def replica(self, pod: Pod) -> Replica:
@@ -58,9 +75,26 @@ class PodGroups:
 
     @property
     def to_close(self) -> list[Pod]:
-        """One pod of each ended group that Kueue has not been told about, and so still holds quota for."""
-        ended = (group for name, group in self.pods.items() if name != self.current)
-        return [group[0] for group in ended if not any(pod.kueue and pod.kueue.closed for pod in group)]
+        """The pods of ended groups that do not say so yet. All must, since Kueue may let go of any one."""
+        ended = (pod for name, group in self.pods.items() if name != self.current for pod in group)
+        return [pod for pod in ended if pod.kueue and not pod.kueue.closed]
+
+    def stuck(self, now: datetime) -> list[Pod]:
+        """The deleted pods whose end Kueue waits for, and no kubelet will report."""
+        return [pod for pod, due in self._terminating() if due <= now or pod.node_is_lost or not pod.node]
+
+    def next_stuck_in(self, now: datetime) -> float | None:
+        """Seconds until the next deleted pod is overdue. No event will say so."""
+        return min(((due - now).total_seconds() for _, due in self._terminating() if now < due), default=None)
+
+    def _terminating(self) -> list[tuple[Pod, datetime]]:
+        """The deleted pods that Kueue takes for running, and when each is overdue."""
+        return [
+            (pod, pod.deleted_by + OVERDUE)
+            for group in self.pods.values()
+            for pod in group
+            if pod.kueue and pod.kueue.managed and pod.deleted_by and not pod.terminal
+        ]
 
     def blocks(self, replica_ids: list[ReplicaId]) -> Failure | None:
         """Why these replicas must wait: Kueue still counts a pod that one of them replaces."""
@@ -92,10 +126,14 @@ class PodGroups:
         }
 
 
-def _is_usable(pod: Pod, size: int | None, now: datetime) -> bool:
-    """Whether this pod lets its group take replacements."""
+def _takes_replacements(group: list[Pod], size: int | None) -> bool:
+    """Whether new workers can join a group. What is left of one on a dead node does not bring it back."""
+    held = any(pod.kueue and not pod.kueue.released for pod in group)
+    return held and not any(_ends_group(pod, size) for pod in group)
+
+
+def _ends_group(pod: Pod, size: int | None) -> bool:
     kueue = pod.kueue
     if kueue is None or kueue.preempted or kueue.closed or kueue.size != str(size):
-        return False
-    # Kueue goes on counting a deleted pod that succeeded, and one on a node that is gone.
-    return not (kueue.counted and pod.deleted_by and (pod.terminal or pod.deleted_by < now))
+        return True
+    return bool(kueue.counted and pod.terminal and pod.deleted_by)  # It succeeded, so its quota is gone.

@@ -47,6 +47,8 @@ class ApiServer:
         """Returns the code and message with which to refuse a request."""
         self.admit = lambda plural, body: None
         """Returns the code and message with which to refuse a new object."""
+        self.mutate = lambda plural, body: body
+        """Returns a new object as a webhook leaves it."""
         self.posts = []
         """The pod, path and body of every request to a pod."""
         self.report = {}
@@ -78,6 +80,10 @@ class ApiServer:
         body = self._store("DELETED", plural, self.objects[plural, name])
         del self.objects[plural, name]
         return body
+
+    def delete(self, plural, name):
+        """Answers a request to delete. Here nothing has a grace period or a finalizer."""
+        return merged(self.remove(plural, name), _DELETING)
 
     def _store(self, event, plural, body):
         version = next(self._versions)
@@ -120,7 +126,7 @@ class ApiServer:
         if (plural, body["metadata"].get("name")) in self.objects:
             return _error(409, "exists", "AlreadyExists")
         self.writes.append(("POST", plural, body))
-        return web.json_response(self.add(body))
+        return web.json_response(self.add(self.mutate(plural, body)))
 
     def _write(self, method, plural, name, body, status):
         stored = self.objects[plural, name]
@@ -129,7 +135,7 @@ class ApiServer:
             return _error(409, "the object has been modified", "Conflict")
         self.writes.append((method, plural, name if method == "DELETE" else body))
         if method == "DELETE":
-            return web.json_response(merged(self.remove(plural, name), _DELETING))
+            return web.json_response(self.delete(plural, name))
         if method == "PATCH":
             return web.json_response(self.change(plural, name, body))
         return web.json_response(

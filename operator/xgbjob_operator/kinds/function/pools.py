@@ -17,7 +17,7 @@ from xgbjob_operator.kube.controller import Controller, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.observed.jobs import read_job
-from xgbjob_operator.resources import names
+from xgbjob_operator.resources import consolidation, names
 from xgbjob_operator.scheduling.kueue import QUEUE_LABEL
 
 _NO_JOB = "none"
@@ -57,9 +57,10 @@ class Pools:
         if _is_queued(job):
             return replica_ids
         uid, left = job.metadata.uid or "", list(replica_ids)
+        at_work = {names.WARM_UNTIL_ANNOTATION: None} | consolidation.pinned_again(job.spec.template)
         for pod in self._free(job) if replica_ids else ():
             own = names.identity(job, pod.replica.name, names.replica_labels(left[0]))
-            await self._set_owner(pod, own["labels"], own["ownerReferences"], None)
+            await self._set_owner(pod, own["labels"], own["ownerReferences"], at_work)
             taken = {pod.replica.id for pod in self._cache.pods.of(uid)}
             if not (left := [replica_id for replica_id in left if replica_id not in taken]):
                 break
@@ -71,7 +72,8 @@ class Pools:
         for pod in pods:
             for owner, current in self._versions(pod.uid):
                 if owner == job.metadata.uid:
-                    await self._set_owner(current, labels, None, _warm_until(job))
+                    until = {names.WARM_UNTIL_ANNOTATION: _warm_until(job).isoformat()}
+                    await self._set_owner(current, labels, None, until | consolidation.UNPINNED)
 
     def _free(self, job: XGBoostJob) -> Iterator[Pod]:
         """The pods that the job could adopt, longest-lived first, so that a pool shrinks to what is needed.
@@ -110,10 +112,7 @@ class Pools:
         job, _ = read_job(body)
         return _warm_until(job) if stays_warm(job, pod) else None
 
-    async def _set_owner(
-        self, pod: Pod, labels: Body, owners: list[Body] | None, until: datetime | None
-    ) -> None:
-        annotations = {names.WARM_UNTIL_ANNOTATION: until and until.isoformat()}
+    async def _set_owner(self, pod: Pod, labels: Body, owners: list[Body] | None, annotations: Body) -> None:
         metadata = {"labels": labels, "annotations": annotations, "ownerReferences": owners}
         await _change(self._api, self._cache, pod, {"metadata": metadata | {"resourceVersion": pod.version}})
 
