@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 from pathlib import Path
 
@@ -13,6 +14,8 @@ import xgboost
 from tests.runtime import shops
 from tests.runtime.jobs import LocalJob, round_of, run
 from xgbjob import Executor
+from xgbjob_worker.rank.cuda import describe_driver
+from xgbjob_worker.rank.device import claim_gpu
 
 cupy = pytest.importorskip("cupy")
 GPUS = cupy.cuda.runtime.getDeviceCount()
@@ -86,11 +89,51 @@ def test_a_killed_rank_does_not_change_the_model(spec, tmp_path, changes):
     assert job.report["history"] == unbroken.report["history"]
 
 
-@pytest.mark.parametrize("paged", [False, True])
-def test_sparse_rows_train_on_the_gpu(tmp_path, paged):
+def sparse(paged, method="hist"):
     data = {name: EXAMPLES / "data/libsvm" / name for name in ("train", "validation")}
-    training = {"rounds": 30, "params": {"objective": "binary:logistic"}}
-    spec = {"data": data | {"format": "libsvm", "externalMemory": paged}, "train": training}
+    training = {"rounds": 30, "params": {"objective": "binary:logistic", "tree_method": method}}
+    return {"data": data | {"format": "libsvm", "externalMemory": paged}, "train": training}
+
+
+def test_sparse_rows_are_refused_as_pages_of_bins(tmp_path):
+    done = run(sparse(paged=True) | {"resources": {"gpu": 1}}, tmp_path)
+    assert "no sparse ones" in done.failed("InvalidParameter")
+
+
+def test_paged_rows_train_as_those_in_memory_do(spec, tmp_path):
+    paged = run(spec(data={"externalMemory": True}), tmp_path / "paged").succeeded()
+    whole = run(spec(), tmp_path / "whole").succeeded()
+    assert paged.status["metrics"] == pytest.approx(whole.status["metrics"], rel=1e-3)
+
+
+def test_xgboost_and_cupy_share_the_asynchronous_pool():
+    runtime = cupy.cuda.runtime
+    device, pool = claim_gpu(0), runtime.deviceGetDefaultMemPool(0)
+    try:
+        with xgboost.config_context(use_cuda_async_pool=False):
+            device.use_async_pool()
+            rows = device.put(np.ones((1000, 1000), np.float32))
+            assert runtime.memPoolGetAttribute(pool, runtime.cudaMemPoolAttrUsedMemCurrent) >= rows.nbytes
+            assert xgboost.get_config()["use_cuda_async_pool"]
+    finally:
+        cupy.cuda.set_allocator(cupy.get_default_memory_pool().malloc)
+        runtime.memPoolSetAttribute(pool, runtime.cudaMemPoolAttrReleaseThreshold, 0)
+
+
+def test_the_driver_is_named():
+    assert re.search(r"and finds (a driver|driver [\d.]+), for CUDA \d+\.\d", describe_driver())
+
+
+@TWO_GPUS
+def test_a_rank_with_no_validation_rows_trains_on_pages(spec, tmp_path):
+    VALIDATION[:1].to_parquet(one_row := tmp_path / "one.parquet")
+    training = spec(workers=2, data={"externalMemory": True, "validation": str(one_row)})
+    assert run(training, tmp_path).succeeded().status["rows"]["validation"] == 1
+
+
+@pytest.mark.parametrize(("paged", "method"), [(False, "hist"), (True, "approx")])
+def test_sparse_rows_train_on_the_gpu(tmp_path, paged, method):
+    spec = sparse(paged, method)
     on_gpu = run(spec | {"resources": {"gpu": 1}}, tmp_path / "gpu").succeeded()
     on_cpu = run(spec, tmp_path / "cpu").succeeded()
     assert on_gpu.status["workers"][0]["device"] == "cuda:0"

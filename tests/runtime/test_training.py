@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import re
 
 import numpy as np
 import pandas as pd
@@ -168,7 +169,9 @@ def test_a_user_error_fails_the_job_before_round_1_and_is_not_retried(tmp_path, 
 def test_a_job_never_trains_on_the_cpu_in_place_of_a_gpu(tmp_path):
     spec = shops.job(tmp_path, workers=1, resources={"gpu": 1})
     done = run(spec, tmp_path, env={"CUDA_VISIBLE_DEVICES": "99"})
-    assert "cannot use cuda:0" in done.failed("NoUsableGPU")
+    message = done.failed("NoUsableGPU")
+    assert "cannot use cuda:0" in message
+    assert re.search(r"CUDA (12 and needs NVIDIA's driver 525|13 and needs NVIDIA's driver 580)", message)
     assert round_of(done.status) == 0
 
 

@@ -13,6 +13,10 @@ from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.rank.cuda import describe_driver
+
+POOL_SHARE = 0.9
+"""How much of a GPU's memory its pool keeps between allocations."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +45,26 @@ class Device:
 
         return cupy.asarray(features)
 
+    def use_async_pool(self) -> None:
+        """Has CuPy, and XGBoost on this thread, allocate from CUDA's asynchronous pool, if there is one.
+
+        Pages are allocated anew in every pass, so XGBoost's doc/tutorials/external_memory.rst asks for this.
+        It has the setting since 3.2, and refuses it in a build with RMM (`XGBSetGlobalConfig` in c_api.cc).
+        """
+        if not self.has_cupy or xgboost.build_info().get("USE_RMM"):
+            return
+        import cupy
+
+        runtime = cupy.cuda.runtime
+        ordinal = runtime.getDevice()
+        if runtime.deviceGetAttribute(runtime.cudaDevAttrMemoryPoolsSupported, ordinal):
+            pool, (_, total) = runtime.deviceGetDefaultMemPool(ordinal), runtime.memGetInfo()
+            runtime.memPoolSetAttribute(
+                pool, runtime.cudaMemPoolAttrReleaseThreshold, int(total * POOL_SHARE)
+            )
+            cupy.cuda.set_allocator(cupy.cuda.malloc_async)
+            xgboost.set_config(use_cuda_async_pool=True)
+
     def margins(self, booster: xgboost.Booster, features: Any, base: Any = None) -> NDArray[np.float32]:
         """The model's untransformed scores for one batch, starting from `base` or else its intercept."""
         base = self.put(base) if isinstance(features, np.ndarray) else base
@@ -66,14 +90,25 @@ def claim_gpu(ordinal: int) -> Device:
         raise JobError(
             Reason.NO_USABLE_GPU,
             f"resources.gpu asks for a GPU, but XGBoost {xgboost.__version__} cannot use {name}. "
-            "Check the node's driver, the runtime class, and that the image is the GPU one. "
-            f"XGBoost says: {gist(cause)}",
+            f"{describe_driver()} XGBoost says: {gist(cause)}",
         )
     if has_cupy := find_spec("cupy") is not None:
+        _start_cupy(ordinal)
+    return Device(name, has_cupy)
+
+
+def _start_cupy(ordinal: int) -> None:
+    """Makes the GPU CuPy's too, which fails if CuPy was built for a newer CUDA than the driver's."""
+    try:
         import cupy
 
         cupy.cuda.Device(ordinal).use()
-    return Device(name, has_cupy)
+    except (ImportError, RuntimeError) as error:
+        raise JobError(
+            Reason.NO_USABLE_GPU,
+            f"XGBoost can use cuda:{ordinal}, but CuPy cannot. Install the CuPy for XGBoost's CUDA, which is "
+            f"cupy-cuda{xgboost.build_info()['CUDA_VERSION'][0]}x. CuPy says: {gist(error)}",
+        ) from error
 
 
 def _fit_one_round(device: str) -> xgboost.Booster:

@@ -1,27 +1,21 @@
 """Builds XGBoost's matrices from a rank's batches."""
 
-import shutil
 from collections.abc import Callable, Iterator, Mapping
-from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse
 import xgboost
 
-from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.boosting.model.reading import TrainedModel
-from xgbjob_worker.boosting.training import heap
+from xgbjob_worker.boosting.training import heap, paging
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
-from xgbjob_worker.errors import JobError
 
 Matrices = Mapping[str, xgboost.DMatrix]
 """By data set: `train`, and `validation` if the job has such rows."""
-PAGE_BYTES = 16
-"""The most that a page of external memory takes for each value, and for each row."""
 
 
 class MatrixBuilder(Protocol):
@@ -45,6 +39,8 @@ class RowSplitMatrixBuilder:
 
     def build(self, check: Callable[[], None]) -> Matrices:
         initial = self._setup.initial
+        if self._setup.spec.data.external_memory:
+            self._setup.context.device.use_async_pool()
         matrices = {"train": self._matrix("train", None, initial, check)}
         if "validation" in self._shard.rows:
             matrices["validation"] = self._matrix("validation", matrices["train"], initial, check)
@@ -64,7 +60,7 @@ class RowSplitMatrixBuilder:
     ) -> xgboost.DMatrix:
         setup = self._setup
         options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
-        cache = str(setup.context.scratch / f"{dataset}-pages") if setup.spec.data.external_memory else None
+        cache = str(setup.context.scratch / f"{dataset}-pages") if self._is_paged(dataset) else None
         queries = MetaInfo()
         batches = _BatchIterator(lambda: self._inputs(dataset, initial, queries, check), cache)
         matrix: xgboost.DMatrix
@@ -77,15 +73,26 @@ class RowSplitMatrixBuilder:
             matrix.set_info(**queries.fields())
         return matrix
 
+    def _is_paged(self, dataset: str) -> bool:
+        """Whether the matrix goes to external memory. One of bins with no rows does not.
+
+        Its one batch is on the host, which a GPU accepts only in memory. Other ranks may page theirs, since
+        on given bins both kinds make the same collective calls (XGBoost's src/data/iterative_dmatrix.cc and
+        extmem_quantile_dmatrix.cc).
+        """
+        empty = self._setup.chosen.bins_once and not self._shard.own_rows.get(dataset)
+        return self._setup.spec.data.external_memory and not empty
+
     def _inputs(
         self, dataset: str, initial: TrainedModel | None, queries: MetaInfo, check: Callable[[], None]
     ) -> Iterator[dict[str, Any]]:
         """Yields one pass over the rows as arguments for XGBoost, and notes their queries in `queries`."""
         device, seen = self._setup.context.device, MetaInfo()
+        on_disk = self._is_paged(dataset) and not (device.is_gpu and self._setup.chosen.bins_once)
         for batch in self._batches(dataset):
             check()
-            if self._setup.spec.data.external_memory and not device.is_gpu:
-                _require_room_for_page(self._setup.context.scratch, batch)
+            if on_disk:
+                paging.require_room_for_page(self._setup.context.scratch, batch)
             if batch.qid is not None:
                 seen.add(batch)
             inputs = {"data": device.put(batch.features), "feature_types": self._types, **row_fields(batch)}
@@ -107,8 +114,7 @@ class _BatchIterator(xgboost.DataIter):
     """Gives XGBoost the batches of `inputs()`, in as many passes as it asks for."""
 
     def __init__(self, inputs: Callable[[], Iterator[dict[str, Any]]], cache: str | None) -> None:
-        # A GPU pages through host memory: XGBoost has no other cache for it.
-        super().__init__(cache_prefix=cache)
+        super().__init__(cache_prefix=cache)  # A GPU keeps its bins in host memory, and only raw values here.
         self.inputs = inputs
         self._pass = inputs()
 
@@ -120,17 +126,6 @@ class _BatchIterator(xgboost.DataIter):
         if inputs is not None:
             input_data(**inputs)
         return inputs is not None
-
-
-def _require_room_for_page(scratch: Path, batch: Batch) -> None:
-    """Raises JobError if a batch's page may not fit. XGBoost aborts the process when it cannot write one."""
-    free = shutil.disk_usage(scratch).free
-    if free < PAGE_BYTES * (batch.features.size + batch.features.shape[0]):
-        raise JobError(
-            Reason.SCRATCH_FULL,
-            f"The scratch disk at {scratch} has {free:,} bytes left, too few for the pages of "
-            "data.externalMemory. Raise resources.scratch, or use more workers.",
-        )
 
 
 def _unbinned(iterator: _BatchIterator, options: Mapping[str, Any]) -> xgboost.DMatrix:

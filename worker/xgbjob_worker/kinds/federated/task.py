@@ -9,6 +9,7 @@ from xgbjob_api.protocol.launch import Assignment
 from xgbjob_worker.boosting.params.errors import invalid
 from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
+from xgbjob_worker.boosting.training.paging import require_pageable
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
@@ -114,6 +115,7 @@ class PartyTraining(Task):
         return self._split.read(plan, self._loader, parties)
 
     def _loader(self, plan: LoadPlan) -> Loader:
+        require_pageable(self.spec, self._params, self.context.device, plan)
         threads = self._params.threads or self.context.threads
         self.context.steps.expect(Work(self.spec, threads, self._params).on_files(plan), 1)
         return Loader(plan, self.context.scratch, self.scratch_limit, threads)

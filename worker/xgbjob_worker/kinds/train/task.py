@@ -14,6 +14,7 @@ from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
+from xgbjob_worker.boosting.training.paging import require_pageable
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
@@ -122,6 +123,11 @@ class TrainTask(Task):
             initial = read_initial_model(self._initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
         work = Work(self.spec, threads, params, initial)
+
+        def check(plan: data.LoadPlan) -> None:
+            require_pageable(self.spec, params, self.context.device, plan)
+            on_plan(work.on_files(plan))
+
         shard = data.load(
             self.spec.data,
             peers,
@@ -131,6 +137,6 @@ class TrainTask(Task):
             schema=initial.schema if initial else None,
             num_class=initial.num_class if initial else params.num_class,
             scratch_limit=scratch_limit,
-            on_plan=lambda plan: on_plan(work.on_files(plan)),
+            on_plan=check,
         )
         return _Rows(peers.world, shard, params, initial)
