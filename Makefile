@@ -19,7 +19,7 @@ SERVING := .venv/serving
 REGISTRY ?=
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/xgboost-operator/Chart.yaml)
 DOCKER ?= docker
-FLAVORS ?= cpu gpu federated
+FLAVORS ?= cpu gpu gpu-cuda12 federated
 TESTS ?= tests/cluster
 
 .PHONY: help demo check test lint test-unit test-local test-cluster cluster-demo deploy retest cluster-down \
@@ -96,10 +96,15 @@ images: ## Build the images and push them to REGISTRY
 generate: $(NEWEST)/.ready ## Write the CRD and docs/reference.md from the models
 	$(NEWEST)/python -m hack.generate
 
-constraints: | $(UV) ## Pin what pyproject.toml newly needs; with UPGRADE=1, renew every pin
+constraints: | $(UV) ## Pin what pyproject.toml and the GPU images newly need; with UPGRADE=1, renew every pin
 	$(UV) pip compile -q pyproject.toml -o constraints.txt --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) \
-		--extra gpu --group={setup,test,lint,scripts,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
+		--group={setup,test,lint,scripts,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
+	@# CUDA 12 and 13 need different releases of the same packages, so each GPU image has pins of its own.
+	for flavor in worker/requirements/gpu{,-cuda12}; do \
+		$(UV) pip compile -q $$flavor.in -c constraints.txt -o $$flavor.txt --python-version 3.12 --no-annotate \
+			--python-platform x86_64-manylinux_2_36 --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade); \
+	done
 
 bench: $(NEWEST)/.ready ## Measure us against bare XGBoost and Dask; ARGS go to the benchmarks
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)

@@ -28,10 +28,9 @@ RUN cd /usr/share/xgbjob && pip install --no-cache-dir --no-deps --no-compile -c
  && find packages -type d -name tests -prune -exec rm -r {} + && python -m compileall -q packages \
  && echo "import sys; sys.path.sort(key='${XGBJOB_PACKAGES}'.__eq__)" \
     >"$(python -c 'import site; print(site.getsitepackages()[0])')/xgbjob-packages.pth"
-# cpu, gpu or federated. Only gpu needs NCCL, which is all that XGBoost would add to the layer above.
+# cpu, gpu, gpu-cuda12 or federated. Each file pins all that it adds to the layer above, so only GPUs get NCCL.
 ARG FLAVOR=cpu
-RUN cd /usr/share/xgbjob \
- && pip install --no-cache-dir -c constraints.txt -r "${FLAVOR}.txt" $([ "${FLAVOR}" = gpu ] || echo --no-deps)
+RUN cd /usr/share/xgbjob && pip install --no-cache-dir --no-deps -c constraints.txt -r "${FLAVOR}.txt"
 # Relative locations start here, so that examples/flights.yaml runs on any cluster.
 WORKDIR /opt/xgbjob
 COPY examples/data/flights.csv.gz examples/data/README.md data/

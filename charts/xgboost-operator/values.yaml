@@ -4,6 +4,8 @@ registry: localhost
 # An empty tag means the chart's appVersion.
 image: {repository: "", tag: ""}
 workerImages:
+  # The CUDA of the GPU image: 13 needs driver 580 or later on the nodes, and 12 needs 525.
+  cuda: 13
   cpu: {repository: "", tag: ""}
   gpu: {repository: "", tag: ""}
   federated: {repository: "", tag: ""}
@@ -34,6 +36,8 @@ jobs:
   # A partial spec that lies under every new job's, such as {runPolicy: {ttlSecondsAfterFinished: 86400}}.
   defaults: {}
   networkPolicy: true
+  # Lets the operator read Workloads, and mark a pod on a dead node as failed. Turn it off if you have no Kueue.
+  kueue: true
   gpuRuntimeClass: ""
   # The scheduler of jobs with `scheduling.gang: coscheduling`.
   coscheduler: scheduler-plugins-scheduler

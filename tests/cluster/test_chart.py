@@ -55,6 +55,19 @@ def test_images_come_from_the_registry_unless_named():
     }
 
 
+@pytest.mark.parametrize(("cuda", "name"), [(None, "gpu"), (13, "gpu"), (12, "gpu-cuda12")])
+def test_the_gpu_image_follows_the_chosen_cuda(cuda, name):
+    arguments = operator_pod({"workerImages": {"cuda": cuda}})["containers"][0]["args"]
+    assert f"--gpu-image=localhost/xgbjob-worker-{name}" in {each.partition(":")[0] for each in arguments}
+
+
+@pytest.mark.parametrize("kueue", [True, False])
+def test_rights_for_kueue_can_be_withheld(kueue):
+    roles = of_kind(render({"jobs": {"kueue": kueue}}), "ClusterRole")
+    resources = {resource for role in roles for rule in role["rules"] for resource in rule["resources"]}
+    assert resources & {"pods/status", "workloads"} == ({"pods/status", "workloads"} if kueue else set())
+
+
 def test_the_operator_has_no_sidecar_unless_it_is_given_one():
     values = {"podAnnotations": {"linkerd.io/inject": "enabled"}, "metrics": {"trustLocalhost": False}}
     plain, meshed = (of_kind(render(each), "Deployment")[0]["spec"]["template"] for each in ({}, values))

@@ -1,6 +1,7 @@
 {{- $noSidecar := include "xgbjob.noSidecar" . | fromYaml }}
 {{- /* A file from the pod's own annotation: a change rolls the pods, and no `$(NAME)` in it is expanded. */}}
 {{- $defaults := dict "xgbjob.dev/job-defaults" (.Values.jobs.defaults | default dict | toJson) }}
+{{- $gpuImage := ternary "xgbjob-worker-gpu-cuda12" "xgbjob-worker-gpu" (eq (int .Values.workerImages.cuda) 12) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -29,7 +30,7 @@ spec:
           {{- include "xgbjob.container" . | nindent 10 }}
           args:
             - --cpu-image={{ include "xgbjob.image" (list . .Values.workerImages.cpu "xgbjob-worker") }}
-            - --gpu-image={{ include "xgbjob.image" (list . .Values.workerImages.gpu "xgbjob-worker-gpu") }}
+            - --gpu-image={{ include "xgbjob.image" (list . .Values.workerImages.gpu $gpuImage) }}
             - --federated-image={{ include "xgbjob.image" (list . .Values.workerImages.federated "xgbjob-worker-federated") }}
             - --image-pull-policy={{ .Values.imagePullPolicy }}
             {{- range .Values.imagePullSecrets }}
