@@ -10,9 +10,9 @@ from tests.unit.operator.api_server import run_async, serving
 from tests.unit.operator.builders import RUNNING, built, conditions, containers, ended, job
 from tests.unit.operator.kueue_model import Kueue, is_deleted, is_gated, is_terminal, name, phase
 from tests.unit.operator.test_reconcile import Operator
+from xgbjob_api.job import QUEUE_LABEL
 from xgbjob_operator.kube.controller import StaleError
 from xgbjob_operator.scheduling import workloads
-from xgbjob_operator.scheduling.kueue import QUEUE_LABEL
 
 SILENT = conditions(Ready={"status": "False"}, ContainersReady={})
 """What the node controller makes of a pod whose kubelet has stopped answering."""
