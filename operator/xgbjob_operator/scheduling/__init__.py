@@ -1,1 +1,1 @@
-"""Gang schedulers and Kueue, which admit a job's workers together."""
+"""Gang schedulers and Kueue, which admit a job's workers together, and Karpenter, which evicts them."""
