@@ -50,7 +50,7 @@ test-unit: $(NEWEST)/.ready ## Run the unit tier
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
-NEWEST_ONLY := azure final_save functions host input_folders kept_logs process sagemaker saving scripts \
+NEWEST_ONLY := azure final_save functions host input_folders kept_logs nccl process sagemaker saving scripts \
 	storage terminal uploads
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
