@@ -10,7 +10,7 @@ from xgbjob_operator.kube import Body
 UNREACHABLE = "node.kubernetes.io/unreachable"
 UNREACHABLE_SECONDS = 5
 """In place of Kubernetes' 300. A pod that runs is replaced as soon as its node is marked. One that has not
-started shows no sign of that, and the operator may not read Nodes, so it must be evicted."""
+started shows no sign of that, so it must be evicted."""
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
 _KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
