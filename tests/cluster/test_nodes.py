@@ -17,6 +17,7 @@ from tests.cluster.nodes import (
     wait_reason,
     wait_recovered,
 )
+from tests.runtime.jobs import loads
 
 pytestmark = pytest.mark.nodes
 
@@ -58,9 +59,7 @@ def final_model(namespace, job):
 
 
 def has_kept_its_rows(namespace, pod):
-    """XGBoost now and then deadlocks in a survivor, which may then load again."""
-    log = namespace.kubectl("logs", pod)
-    return 1 <= log.count(" holds ") <= 1 + log.count("starts afresh")
+    return loads(namespace.kubectl("logs", pod)) == 1
 
 
 def test_a_drained_job_waits_for_a_new_node_and_trains_on_through_the_next_drain(spot, namespace, unbroken):

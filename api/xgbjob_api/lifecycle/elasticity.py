@@ -135,9 +135,11 @@ def _nothing_to_wait_for(table: ReplicaTable, short: list[ReplicaId]) -> bool:
     """
     refused = all(each is None or each.reason for each in map(table.replica, short))
     leaving = {worker.index for worker in table.report.terminating} if table.report else set()
-    leaving |= {
+    # A pod on a dead node has a notice too, once it is deleted, but nobody trains meanwhile.
+    training = {worker.index for worker in table.report.training} if table.report else set()
+    leaving |= training.intersection(
         each.id.index for each in table.seen.replicas if each.notice_seconds and each.id.role is Role.WORKER
-    }
+    )
     return refused and (not table.ledger.assembled or any(worker.index in leaving for worker in short))
 
 

@@ -49,7 +49,6 @@ class Pod:
     namespace: str
     uid: str
     replica: Replica
-    node: str | None = None
     node_is_lost: bool = False
     ip: str | None = None
     service_ip: str | None = None
@@ -90,7 +89,6 @@ class Pod:
             namespace=metadata["namespace"],
             uid=metadata["uid"],
             replica=replace(replica, node=spec.get("nodeName")),
-            node=spec.get("nodeName"),
             node_is_lost=pod_status.node_is_lost(body),
             ip=status.get("podIP"),
             service_ip=annotations.get(SERVICE_IP_ANNOTATION),

@@ -37,4 +37,4 @@ def drain_controller(api: Api, cache: Cache) -> Controller:
 
 def _node_held_by(pod: Pod, cache: Cache) -> str | None:
     """The name of the pod's node, if the pod holds up its drain."""
-    return cache.draining_nodes.one(pod.node or "") if DO_NOT_DISRUPT in pod.pins else None
+    return cache.draining_nodes.one(pod.replica.node or "") if DO_NOT_DISRUPT in pod.pins else None

@@ -80,7 +80,9 @@ class PodGroups:
 
     def stuck(self, now: datetime) -> list[Pod]:
         """The deleted pods whose end Kueue waits for, and no kubelet will report."""
-        return [pod for pod, due in self._terminating() if due <= now or pod.node_is_lost or not pod.node]
+        return [
+            pod for pod, due in self._terminating() if due <= now or pod.node_is_lost or not pod.replica.node
+        ]
 
     def next_stuck_in(self, now: datetime) -> float | None:
         """Seconds until the next deleted pod is overdue. No event will say so."""

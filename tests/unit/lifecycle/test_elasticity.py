@@ -97,10 +97,19 @@ def test_a_replacement_that_finds_a_node_in_time_changes_no_size():
 def test_under_a_notice_it_shrinks_at_once_and_the_old_worker_keeps_its_time():
     world = Spot().run()
     world.reported = {"training": [WorkerId(index=index, attempt=0) for index in range(4)]}
-    world.room -= 1
+    world.run().room -= 1
     world.set("worker-1", ReplicaState.LOST, reason="Evicted", notice_seconds=30).step()
     directive = world.decide().directive
     assert (directive.active, [each.seconds for each in directive.leaving]) == ([0, 2, 3], [30])
+
+
+def test_the_notice_of_a_deleted_pod_that_does_not_train_cuts_no_wait_short():
+    """As on a dead node that Kubernetes has not marked yet."""
+    world = Spot().run()
+    world.room -= 1
+    world.set("worker-1", ReplicaState.LOST, reason="Deleted", notice_seconds=30).run()
+    assert world.run(9).active == [0, 1, 2, 3]
+    assert world.run(1).active == [0, 2, 3]
 
 
 def test_below_its_least_it_keeps_its_workers_and_takes_the_first_room():
