@@ -46,7 +46,7 @@ clone_images() {
   # A container's own layer may go meanwhile.
   errors=$(LC_ALL=C cp -al "$from/$snapshots/snapshots" "$to/$snapshots" 2>&1 | grep -v "No such file" || true)
   [[ -z $errors ]] || die "$errors"
-  touch "$state/nodes/$1/cloned"
+  touch "$state/nodes/$1/foreign-containers"
   exec 6>&-
 }
 
@@ -74,10 +74,14 @@ node_kill() {
   stop "$1"
 }
 
+# Only its images stay, for the next node of that name, since linking them takes longer than all the rest.
 node_remove() {
+  local folder=$state/nodes/$1
   node_kill "$1"
   kubectl delete node "$1" --ignore-not-found >/dev/null
-  rm -rf "${state:?}/nodes/$1"
+  [[ -d $folder ]] || return 0
+  find "$folder" -mindepth 1 -maxdepth 1 ! -name containerd -exec rm -rf {} +
+  touch "$folder/foreign-containers"
 }
 
 node_cut() { for peer in ${2:-$(peers "$1")}; do route flush "$1" "$peer"; done; }
