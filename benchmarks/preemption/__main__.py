@@ -31,9 +31,9 @@ ROW_GROUPS = 24
 CALIBRATION_ROUNDS = 100
 ISOLATED = [
     *("unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"),
-    *("sh", "-c", 'ip link set lo up && exec "$@"', "sh"),
+    *("sh", "-c", 'ip link set lo up && mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"),
 ]
-"""Runs a command with no route out, and leaves none of its processes behind."""
+"""Runs a command with no route out, and leaves no process or shared memory behind."""
 ENVIRONMENT = {"PYTHONPATH": str(ROOT), "OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1"}
 
 

@@ -1,13 +1,13 @@
 """Runs the job with Ray Train's elastic XGBoostTrainer, on a Ray cluster with a pod on each node.
 
-As under KubeRay, a pod that is preempted gets a replacement at once. The head is never preempted, and is up
+A pod that is preempted drains for 30 s, and is replaced at once. The head is never preempted, and is up
 before the clock starts.
 """
 
 import contextlib
-import itertools
 import math
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -26,24 +26,19 @@ from ray.train.xgboost import XGBoostTrainer
 
 from benchmarks.preemption import quota, script
 from benchmarks.preemption.plan import MIN_WORKERS, WORKERS, Run
-from benchmarks.preemption.trace import NOTICE_SECONDS
 from tests.runtime.spot_nodes import Pod, SpotNodes
 
-ADDRESS = "127.0.0.1:6379"
+PORT = 6379
 MODEL = "model.ubj"
 SETTINGS = {
     "RAY_USAGE_STATS_ENABLED": "0",
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # Keeps all nodes on loopback.
-    "RAY_GRACEFUL_SHUTDOWN_DRAIN_TIMEOUT_S": str(NOTICE_SECONDS),  # SIGTERM becomes a notice.
+    "RAY_worker_niceness": "0",  # Or its workers would give way to the runs beside it.
     # The others learn of a lost node at once. With its defaults, Ray would take 15 s.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "2",
 }
-START = [
-    *(str(Path(sys.executable).with_name("ray")), "start", "--disable-usage-stats", "--num-gpus=0"),
-    *("--object-store-memory=100000000", "--include-log-monitor=false"),
-    *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
-]
+OWN_FOLDER = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
+"""Nodes that start together in one folder take the same names for their sockets."""
 
 
 @contextlib.contextmanager
@@ -51,12 +46,26 @@ def supervisor(run: Run, nodes: SpotNodes) -> Iterator[Callable[[], Path]]:
     """Starts the head. Its processes end with the run's namespace."""
     if others := [name for name, link in psutil.net_if_stats().items() if link.isup and name != "lo"]:
         raise RuntimeError(f"Ray is only run with no route out, and here {', '.join(others)} is up")
-    os.environ.update(SETTINGS)
-    with tempfile.TemporaryDirectory(prefix="ray-", ignore_cleanup_errors=True) as scratch:
-        head = ["--head", "--num-cpus=0", "--include-dashboard=false", f"--temp-dir={scratch}"]
-        subprocess.run([*START, *head], check=True)
-        ray.init(ADDRESS)
-        yield partial(_train, run, nodes)
+    os.environ.update(SETTINGS, RAY_AUTH_TOKEN=secrets.token_hex(32))
+    head = ["--head", "--num-cpus=0", "--include-dashboard=false", "--temp-dir=/dev/shm/ray"]
+    subprocess.run(_start(0, *head), check=True)
+    ray.init(f"{_host(0)}:{PORT}", _node_ip_address=_host(0))
+    yield partial(_train, run, nodes)
+
+
+def _host(number: int) -> str:
+    """The address of the head, which is 0, or of a pod. Ray would replace 127.0.0.1 by one that leads out."""
+    return f"127.0.1.{number + 1}"
+
+
+def _start(number: int, *options: str) -> list[str]:
+    """The command of one Ray node, with ports that no other on this machine takes."""
+    return [
+        *(str(Path(sys.executable).with_name("ray")), "start", *options, "--disable-usage-stats"),
+        *("--num-gpus=0", "--object-store-memory=100000000"),
+        *("--min-worker-port=0", "--max-worker-port=0", "--dashboard-agent-listen-port=0"),
+        f"--node-ip-address={_host(number)}",
+    ]
 
 
 def _train(run: Run, nodes: SpotNodes) -> Path:
@@ -78,11 +87,11 @@ def _train(run: Run, nodes: SpotNodes) -> Path:
 def _keep_pods(nodes: SpotNodes) -> None:
     """Keeps one pod for each worker that has neither ended nor had notice."""
     changed: SimpleQueue[Pod] = SimpleQueue()
-    command = [*START, "--block", f"--address={ADDRESS}", "--num-cpus=1"]
-    names = (f"node-{number}" for number in itertools.count())
+    options = ["--block", f"--address={_host(0)}:{PORT}", "--num-cpus=1", "--include-log-monitor=false"]
     while True:
         for _ in range(WORKERS - sum(pod.notice is None and pod.exit_code is None for pod in nodes.pods)):
-            nodes.create(Pod(next(names), command, os.dup(1), on_change=changed.put))
+            command = [*OWN_FOLDER, *_start(number := len(nodes.pods) + 1, *options)]
+            nodes.create(Pod(f"ray-{number}", command, os.dup(1), on_change=changed.put))
         changed.get()
 
 

@@ -1,7 +1,6 @@
 """Restarts the whole job whenever one of its pods ends, at once and with no back-off."""
 
 import contextlib
-import itertools
 import os
 import sys
 from collections.abc import Callable, Iterator
@@ -20,11 +19,10 @@ def supervisor(run: Run, nodes: SpotNodes) -> Iterator[Callable[[], Path]]:
 
 
 def _train(run: Run, nodes: SpotNodes) -> Path:
-    restarts = itertools.count()
-    while not _succeeds(run, nodes, restart := next(restarts)):
-        if restart == len(run.plan.trace):
-            raise RuntimeError("the job has failed more often than it was preempted")
-    return run.folder / restart_pod.MODEL
+    for restart in range(1 + len(run.trace)):
+        if _succeeds(run, nodes, restart):
+            return run.folder / restart_pod.MODEL
+    raise RuntimeError("the job has failed more often than it was preempted")
 
 
 def _succeeds(run: Run, nodes: SpotNodes, restart: int) -> bool:

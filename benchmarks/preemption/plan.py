@@ -56,6 +56,10 @@ class Run:
         return Plan.load(self.home)
 
     @property
+    def trace(self) -> list[Preemption]:
+        return self.plan.trace if self.preempted else []
+
+    @property
     def data(self) -> Path:
         return self.home / "flights.parquet"
 

@@ -53,7 +53,7 @@ def main(run: Run, rank: int, restart: int) -> int:
     def save(model: xgboost.Booster) -> None:
         if rank == 0:
             _write_whole(checkpoint, model.save_raw())
-        collective.broadcast(None, 0)  # No rank exits before that, since the others are then killed.
+        collective.broadcast("saved", 0)  # No rank exits before that, since the others are then killed.
 
     with collective.CommunicatorContext(**json.loads(address.read_text()), dmlc_task_id=f"{rank:04d}"):
         checkpoints = script.Checkpoints(run, save, Notice().seconds_left, leaves=True)

@@ -33,7 +33,7 @@ def measure(run: Run) -> Result:
     contender, nodes = import_module(f"{__package__}.on_{run.contender}"), SpotNodes(WORKERS)
     with contender.supervisor(run, nodes) as train:
         began = time.monotonic()
-        Thread(target=replay, args=[run.plan.trace * run.preempted, nodes, began], daemon=True).start()
+        Thread(target=replay, args=[run.trace, nodes, began], daemon=True).start()
         model = train()
         ended = time.monotonic()
         pods = [pod for pod in nodes.pods if pod.began]
