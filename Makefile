@@ -23,10 +23,10 @@ FLAVORS ?= cpu gpu federated
 TESTS ?= tests/cluster
 
 .PHONY: help demo check test lint test-unit test-local test-cluster cluster-demo deploy retest cluster-down \
-	images generate constraints bench test-gpu bytecode servers
+	images generate constraints bench bench-preemption test-gpu bytecode servers
 
 help: ## List the targets
-	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 15
+	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 18
 
 demo: $(NEWEST)/.ready ## Train examples/flights.yaml on two local workers
 	$(NEWEST)/xgbjob run examples/flights.yaml
@@ -104,6 +104,11 @@ constraints: | $(UV) ## Pin what pyproject.toml newly needs; with UPGRADE=1, ren
 bench: $(NEWEST)/.ready ## Measure us against bare XGBoost and Dask; ARGS go to the benchmarks
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)
 	$(TOOLS) $(NEWEST)/python -m benchmarks $(ARGS)
+
+bench-preemption: $(NEWEST)/.ready ## Replay preemptions against us, a whole-job restart and Ray Train (needs root)
+	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)
+	@$(NEWEST)/python -m compileall -q api client worker
+	$(NEWEST)/python -m benchmarks.preemption $(ARGS)
 
 test-gpu: $(GPU)/.ready ## Run the GPU tests and benchmark, on a machine that has one
 	$(GPU)/pytest -q tests/gpu

@@ -96,6 +96,7 @@ def _keep_pods(nodes: SpotNodes) -> None:
 
 
 def _train_rank(run: Run) -> None:
+    _seconds_left()  # The first call imports more of Ray.
     quota.join()
     context = ray.train.get_context()
     frame = script.read(run, context.get_world_rank(), context.get_world_size())

@@ -69,7 +69,8 @@ def _line(result: Result, x: Scale, y: Scale, color: str, width: int) -> str:
         if abs(x(point[0]) - x(kept[-1][0])) + abs(y(point[1]) - y(kept[-1][1])) >= 2 or point is points[-1]:
             kept.append(point)
     path = " ".join(f"{x(seconds)},{y(rounds)}" for seconds, rounds in kept)
-    return f'<polyline points="{path}" fill="none" stroke="{color}" stroke-width="{width}" stroke-linejoin="round"/>'
+    style = f'fill="none" stroke="{color}" stroke-width="{width}" stroke-linejoin="round"'
+    return f'<polyline points="{path}" {style}/>'
 
 
 def _legend(y: int) -> Iterator[str]:
