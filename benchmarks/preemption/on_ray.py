@@ -36,6 +36,8 @@ SETTINGS = {
     # The others learn of a lost node at once. With its defaults, Ray would take 15 s.
     "RAY_health_check_period_ms": "500",
     "RAY_health_check_failure_threshold": "2",
+    # It may ask for more workers than it has nodes. It then waits as long as xgbjob does, and not for 60 s.
+    "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "10",
 }
 OWN_FOLDER = ["unshare", "--mount", "sh", "-c", 'mount -t tmpfs tmpfs /dev/shm && exec "$@"', "sh"]
 """Nodes that start together in one folder take the same names for their sockets."""
