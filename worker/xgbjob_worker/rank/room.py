@@ -1,6 +1,8 @@
 """How much memory and scratch disk a worker has, which decides how far its job can shrink."""
 
+import contextlib
 import shutil
+from pathlib import Path
 
 from xgbjob_api.protocol.launch import WorkerLaunch
 from xgbjob_api.quantity import size_of
@@ -19,5 +21,14 @@ def room_of(launch: WorkerLaunch, resources: Resources, device: Device) -> Room:
     return Room(
         memory=launch.memory or int(size_of(resources.memory)),
         gpu_memory=gpu_memory,
-        scratch=int(size_of(resources.scratch)) or shutil.disk_usage(launch.scratch).free,
+        scratch=int(size_of(resources.scratch)) or _free_when_empty(Path(launch.scratch)),
     )
+
+
+def _free_when_empty(scratch: Path) -> int:
+    """The disk's free bytes, and those of the rows that the worker still holds after a rank's restart."""
+    held = 0
+    with contextlib.suppress(FileNotFoundError):  # Another of its ranks is loading.
+        for path in scratch.glob("rank-*/rows-*/*"):
+            held += path.stat().st_size
+    return shutil.disk_usage(scratch).free + held

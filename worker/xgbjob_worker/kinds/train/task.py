@@ -14,6 +14,7 @@ from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
+from xgbjob_worker.boosting.training.paging import require_pageable
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
@@ -40,6 +41,8 @@ class _Rows:
 
 class TrainTask(Task):
     """Trains a model on rows that are divided among the ranks."""
+
+    keeps_rows = True
 
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         super().__init__(spec, context)
@@ -95,6 +98,14 @@ class TrainTask(Task):
     def rounds_since(self, start: int) -> Segment | None:
         return self._loop.rounds_since(start)
 
+    def rounds_when_stuck(self, start: int) -> Segment | None:
+        """On CPUs a stuck rank has deadlocked, so nothing changes its booster any more."""
+        return self._loop.spare.since(start) if self.context.device.is_gpu else self.rounds_since(start)
+
+    def save_for_restart(self) -> None:
+        if self._method:
+            self._method.booster.save_margins(headroom.free_scratch(self.context.scratch, self.scratch_limit))
+
     @property
     def _memory(self) -> float:
         """This rank's part of its worker's memory. 0 if that is not known."""
@@ -129,6 +140,11 @@ class TrainTask(Task):
             initial = read_initial_model(self._initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
         work = Work(self.spec, threads, params, initial)
+
+        def check(plan: data.LoadPlan) -> None:
+            require_pageable(self.spec, params, self.context.device, plan)
+            on_plan(work.on_files(plan))
+
         shard = data.load(
             self.spec.data,
             peers,
@@ -138,6 +154,7 @@ class TrainTask(Task):
             schema=initial.schema if initial else None,
             num_class=initial.num_class if initial else params.num_class,
             scratch_limit=scratch_limit,
-            on_plan=lambda plan: on_plan(work.on_files(plan)),
+            on_plan=check,
+            left=self.context.left,
         )
         return _Rows(peers.rank, peers.world, shard, params, initial)
