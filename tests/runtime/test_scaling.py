@@ -29,6 +29,12 @@ def counting(build):
         build(matrix, *arguments, **options)
     return count_and_build
 
+def telling(read):
+    def tell_and_read(texts):
+        print(f"Process {os.getpid()} parses the journal", file=sys.stderr)
+        return read(texts)
+    return tell_and_read
+
 def disk_usage(path, original=shutil.disk_usage):
     full = pathlib.Path(path).name == "rank-0" and os.path.exists(os.environ["FULL"])
     return original(path)._replace(free=0) if full else original(path)
@@ -38,11 +44,14 @@ class Hook:
         if name == "xgboost.training":
             from xgboost.core import QuantileDMatrix
             QuantileDMatrix.__init__ = counting(QuantileDMatrix.__init__)
+        if name == "xgbjob_worker.boosting.training.segments":
+            from xgbjob_worker.boosting.model import json_text
+            json_text.read = telling(json_text.read)
 
 sys.meta_path.insert(0, Hook())
 shutil.disk_usage = disk_usage
 """
-"""Says how many matrices a rank holds as it builds one, and lets rank 0's scratch disk seem full."""
+"""Says how many matrices a rank holds as it builds one, and who parses trees. Rank 0's disk can seem full."""
 
 
 class ScalingRunner(Runner):
@@ -106,3 +115,5 @@ def test_rounds_go_on_while_the_shards_of_another_size_are_loaded_if_there_is_ro
     assert "Lost touch" not in log
     assert re.search("Training stops before the rows for 2 ranks are loaded: .* scratch", log)
     assert re.findall(r"Matrices held before this one: (\d+)", log) == ["0"] * (2 + 3 + 1 + 2)
+    parsers = {int(pid) for pid in re.findall(r"Process (\d+) parses the journal", log)}
+    assert (len(parsers), first.workers[0].pid in parsers) == (2, False), "only newcomers lack the trees"

@@ -72,6 +72,11 @@ class TrainingLoop:
         if self._latest:
             self._latest = self._latest.release()
 
+    def pass_on(self, booster: ResumableBooster) -> None:
+        """Gives the rounds that were released to the booster of the new rows."""
+        if self._latest:
+            booster.inherit(self._latest)
+
     def run(self, group: ProcessGroup, method: TrainingMethod) -> tuple[bytes, TaskResult]:
         """Trains to the end. Every rank returns the same model file, and the result that describes it.
 

@@ -26,6 +26,9 @@ class ResumableBooster(ABC):
     call may be interrupted. Once `restore` has returned, the finished rounds can be read even so.
     """
 
+    def inherit(self, held: HeldRounds) -> None:  # noqa: B027
+        """Takes the rounds that the booster of this rank's former rows has released, to spare `restore`."""
+
     def prepare(self, tracker: TrackerView) -> None:  # noqa: B027
         """Does alone, ahead of a generation, as much of `start` as it can. Others may be training."""
 

@@ -114,6 +114,7 @@ class TrainTask(Task):
     def _load(self, peers: Peers) -> LoadResult:
         setup = self._set_up(peers)
         booster = booster_for(setup)
+        self._loop.pass_on(booster)
         self._method = TrainingMethod(
             setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
         )

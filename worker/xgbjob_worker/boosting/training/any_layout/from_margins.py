@@ -23,7 +23,7 @@ from xgbjob_worker.boosting.training.any_layout.finished_rounds import FinishedR
 from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
 from xgbjob_worker.boosting.training.any_layout.raw_rows import MarginCheck, RawRows
 from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
-from xgbjob_worker.boosting.training.resumable import ResumableBooster
+from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import History, Segment
 from xgbjob_worker.errors import JobError
@@ -58,6 +58,10 @@ class FromMargins(ResumableBooster):
         self._held_out: dict[str, NDArray[np.float32]] = {}
         """The validation rows' margins after the last finished round, if the job has such rows."""
         self._held_out_scorers: dict[str, MarginScorer] = {}
+
+    def inherit(self, held: HeldRounds) -> None:
+        if isinstance(held, FinishedRounds):
+            self._rounds = held
 
     def prepare(self, tracker: TrackerView) -> None:
         if not self._rows.counts["train"]:  # It sits out.
