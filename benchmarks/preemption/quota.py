@@ -40,7 +40,16 @@ def join() -> None:
 
     The rows are scaled down with the quota, but starting Python is not: that runs at the machine's speed.
     """
-    (group := Path(f"{os.environ[_PREFIX]}-{os.environ[NODE_VARIABLE]}")).mkdir(exist_ok=True)
+    (group := _own_group()).mkdir(exist_ok=True)
     period = int((group / "cpu.cfs_period_us").read_text())
     (group / "cpu.cfs_quota_us").write_text(str(round(period * float(os.environ[_CPU]))))
     (group / "cgroup.procs").write_text(str(os.getpid()))
+
+
+def lift() -> None:
+    """Frees this node of its quota until the next `join`."""
+    (_own_group() / "cpu.cfs_quota_us").write_text("-1")
+
+
+def _own_group() -> Path:
+    return Path(f"{os.environ[_PREFIX]}-{os.environ[NODE_VARIABLE]}")
