@@ -61,6 +61,10 @@ class Elasticity(Record):
     """It does not grow until then."""
     floor: Floor | None = None
     """Set once it has run out of memory or scratch on fewer."""
+    overloaded: dict[str, int] = Field(default_factory=dict)
+    """Each worker's attempt at that time, until the job trains on more. They may all run out alike."""
+    estimate: Floor | None = None
+    """The ranks' latest, which stands while no tracker can tell it."""
 
 
 class Ledger(Record):

@@ -107,7 +107,8 @@ def _apply_policies(
     table, absences = parties.recover_external(table)
     begun += absences
     table = elasticity.resize(table, job.min_workers, policy)
-    table = startup_timeout.release_if_stuck(table, policy.startup_timeout_seconds, job.metadata.uid or "")
+    essential, timeout = elasticity.essential(table, job.min_workers), policy.startup_timeout_seconds
+    table = startup_timeout.release_if_stuck(table, essential, timeout, job.metadata.uid or "")
     status = elasticity.warn(status.replace(restarts=status.restarts + begun), job, table)
     return status, table, elasticity.explain(table, job.min_workers, describe(table, status.phase))
 
@@ -161,10 +162,11 @@ def _clean_up(job: XGBoostJob, table: ReplicaTable) -> Decision:
 def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> float | None:
     """Seconds until a timeout or a back-off ends, if any is running."""
     policy, seen = job.spec.run_policy, table.seen
+    essential = elasticity.essential(table, job.min_workers)
     moments = [
         table.ledger.not_before,
         completion.deadline(status, policy),
-        startup_timeout.deadline(table, policy.startup_timeout_seconds),
+        startup_timeout.deadline(table, essential, policy.startup_timeout_seconds),
         *suspend.deadlines(table),
         *elasticity.deadlines(table, policy),
     ]

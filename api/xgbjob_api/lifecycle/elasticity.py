@@ -33,19 +33,27 @@ def resize(table: ReplicaTable, min_workers: int | None, policy: RunPolicy) -> R
     if min_workers is None or (state is None and (report is None or report.active_workers is None)):
         return table.note(elasticity=None)
     state = state or Elasticity(active=[worker.index for worker in table.workers])
+    table = floor.track(table.note(elasticity=state))
     fewest = floor.of(table, min_workers).workers
-    table = _stand_in(table.note(elasticity=state))
-    table = _grow(_fill(table, fewest))
+    table = _grow(_fill(_stand_in(table), fewest))
     return _shrink(table, fewest, policy)
 
 
 def together(table: ReplicaTable, min_workers: int | None, start: list[ReplicaId]) -> int | None:
     """How many of the first replicas in `start` are of no use without each other. None for all."""
-    if min_workers is None or (table.report and table.report.active_workers is None):
+    if (fewest := _fewest(table, min_workers)) is None:
         return None
     workers = sum(replica_id.role is Role.WORKER for replica_id in start)
-    lacking = floor.of(table, min_workers).workers - (table.size - workers)
+    lacking = fewest - (table.size - workers)
     return len(start) - workers + min(max(lacking, 0), workers)
+
+
+def essential(table: ReplicaTable, min_workers: int | None) -> list[ReplicaId]:
+    """The replicas that no shrinking can do without: the tracker, and the workers nearest to running."""
+    if (fewest := _fewest(table, min_workers)) is None:
+        return table.needed
+    nearest = sorted(table.workers, key=lambda each: (not table.replica(each), _lacks_room(table, each)))
+    return [table.tracker, *nearest[:fewest]]
 
 
 def deadlines(table: ReplicaTable, policy: RunPolicy) -> list[datetime | None]:
@@ -84,6 +92,13 @@ def warn(status: JobStatus, job: XGBoostJob, table: ReplicaTable) -> JobStatus:
     return status.replace(warnings=list(dict.fromkeys([*status.warnings, warning])))
 
 
+def _fewest(table: ReplicaTable, min_workers: int | None) -> int | None:
+    """The floor of a job that can shrink. A tracker that has not been heard yet is taken to allow that."""
+    if min_workers is None or (table.report and table.report.active_workers is None):
+        return None
+    return floor.of(table, min_workers).workers
+
+
 def _stand_in(table: ReplicaTable) -> ReplicaTable:
     """Gives the places of workers that do not run to spares that do. The others keep their shards."""
     ready = [spare for spare in table.spares if _runs(table, spare)]
@@ -95,6 +110,8 @@ def _fill(table: ReplicaTable, fewest: int) -> ReplicaTable:
     """Takes in spares until there are as many as the job needs, first those that are nearest to running."""
     if (lacking := fewest - len(table.active)) <= 0:
         return table
+    if table.report and not table.report.rows:  # An estimate has come before any rows were loaded.
+        table = table.note(assembled=[])
     spares = sorted(table.spares, key=lambda spare: (not _runs(table, spare), _lacks_room(table, spare)))
     return _with(table, sorted([*table.active, *spares[:lacking]]))
 
@@ -113,13 +130,14 @@ def _shrink(table: ReplicaTable, fewest: int, policy: RunPolicy) -> ReplicaTable
     if not (short := _short(table)):
         return _with(table, table.active, short_since=None)
     since = state.short_since or stamp(now)
-    staying = set(table.active).difference(short)
+    overdue = now >= after(since, policy.shrink_after)
+    going = short if overdue else _not_worth_waiting_for(table, short)
+    staying = set(table.active).difference(going)
     placed = [spare for spare in table.spares if table.state(spare) is ReplicaState.STARTING]
     staying.update(placed[: max(0, fewest - len(staying))])
-    due = now >= after(since, policy.shrink_after) or _nothing_to_wait_for(table, short)
-    if not due or len(staying) < fewest:
+    if not going or len(staying) < fewest:
         return _with(table, table.active, short_since=since)
-    table = _with(table, sorted(staying), short_since=None, grown_at=None)
+    table = _with(table, sorted(staying), short_since=None if going == short else since, grown_at=None)
     if state.grown_at is None:
         return table
     flaps = state.flaps + 1 if now < after(state.grown_at, STEADY_SECONDS) else 0
@@ -128,17 +146,18 @@ def _shrink(table: ReplicaTable, fewest: int, policy: RunPolicy) -> ReplicaTable
     )
 
 
-def _nothing_to_wait_for(table: ReplicaTable, short: list[ReplicaId]) -> bool:
-    """Whether these workers have been refused, and no shard would be saved by waiting for them.
+def _not_worth_waiting_for(table: ReplicaTable, short: list[ReplicaId]) -> list[ReplicaId]:
+    """Those of these workers that have been refused, if no shard would be saved by waiting for them.
 
     That is so while the job starts. And under a notice the others can load their new shards as they train.
     """
-    refused = all(each is None or each.reason for each in map(table.replica, short))
+    refused = [worker for worker in short if (replica := table.replica(worker)) is None or replica.reason]
     leaving = {worker.index for worker in table.report.terminating} if table.report else set()
     leaving |= {
         each.id.index for each in table.seen.replicas if each.notice_seconds and each.id.role is Role.WORKER
     }
-    return refused and (not table.ledger.assembled or any(worker.index in leaving for worker in short))
+    under_notice = any(worker.index in leaving for worker in refused)
+    return refused if under_notice or not table.ledger.assembled else []
 
 
 def _why_spare(table: ReplicaTable, state: Elasticity) -> str:

@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from xgbjob_api.ledger import Floor
 from xgbjob_api.lifecycle.failures import Cause, ReplicaFailure, killed_for_memory
-from xgbjob_api.lifecycle.observation import Role
+from xgbjob_api.lifecycle.observation import ReplicaState, Role
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.lifecycle.replicas import ReplicaTable
 from xgbjob_api.protocol.report import RAN_OUT
@@ -23,21 +23,32 @@ def of(table: ReplicaTable, min_workers: int) -> Floor:
         Floor(workers=min_workers, cause=f"minWorkers is {min_workers}"),
         elasticity and elasticity.floor,
         report and report.floor,
+        elasticity and elasticity.estimate,
     ]
     highest = max((floor for floor in floors if floor), key=lambda floor: floor.workers)
     return highest.replace(workers=min(highest.workers, table.size))
 
 
+def track(table: ReplicaTable) -> ReplicaTable:
+    """Keeps the ranks' estimate, and ends the excuses once the job trains above a size that was too small."""
+    ledger, report = table.ledger, table.report
+    state = ledger.elasticity
+    assert state
+    if report and (report.floor or any(rank.needs for rank in report.ranks)):
+        before, now = (floor and floor.workers for floor in (state.estimate, report.floor))
+        if now != before:  # Its figure alone is not worth a write of the status.
+            state = state.replace(estimate=report.floor)
+    if state.floor and ledger.recovery is None and (ledger.trained_on or 0) >= state.floor.workers:
+        state = state.replace(overloaded={})
+    return table.note(elasticity=state)
+
+
 def excuse(table: ReplicaTable, failures: list[ReplicaFailure]) -> tuple[ReplicaTable, list[ReplicaFailure]]:
     """Raises the floor if workers of a shrunken job have run out, and holds that against none of them."""
     ran_out = [failure for failure in failures if _ran_out(table, failure)]
-    if not ran_out:
+    if (excused := _excused(table, ran_out)) is None:
         return table, failures
-    if raised := _raised(table, ran_out[0]):
-        table = raised
-    elif not _follow_the_first(table, ran_out):
-        return table, failures
-    return table, [
+    return excused, [
         replace(each, cause=Cause.INFRASTRUCTURE) if each in ran_out else each for each in failures
     ]
 
@@ -46,10 +57,9 @@ def excuse_late(table: ReplicaTable, overran: list[ReplicaFailure]) -> ReplicaTa
     """The same for workers that have been replaced already. None if the job had all of its workers."""
     if not all(_ran_out(table, failure) for failure in overran):
         return None
-    elasticity, recovery = table.ledger.elasticity, table.ledger.recovery
-    follows = elasticity and elasticity.floor and recovery and recovery.reason in RAN_OUT
-    if (excused := table if follows else _raised(table, overran[0], late=True)) is None:
+    if (excused := _excused(table, overran, late=True)) is None:
         return None
+    recovery = table.ledger.recovery
     causes = {(failure.id.name, failure.id.attempt): failure.reason for failure in overran}
     losses = [
         loss.replace(reason=causes.get((loss.replica, loss.attempt), loss.reason))
@@ -63,20 +73,29 @@ def _ran_out(table: ReplicaTable, failure: ReplicaFailure) -> bool:
     return killed and failure.id.role is Role.WORKER
 
 
-def _raised(table: ReplicaTable, failure: ReplicaFailure, *, late: bool = False) -> ReplicaTable | None:
-    """The table with a floor above the job's present size. None if that is its full size."""
-    ledger, size = table.ledger, len(table.active)
+def _excused(
+    table: ReplicaTable, ran_out: list[ReplicaFailure], *, late: bool = False
+) -> ReplicaTable | None:
+    """The table with a floor above the size on which these have run out. None if that is the full size.
+
+    Shards are alike, so workers run out together, and their ends are told one by one. Only the first raises
+    the floor, and always by one at least, so the excuses come to an end.
+    """
+    ledger, state, size = table.ledger, table.ledger.elasticity, len(table.active)
+    if state is None:
+        return None
+    news = [each for each in ran_out if each.id.attempt > state.overloaded.get(each.id.name, -1)]
+    if not news:
+        return table
     if late or ledger.recovery is None:  # It may have been about to grow.
         size = min(size, ledger.trained_on or size)
-    if ledger.elasticity is None or size >= table.size:
+    elif state.grown_at and state.grown_at >= ledger.recovery.since:  # The larger shards may still be held.
+        size -= 1
+    size = max(size, state.floor.workers if state.floor else 0)
+    if size >= table.size:
         return None
-    cause = shorten(f"on {size} of them, {failure.message}", LONGEST_CAUSE)
-    return table.note(elasticity=ledger.elasticity.replace(floor=Floor(workers=size + 1, cause=cause)))
-
-
-def _follow_the_first(table: ReplicaTable, ran_out: list[ReplicaFailure]) -> bool:
-    """Whether they ran out on the shards that have just raised the floor: a pod's end can be told late."""
-    elasticity, recovery = table.ledger.elasticity, table.ledger.recovery
-    if not (elasticity and elasticity.floor and recovery and recovery.reason in RAN_OUT):
-        return False
-    return not any(failure.id.name in recovery.replaced for failure in ran_out)
+    floor = Floor(workers=size + 1, cause=shorten(f"on {size} of them, {news[0].message}", LONGEST_CAUSE))
+    # A former attempt may be told of late, and a successor that runs has been given the same shard.
+    placed = (each.id for each in table.seen.replicas if each.state is not ReplicaState.UNPLACED)
+    overloaded = {each.name: each.attempt for each in sorted(placed) if each.role is Role.WORKER}
+    return table.note(elasticity=state.replace(floor=floor, overloaded=overloaded))

@@ -9,6 +9,7 @@ from xgbjob_api.job import QUEUE_LABEL, XGBoostJob
 from xgbjob_api.ledger import Floor
 from xgbjob_api.lifecycle.observation import ReplicaState, Role
 from xgbjob_api.protocol.report import Failure, Stage, UnhealthyWorker, WorkerId
+from xgbjob_api.sizing import Needs
 
 NO_NODE = {"state": ReplicaState.UNPLACED, "reason": "Unschedulable", "message": "0/9 nodes are available."}
 QUOTA = Failure(reason="QuotaExceeded", message="the quota allows 2 GPUs")
@@ -103,6 +104,17 @@ def test_under_a_notice_it_shrinks_at_once_and_the_old_worker_keeps_its_time():
     assert (directive.active, [each.seconds for each in directive.leaving]) == ([0, 2, 3], [30])
 
 
+def test_a_notice_is_not_cut_short_while_the_scheduler_has_judged_only_one_replacement():
+    world = Spot().run()
+    world.reported = {"training": [WorkerId(index=index, attempt=0) for index in range(4)]}
+    world.run().room -= 2
+    for name in ("worker-1", "worker-2"):
+        world.set(name, ReplicaState.LOST, reason="Evicted", notice_seconds=30)
+    world.step()
+    directive = world.set("worker-2", ReplicaState.UNPLACED, reason=None).step().directive
+    assert (directive.active, [each.seconds for each in directive.leaving]) == ([0, 2, 3], [30, 30])
+
+
 def test_below_its_least_it_keeps_its_workers_and_takes_the_first_room():
     world = Spot().run().lose(0, 1, 2).run(3600)
     assert (world.active, "worker-3.0" in world.names) == ([0, 1, 2, 3], True)
@@ -146,6 +158,38 @@ def test_only_the_tracker_and_the_least_workers_need_quota_together():
     assert (world.decide().together, world.status.ledger.give_backs) == (0, 0)
 
 
+def on_a_quota_for_two(world):
+    for replica_id in world.decide().start[:3]:
+        world.start(replica_id)
+    return world.see(retryable_error=QUOTA)
+
+
+@pytest.mark.parametrize("quota", [True, False])
+def test_the_least_workers_keep_their_room_while_the_tracker_is_slow_to_start(quota):
+    world = on_a_quota_for_two(Spot()) if quota else Spot(room=2)
+    world.settle()
+    world.set("tracker", ReplicaState.STARTING).settle()
+    world.wait(1000).settle()
+    assert world.status.ledger.give_backs == 0
+    assert world.set("tracker", ReplicaState.RUNNING).run().status.active_workers == 2
+
+
+def test_the_least_workers_keep_their_quota_while_an_autoscaler_adds_their_nodes():
+    world = on_a_quota_for_two(Spot(room=0)).run().run(1000)
+    assert world.names == ["tracker.0", "worker-0.0", "worker-1.0"]
+    assert world.resize(+2).status.active_workers == 2
+
+
+def test_a_job_that_will_shrink_outwaits_the_timeout_for_quota():
+    world = Spot(shrinkAfterSeconds=120).run().see(retryable_error=QUOTA).lose(3).run(119)
+    assert world.names == ["tracker.0", "worker-0.0", "worker-1.0", "worker-2.0"]
+    assert world.run(1).status.active_workers == 3
+
+
+def test_with_quota_for_fewer_than_its_least_it_gives_all_back():
+    assert Spot().run().see(retryable_error=QUOTA).lose(1, 2, 3).run(60).names == []
+
+
 def test_it_waits_rather_than_shrink_below_what_its_rows_need():
     world = Spot(least=1)
     world.reported = {"floor": BY_ESTIMATE}
@@ -158,6 +202,25 @@ def test_an_estimate_that_comes_after_shrinking_takes_it_back():
     world = Spot(room=2).run()
     world.reported = {"floor": BY_ESTIMATE}
     assert (len(world.run().active), world.status.reason) == (3, "Unschedulable")
+
+
+def test_workers_that_an_estimate_has_kept_from_loading_are_given_back():
+    """Two such jobs would otherwise hold each other's nodes for ever."""
+    world = Spot(room=2).run()
+    world.reported = {"floor": BY_ESTIMATE}
+    assert world.run().run(300).phase_reason == ("Pending", "StartupTimeout")
+
+
+def test_an_estimate_outlasts_the_tracker_until_ranks_give_another():
+    """If the job shrank meanwhile, its workers would drop their rows."""
+    world = Spot(least=1)
+    world.reported = {"floor": BY_ESTIMATE}
+    world.run().lose(0, 1).run(100).remove("tracker").settle()
+    world.reported = {}
+    assert world.run(100).active == [0, 1, 2, 3]
+    needs = Needs(memory=1, scratch=1, tracker_memory=1)
+    ranks = [rank.replace(needs=needs) for rank in world.seen.report.ranks]
+    assert world.see(report=world.seen.report.replace(ranks=ranks)).active == [2, 3]
 
 
 def killed(world, name):
@@ -194,6 +257,53 @@ def test_running_out_fails_a_job_only_on_all_of_its_workers(run_out, reason):
     assert world.resize(+1).status.active_workers == 3
     run_out(world, "worker-0")
     assert world.run().phase_reason == ("Failed", reason)
+
+
+@pytest.mark.parametrize("run_out", [killed, filled_its_disk, evicted_for_its_disk])
+@pytest.mark.parametrize("workers", [4, 8])
+def test_workers_that_run_out_on_the_same_shards_raise_the_floor_by_one(run_out, workers):
+    """They do so while they load, when the loss that shrank the job is still being recovered from."""
+    world = Spot(workers, least=3, backoffLimit=0).run().lose(*range(3, workers))
+    world.wait(10).settle()
+    assert (world.active, world.status.ledger.recovery.reason) == ([0, 1, 2], "Deleted")
+    for index in range(3):
+        run_out(world, f"worker-{index}")
+        world.settle()
+    assert "it waits until 4 workers have room, since on 3 of them, " in world.run(200).status.message
+    assert world.resize(+1).status.active_workers == 4
+
+
+def test_running_out_on_the_larger_shard_just_as_room_returns_does_not_fail_the_job():
+    world = Spot().run().lose(2, 3)
+    world.wait(10).settle()
+    world.room = 4
+    world._schedule()
+    assert world.settle().directive.active == [0, 1, 2, 3]
+    killed(world, "worker-0")
+    assert world.run().run(100).status.active_workers == 4
+
+
+def test_a_worker_that_outlived_the_smaller_size_is_not_excused_on_the_full_one():
+    world = Spot(workers=3, room=2).run()
+    killed(world, "worker-0")
+    assert world.run().resize(+1).status.active_workers == 3
+    killed(world, "worker-1")
+    assert world.run().phase_reason == ("Failed", "OOMKilled")
+
+
+def test_running_out_before_every_first_round_fails_a_job_that_once_trained_on_fewer():
+    world = Spot(room=2).run().suspend().run().run(100)
+    world.room = 4
+    world.suspend(False).settle()
+    for _ in range(8):
+        world.wait(100).settle()
+        world._schedule()
+        world.report(Stage.LOADING, active_workers=0).settle()
+        evicted_for_its_disk(world, "worker-0")
+        world.settle()
+        if world.status.phase.finished:
+            break
+    assert world.phase_reason == ("Failed", "ScratchExceeded")
 
 
 def test_a_suspension_forgets_the_sizes_that_were_too_small():
