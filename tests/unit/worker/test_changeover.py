@@ -276,6 +276,15 @@ def test_a_rank_is_held_while_its_job_is_too_small_and_rows_that_were_read_outra
     assert tracker.post(1, "room", guess, world="2").status == HTTPStatus.OK
 
 
+def test_what_was_known_from_rows_outlasts_the_ranks_that_read_them(tracker):
+    needs, floor = Needs(memory=1, scratch=1, tracker_memory=1), Floor(workers=3, cause="too large")
+    guess = NextStep(step=Step.LOADING, needs=needs, floor=floor).encode()
+    tracker.post(0, "step", NextStep(step=Step.TRAINING, needs=needs, rough=False).encode())
+    tracker.sync(1, 1, 0, active=[0, 1])
+    assert tracker.post(0, "room", guess, attempt=1, world="2").status == HTTPStatus.OK
+    assert tracker.job.report().floor is None
+
+
 def test_an_elastic_job_leaves_a_full_disk_to_its_supervisor(tracker):
     tracker.sync(0, 0, 0, active=[0, 1])
     tracker.post(1, "fail", Failure(reason="ScratchFull", message="full").model_dump_json().encode())

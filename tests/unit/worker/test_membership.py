@@ -61,6 +61,12 @@ def test_a_successor_that_outruns_the_directive_is_admitted_and_counts_as_health
     assert membership.unhealthy_workers == []
 
 
+def test_a_spare_that_has_exited_is_replaced_so_that_the_job_can_grow():
+    membership, _ = group(2)
+    membership.update([*worker_states(0, 0), *worker_states(0, state="Exited")], 0, active=[0, 1])
+    assert unhealthy_at(membership, 1) == [(2, "Exited")]
+
+
 def test_only_the_silent_worker_is_unhealthy_however_idle_the_others_are():
     membership, _ = group()
     for index in (0, 2):

@@ -88,6 +88,8 @@ class Membership:
         self._unhealthy: dict[int, UnhealthyWorker] = {}
         self._attempts: dict[int, int] = {}
         self._leaving: dict[tuple[int, int], LeavingWorker] = {}
+        self._measured: list[NextStep] = []
+        """The last step of the latest rank that had read its rows and was replaced, if there is one."""
 
     @property
     def world(self) -> int:
@@ -98,7 +100,7 @@ class Membership:
     def floor(self) -> Floor | None:
         """The highest that a rank has estimated. Those who have read their rows know better than the rest."""
         steps = [rank.step for rank in self.ranks.values() if rank.step and rank.step.needs]
-        best = [step for step in steps if not step.rough] or steps
+        best = [step for step in steps if not step.rough] or self._measured or steps
         return max((step.floor for step in best if step.floor), key=lambda floor: floor.workers, default=None)
 
     @property
@@ -173,6 +175,8 @@ class Membership:
             before = self.ranks.get(identity.rank)
             if before and before.identity.attempt < identity.attempt and self.may_train_on(before):
                 self.displaced.append(before)
+            if before and before.step and not before.step.rough:
+                self._measured = [before.step]
             rank = self.ranks[identity.rank] = RankState(identity, name, now, now)
             self._ranks_per_worker = identity.ranks_per_worker
             self._raise_attempt(identity.index, identity.attempt)

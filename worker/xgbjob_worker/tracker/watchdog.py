@@ -30,10 +30,9 @@ def unhealthy_workers(
     marked = {unhealthy.index for unhealthy in membership.unhealthy_workers}
     ranks = membership.current
     present = Counter(rank.identity.index for rank in ranks)
-    for index in membership.active:
-        worker = membership.worker_states[index]
+    for index, worker in enumerate(membership.worker_states):
         since = membership.running_since.get((index, worker.attempt), now)
-        missing = present[index] * len(membership.active) < membership.world
+        missing = index in membership.active and present[index] * len(membership.active) < membership.world
         if index in marked or membership.superseded(index, worker.attempt):
             continue
         if worker.state == "Exited":
