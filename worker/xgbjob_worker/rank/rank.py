@@ -244,6 +244,7 @@ class Rank:
         self._work.progress.activity = Activity.LOADING
         with task.context.steps.loading(peers), self._preloader.paused():
             if not peers.wanted():  # The job has been resized again, maybe back to the shard that we hold.
+                task.drop_preloaded()
                 raise Interrupted
             self._work.loaded_for = None  # A load that is interrupted leaves nothing to go back to.
             loaded = task.load(peers)
