@@ -34,6 +34,7 @@ class Display:
         self._last_state: tuple[Phase, str | None, str | None] | None = None
         self._said: set[str] = set()
         self._checkpoints_fail = False
+        self._shrunk = False
         self._drawn = time.monotonic()
         self._logged_round: int | None = None
         self.live = _is_live()
@@ -78,6 +79,10 @@ class Display:
         ):
             self.say(f"{self._prefix}{status.phase} ({status.reason}): {status.message}")
         self._last_state = state
+        self._shrunk |= status.reason == Reason.SHRUNK
+        if self._shrunk and (status.phase, status.reason) == (Phase.RUNNING, None) and status.active_workers:
+            self._shrunk = False
+            self.say(f"{self._prefix}{status.phase}: training on all {status.active_workers} workers")
         self._draw(status)
 
     def _draw(self, status: JobStatus) -> None:

@@ -18,6 +18,18 @@ def test_the_positive_class_is_named_once_it_is_known_and_in_the_summary(capsys)
     assert summary("late", JobStatus()) == "late succeeded"
 
 
+def test_a_job_that_has_shrunk_says_when_it_has_grown_back(capsys):
+    whole = JobStatus(phase=Phase.RUNNING, active_workers=4)
+    shrunk = whole.replace(reason="Shrunk", message="training on 2 of 4 workers", active_workers=2)
+    with Display("late") as display:
+        for status in (whole, shrunk, whole.replace(active_workers=0), whole, whole):
+            display.show(status)
+    assert capsys.readouterr().err.splitlines() == [
+        "Running (Shrunk): training on 2 of 4 workers",
+        "Running: training on all 4 workers",
+    ]
+
+
 def test_checkpoints_that_cannot_be_saved_are_reported_once_for_each_outage(capsys):
     errors = [None, "the disk is full", "the disk is full", None, "the disk is full"]
     with Display("late") as display:
