@@ -1,37 +1,18 @@
-"""Whether several numbers of workers grow the same trees, and how their loss compares with plain XGBoost's.
-
-The rows are far more than the bins are derived from. Plain XGBoost sketches all of them, in one process.
-"""
+"""Whether several numbers of workers grow the same trees, on far more rows than the bins are derived from."""
 
 import argparse
 import sys
 import tempfile
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
 import pyarrow as pa
 import xgboost
 
 from benchmarks import flights
-from benchmarks.bare import PARAMS, VOCABULARIES
+from benchmarks.bare import PARAMS
 from benchmarks.data import ROLES, run_job
 
 HELD_OUT_ROWS = 500_000
-
-
-def matrix_of(frame: pd.DataFrame) -> xgboost.DMatrix:
-    frame = frame.astype({name: pd.CategoricalDtype(words) for name, words in VOCABULARIES.items()})
-    label = frame.pop(flights.LABEL) > 0
-    return xgboost.DMatrix(frame, label, enable_categorical=True)
-
-
-def plain_losses(train: Path, held_out: Path, rounds: int) -> list[float]:
-    """The held-out loss of `xgboost.train` after each round."""
-    scores: dict[str, dict[str, list[float]]] = {}
-    rows, evals = matrix_of(pd.read_parquet(train)), [(matrix_of(pd.read_parquet(held_out)), "held")]
-    xgboost.train(PARAMS, rows, rounds, evals=evals, evals_result=scores, verbose_eval=False)
-    return scores["held"]["logloss"]
 
 
 def main() -> None:
@@ -39,7 +20,6 @@ def main() -> None:
     parser.add_argument("--rows", type=int, default=20_000_000)
     parser.add_argument("--rounds", type=int, default=200)
     parser.add_argument("--workers", type=int, nargs="+", default=[1, 2, 3])
-    parser.add_argument("--plain", action="store_true", help="also train with xgboost.train, in memory")
     options = parser.parse_args()
     print(f"XGBoost {xgboost.__version__}, {options.rows:,} rows, depth 6, {options.rounds} rounds")
     with tempfile.TemporaryDirectory() as name:
@@ -59,12 +39,6 @@ def main() -> None:
             print(
                 f"{workers} workers: trees {report['model']['treesSha256']}, file {report['model']['sha256']}"
             )
-        if options.plain:
-            ratios = np.divide(
-                report["history"]["validation-logloss"], plain_losses(train, held_out, options.rounds)
-            )
-            print(f"held-out loss against xgboost.train: {ratios[-1] - 1:+.4%} at the end", end=", ")
-            print(f"and from {ratios.min() - 1:+.4%} to {ratios.max() - 1:+.4%} over all rounds")
     sys.exit(None if len(digests) == 1 else "The trees differ")
 
 

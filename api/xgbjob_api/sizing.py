@@ -252,12 +252,13 @@ def _matrices(workload: Workload, held: float, trained: float) -> float:
 
 
 def _growing(workload: Workload, trained: float) -> float:
-    """What growing trees takes on a CPU: gradients, the rows of each node, and the histograms."""
+    """What growing trees takes on a CPU: gradients, the rows of each node, margins, and the histograms."""
     if not trained:
         return 0
     cached = 1.5 * min(workload.tree_leaves, _CPU_HISTOGRAMS)  # The cache is copied as it grows.
     histograms = cached + 2 * (workload.threads - 1)
-    return trained * (24 + 8 * workload.outputs) + histograms * _histogram(workload)
+    margins = 8 + 12 * workload.outputs if workload.binned else 0  # A row's number, and three copies.
+    return trained * (24 + 8 * workload.outputs + margins) + histograms * _histogram(workload)
 
 
 def _histogram(workload: Workload) -> float:
