@@ -1,12 +1,16 @@
 """XGBoost's errors are told apart by their text. These are its own words, with the stack traces cut short."""
 
+from unittest.mock import Mock
+
 import pytest
 from xgboost.core import XGBoostError
 
 from tests.runtime import nccl
+from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.rank.collective import is_lost_peer, is_lost_server
 from xgbjob_worker.rank.failures import failure_of
+from xgbjob_worker.rank.rank import Rank
 
 SOURCE = "[14:28:34] /__w/xgboost/xgboost"
 TRACE = "\nStack trace:\n  [bt] (0) xgboost/lib/libxgboost.so(+0x24b2ce) [0x7f9213a4b2ce]\n"
@@ -105,6 +109,32 @@ def test_a_fault_of_the_gpu_crashes_its_worker_and_one_of_the_network_is_a_lost_
     assert (is_lost_peer(damaged), failure_of(damaged, 3)) == (False, None)
     for text in nccl.SYSTEM_ERROR, nccl.failure("remote process exited or there was a network error."):
         assert is_lost_peer(XGBoostError(text))
+
+
+FULL_POOL = type("OutOfMemoryError", (MemoryError,), {"__module__": "cupy.cuda.memory"})
+CUPY_ERROR = type("CUDARuntimeError", (RuntimeError,), {"__module__": "cupy_backends.cuda.api.runtime"})
+
+
+def reported_after(error):
+    """What a rank tells its tracker when its task raises this."""
+    rank = Mock(_rank=3, **{"_serve.side_effect": error})
+    Rank._run_task(rank)
+    return Failure.model_validate_json(rank._tracker.ask.call_args.args[1])
+
+
+@pytest.mark.parametrize(
+    "error",
+    [FULL_POOL("Out of memory allocating 8 bytes"), CUPY_ERROR("cudaErrorMemoryAllocation: out of memory")],
+    ids=["its own pool", "the asynchronous pool"],
+)
+def test_cupy_fails_the_job_when_it_cannot_allocate(error):
+    assert reported_after(error).reason == Reason.OUT_OF_GPU_MEMORY
+
+
+@pytest.mark.parametrize("error", [CUPY_ERROR("cudaErrorECCUncorrectable"), RuntimeError("no new thread")])
+def test_any_other_runtime_error_crashes_the_worker(error):
+    with pytest.raises(type(error)):
+        reported_after(error)
 
 
 @pytest.mark.parametrize("error", [XGBoostError(MEMORY_FULL), MemoryError()])

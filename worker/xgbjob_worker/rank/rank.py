@@ -165,7 +165,7 @@ class Rank:
         try:
             self._work.task = self._create_task()
             self._serve(self._work.task)
-        except (JobError, XGBoostError, MemoryError) as error:
+        except (JobError, XGBoostError, MemoryError, RuntimeError) as error:
             if (failure := failure_of(error, self._rank)) is None:
                 raise
             log.error("%s", failure.message)
