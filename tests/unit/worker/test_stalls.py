@@ -31,6 +31,7 @@ BOOSTING = {"activity": Activity.BOOSTING, "round_seconds": 10}
         ((1, 0), 0, {}, 30 * TIMEOUT),
         ((0, 0.1), 0.01, {}, None),
         ((0, 1), 0, {"activity": Activity.SCORING}, None),
+        ((POLLING, POLLING), 0, BOOSTING | {"round_seconds": HOUR}, None),
     ],
     ids=[
         "spinning in NCCL's set-up",
@@ -41,6 +42,7 @@ BOOSTING = {"activity": Activity.BOOSTING, "round_seconds": 10}
         "spinning in the sketch",
         "a long build or replay",
         "long scoring",
+        "long rounds that the GPU has almost to itself",
     ],
 )
 def test_a_stall_on_gpus(shares, checks, state, noticed_at):
@@ -53,6 +55,18 @@ def test_a_stall_on_gpus(shares, checks, state, noticed_at):
             assert now - 1 == noticed_at
             return
     assert noticed_at is None
+
+
+@pytest.mark.parametrize(("again", "noticed_at"), [(False, 6), (True, 61)])
+def test_a_short_timeout_cuts_nccls_set_up_off_only_once(again, noticed_at):
+    membership, ranks = group(2)
+
+    def is_stalled(now):
+        for index in (0, 1):
+            beat(membership, index, now, device="cuda:0", generation=1, connecting=True)
+        return watchdog.stall_of(ranks, 0, now, 5, again=again)
+
+    assert next(filter(is_stalled, range(HOUR))) == noticed_at
 
 
 def breaks_before_failing(attempts, rounds):

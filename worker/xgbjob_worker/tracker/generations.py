@@ -197,7 +197,8 @@ class Generations:
         ranks = running.working
         if ranks[0].heartbeat.round != running.round:
             running.round, running.round_at = ranks[0].heartbeat.round, now
-        running.stall = running.stall or watchdog.stall_of(ranks, running.round_at, now, timeout)
+        again = self._fruitless.broken > 0
+        running.stall = running.stall or watchdog.stall_of(ranks, running.round_at, now, timeout, again=again)
         probers = [rank.heartbeat for rank in ranks if rank.heartbeat.address]
         if running.stall and all(heartbeat.unreachable is not None for heartbeat in probers):
             if unhealthy := watchdog.cut_off(ranks):

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from xgbjob_api.ledger import Floor
 from xgbjob_api.protocol.report import LeavingWorker, UnhealthyWorker, WorkerId, WorkerState
 from xgbjob_worker.protocol import (
+    Activity,
     Dismissed,
     HeartbeatRequest,
     HeartbeatResponse,
@@ -19,7 +20,11 @@ from xgbjob_worker.protocol import (
 BUSY_CPU_SECONDS = 0.02
 """The CPU time between two signs of work. A rank that is blocked uses none."""
 POLLING_SHARE = 0.01
-"""The share of a CPU that a GPU rank may use on top, and still be waiting: XGBoost polls NCCL."""
+"""The share of a CPU that a GPU rank may use on top, and still be waiting to leave: XGBoost polls NCCL.
+
+It does not hold in a round, whose caller can use even less: it sleeps through the kernels that an all-reduce
+follows (`AsyncLaunch` in src/collective/coll.cu).
+"""
 
 
 @dataclass(eq=False)
@@ -57,7 +62,8 @@ class RankState:
 
     def record(self, heartbeat: HeartbeatRequest, now: float) -> None:
         """Keeps its latest heartbeat, and notes whether that shows a new round or CPU time used."""
-        polling = POLLING_SHARE * (now - self.worked_at) if self.on_gpu else 0
+        may_poll = self.on_gpu and heartbeat.activity == Activity.SCORING
+        polling = POLLING_SHARE * (now - self.worked_at) if may_poll else 0
         busy = heartbeat.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS + polling
         if heartbeat.checks != self.heartbeat.checks:
             self.checked_at = now

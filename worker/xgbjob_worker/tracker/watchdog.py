@@ -17,6 +17,8 @@ START_SECONDS = 20
 """The least time that a running worker gets to send its first heartbeat."""
 RESTART_SECONDS = 15
 """The least time that a stuck rank gets to restart in its pod, which keeps its rows."""
+CONNECT_SECONDS = 60
+"""The least time that NCCL gets to connect on a second try, so that a short stall timeout fails no job."""
 GPU_ROUNDS = 20
 """After how many rounds' time without one GPU ranks count as stalled, however busy they are."""
 GPU_TIMEOUTS = 30
@@ -52,11 +54,16 @@ def unhealthy_workers(
             yield worker_of(rank, Reason.STALLED, f"has been stuck for {stuck:g} s while the others wait")
 
 
-def stall_of(ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float) -> str | None:
-    """Says how ranks that all live are waiting for each other, if they are."""
+def stall_of(
+    ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float, *, again: bool = False
+) -> str | None:
+    """Says how ranks that all live are waiting for each other, if they are. `again` follows a vain try."""
     communicating = any(rank.heartbeat.generation for rank in ranks)
     if not communicating or any(now - rank.heard_at > timeout / 2 for rank in ranks):
         return None
+    if any(rank.heartbeat.connecting for rank in ranks):
+        limit = max(timeout, CONNECT_SECONDS) if again else timeout
+        return f"NCCL did not connect the ranks within {limit:g} s" if now - last_round_at > limit else None
     if ranks[0].on_gpu and (stall := _stall_in_nccl(ranks, now - last_round_at, now, timeout)):
         return stall
     idle = all(now - rank.worked_at > timeout for rank in ranks)
@@ -66,8 +73,6 @@ def stall_of(ranks: Sequence[RankState], last_round_at: float, now: float, timeo
 def _stall_in_nccl(ranks: Sequence[RankState], waited: float, now: float, timeout: float) -> str | None:
     """Finds a stall of ranks that may look busy, and have `waited` so long for a round."""
     first = ranks[0].heartbeat
-    if any(rank.heartbeat.connecting for rank in ranks):
-        return f"NCCL did not connect the ranks within {timeout:g} s" if waited > timeout else None
     if first.activity == Activity.BOOSTING and first.round_seconds:
         limit = max(timeout, GPU_ROUNDS * first.round_seconds)
         return f"the ranks finished no round for {limit:.0f} s" if waited > limit else None
