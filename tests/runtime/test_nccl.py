@@ -84,25 +84,25 @@ def test_a_lasting_fault_ends_the_job_though_ranks_and_tracker_restart(data, tmp
 
 
 def test_early_hangs_are_noticed_and_long_work_is_not_and_no_row_is_read_again(data, tmp_path, unbroken):
-    """Both ranks are in one pod, and restart twice."""
+    """Both ranks are in one pod, and restart twice. Rank 1 does so again, after spinning in the sketch."""
     collective = Nccl(
         tmp_path / ".nccl",
         {"at": "connect", "rank": 1, "do": "hang"},
         {"at": "build", "rank": 0, "do": "work", "seconds": STALL + 2},
         {"at": 0, "rank": 0, "do": "hang"},
+        {"at": "sketch", "rank": 1, "do": "work", "seconds": 3600},
     )
     own = shutil.copytree(data, tmp_path / "data")
     with LocalJob(spec(own, ONE_WORKER, stallTimeoutSeconds=STALL), tmp_path, env=collective.env) as job:
         eventually(lambda: collective.count(0))
         shutil.rmtree(own)
         assert_same(job, unbroken)
-    assert endings(job) == [
-        f"NCCL did not connect the ranks within {STALL} s",
-        f"the ranks waited for each other for {STALL} s",
-        "the job is done",
-    ]
+    connecting, sketching, *others = endings(job)
+    assert connecting == f"NCCL did not connect the ranks within {STALL} s"
+    assert sketching.startswith("the ranks did not exchange their sketches")
+    assert others == [f"the ranks waited for each other for {STALL} s", "the job is done"]
     assert collective.count(2) == 1
-    assert job.log.count(DEADLOCK) == job.log.count(KEPT_ROWS) == 4
+    assert job.log.count(DEADLOCK) == job.log.count(KEPT_ROWS) == 5
     assert job.status["restarts"] == 0
 
 

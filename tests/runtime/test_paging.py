@@ -88,7 +88,7 @@ def build_on_gpu(scratch, monkeypatch, paged):
         threads=1,
         initial=None,
     )
-    return matrices.RowSplitMatrixBuilder(setup).build(lambda: None)
+    return matrices.RowSplitMatrixBuilder(setup).build(lambda: None, lambda _: None)
 
 
 @pytest.mark.usefixtures("cupy")

@@ -115,6 +115,8 @@ class HeartbeatRequest(Message):
     """The generation whose communicator it is inside."""
     connecting: bool = False
     """Whether it is setting NCCL up, which takes no work."""
+    sketch_bins: int = 0
+    """While it exchanges its sketch over NCCL, how many bins all columns may have."""
     checks: int = 0
     """Rises with each batch that it bins, and each round that it replays or grows, inside a generation."""
     round: int = 0

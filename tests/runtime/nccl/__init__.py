@@ -32,7 +32,7 @@ class Nccl:
 
     | key | values |
     | --- | --- |
-    | `at` | `connect`, which is a communicator's first call; `build`; or the rounds that are finished |
+    | `at` | `connect`, which is a communicator's first call; `build`; `sketch`; or a round's index |
     | `do` | `hang`; `work`, or `sleep`, for some `seconds`; `raise`, with a `text`; `wait`, to be killed |
     | `blocks_leaving` | whether, after `raise`, leaving the communicator hangs too |
 

@@ -80,7 +80,7 @@ def with_device(config, device):
 
 def install():
     from xgboost import collective
-    from xgboost.core import Booster, QuantileDMatrix, XGBoostError
+    from xgboost.core import Booster, DataIter, QuantileDMatrix, XGBoostError
 
     @wrap(Booster, "__init__")
     @wrap(Booster, "set_param")
@@ -103,6 +103,12 @@ def install():
     def build(original, matrix, *arguments, **options):
         reach("build")
         original(matrix, *arguments, **options)
+
+    @wrap(DataIter)
+    def _next_wrapper(original, *arguments):
+        if not (more := original(*arguments)):
+            reach("sketch")
+        return more
 
     @wrap(Booster)
     def update(original, booster, rows, index, *arguments, **options):

@@ -31,15 +31,16 @@ def build(tmp_path, monkeypatch):
         monkeypatch.setattr(matrices, "feature_types", lambda schema: None)
         features = np.random.default_rng(0).random((ROWS, COLUMNS), np.float32)
         rows, batches = {"train": ROWS * BATCHES}, [Batch(features=features, label=features[:, 0])] * BATCHES
+        schema = SimpleNamespace(num_features=COLUMNS)
         setup = SimpleNamespace(
-            shard=SimpleNamespace(schema=None, rows=rows, own_rows=rows, batches=lambda _: iter(batches)),
+            shard=SimpleNamespace(schema=schema, rows=rows, own_rows=rows, batches=lambda _: iter(batches)),
             spec=SimpleNamespace(data=SimpleNamespace(external_memory=True)),
             context=RankContext(Device(), 1, tmp_path),
             chosen=TrainingParams({"tree_method": method}, 1, None, []),
             threads=1,
             initial=None,
         )
-        return matrices.RowSplitMatrixBuilder(setup).build(lambda: None)
+        return matrices.RowSplitMatrixBuilder(setup).build(lambda: None, lambda _: None)
 
     return on_disk_of
 

@@ -28,6 +28,7 @@ BOOSTING = {"activity": Activity.BOOSTING, "round_seconds": 10}
         ((POLLING, POLLING), 0, {"activity": Activity.SCORING}, TIMEOUT),
         ((0, 0), 0, BOOSTING, TIMEOUT),
         ((1, 0), 0, BOOSTING, 200),
+        ((1, 0), 0, {"sketch_bins": 20_000}, TIMEOUT + 20),
         ((1, 0), 0, {}, 30 * TIMEOUT),
         ((0, 0.1), 0.01, {}, None),
         ((0, 1), 0, {"activity": Activity.SCORING}, None),
@@ -39,7 +40,8 @@ BOOSTING = {"activity": Activity.BOOSTING, "round_seconds": 10}
         "polling while leaving",
         "asleep in a long round",
         "spinning in a long round",
-        "spinning in the sketch",
+        "spinning in the exchange of sketches",
+        "spinning in the first round",
         "a long build or replay",
         "long scoring",
         "long rounds that the GPU has almost to itself",
@@ -55,6 +57,19 @@ def test_a_stall_on_gpus(shares, checks, state, noticed_at):
             assert now - 1 == noticed_at
             return
     assert noticed_at is None
+
+
+def test_the_exchange_of_sketches_is_timed_from_when_the_slowest_rank_joins_it():
+    membership, ranks = group(2)
+    state = {"device": "cuda:0", "generation": 1, "activity": Activity.BUILDING}
+
+    def is_stalled(now):
+        beat(membership, 0, now, checks=1, sketch_bins=1000, **state)
+        bins = 1000 * (now >= HOUR)
+        beat(membership, 1, now, checks=min(now, HOUR), sketch_bins=bins, cpu_seconds=now, **state)
+        return watchdog.stall_of(ranks, 0, now, TIMEOUT)
+
+    assert next(filter(is_stalled, range(2 * HOUR))) == HOUR + TIMEOUT + 2
 
 
 @pytest.mark.parametrize(("again", "noticed_at"), [(False, 6), (True, 61)])

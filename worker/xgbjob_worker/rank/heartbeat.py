@@ -27,6 +27,7 @@ class RankProgress:
     activity: Activity = Activity.WAITING
     generation: int | None = None
     connecting: bool = False
+    sketch_bins: int = 0
     checks: int = 0
     round: int = 0
     rounds: int = 0

@@ -65,6 +65,7 @@ class ProcessGroup(TrackerView):
                 yield
         finally:
             self.communicator = self.progress.generation = None
+            self.progress.sketch_bins = 0
 
     @property
     def uses_nccl(self) -> bool:
@@ -80,8 +81,14 @@ class ProcessGroup(TrackerView):
             finally:
                 self.progress.connecting = False
 
+    def note_sketched(self, bins: int) -> None:
+        """Says that until the next `check`, the rank only exchanges a sketch for so many bins."""
+        self.progress.checks += 1
+        self.progress.sketch_bins = bins if self.uses_nccl else 0
+
     def check(self) -> None:
         self.progress.checks += 1
+        self.progress.sketch_bins = 0
         super().check()
 
     @property

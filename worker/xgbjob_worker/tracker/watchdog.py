@@ -19,6 +19,12 @@ RESTART_SECONDS = 15
 """The least time that a stuck rank gets to restart in its pod, which keeps its rows."""
 CONNECT_SECONDS = 60
 """The least time that NCCL gets to connect on a second try, so that a short stall timeout fails no job."""
+SECONDS_PER_BIN = 0.001
+"""What the exchange of sketches may take on top of the stall timeout. It is enough for 64 ranks at 10 MB/s.
+
+A sketch has up to 48 entries of 16 bytes for each bin (`SketchSummaryBudget` in src/common/quantile.h), and
+goes up and down a tree of the ranks.
+"""
 GPU_ROUNDS = 20
 """After how many rounds' time without one GPU ranks count as stalled, however busy they are."""
 GPU_TIMEOUTS = 30
@@ -76,6 +82,9 @@ def _stall_in_nccl(ranks: Sequence[RankState], waited: float, now: float, timeou
     if first.activity == Activity.BOOSTING and first.round_seconds:
         limit = max(timeout, GPU_ROUNDS * first.round_seconds)
         return f"the ranks finished no round for {limit:.0f} s" if waited > limit else None
+    limit = timeout + SECONDS_PER_BIN * first.sketch_bins
+    if all(rank.heartbeat.sketch_bins and now - rank.checked_at > limit for rank in ranks):
+        return f"the ranks did not exchange their sketches within {limit:.0f} s"
     limit = GPU_TIMEOUTS * timeout
     before_rounds = first.activity in (Activity.BUILDING, Activity.BOOSTING)
     if before_rounds and all(now - rank.checked_at > limit for rank in ranks):

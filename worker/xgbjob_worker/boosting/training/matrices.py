@@ -24,8 +24,12 @@ class MatrixBuilder(Protocol):
     by_columns: bool
     """Whether ranks divide the columns, and not the rows."""
 
-    def build(self, check: Callable[[], None]) -> Matrices:
-        """Builds them with all other ranks. `check` raises once the generation is over."""
+    def build(self, check: Callable[[], None], sketched: Callable[[int], None]) -> Matrices:
+        """Builds them with all other ranks. `check` raises once the generation is over.
+
+        `sketched` is given the number of bins once the first pass over the training rows is done. No work
+        from there to the next `check` grows with the rows (`MakeSketches` in src/data/quantile_dmatrix.cu).
+        """
 
 
 class RowSplitMatrixBuilder:
@@ -37,11 +41,11 @@ class RowSplitMatrixBuilder:
         self._setup, self._shard = setup, setup.shard
         self._types = feature_types(setup.shard.schema)
 
-    def build(self, check: Callable[[], None]) -> Matrices:
+    def build(self, check: Callable[[], None], sketched: Callable[[int], None]) -> Matrices:
         initial = self._setup.initial
         if self._setup.spec.data.external_memory:
             self._setup.context.device.use_async_pool()
-        matrices = {"train": self._matrix("train", None, initial, check)}
+        matrices = {"train": self._matrix("train", None, initial, check, sketched)}
         if "validation" in self._shard.rows:
             matrices["validation"] = self._matrix("validation", matrices["train"], initial, check)
         heap.trim()  # Boosting cannot reuse what the sketch has freed.
@@ -57,6 +61,7 @@ class RowSplitMatrixBuilder:
         bins_of: xgboost.DMatrix | None,
         initial: TrainedModel | None,
         check: Callable[[], None],
+        sketched: Callable[[int], None] = lambda _: None,
     ) -> xgboost.DMatrix:
         setup = self._setup
         options: dict[str, Any] = {"nthread": setup.threads, "enable_categorical": True}
@@ -67,6 +72,7 @@ class RowSplitMatrixBuilder:
         if not setup.chosen.bins_once:
             matrix = xgboost.DMatrix(batches, **options) if cache else _unbinned(batches, options)
         else:
+            batches.after_pass = lambda: sketched(self._shard.schema.num_features * setup.chosen.max_bin)
             kind = xgboost.ExtMemQuantileDMatrix if cache else xgboost.QuantileDMatrix
             matrix = kind(batches, ref=bins_of, max_bin=setup.chosen.max_bin, **options)
         if queries.columns:
@@ -116,6 +122,8 @@ class _BatchIterator(xgboost.DataIter):
     def __init__(self, inputs: Callable[[], Iterator[dict[str, Any]]], cache: str | None) -> None:
         super().__init__(cache_prefix=cache)  # A GPU keeps its bins in host memory, and only raw values here.
         self.inputs = inputs
+        self.after_pass: Callable[[], None] | None = None
+        """Called once, when a pass has ended."""
         self._pass = inputs()
 
     def reset(self) -> None:
@@ -125,6 +133,9 @@ class _BatchIterator(xgboost.DataIter):
         inputs = next(self._pass, None)
         if inputs is not None:
             input_data(**inputs)
+        elif self.after_pass:
+            self.after_pass()
+            self.after_pass = None
         return inputs is not None
 
 

@@ -47,7 +47,7 @@ class SketchAndReplay(ResumableBooster):
         if on_any_rank(not self.matrices):
             self._setup.context.steps.begin(Step.BUILDING)
             self.matrices = {}  # Frees the old ones first.
-            self.matrices = self._builder.build(group.check)
+            self.matrices = self._builder.build(group.check, group.note_sketched)
         self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         if self._booster.rebinned:
             self._correct_margins()

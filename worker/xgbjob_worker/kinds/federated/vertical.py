@@ -76,7 +76,7 @@ class ColumnSplitMatrixBuilder:
     own_types: list[str] | None
     by_columns = True
 
-    def build(self, check: Callable[[], None]) -> Matrices:
+    def build(self, check: Callable[[], None], sketched: Callable[[int], None]) -> Matrices:
         return {dataset: self.matrix(dataset) for dataset in self.setup.shard.rows if dataset != "test"}
 
     def matrix(self, dataset: str) -> xgboost.DMatrix:
