@@ -16,6 +16,7 @@ import kopf
 from xgbjob_api.text import PrintableFormatter
 from xgbjob_operator.kube.client import Api, ApiError
 from xgbjob_operator.kube.informer import API_BACKOFF, Informer
+from xgbjob_operator.kube.store import Store
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +28,9 @@ async def watch(api: Api, informer: Informer, reclaim_signals: Callable[[], None
     then started again. `reclaim_signals` is called after each start, since kopf takes SIGTERM for itself.
     """
     for pause in API_BACKOFF:
-        await _until_served(api, informer)
+        stores = await _until_served(api, informer)
         informer.request_listing()
-        tasks = await _start_kopf(api, informer)
+        tasks = await _start_kopf(api, informer, stores)
         reclaim_signals()
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
@@ -51,17 +52,20 @@ def configure_logging(log_format: str, level: str) -> None:
     logging.getLogger("xgbjob_operator").setLevel(level.upper())
 
 
-async def _until_served(api: Api, informer: Informer) -> None:
-    """Waits for the CRDs. kopf looks for them once, and would not watch one that came later."""
+async def _until_served(api: Api, informer: Informer) -> list[Store[Any]]:
+    """Waits for the CRDs, and returns the stores to watch. kopf would not find a CRD that came later."""
     custom = [store.resource for store in informer.stores if store.resource.group]
-    for pause in API_BACKOFF:
+    pauses = iter(API_BACKOFF)
+    while True:
         with contextlib.suppress(ApiError):
             if all([await api.serves(resource) for resource in custom]):
-                return
-        await asyncio.sleep(pause)
+                return await informer.watchable()
+        await asyncio.sleep(next(pauses))
 
 
-async def _start_kopf(api: Api, informer: Informer) -> Collection[asyncio.Task[Any]]:
+async def _start_kopf(
+    api: Api, informer: Informer, stores: list[Store[Any]]
+) -> Collection[asyncio.Task[Any]]:
     async def login(**_: Any) -> kopf.ConnectionInfo:
         return await _connection(api)
 
@@ -70,7 +74,7 @@ async def _start_kopf(api: Api, informer: Informer) -> Collection[asyncio.Task[A
 
     registry, settings = kopf.OperatorRegistry(), _kopf_settings()
     kopf.on.login(registry=registry)(login)
-    for store in informer.stores:
+    for store in stores:
         group, version, plural = store.resource.group, store.resource.version, store.resource.plural
         kopf.on.event(group, version, plural, registry=registry, param=store)(on_event)
         if store.selector:

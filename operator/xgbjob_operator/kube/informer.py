@@ -55,6 +55,16 @@ class Informer:
     def request_listing(self) -> None:
         self._listing_due.set()
 
+    async def watchable(self) -> list[Store[Any]]:
+        """The stores, without the optional ones that are forbidden. Raises ApiError if it cannot tell."""
+        refused = [store for store in self.stores if store.optional and not await self._try_to_list(store)]
+        for store in refused:
+            log.warning(
+                "Going on without %s. Let the operator list and watch them, and restart it",
+                store.resource.plural,
+            )
+        return [store for store in self.stores if store not in refused]
+
     async def catch_up(self) -> None:
         """Returns once the stores hold everything that happened before the call."""
         done = asyncio.Event()
@@ -80,13 +90,23 @@ class Informer:
     async def _list_all(self) -> bool:
         try:
             for store in self.stores:
-                await self._list(store)
+                await self._try_to_list(store)
         except ApiError as error:
             log.warning("Cannot list %s: %s", store.resource.plural, error)
             self.listed = False
         else:
             self.listed = True
         return self.listed
+
+    async def _try_to_list(self, store: Store[Any]) -> bool:
+        """False if the store is optional and forbidden."""
+        try:
+            await self._list(store)
+        except ApiError as error:
+            if not (store.optional and error.code == 403):
+                raise
+            return False
+        return True
 
     async def _list(self, store: Store[Any]) -> None:
         listed, versions = set(), []

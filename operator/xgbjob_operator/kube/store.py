@@ -30,7 +30,8 @@ class Store(Generic[T]):
     """The objects of one type, grouped by a key such as the UID of their owner.
 
     `read` reduces an object to what is worth keeping, and an object whose key is None is not kept.
-    `selector` is a label selector by which the API server filters the objects.
+    `selector` is a label selector by which the API server filters the objects. An `optional` store stays
+    empty if the operator has no right to list its type.
     """
 
     def __init__(
@@ -39,8 +40,10 @@ class Store(Generic[T]):
         read: Callable[[Body], T],
         key_of: Callable[[Body], str | None] = own_uid,
         selector: str | None = None,
+        *,
+        optional: bool = False,
     ) -> None:
-        self.resource, self.selector = resource, selector
+        self.resource, self.selector, self.optional = resource, selector, optional
         self.listeners: list[Callable[[str, T], None]] = []
         """Each is called with the key and the value of an object that was added, changed or removed."""
         self._read, self._key_of = read, key_of

@@ -29,7 +29,7 @@ class Cache:
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
         self.claims = Store(kube.CLAIMS, _trimmed_claim, _kept_name, JOB_LABEL)
-        self.draining_nodes = Store(kube.NODES, _name, _name, _DRAINING)
+        self.draining_nodes = Store(kube.NODES, _name, _name, _DRAINING, optional=True)
 
 
 def _name(body: Body) -> str:

@@ -17,6 +17,7 @@ WIDGETS = kube.ResourceType("example.test/v1", "widgets")
 _DISCOVERED = {
     kube.PODS: "Pod",
     kube.SERVICES: "Service",
+    kube.NODES: "Node",
     kube.JOBS: "XGBoostJob",
     WIDGETS: "Widget",
     # kopf starts no watch until it has found these two.

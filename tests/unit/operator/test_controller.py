@@ -10,6 +10,7 @@ from xgbjob_operator.kube.controller import Controller, Manager, Reconciler, Wat
 from xgbjob_operator.kube.store import Store
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.reconcile import job_controller
+from xgbjob_operator.scheduling.karpenter import drain_controller
 from xgbjob_operator.status.series import JobSeries
 
 JOB = {"apiVersion": kube.JOBS.api_version, "kind": "XGBoostJob"}
@@ -71,6 +72,21 @@ async def test_a_second_resource_needs_only_a_store_and_a_reconciler(monkeypatch
             await until(lambda: phase("later") == "Recovering")
         assert "the first try fails" in caplog.text
         assert (widgets.listeners, cache.jobs.listeners) == ([], [])
+
+
+@run_async
+async def test_jobs_run_without_the_right_to_see_nodes(caplog):
+    async with serving() as (server, api):
+        server.refuse = lambda _, plural: plural == "nodes" and (403, "forbidden")
+        cache = Cache(kinds.container_state)
+        jobs = job_controller(api, cache, SETTINGS, kinds.KINDS, JobSeries())
+        manager = Manager(api, [jobs, drain_controller(api, cache)])
+        watches = handlers.watch(api, manager.informer, reclaim_signals=lambda: None)
+        async with running(watches, manager.informer.run(), manager.lead()):
+            await until(lambda: manager.informer.listed)
+            server.add(JOB | manifest())
+            await until(lambda: server.all("pods") and "Going on without nodes" in caplog.text)
+        assert "The watches have stopped" not in caplog.text
 
 
 def test_one_type_of_resource_has_one_store():
