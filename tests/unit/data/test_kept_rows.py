@@ -7,8 +7,11 @@ import pandas as pd
 import pytest
 
 from tests.unit.data.ranks import Loaded, Memory, ThreadPeers, data_of, on_ranks
+from xgbjob_api.spec import Data
 from xgbjob_worker.data import load
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.peers import Alone
+from xgbjob_worker.rank.rank import claim_scratch
 
 ROWS = 3000
 TABLE = pd.DataFrame(
@@ -133,3 +136,16 @@ def test_kept_rows_count_against_the_limit_of_scratch(pod):
     (shard,) = pod.restart(1, scratch_limit=size)
     with pytest.raises(JobError, match="outgrew"):
         shard.spool.put(b"")
+
+
+@pytest.mark.parametrize(("restarted", "rows"), [(True, ROWS), (False, 10)])
+def test_rows_that_another_pod_left_on_the_disk_are_not_taken_over(tmp_path, restarted, rows):
+    def rows_held(table, *, restarted):
+        table.to_parquet(path := tmp_path / "rows.parquet")
+        own, left = claim_scratch(tmp_path / "disk", 0, restarted=restarted)
+        spec = Data(train=str(path), label="y")
+        return load(spec, Alone(), own, objective="binary:logistic", left=left).rows["train"]
+
+    rows_held(TABLE, restarted=False)
+    assert rows_held(TABLE[:10], restarted=restarted) == rows
+    assert len(list(tmp_path.glob("disk/*/rows-*"))) == 1

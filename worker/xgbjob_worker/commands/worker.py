@@ -38,9 +38,9 @@ def become_launcher(launch: WorkerLaunch) -> NoReturn:
     process.replace_with(["-m", __name__], launch.environment())
 
 
-def _run_launcher(launch: WorkerLaunch) -> int:
+def _run_launcher(launch: WorkerLaunch, *, restarted: bool = False) -> int:
     logs.start()
-    return launch_ranks(launch, _plugin(launch))
+    return launch_ranks(launch, _plugin(launch), restarted=restarted)
 
 
 def _plugin(launch: WorkerLaunch) -> RankPlugin:
@@ -49,4 +49,4 @@ def _plugin(launch: WorkerLaunch) -> RankPlugin:
 
 
 if __name__ == "__main__":
-    sys.exit(_run_launcher(WorkerLaunch.from_environment(os.environ)))
+    sys.exit(_run_launcher(WorkerLaunch.from_environment(os.environ), restarted=True))

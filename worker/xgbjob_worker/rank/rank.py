@@ -58,11 +58,17 @@ RESCUE_SECONDS = 10
 """How long a stuck rank may take to pass on what it holds, before it restarts without."""
 
 
-def _claim_scratch(launch: WorkerLaunch, local_rank: int) -> tuple[Path, Path | None]:
-    """Makes a rank's empty folder on the scratch disk. Also returns what its last process left, if any."""
-    own = Path(launch.scratch, f"rank-{local_rank}")
-    left = own.replace(own.with_suffix(f".left-to-{os.getpid()}")) if own.exists() else None
-    own.mkdir(parents=True)
+def claim_scratch(scratch: Path, local_rank: int, *, restarted: bool) -> tuple[Path, Path | None]:
+    """Makes a rank's empty folder on the scratch disk. Also returns what its last process left, if any.
+
+    What a worker finds at its start may be another job's, if a template gives it a disk that outlives pods.
+    """
+    own, aside = scratch / f"rank-{local_rank}", scratch / f"rank-{local_rank}.left"
+    shutil.rmtree(aside, ignore_errors=True)
+    if not restarted:
+        shutil.rmtree(own, ignore_errors=True)
+    left = own.replace(aside) if restarted and own.exists() else None
+    own.mkdir(parents=True, exist_ok=True)
     return own, left
 
 
@@ -83,8 +89,11 @@ class Rank:
         local_rank: int,
         plugin: RankPlugin,
         restart: Callable[[], NoReturn] | None = None,
+        *,
+        restarted: bool = False,
     ) -> None:
         """A rank that has no launcher needs `restart`, which replaces its process if it gets stuck."""
+        self._restarted = restarted
         self._launch = launch
         self._local_rank = local_rank
         self._rank = launch.index * launch.ranks + local_rank
@@ -182,7 +191,7 @@ class Rank:
             self._shutdown.start(self._log.run)
         device = self._plugin.task_class(job.spec).claim_gpu(self._local_rank) if launch.gpus else Device()
         self._work.progress.device = device.name
-        scratch, left = _claim_scratch(launch, self._local_rank)
+        scratch, left = claim_scratch(Path(launch.scratch), self._local_rank, restarted=self._restarted)
         threads = max(1, launch.cpus // launch.ranks)
         steps = Steps(self._tracker, room_of(launch, job.spec.resources, device))
         context = RankContext(device, threads, scratch, job.name, job.namespace, steps, left)
