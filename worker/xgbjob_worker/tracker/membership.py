@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from xgbjob_api.ledger import Floor
 from xgbjob_api.protocol.report import LeavingWorker, UnhealthyWorker, WorkerId, WorkerState
 from xgbjob_worker.protocol import (
+    Activity,
     Dismissed,
     HeartbeatRequest,
     HeartbeatResponse,
@@ -19,7 +20,11 @@ from xgbjob_worker.protocol import (
 BUSY_CPU_SECONDS = 0.02
 """The CPU time between two signs of work. A rank that is blocked uses none."""
 POLLING_SHARE = 0.01
-"""The share of a CPU that a GPU rank may use on top, and still be waiting: XGBoost polls NCCL."""
+"""The share of a CPU that a GPU rank may use on top, and still be waiting to leave: XGBoost polls NCCL.
+
+It does not hold in a round, whose caller can use even less: it sleeps through the kernels that an all-reduce
+follows (`AsyncLaunch` in src/collective/coll.cu).
+"""
 
 
 @dataclass(eq=False)
@@ -57,7 +62,8 @@ class RankState:
 
     def record(self, heartbeat: HeartbeatRequest, now: float) -> None:
         """Keeps its latest heartbeat, and notes whether that shows a new round or CPU time used."""
-        polling = POLLING_SHARE * (now - self.worked_at) if self.on_gpu else 0
+        may_poll = self.on_gpu and heartbeat.activity == Activity.SCORING
+        polling = POLLING_SHARE * (now - self.worked_at) if may_poll else 0
         busy = heartbeat.cpu_seconds - self._cpu_seconds > BUSY_CPU_SECONDS + polling
         if heartbeat.checks != self.heartbeat.checks:
             self.checked_at = now
@@ -88,6 +94,8 @@ class Membership:
         self._unhealthy: dict[int, UnhealthyWorker] = {}
         self._attempts: dict[int, int] = {}
         self._leaving: dict[tuple[int, int], LeavingWorker] = {}
+        self._measured: list[NextStep] = []
+        """The last step of the latest rank that had read its rows and was replaced, if there is one."""
 
     @property
     def world(self) -> int:
@@ -98,7 +106,7 @@ class Membership:
     def floor(self) -> Floor | None:
         """The highest that a rank has estimated. Those who have read their rows know better than the rest."""
         steps = [rank.step for rank in self.ranks.values() if rank.step and rank.step.needs]
-        best = [step for step in steps if not step.rough] or steps
+        best = [step for step in steps if not step.rough] or self._measured or steps
         return max((step.floor for step in best if step.floor), key=lambda floor: floor.workers, default=None)
 
     @property
@@ -173,6 +181,8 @@ class Membership:
             before = self.ranks.get(identity.rank)
             if before and before.identity.attempt < identity.attempt and self.may_train_on(before):
                 self.displaced.append(before)
+            if before and before.step and not before.step.rough:
+                self._measured = [before.step]
             rank = self.ranks[identity.rank] = RankState(identity, name, now, now)
             self._ranks_per_worker = identity.ranks_per_worker
             self._raise_attempt(identity.index, identity.attempt)

@@ -17,6 +17,14 @@ START_SECONDS = 20
 """The least time that a running worker gets to send its first heartbeat."""
 RESTART_SECONDS = 15
 """The least time that a stuck rank gets to restart in its pod, which keeps its rows."""
+CONNECT_SECONDS = 60
+"""The least time that NCCL gets to connect on a second try, so that a short stall timeout fails no job."""
+SECONDS_PER_BIN = 0.001
+"""What the exchange of sketches may take on top of the stall timeout. It is enough for 64 ranks at 10 MB/s.
+
+A sketch has up to 48 entries of 16 bytes for each bin (`SketchSummaryBudget` in src/common/quantile.h), and
+goes up and down a tree of the ranks.
+"""
 GPU_ROUNDS = 20
 """After how many rounds' time without one GPU ranks count as stalled, however busy they are."""
 GPU_TIMEOUTS = 30
@@ -30,10 +38,9 @@ def unhealthy_workers(
     marked = {unhealthy.index for unhealthy in membership.unhealthy_workers}
     ranks = membership.current
     present = Counter(rank.identity.index for rank in ranks)
-    for index in membership.active:
-        worker = membership.worker_states[index]
+    for index, worker in enumerate(membership.worker_states):
         since = membership.running_since.get((index, worker.attempt), now)
-        missing = present[index] * len(membership.active) < membership.world
+        missing = index in membership.active and present[index] * len(membership.active) < membership.world
         if index in marked or membership.superseded(index, worker.attempt):
             continue
         if worker.state == "Exited":
@@ -52,11 +59,16 @@ def unhealthy_workers(
             yield worker_of(rank, Reason.STALLED, f"has been stuck for {stuck:g} s while the others wait")
 
 
-def stall_of(ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float) -> str | None:
-    """Says how ranks that all live are waiting for each other, if they are."""
+def stall_of(
+    ranks: Sequence[RankState], last_round_at: float, now: float, timeout: float, *, again: bool = False
+) -> str | None:
+    """Says how ranks that all live are waiting for each other, if they are. `again` follows a vain try."""
     communicating = any(rank.heartbeat.generation for rank in ranks)
     if not communicating or any(now - rank.heard_at > timeout / 2 for rank in ranks):
         return None
+    if any(rank.heartbeat.connecting for rank in ranks):
+        limit = max(timeout, CONNECT_SECONDS) if again else timeout
+        return f"NCCL did not connect the ranks within {limit:g} s" if now - last_round_at > limit else None
     if ranks[0].on_gpu and (stall := _stall_in_nccl(ranks, now - last_round_at, now, timeout)):
         return stall
     idle = all(now - rank.worked_at > timeout for rank in ranks)
@@ -66,11 +78,12 @@ def stall_of(ranks: Sequence[RankState], last_round_at: float, now: float, timeo
 def _stall_in_nccl(ranks: Sequence[RankState], waited: float, now: float, timeout: float) -> str | None:
     """Finds a stall of ranks that may look busy, and have `waited` so long for a round."""
     first = ranks[0].heartbeat
-    if any(rank.heartbeat.connecting for rank in ranks):
-        return f"NCCL did not connect the ranks within {timeout:g} s" if waited > timeout else None
     if first.activity == Activity.BOOSTING and first.round_seconds:
         limit = max(timeout, GPU_ROUNDS * first.round_seconds)
         return f"the ranks finished no round for {limit:.0f} s" if waited > limit else None
+    limit = timeout + SECONDS_PER_BIN * first.sketch_bins
+    if all(rank.heartbeat.sketch_bins and now - rank.checked_at > limit for rank in ranks):
+        return f"the ranks did not exchange their sketches within {limit:.0f} s"
     limit = GPU_TIMEOUTS * timeout
     before_rounds = first.activity in (Activity.BUILDING, Activity.BOOSTING)
     if before_rounds and all(now - rank.checked_at > limit for rank in ranks):
