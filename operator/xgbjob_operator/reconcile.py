@@ -208,8 +208,8 @@ class JobReconciler(Reconciler):
         try:
             if failure := groups.blocks(replica_ids):
                 raise RetryableError(failure)
-            attempt, template = decision.status.ledger.tracker, groups.pod_template(job, replica_ids)
-            start = partial(self._provisioner.start, job, kind, self._hooks[kind], attempt, template)
+            ledger, template = decision.status.ledger, groups.pod_template(job, replica_ids)
+            start = partial(self._provisioner.start, job, kind, self._hooks[kind], ledger, template)
             await as_many_as_fit(start, replica_ids, decision.together, partial(self._exists, uid))
         except RetryableError as error:
             tries = blocked.tries + 1 if blocked else 1

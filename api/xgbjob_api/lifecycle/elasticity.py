@@ -153,9 +153,11 @@ def _not_worth_waiting_for(table: ReplicaTable, short: list[ReplicaId]) -> list[
     """
     refused = [worker for worker in short if (replica := table.replica(worker)) is None or replica.reason]
     leaving = {worker.index for worker in table.report.terminating} if table.report else set()
-    leaving |= {
+    # A pod on a dead node has a notice too, once it is deleted, but nobody trains meanwhile.
+    training = {worker.index for worker in table.report.training} if table.report else set()
+    leaving |= training.intersection(
         each.id.index for each in table.seen.replicas if each.notice_seconds and each.id.role is Role.WORKER
-    }
+    )
     under_notice = any(worker.index in leaving for worker in refused)
     return refused if under_notice or not table.ledger.assembled else []
 

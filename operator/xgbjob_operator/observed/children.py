@@ -1,6 +1,6 @@
 """The little that the operator remembers of a pod or a Service: a fiftieth of the whole object."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Self
 
@@ -49,7 +49,6 @@ class Pod:
     namespace: str
     uid: str
     replica: Replica
-    node: str | None = None
     node_is_lost: bool = False
     ip: str | None = None
     service_ip: str | None = None
@@ -89,8 +88,7 @@ class Pod:
         return cls(
             namespace=metadata["namespace"],
             uid=metadata["uid"],
-            replica=replica,
-            node=spec.get("nodeName"),
+            replica=replace(replica, node=spec.get("nodeName")),
             node_is_lost=pod_status.node_is_lost(body),
             ip=status.get("podIP"),
             service_ip=annotations.get(SERVICE_IP_ANNOTATION),

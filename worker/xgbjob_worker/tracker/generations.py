@@ -201,9 +201,10 @@ class Generations:
         running.stall = running.stall or watchdog.stall_of(ranks, running.round_at, now, timeout, again=again)
         probers = [rank.heartbeat for rank in ranks if rank.heartbeat.address]
         if running.stall and all(heartbeat.unreachable is not None for heartbeat in probers):
-            if unhealthy := watchdog.cut_off(ranks):
+            cut_off = list(watchdog.cut_off(ranks))
+            for unhealthy in cut_off:
                 self._membership.mark_unhealthy(unhealthy)
-            self.end(unhealthy.message if unhealthy else running.stall, now)
+            self.end(cut_off[0].message if cut_off else running.stall, now)
         return running.stall is not None
 
     def probes(self, rank: RankState) -> dict[int, tuple[str, int]]:

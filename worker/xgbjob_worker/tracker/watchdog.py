@@ -91,16 +91,22 @@ def _stall_in_nccl(ranks: Sequence[RankState], waited: float, now: float, timeou
     return None
 
 
-def cut_off(ranks: Sequence[RankState]) -> UnhealthyWorker | None:
-    """Finds the worker with the most broken links, after every rank has probed its peers."""
-    broken: Counter[int] = Counter()
-    for number, rank in enumerate(ranks):
-        for peer in rank.heartbeat.unreachable or []:
-            broken.update([number, peer])
-    if not broken:
-        return None
-    worst = max(broken, key=lambda number: (broken[number], number))
-    return worker_of(ranks[worst], Reason.STALLED, "is cut off from other workers by the network")
+def cut_off(ranks: Sequence[RankState]) -> Iterator[UnhealthyWorker]:
+    """Finds the workers without which no link is broken, after every rank has probed its peers.
+
+    Those with the most broken links go first. So of a cut between nodes it finds all of the smaller side.
+    """
+    workers = {rank.identity.index: rank for rank in ranks}
+    broken = [
+        {rank.identity.index, ranks[peer].identity.index}
+        for rank in ranks
+        for peer in rank.heartbeat.unreachable or []
+    ]
+    while broken:
+        counts = Counter(index for link in broken for index in link)
+        _, worst = max((count, index) for index, count in counts.items())
+        yield worker_of(workers[worst], Reason.STALLED, "is cut off from other workers by the network")
+        broken = [link for link in broken if worst not in link]
 
 
 def worker_of(rank: RankState, reason: Reason, what: str) -> UnhealthyWorker:
