@@ -1194,8 +1194,8 @@ spec:
                     type: integer
                     minimum: 1
                     description: 'How long the scheduled workers of a job that is starting wait for the others,
-                      before it gives them back and tries later. The wait for a ResourceQuota is 60 s at most. Default:
-                      `300`.'
+                      before it gives them back and tries later. The wait for a ResourceQuota is 60 s at most, unless
+                      the job can shrink. Default: `300`.'
                   shrinkAfterSeconds:
                     type: integer
                     minimum: 0

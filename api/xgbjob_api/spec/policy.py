@@ -59,7 +59,7 @@ class RunPolicy(Section):
     Only when this is set must a script also print something that often."""
     startup_timeout_seconds: int = Field(300, ge=1)
     """How long the scheduled workers of a job that is starting wait for the others, before it gives them
-    back and tries later. The wait for a ResourceQuota is 60 s at most."""
+    back and tries later. The wait for a ResourceQuota is 60 s at most, unless the job can shrink."""
     shrink_after_seconds: int | None = Field(None, ge=0)
     """With `minWorkers`, how long the other workers stand idle while a replacement has no node or quota,
     before they go on without it. Default: 10."""
