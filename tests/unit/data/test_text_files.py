@@ -4,6 +4,8 @@ import bz2
 import gzip
 import io
 import re
+import signal
+import threading
 import zipfile
 
 import pandas as pd
@@ -254,3 +256,23 @@ def test_every_row_arrives_once_wherever_the_cuts_fall(
     shards = load_all(world, write("a.csv", squeeze(ending.join(lines).encode())), label="y")
     rows = [row for shard in shards for row in zip(shard.column("n"), shard.column("note"), strict=True)]
     assert sorted(rows) == list(enumerate(notes))
+
+
+def test_a_workers_sigterm_in_the_middle_of_a_block_is_no_damage_to_the_file(tmp_path):
+    """Arrow would catch the signal first, and cancel its work."""
+    (path := tmp_path / "rows.csv").write_text("a,y\n" + "1.5,0\n2.5,1\n" * 200_000)
+    heard, done = [], threading.Event()
+    before = signal.signal(signal.SIGTERM, lambda *_: heard.append(True))
+
+    def keep_signalling():
+        while not done.wait(0.001):
+            signal.pthread_kill(threading.main_thread().ident, signal.SIGTERM)
+
+    (sender := threading.Thread(target=keep_signalling)).start()
+    try:
+        while len(heard) < 20:
+            assert load_rank(data_of(path, label="y"), Alone()).rows == {"train": 400_000}
+    finally:
+        done.set()
+        sender.join()
+        signal.signal(signal.SIGTERM, before)

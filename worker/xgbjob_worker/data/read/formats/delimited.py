@@ -21,6 +21,9 @@ from xgbjob_worker.storage.files import Reader
 BYTES_A_COLUMN = 4096
 """The least size of a block for each column, so that a wide file's blocks still hold many rows."""
 
+# Arrow would answer a worker's SIGTERM by cancelling the block in hand, which then looks like a damaged file.
+pa.enable_signal_handlers(False)
+
 
 class CsvTable(TableFile):
     """A CSV or TSV file. Opening it finds the delimiter and the header."""
