@@ -20,7 +20,7 @@ Scale = Callable[[float], float]
 
 def draw(plan: Plan, found: Mapping[str, Outcome]) -> str:
     unbroken = next(iter(found.values())).unbroken.seconds
-    title = f"{len(plan.trace)} preemptions in a {unbroken / 60:.0f}-minute job on {WORKERS} workers"
+    title = f"{len(plan.trace)} preemptions in a job of {unbroken / 60:.0f} minutes on {WORKERS} workers"
     summary = ", ".join(f"{CONTENDERS[name]} {its.waste:.0%}" for name, its in found.items())
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {WIDTH} {HEIGHT}" width="{WIDTH}" role="img" '
