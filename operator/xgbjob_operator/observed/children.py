@@ -10,10 +10,9 @@ from xgbjob_api.quantity import size_of
 from xgbjob_operator.kube import Body
 from xgbjob_operator.observed import pod_status
 from xgbjob_operator.resources.consolidation import PINNED
-from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION
+from xgbjob_operator.resources.names import KUEUE_GROUP_LABEL, POOL_LABEL, WARM_UNTIL_ANNOTATION
 from xgbjob_operator.resources.pods import GPU, SERVICE_IP_ANNOTATION
 
-KUEUE_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
 KUEUE_SIZE_ANNOTATION = "kueue.x-k8s.io/pod-group-total-count"
 KUEUE_RETRIABLE_ANNOTATION = "kueue.x-k8s.io/retriable-in-group"
 KUEUE_MANAGED = "kueue.x-k8s.io/managed"

@@ -21,6 +21,7 @@ from xgbjob_api.labels import inherited
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
 from xgbjob_operator.kube import Body
 
+KUEUE_GROUP_LABEL = "kueue.x-k8s.io/pod-group-name"
 POOL_LABEL = f"{GROUP}/pool"
 """On a pod that can outlive its job: the same for all pods that could stand in for it."""
 WARM_UNTIL_ANNOTATION = f"{GROUP}/warm-until"

@@ -6,6 +6,7 @@ from xgbjob_api.ledger import Loss
 from xgbjob_api.overlay import overlay
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
+from xgbjob_operator.resources.names import KUEUE_GROUP_LABEL
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
 UNREACHABLE_SECONDS = 5
@@ -13,7 +14,6 @@ UNREACHABLE_SECONDS = 5
 started shows no sign of that, so it must be evicted."""
 
 _PREFERRED = "preferredDuringSchedulingIgnoredDuringExecution"
-_KUEUE_GROUP = "kueue.x-k8s.io/pod-group-name"
 
 
 def guard(pod: Body, losses: Iterable[Loss]) -> Body:
@@ -22,7 +22,9 @@ def guard(pod: Body, losses: Iterable[Loss]) -> Body:
     Kueue admits only a replacement whose tolerations and affinity are those of the pod before, so its pods
     stay as they are.
     """
-    if _KUEUE_GROUP in pod["metadata"]["labels"] or not isinstance(pod["spec"].get("tolerations", []), list):
+    if KUEUE_GROUP_LABEL in pod["metadata"]["labels"] or not isinstance(
+        pod["spec"].get("tolerations", []), list
+    ):
         return pod
     guarded: Body = overlay(pod, {"spec": _toleration(pod) | _affinity(pod, losses)})
     return guarded

@@ -30,7 +30,7 @@ from xgbjob_api.lifecycle.observation import Replica, ReplicaId, ReplicaState, R
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.reasons import Reason
 from xgbjob_operator.kube import Body
-from xgbjob_operator.observed.children import KUEUE_GROUP_LABEL, KUEUE_SIZE_ANNOTATION, Pod
+from xgbjob_operator.observed.children import KUEUE_SIZE_ANNOTATION, Pod
 from xgbjob_operator.resources import names
 
 _PASSED_ON = (QUEUE_LABEL, "kueue.x-k8s.io/priority-class")
@@ -121,7 +121,7 @@ class PodGroups:
         return {
             "metadata": {
                 "labels": {key: labels[key] for key in _PASSED_ON if key in labels}
-                | {KUEUE_GROUP_LABEL: group},
+                | {names.KUEUE_GROUP_LABEL: group},
                 "annotations": {KUEUE_SIZE_ANNOTATION: str(size)},
             }
         }
