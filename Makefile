@@ -15,6 +15,8 @@ NEWEST := .venv/newest/bin
 GPU := .venv/gpu/bin
 # The XGBoost that KServe ships, which must predict the same with our models. It runs on the oldest Python.
 SERVING := .venv/serving
+# Tests compare our figures with scikit-learn's. It lies apart, since XGBoost imports it wherever it finds it.
+REFERENCE := .venv/reference
 
 REGISTRY ?=
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/xgboost-operator/Chart.yaml)
@@ -36,7 +38,7 @@ check: $(NEWEST)/.ready ## Run the linters and the unit tier
 
 # The cluster tier mostly waits for pods, so the others run beside it. It takes longest, so they give way.
 test: ## Run the linters and all three tiers of tests
-	@$(MAKE) --jobs 3 --output-sync=line servers lint bytecode $(SERVING)/.ready
+	@$(MAKE) --jobs 3 --output-sync=line servers lint bytecode $(SERVING)/.ready $(REFERENCE)/.ready
 	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local NICE="nice -n 7"
 
 lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
@@ -56,7 +58,7 @@ without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
 
-test-local: bytecode servers test-unit $(SERVING)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
+test-local: bytecode servers test-unit $(SERVING)/.ready $(REFERENCE)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NICE) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
 	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
 	$(TOOLS) $(NICE) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
@@ -152,6 +154,10 @@ $(NEWEST)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/cp
 
 $(SERVING)/.ready: $(OLDEST)/.ready
 	@$(call install,$(OLDEST),--target $(@D) --no-deps xgboost-cpu==2.1.4)
+	@touch $@
+
+$(REFERENCE)/.ready: $(NEWEST)/.ready
+	@$(call install,$(NEWEST),--target $(@D) --no-deps scikit-learn joblib narwhals threadpoolctl)
 	@touch $@
 
 $(GPU)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/gpu.txt | $(UV)

@@ -74,8 +74,15 @@ spec:
             - rule: '!(has(self.evaluate) || has(self.predict)) || has(self.data.test)'
               message: 'evaluate and predict read data.test: name the rows there'
             - rule: '!has(self.train) || !has(self.train.earlyStopping) || has(self.data.validation) || (has(self.data.split)
-                && self.data.split.validation > 0.0) || has(self.federated)'
+                && (self.data.split.validation > 0.0 || has(self.data.split.folds))) || has(self.federated)'
               message: 'train.earlyStopping needs validation rows: set data.validation or data.split.validation'
+            - rule: '!has(self.tune) || (has(self.train) && !has(self.federated))'
+              message: 'only a train job that is not federated can be tuned: remove tune'
+            - rule: '!has(self.tune) || has(self.data.validation) || (has(self.data.split) && (self.data.split.validation
+                > 0.0 || has(self.data.split.folds)))'
+              message: 'tune needs validation rows: set data.validation, data.split.validation or data.split.folds'
+            - rule: '!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
+              message: 'report is for evaluate, and for a train job that is not federated: remove it'
             - rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
               message: 'minWorkers cannot be above workers: lower it, or raise workers'
             - rule: '!has(self.minWorkers) || (has(self.train) && !has(self.federated))'
@@ -89,10 +96,10 @@ spec:
             - rule: '!has(self.__function__) || (!has(dyn(self.data).train) && !has(dyn(self.data).validation) &&
                 !has(dyn(self.data).test) && !has(dyn(self.data).format) && !has(dyn(self.data).columns) && !has(dyn(self.data).header)
                 && !has(dyn(self.data).label) && !has(dyn(self.data).labelUpper) && !has(dyn(self.data).positive)
-                && !has(dyn(self.data).weight) && !has(dyn(self.data).group) && !has(dyn(self.data).features) &&
-                !has(dyn(self.data).drop) && !has(dyn(self.data).categorical) && !has(dyn(self.data).numeric) &&
-                !has(dyn(self.data).missing) && !has(dyn(self.data).filter) && !has(dyn(self.data).delimiter) &&
-                self.data.decimal == "." && self.data.encoding == "utf-8" && self.data.skipRows == 0 && !has(dyn(self.data).split)
+                && !has(dyn(self.data).weight) && !has(dyn(self.data).offset) && !has(dyn(self.data).group) && !has(dyn(self.data).features)
+                && !has(dyn(self.data).drop) && !has(dyn(self.data).categorical) && !has(dyn(self.data).numeric)
+                && !has(dyn(self.data).missing) && !has(dyn(self.data).filter) && !has(dyn(self.data).delimiter)
+                && self.data.decimal == "." && self.data.encoding == "utf-8" && self.data.skipRows == 0 && !has(dyn(self.data).split)
                 && self.data.externalMemory == false)'
               message: 'a function reads its own data: pass it the paths, and remove data'
             - rule: '!has(self.__function__) || (!has(dyn(self.checkpoint).claimName) && !has(dyn(self.checkpoint).size)
@@ -157,6 +164,9 @@ spec:
             - rule: 'has(self.train) ? has(oldSelf.train) && self.train == oldSelf.train : !has(oldSelf.train)'
               message: 'train cannot change once the job exists: delete the job first, or apply it under a new name'
               fieldPath: .train
+            - rule: 'has(self.tune) ? has(oldSelf.tune) && self.tune == oldSelf.tune : !has(oldSelf.tune)'
+              message: 'tune cannot change once the job exists: delete the job first, or apply it under a new name'
+              fieldPath: .tune
             - rule: 'has(self.evaluate) ? has(oldSelf.evaluate) && self.evaluate == oldSelf.evaluate : !has(oldSelf.evaluate)'
               message: 'evaluate cannot change once the job exists: delete the job first, or apply it under a new
                 name'
@@ -182,6 +192,10 @@ spec:
               message: 'require cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .require
+            - rule: 'has(self.report) ? has(oldSelf.report) && self.report == oldSelf.report : !has(oldSelf.report)'
+              message: 'report cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .report
             - rule: 'has(self.checkpoint) ? has(oldSelf.checkpoint) && self.checkpoint == oldSelf.checkpoint : !has(oldSelf.checkpoint)'
               message: 'checkpoint cannot change once the job exists: delete the job first, or apply it under a
                 new name'
@@ -291,6 +305,8 @@ spec:
                   message: set either features or drop, not both
                 - rule: '!(has(self.validation) && has(self.split) && self.split.validation > 0.0)'
                   message: set either validation or split.validation, not both
+                - rule: '!(has(self.validation) && has(self.split) && has(self.split.folds))'
+                  message: 'the folds are the validation rows: set either validation or split.folds, not both'
                 - rule: '!(has(self.test) && has(self.split) && self.split.test > 0.0)'
                   message: set either test or split.test, not both
                 properties:
@@ -351,6 +367,19 @@ spec:
                   weight:
                     description: The column of row weights.
                     x-kubernetes-int-or-string: true
+                  offset:
+                    type: object
+                    required:
+                    - column
+                    description: A known part of each row's margin, such as the logarithm of its exposure.
+                    properties:
+                      column:
+                        description: The column that holds it.
+                        x-kubernetes-int-or-string: true
+                      log:
+                        type: boolean
+                        description: 'Takes the column''s natural logarithm. Default: `false`.'
+                        default: false
                   group:
                     description: The query column, for ranking.
                     x-kubernetes-int-or-string: true
@@ -437,8 +466,15 @@ spec:
                     type: object
                     description: Shares of `train` to hold out. The split never depends on the number of workers.
                     x-kubernetes-validations:
-                    - rule: self.validation + self.test > 0.0 && self.validation + self.test < 1.0
+                    - rule: (has(self.folds) || self.validation + self.test > 0.0) && self.validation + self.test
+                        < 1.0
                       message: validation and test must add up to more than 0 and less than 1
+                    - rule: '!has(self.folds) || self.validation == 0.0'
+                      message: 'the folds are the validation rows: set either folds or validation, not both'
+                    - rule: '!(has(self.stratify) && self.stratify && (has(self.by) || has(self.time)))'
+                      message: 'stratify picks single rows at random: remove it, or by and time'
+                    - rule: '!has(self.gap) || has(self.time)'
+                      message: 'a gap lies in time: set time, or remove gap'
                     - rule: '[has(self.by), has(self.time)].filter(given, given).size() <= 1'
                       message: set either by or time, not both
                     properties:
@@ -456,16 +492,30 @@ spec:
                         maximum: 1
                         exclusiveMaximum: true
                         default: 0
+                      folds:
+                        type: integer
+                        maximum: 20
+                        minimum: 2
+                        description: Cross-validates on this many folds of the rows that are not for the test, and
+                          then trains on all.
                       seed:
                         type: integer
                         minimum: 0
                         description: 'Chooses the rows of a random split. Default: `0`.'
                         default: 0
+                      stratify:
+                        type: boolean
+                        description: Gives every fold and every share the same mix of classes.
                       by:
                         description: Keeps rows with the same value of this column together.
                         x-kubernetes-int-or-string: true
                       time:
-                        description: Holds out the latest rows by this column.
+                        description: Holds out the latest rows by this column. Each fold learns from the rows before
+                          its own.
+                        x-kubernetes-int-or-string: true
+                      gap:
+                        description: 'With `time`, how long before held-out rows training ends: a duration such
+                          as `7d` or `12h` for a column of dates, and otherwise a number in the column''s own unit.'
                         x-kubernetes-int-or-string: true
                   externalMemory:
                     type: boolean
@@ -516,6 +566,80 @@ spec:
                     maxLength: 2048
                     description: A job's output folder or a model file to continue from. Its parameters are the
                       defaults of `params`.
+              tune:
+                type: object
+                required:
+                - trials
+                description: Searches for the parameters that score best on the validation rows, and trains the
+                  model with them.
+                properties:
+                  trials:
+                    type: integer
+                    maximum: 1000
+                    minimum: 1
+                    description: How many sets of parameters to try. The first is `train.params` as written.
+                  metric:
+                    type: string
+                    minLength: 1
+                    description: 'The metric to improve, such as `auc` or `validation-auc`. Default: the one that
+                      early stopping watches, or else the last.'
+                  space:
+                    type: object
+                    minProperties: 1
+                    maxProperties: 32
+                    description: 'The parameters to vary, by XGBoost''s names. Default: a space that suits the objective.'
+                    additionalProperties:
+                      type: object
+                      description: 'The values that one parameter may take: a range, or a list.'
+                      x-kubernetes-validations:
+                      - rule: 'has(dyn(self).values) ? !(has(self.min) || has(self.max) || has(self.log)) : has(self.min)
+                          && has(self.max)'
+                        message: set either min and max, or values
+                      - rule: '!has(self.min) || !has(self.max) || self.min < self.max'
+                        message: min must be below max
+                      - rule: '!has(self.log) || !self.log || !has(self.min) || self.min > 0.0'
+                        message: a range with log must lie above 0
+                      properties:
+                        min:
+                          type: number
+                          description: The lowest value. A parameter that counts, such as `max_depth`, gets whole
+                            numbers.
+                        max:
+                          type: number
+                          description: The highest value.
+                        log:
+                          type: boolean
+                          description: Draws from the range on a logarithmic scale.
+                        values:
+                          type: array
+                          minItems: 1
+                          maxItems: 64
+                          description: The values to choose from.
+                          items:
+                            x-kubernetes-preserve-unknown-fields: true
+                  sampler:
+                    enum:
+                    - tpe
+                    - random
+                    - grid
+                    type: string
+                    description: 'How Optuna chooses the next parameters. A grid ends once all of its points are
+                      tried. Default: `"tpe"`.'
+                    default: tpe
+                  prune:
+                    type: boolean
+                    description: 'Ends a trial early when it falls well behind earlier ones. Default: `true`.'
+                    default: true
+                  seed:
+                    type: integer
+                    minimum: 0
+                    description: 'Decides the sampler''s draws. Default: `0`.'
+                    default: 0
+                  budgetSeconds:
+                    type: integer
+                    minimum: 1
+                    description: Starts no further trial once the finished ones have taken this long. The trials
+                      then depend on the job's speed.
               evaluate:
                 type: object
                 required:
@@ -767,6 +891,9 @@ spec:
                             message: set either features or drop, not both
                           - rule: '!(has(self.validation) && has(self.split) && self.split.validation > 0.0)'
                             message: set either validation or split.validation, not both
+                          - rule: '!(has(self.validation) && has(self.split) && has(self.split.folds))'
+                            message: 'the folds are the validation rows: set either validation or split.folds, not
+                              both'
                           - rule: '!(has(self.test) && has(self.split) && self.split.test > 0.0)'
                             message: set either test or split.test, not both
                           properties:
@@ -829,6 +956,19 @@ spec:
                             weight:
                               description: The column of row weights.
                               x-kubernetes-int-or-string: true
+                            offset:
+                              type: object
+                              required:
+                              - column
+                              description: A known part of each row's margin, such as the logarithm of its exposure.
+                              properties:
+                                column:
+                                  description: The column that holds it.
+                                  x-kubernetes-int-or-string: true
+                                log:
+                                  type: boolean
+                                  description: 'Takes the column''s natural logarithm. Default: `false`.'
+                                  default: false
                             group:
                               description: The query column, for ranking.
                               x-kubernetes-int-or-string: true
@@ -915,8 +1055,16 @@ spec:
                               description: Shares of `train` to hold out. The split never depends on the number
                                 of workers.
                               x-kubernetes-validations:
-                              - rule: self.validation + self.test > 0.0 && self.validation + self.test < 1.0
+                              - rule: (has(self.folds) || self.validation + self.test > 0.0) && self.validation
+                                  + self.test < 1.0
                                 message: validation and test must add up to more than 0 and less than 1
+                              - rule: '!has(self.folds) || self.validation == 0.0'
+                                message: 'the folds are the validation rows: set either folds or validation, not
+                                  both'
+                              - rule: '!(has(self.stratify) && self.stratify && (has(self.by) || has(self.time)))'
+                                message: 'stratify picks single rows at random: remove it, or by and time'
+                              - rule: '!has(self.gap) || has(self.time)'
+                                message: 'a gap lies in time: set time, or remove gap'
                               - rule: '[has(self.by), has(self.time)].filter(given, given).size() <= 1'
                                 message: set either by or time, not both
                               properties:
@@ -934,16 +1082,31 @@ spec:
                                   maximum: 1
                                   exclusiveMaximum: true
                                   default: 0
+                                folds:
+                                  type: integer
+                                  maximum: 20
+                                  minimum: 2
+                                  description: Cross-validates on this many folds of the rows that are not for the
+                                    test, and then trains on all.
                                 seed:
                                   type: integer
                                   minimum: 0
                                   description: 'Chooses the rows of a random split. Default: `0`.'
                                   default: 0
+                                stratify:
+                                  type: boolean
+                                  description: Gives every fold and every share the same mix of classes.
                                 by:
                                   description: Keeps rows with the same value of this column together.
                                   x-kubernetes-int-or-string: true
                                 time:
-                                  description: Holds out the latest rows by this column.
+                                  description: Holds out the latest rows by this column. Each fold learns from the
+                                    rows before its own.
+                                  x-kubernetes-int-or-string: true
+                                gap:
+                                  description: 'With `time`, how long before held-out rows training ends: a duration
+                                    such as `7d` or `12h` for a column of dates, and otherwise a number in the column''s
+                                    own unit.'
                                   x-kubernetes-int-or-string: true
                             externalMemory:
                               type: boolean
@@ -1085,6 +1248,28 @@ spec:
                     max:
                       type: number
                       description: The highest value that passes.
+              report:
+                type: object
+                description: What the report of a `train` or `evaluate` job has beyond the usual.
+                properties:
+                  segments:
+                    type: array
+                    minItems: 1
+                    maxItems: 8
+                    description: Columns for each of whose values the report gives the metrics. They need not be
+                      features.
+                    items:
+                      x-kubernetes-int-or-string: true
+                  predictions:
+                    type: object
+                    description: Writes the prediction of every validation and test row to `held-out/`, as Parquet.
+                      With `data.split.folds`, a row is predicted by the fold that held it out.
+                    properties:
+                      keep:
+                        type: array
+                        description: Input columns to carry along into the predictions.
+                        items:
+                          x-kubernetes-int-or-string: true
               checkpoint:
                 type: object
                 description: Where checkpoints go, and how often. With no place given, the operator makes a claim.
@@ -1311,6 +1496,49 @@ spec:
                   etaSeconds:
                     type: integer
                     description: The time left, at the pace of recent rounds.
+                  earlierRounds:
+                    type: integer
+                    description: In a job with trials, those before the trial or the final training that `round`
+                      is of.
+              tuning:
+                type: object
+                description: How far the search has come.
+                properties:
+                  metric:
+                    type: string
+                    description: The metric that it improves.
+                  trials:
+                    type: integer
+                    description: The trials that it will have, as far as is known.
+                  done:
+                    type: integer
+                    description: The trials that have ended, in whatever way.
+                  pruned:
+                    type: integer
+                    description: Those of them that were ended early.
+                  failed:
+                    type: integer
+                    description: Those of them whose parameters did not work.
+                  best:
+                    type: object
+                    description: The trial that has scored best so far.
+                    properties:
+                      trial:
+                        type: integer
+                        description: Its number, from 1.
+                      score:
+                        type: number
+                        description: Its value of the metric, on the validation rows.
+                      rounds:
+                        type: integer
+                        description: The rounds after which it had that score.
+                      params:
+                        type: object
+                        description: The parameters in which it differs from `train.params`.
+                        x-kubernetes-preserve-unknown-fields: true
+                  summary:
+                    type: string
+                    description: The trials as `kubectl get` shows them, such as `12/60`.
               metrics:
                 type: object
                 description: The latest round's metrics; at the end, the saved model's. Non-finite values are left

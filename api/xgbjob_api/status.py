@@ -51,6 +51,44 @@ class Progress(Record):
     """Rounds asked for."""
     eta_seconds: int | None = None
     """The time left, at the pace of recent rounds."""
+    earlier_rounds: int | None = None
+    """In a job with trials, those before the trial or the final training that `round` is of."""
+
+    @property
+    def all_rounds(self) -> int:
+        """The rounds finished in all trials, which unlike `round` does not start over."""
+        return (self.earlier_rounds or 0) + self.round
+
+
+class BestTrial(Record):
+    """The trial that has scored best so far."""
+
+    trial: int
+    """Its number, from 1."""
+    score: float
+    """Its value of the metric, on the validation rows."""
+    rounds: int
+    """The rounds after which it had that score."""
+    params: dict[Printable, Any] = Field(default_factory=dict)
+    """The parameters in which it differs from `train.params`."""
+
+
+class Tuning(Record):
+    """How far the search has come."""
+
+    metric: Printable
+    """The metric that it improves."""
+    trials: int
+    """The trials that it will have, as far as is known."""
+    done: int = 0
+    """The trials that have ended, in whatever way."""
+    pruned: int = 0
+    """Those of them that were ended early."""
+    failed: int = 0
+    """Those of them whose parameters did not work."""
+    best: BestTrial | None = None
+    summary: str = ""
+    """The trials as `kubectl get` shows them, such as `12/60`."""
 
 
 class RankStatus(Record):
@@ -180,6 +218,7 @@ class JobStatus(Record):
     observed_retry: int | None = None
     """The value of `runPolicy.retry` that this status was derived from."""
     progress: Progress | None = None
+    tuning: Tuning | None = None
     metrics: dict[Printable, float] = Field(default_factory=dict)
     """The latest round's metrics; at the end, the saved model's. Non-finite values are left out."""
     watched: Printable | None = None

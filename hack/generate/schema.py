@@ -24,8 +24,8 @@ RULES = "x-kubernetes-validations"
 ANYTHING = "x-kubernetes-preserve-unknown-fields"
 INT_OR_STRING = "x-kubernetes-int-or-string"
 
-_LIMITS = ("minimum", "maximum", "minLength", "maxLength", "minItems", "maxItems", "maxProperties")
-_KEPT = {"description", "type", "format", "enum", "pattern", "required", RULES, *_LIMITS}
+_SIZES = ("minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties")
+_KEPT = {"description", "type", "format", "enum", "pattern", "required", "minimum", "maximum", RULES, *_SIZES}
 _QUANTITY = {
     INT_OR_STRING: True,
     "maxLength": 32,

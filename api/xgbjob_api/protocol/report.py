@@ -20,7 +20,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
-from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Resumption
+from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Resumption, Tuning
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
@@ -176,6 +176,7 @@ class Report(Record):
     floor: Floor | None = None
     """The fewest workers on which the ranks estimate that the job fits, unless one will do."""
     progress: Progress | None = None
+    tuning: Tuning | None = None
     round_seconds: float | None = None
     """The mean duration of recent rounds."""
     metrics: dict[Printable, float] = Field(default_factory=dict)

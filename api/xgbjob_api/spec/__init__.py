@@ -1,29 +1,35 @@
 """What a user writes under `spec`. The CRD and the field reference are generated from these models."""
 
-from xgbjob_api.spec.data import Data, Filter, Positive, Split
+from xgbjob_api.spec.data import Data, Filter, Offset, Positive, Split
 from xgbjob_api.spec.federated import Expose, Federated, Party, PartyData
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.job import JobSpec
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.report import HeldOutPredictions, ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import EarlyStopping, Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tune import Dimension, Tune
 from xgbjob_api.spec.upload import Upload
 
 __all__ = [
     "Checkpoint",
     "Data",
+    "Dimension",
     "EarlyStopping",
     "Evaluate",
     "Expose",
     "Federated",
     "Filter",
     "Function",
+    "HeldOutPredictions",
     "JobSpec",
+    "Offset",
     "Party",
     "PartyData",
     "Positive",
     "Predict",
+    "ReportOptions",
     "Requirement",
     "Resources",
     "RunPolicy",
@@ -31,5 +37,6 @@ __all__ = [
     "Script",
     "Split",
     "Train",
+    "Tune",
     "Upload",
 ]

@@ -39,6 +39,15 @@ class Filter(Section):
     """What to compare with: a list for `in` and `not in`."""
 
 
+class Offset(Section):
+    """A known part of each row's margin, such as the logarithm of its exposure."""
+
+    column: Column
+    """The column that holds it."""
+    log: bool = False
+    """Takes the column's natural logarithm."""
+
+
 class Split(Section):
     """Shares of `train` to hold out. The split never depends on the number of workers."""
 
@@ -46,18 +55,42 @@ class Split(Section):
     """The share held out for validation."""
     test: float = Field(0, ge=0, lt=1)
     """The share held out for the final test."""
+    folds: int | None = Field(None, ge=2, le=20)
+    """Cross-validates on this many folds of the rows that are not for the test, and then trains on all."""
     seed: int = Field(0, ge=0)
     """Chooses the rows of a random split."""
+    stratify: bool | None = None
+    """Gives every fold and every share the same mix of classes."""
     by: Column | None = None
     """Keeps rows with the same value of this column together."""
     time: Column | None = None
-    """Holds out the latest rows by this column."""
+    """Holds out the latest rows by this column. Each fold learns from the rows before its own."""
+    gap: int | str | None = None
+    """With `time`, how long before held-out rows training ends: a duration such as `7d` or `12h` for a column
+    of dates, and otherwise a number in the column's own unit."""
 
     rules = (
         Rule(
             "validation and test must add up to more than 0 and less than 1",
-            "self.validation + self.test > 0.0 && self.validation + self.test < 1.0",
-            lambda split: 0 < split.validation + split.test < 1,
+            "(has(self.folds) || self.validation + self.test > 0.0) && self.validation + self.test < 1.0",
+            lambda split: (
+                bool(split.folds or split.validation + split.test) and split.validation + split.test < 1
+            ),
+        ),
+        Rule(
+            "the folds are the validation rows: set either folds or validation, not both",
+            "!has(self.folds) || self.validation == 0.0",
+            lambda split: not (split.folds and split.validation),
+        ),
+        Rule(
+            "stratify picks single rows at random: remove it, or by and time",
+            "!(has(self.stratify) && self.stratify && (has(self.by) || has(self.time)))",
+            lambda split: not split.stratify or (split.by is None and split.time is None),
+        ),
+        Rule(
+            "a gap lies in time: set time, or remove gap",
+            "!has(self.gap) || has(self.time)",
+            lambda split: split.gap is None or split.time is not None,
         ),
         at_most_one("by", "time", message="set either by or time, not both"),
     )
@@ -85,6 +118,7 @@ class Data(Section):
     positive: Positive | None = None
     weight: Column | None = None
     """The column of row weights."""
+    offset: Offset | None = None
     group: Column | None = None
     """The query column, for ranking."""
     features: list[Column] | None = Field(None, min_length=1)
@@ -119,6 +153,11 @@ class Data(Section):
             lambda data: not (data.validation and data.split and data.split.validation),
         ),
         Rule(
+            "the folds are the validation rows: set either validation or split.folds, not both",
+            "!(has(self.validation) && has(self.split) && has(self.split.folds))",
+            lambda data: not (data.validation and data.folds),
+        ),
+        Rule(
             "set either test or split.test, not both",
             "!(has(self.test) && has(self.split) && self.split.test > 0.0)",
             lambda data: not (data.test and data.split and data.split.test),
@@ -126,5 +165,10 @@ class Data(Section):
     )
 
     @property
+    def folds(self) -> int:
+        """0 unless the job cross-validates."""
+        return (self.split and self.split.folds) or 0
+
+    @property
     def has_validation(self) -> bool:
-        return bool(self.validation or (self.split and self.split.validation))
+        return bool(self.validation or self.folds or (self.split and self.split.validation))

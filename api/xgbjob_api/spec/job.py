@@ -14,14 +14,22 @@ from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tune import Tune
 from xgbjob_api.spec.upload import Upload
 from xgbjob_api.templates import containers, is_mounted
 
 TASKS = ("train", "evaluate", "predict", "script", "function")
 POD_SHAPE = ("resources", "template", "tracker_template", "scheduling")
 """The fields that shape pods only, and so can change while a job has none."""
+
+
+_HAS_VALIDATION = (
+    "has(self.data.validation)"
+    " || (has(self.data.split) && (self.data.split.validation > 0.0 || has(self.data.split.folds)))"
+)
 
 
 def _unused_by_function(name: str, section: type[Section], message: str) -> Rule:
@@ -62,6 +70,7 @@ class JobSpec(Section):
     """A pod template laid over the tracker's, merged by container and volume name."""
     data: Data = Field(default_factory=Data)
     train: Train | None = None
+    tune: Tune | None = None
     evaluate: Evaluate | None = None
     predict: Predict | None = None
     script: Script | None = None
@@ -69,6 +78,7 @@ class JobSpec(Section):
     federated: Federated | None = None
     require: list[Requirement] | None = Field(None, max_length=32)
     """A quality gate. A miss fails the job, keeps the report and publishes no model."""
+    report: ReportOptions | None = None
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     output: Location | None = None
     """The folder for the results; `{name}`, `{namespace}` and `{uid}` are filled in.
@@ -97,12 +107,26 @@ class JobSpec(Section):
         ),
         Rule(
             "train.earlyStopping needs validation rows: set data.validation or data.split.validation",
-            "!has(self.train) || !has(self.train.earlyStopping) || has(self.data.validation)"
-            " || (has(self.data.split) && self.data.split.validation > 0.0) || has(self.federated)",
+            f"!has(self.train) || !has(self.train.earlyStopping) || {_HAS_VALIDATION} || has(self.federated)",
             lambda spec: (
                 not (spec.train and spec.train.early_stopping)
                 or bool(spec.data.has_validation or spec.federated)
             ),
+        ),
+        Rule(
+            "only a train job that is not federated can be tuned: remove tune",
+            "!has(self.tune) || (has(self.train) && !has(self.federated))",
+            lambda spec: not spec.tune or spec.changes_over,
+        ),
+        Rule(
+            "tune needs validation rows: set data.validation, data.split.validation or data.split.folds",
+            f"!has(self.tune) || {_HAS_VALIDATION}",
+            lambda spec: not spec.tune or spec.data.has_validation,
+        ),
+        Rule(
+            "report is for evaluate, and for a train job that is not federated: remove it",
+            "!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))",
+            lambda spec: not spec.report or bool(spec.evaluate) or spec.changes_over,
         ),
         Rule(
             "minWorkers cannot be above workers: lower it, or raise workers",
@@ -158,6 +182,11 @@ class JobSpec(Section):
     def changes_over(self) -> bool:
         """Whether its workers can train on while others get ready, and all stop at one round's end."""
         return self.train is not None and self.federated is None
+
+    @property
+    def has_trials(self) -> bool:
+        """Whether it tunes or cross-validates before it trains its model."""
+        return self.train is not None and bool(self.tune or self.data.folds)
 
     @property
     def rank_resources(self) -> Resources:

@@ -24,6 +24,12 @@ class Batch:
     """Each row's query number. It never decreases, also across batches, and a batch holds whole queries."""
     number: Array | None = None
     """Each row's place in the input, as int64, whoever reads it. Rows that a split holds out keep theirs."""
+    offset: Array | None = None
+    """float32: what `data.offset` adds to each row's margin, with the logarithm taken."""
+    fold: Array | None = None
+    """int8: the fold that holds each training row out, from 0. The earliest rows in time have -1."""
+    learners: Array | None = None
+    """uint32: bit k is set if fold k learns from the row."""
     kept: dict[str, Any] = field(default_factory=dict)
     """The Arrow arrays of `predict.keep`."""
 
@@ -60,5 +66,8 @@ class Batch:
             "weight": self.weight,
             "qid": self.qid,
             "number": self.number,
+            "offset": self.offset,
+            "fold": self.fold,
+            "learners": self.learners,
         }
         return {name: values for name, values in vectors.items() if values is not None}

@@ -15,7 +15,7 @@ from xgbjob_worker.boosting.model import export, metadata
 from xgbjob_worker.boosting.model.digest import trees_sha256
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.training import heap
-from xgbjob_worker.boosting.training.final_model import FinalModel
+from xgbjob_worker.boosting.training.final_model import FinalModel, ScoredModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
 from xgbjob_worker.boosting.training.migration import CheckpointMigration, StaleCheckpointsError
 from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
@@ -92,11 +92,11 @@ class TrainingLoop:
             steps.begin(Step.TRAINING)
             finished = self._boost(group, method.booster, stopper, forecast)
             scored = _export_and_score(group, method, stopper) if finished else None
-        model, metrics = scored or group.change_over()
+        scored = scored or group.change_over()
         steps.begin(Step.FINISHING)
-        result = _result(method, model, stopper, metrics)
+        result = _result(method, scored, stopper)
         heap.trim()
-        return model.encode(), result
+        return scored.model.encode(), result
 
     def _resume(
         self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper, forecast: ModelForecast
@@ -209,9 +209,7 @@ def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segme
     return segments
 
 
-def _export_and_score(
-    group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper
-) -> tuple[Forest, dict[str, float]]:
+def _export_and_score(group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper) -> ScoredModel:
     steps = method.setup.context.steps
     steps.begin(Step.FINISHING)
     stopper.require_a_best()
@@ -219,7 +217,7 @@ def _export_and_score(
     heap.trim()
     model = _export(method, stopper)
     steps.begin(Step.SCORING)
-    return model, method.final_model.score(model, stopper.best)
+    return method.final_model.score(group, model, stopper.best)
 
 
 def _export(method: TrainingMethod, stopper: EarlyStopper) -> Forest:
@@ -232,13 +230,11 @@ def _export(method: TrainingMethod, stopper: EarlyStopper) -> Forest:
     return export.export_model(trees, method.setup.shard.schema, attributes)
 
 
-def _result(
-    method: TrainingMethod, model: Forest, stopper: EarlyStopper, metrics: dict[str, float]
-) -> TaskResult:
+def _result(method: TrainingMethod, scored: ScoredModel, stopper: EarlyStopper) -> TaskResult:
     """Describes the finished training, for the job's status and its report."""
-    setup, history = method.setup, method.booster.history[: stopper.seen]
+    setup, model, history = method.setup, scored.model, method.booster.history[: stopper.seen]
     return TaskResult(
-        metrics=metrics,
+        metrics=scored.metrics,
         round=stopper.seen,
         best_iteration=model.layout.rounds - 1 if stopper.rule else None,
         trees_sha256=trees_sha256(model),
@@ -249,5 +245,6 @@ def _result(
             "history": {key: [scores[key] for scores in history] for key in history[0]},
             "featureImportance": export.feature_importance(model),
             "files": [file.document() for file in setup.shard.files],
+            **scored.details,
         },
     )

@@ -19,6 +19,7 @@ from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.params.constraints import INTERACTION, MONOTONE
 from xgbjob_worker.boosting.params.errors import invalid
 from xgbjob_worker.boosting.params.train_params import TrainingParams
+from xgbjob_worker.boosting.training.final_model import ScoredModel
 from xgbjob_worker.boosting.training.loop import TrainingMethod
 from xgbjob_worker.boosting.training.matrices import Matrices
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
@@ -27,6 +28,7 @@ from xgbjob_worker.data import Loader, LoadPlan, Schema, Shard
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
 from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, parse_metrics
+from xgbjob_worker.rank.process_group import ProcessGroup
 
 _BY_COLUMNS: dict[str, Any] = {"data_split_mode": 1}
 
@@ -111,13 +113,14 @@ class ColumnSplitFinalModel:
         model.edit(range(len(model.trees)), renumber)
         return model
 
-    def score(self, model: Forest, rounds: int) -> dict[str, float]:
+    def score(self, group: ProcessGroup, model: Forest, rounds: int) -> ScoredModel:
         """Has the parties walk the trees together, and the label's holder score all rows exactly."""
         setup, matrices = self.builder.setup, dict(self.booster.matrices)
         if "test" in setup.shard.rows:
             matrices["test"] = self.builder.matrix("test")
         trained = self.booster.cut(rounds)
-        return parse_metrics(trained.eval_set([(matrix, name) for name, matrix in matrices.items()]))
+        printed = trained.eval_set([(matrix, name) for name, matrix in matrices.items()])
+        return ScoredModel(model, parse_metrics(printed))
 
 
 def _renumber_constraints(params: Mapping[str, Any], positions: list[int]) -> dict[str, Any]:
