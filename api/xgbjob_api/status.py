@@ -52,7 +52,8 @@ class Progress(Record):
     eta_seconds: int | None = None
     """The time left, at the pace of recent rounds."""
     earlier_rounds: int | None = None
-    """In a job with trials, those before the trial or the final training that `round` is of."""
+    """In a job with trials, the rounds before the trial or the final training that `round` is of. The end of
+    each trial counts as one more."""
 
     @property
     def all_rounds(self) -> int:

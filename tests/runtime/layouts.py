@@ -49,7 +49,7 @@ class ThreadedJob:
         self._folder, self._threads = folder, threads
         self.spec = JobSpec.model_validate({"data": rows, "train": {"rounds": 1000, "params": params}})
         self._chosen = prepare_params(self.spec)
-        self.journal, self.boosters, self.margins, self.bins = [], [], StoredMargins(), None
+        self.journal, self.boosters, self.margins, self.bins = [], [], StoredMargins(), {}
 
     def resize(self, world):
         self.boosters = [self.newcomer(rank, world) for rank in range(world)]
@@ -77,7 +77,7 @@ class ThreadedJob:
         def work(rank):
             booster = self.boosters[rank]
             group = SimpleNamespace(rank=rank, check=lambda: None, margins=self.margins)
-            group.bins, group.share_bins = lambda: self.bins, lambda bins: setattr(self, "bins", bins)
+            group.bins, group.share_bins = self.bins.get, self.bins.__setitem__
             group.rounds_so_far = lambda: journal
             alone(booster.prepare, group)
             booster.restore(journal, world)

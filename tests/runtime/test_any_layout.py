@@ -167,7 +167,7 @@ def test_rare_values_get_bins_though_the_sample_misses_them(tmp_path):
     table.loc[missed[:300], ["spike", "thin"]] = np.arange(1.0, 301)[:, None].repeat(2, axis=1)
     table.to_parquet(path := tmp_path / "rows.parquet")
     job = ThreadedJob(tmp_path, {"train": str(path), "label": "y", "numeric": ["level", "spike", "thin"]}, {})
-    bounds, cuts = Bins.decode(job.resize(2).grow(1).bins).reference(3).get_quantile_cut()
+    bounds, cuts = Bins.decode(job.resize(2).grow(1).bins["256"]).reference(3).get_quantile_cut()
     level, spike, thin = (each[1:-1] for each in np.split(cuts, bounds[1:-1].astype(int)))
     assert level.tolist() == [1, 2]
     assert min(len(spike), len(thin)) > 250
@@ -187,7 +187,7 @@ def test_held_out_rows_beyond_the_bins_are_scored_by_their_values(tmp_path):
 def test_missing_values_that_sparse_rows_spell_out_move_no_bin(tmp_path):
     lines = (f"{y} 0:{b:.9g}" for y, b in zip(TABLE.sign, TABLE.b, strict=True))
     (path := tmp_path / "rows.libsvm").write_text("\n".join(lines))
-    bins = Bins.decode(ThreadedJob(tmp_path, {"train": str(path)}, BINARY).resize(1).grow(1).bins)
+    bins = Bins.decode(ThreadedJob(tmp_path, {"train": str(path)}, BINARY).resize(1).grow(1).bins["256"])
     plain = xgboost.QuantileDMatrix(TABLE[["b"]], nthread=1)
     assert np.array_equal(bins.reference(1).get_quantile_cut()[1], plain.get_quantile_cut()[1])
 

@@ -19,7 +19,8 @@ WITH_OWN_TRACKER = ("script", "function", "federated")
 
 def task_class(spec: JobSpec) -> "type[Task]":
     """Imports the class that does this job's work in a rank, such as `train.task.TrainTask`."""
-    found: type[Task] = _import(spec.task, "task", f"{spec.task.title()}Task")
+    names = ("trials_task", "TrialsTask") if spec.has_trials else ("task", f"{spec.task.title()}Task")
+    found: type[Task] = _import(spec.task, *names)
     return found
 
 

@@ -64,6 +64,10 @@ class Assignment(Record):
         pod_fields = ["env", "env_from", "template", "tracker_template", "scheduling", "min_workers"]
         policy = {"run_policy": {"retry", "shrink_after_seconds"}}
         left_out: dict[str, Any] = {"spec": dict.fromkeys(pod_fields, True) | policy}
+        if self.spec.tune:  # For best.yaml, which is published, and so gets no literal value.
+            literal = {n: True for n, entry in enumerate(self.spec.env or ()) if "value" in entry}
+            left_out["spec"] |= {"env": literal}
+            del left_out["spec"]["env_from"]
         return self.model_dump_json(exclude_defaults=True, exclude=left_out)
 
 

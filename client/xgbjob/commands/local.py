@@ -152,9 +152,11 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
     loaded = manifest.load(file)
     job = loaded.job
     from xgbjob_worker.boosting.params.train_params import check_spec
+    from xgbjob_worker.tuning.space import check_space
 
     try:
         warnings = check_spec(job.spec)
+        check_space(job.spec)
     except JobError as error:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     for warning in warnings:

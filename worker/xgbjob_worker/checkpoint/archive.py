@@ -8,6 +8,7 @@ import json
 import struct
 import zipfile
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from xgbjob_worker.checkpoint.deflated import Deflated
@@ -37,7 +38,8 @@ def unpack(data: bytes) -> tuple[list[Segment], Mapping[str, Any]]:
             index = json.loads(archive.read(_INDEX))
             contents = [_read_member(data, archive.getinfo(name)) for name in index["segments"]]
         if [content.sha256 for content in contents] == list(index["segments"].values()):
-            return [Segment.read(content) for content in contents], index
+            starts = [int(name.split("-")[1]) for name in index["segments"]]  # A segment may be `moved`.
+            return [replace(Segment.read(c), start=s) for c, s in zip(contents, starts, strict=True)], index
     except Exception as error:  # Damage surfaces as any of zipfile's, zlib's, struct's or json's errors.
         raise ValueError(f"it is not a whole archive ({error})") from error
     raise ValueError("its content does not match its digests")

@@ -11,6 +11,7 @@ from xgbjob_api.retry import Backoff
 from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.files import CheckpointFiles
 from xgbjob_worker.checkpoint.journal import Journal, Segment
+from xgbjob_worker.checkpoint.trials import TrialLog
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +37,9 @@ class CheckpointWriter:
         self._wake = threading.Condition(lock)
         self._on_change = on_change
         self._make_room = make_room
-        self.newest = self._describe()
+        self.trials = TrialLog.of(self.journal.segments)
+        """The log as it was last written, or failed to be, so that no trial is shown and then lost."""
+        self.newest = self._describe(self.journal.segments)
         self._tried = self.journal.round
         self._packing = threading.Lock()
         self._archive = _NO_ROUNDS
@@ -60,6 +63,11 @@ class CheckpointWriter:
             return archive
 
     @property
+    def written(self) -> int:
+        """The journal's rounds that are in the files."""
+        return self._checkpoints.newest.end if self._checkpoints.newest else 0
+
+    @property
     def caught_up(self) -> bool:
         """Whether the whole journal has been written, or has failed to be."""
         return self._tried == self.journal.round
@@ -70,12 +78,14 @@ class CheckpointWriter:
             with self._wake:
                 self._wake.wait_for(lambda: not self.caught_up, RETRY.delay(failures) if failures else None)
                 segments = list(self.journal.segments)
+            trials = self.trials if segments[0].skipped == self.trials.start else TrialLog.of(segments)
             newest, error = self._save(segments)
             failures = failures + 1 if error else 0
             with self._wake:
                 if error != self.error:
                     log.warning("%s", error or "Checkpoints are being written again")
                 self.newest, self.error, self._tried = newest, error, segments[-1].end
+                self.trials = trials
                 self._on_change()
 
     def _save(self, segments: list[Segment]) -> tuple[CheckpointReport | None, str | None]:
@@ -86,7 +96,7 @@ class CheckpointWriter:
             # The file's name is left out, so that the same fault keeps the same words from round to round.
             cause = str(error).rpartition(".zip: ")[2]
             return self.newest, f"Cannot write checkpoints to {self._checkpoints.folder.uri}: {cause}"
-        return self._describe(size, time.monotonic() - began), None
+        return self._describe(segments, size, time.monotonic() - began), None
 
     def _write(self, segments: list[Segment]) -> int:
         try:
@@ -96,9 +106,12 @@ class CheckpointWriter:
                 raise
         return self._checkpoints.save(segments)
 
-    def _describe(self, size: int = 0, seconds: float = 0) -> CheckpointReport | None:
+    def _describe(
+        self, segments: list[Segment], size: int = 0, seconds: float = 0
+    ) -> CheckpointReport | None:
         if (span := self._checkpoints.newest) is None:
             return None
         uri = (self._checkpoints.folder / span.name).uri
         now = datetime.now(UTC).replace(microsecond=0)
-        return CheckpointReport(round=span.end, uri=uri, time=now, size_bytes=size, seconds=seconds)
+        rounds = span.end - Journal(segments).fit_start
+        return CheckpointReport(round=rounds, uri=uri, time=now, size_bytes=size, seconds=seconds)

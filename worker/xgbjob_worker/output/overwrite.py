@@ -135,7 +135,7 @@ class OverwriteRules:
                 )
 
     def _require_same_job(self, result: Result, own: ReportSummary | None) -> None:
-        """Refuses unless the result has the same job name, data and parameters, and no more rounds."""
+        """Refuses unless the result has the same job name, data and parameters, and no more rounds or trials."""
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
             raise self._refusal(
@@ -148,7 +148,14 @@ class OverwriteRules:
             raise self._refusal(
                 f"the results of an earlier job of this name, with other data or parameters. {_ADVICE}"
             )
-        if job.spec.train:
+        if job.spec.tune and other.tuning:
+            earlier, trials = len(other.tuning.trials), job.spec.tune.trials
+            if (trials := len(own.tuning.trials) if own and own.tuning else trials) < earlier:
+                raise self._refusal(
+                    f"the best of {earlier} trials from an earlier job of this name, "
+                    f"and this job's would be of only {trials}. {_ADVICE}"
+                )
+        elif job.spec.train and not job.spec.has_trials:
             rounds = own.rounds if own else self._expected_rounds(other)
             if (most := rounds or job.spec.train.rounds) < other.rounds:
                 raise self._refusal(
@@ -179,7 +186,7 @@ class OverwriteRules:
         return self._fingerprint in (None, earlier.job.fingerprint)
 
     def _expected_rounds(self, earlier: ReportSummary) -> int | None:
-        train = self._job.spec.train
+        train = None if self._job.spec.has_trials else self._job.spec.train
         return rounds_kept(train, earlier.history) if train and self._fingerprint else None
 
     def _in_the_way(self, needed: Collection[str], going: Collection[str]) -> Iterator[str]:

@@ -53,6 +53,10 @@ class _Model(Record):
     sha256: str
 
 
+class _Tuning(Record):
+    trials: list[Any]
+
+
 class _Worker(Record):
     device: str | None = None
 
@@ -76,6 +80,7 @@ class ReportSummary(Record):
     watched: str | None = None
     best_round: int | None = None
     history: dict[str, list[float | None]] = Field(default_factory=dict)
+    tuning: _Tuning | None = None
 
     @property
     def rounds(self) -> int:

@@ -22,6 +22,8 @@ class RecoveryTiming(Record):
 
     round: int
     """The round that the job went on from."""
+    trial: int | None = None
+    """The trial that this round is of, if any."""
     seconds: float = 0
     noticed: str = ""
     """What the tracker itself saw."""
@@ -33,6 +35,7 @@ class RecoveryTiming(Record):
         causes = [loss.document() for loss in self.losses]
         return {
             "round": self.round,
+            **({"trial": self.trial} if self.trial else {}),
             "seconds": round(self.seconds, 2),
             "causes": causes or [{"reason": INTERRUPTED, "message": self.noticed}],
         }
@@ -80,13 +83,13 @@ class Timeline(Record):
                 known.append(loss)
         return new
 
-    def resume(self, round_: int, workers: int) -> None:
+    def resume(self, round_: int, workers: int, trial: int | None = None) -> None:
         """Notes the round that a new generation starts from, and its workers."""
         if not self.sizes or self.sizes[-1].workers != workers:
             seconds = round(sum(self.seconds.values()), 2)
             self.sizes.append(Size(seconds=seconds, round=round_, workers=workers))
         if self.recovering:
-            self.recoveries[-1].round = round_
+            self.recoveries[-1].round, self.recoveries[-1].trial = round_, trial
 
     def spend(self, seconds: float, activity: Activity) -> None:
         """Counts time. A recovery lasts until rank 0 boosts or scores again."""

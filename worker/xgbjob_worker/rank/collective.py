@@ -175,6 +175,12 @@ def allgather(mine: NDArray[Any]) -> NDArray[Any]:
     return (allreduce_sum(bits) if rows.size else bits).view(mine.dtype)
 
 
+def first_text(mine: str) -> str:
+    """The text of the first rank that has any, on every rank."""
+    joined = allgather(np.frombuffer(f"{mine}\0".encode("utf-32-le"), np.int32)).tobytes()
+    return joined.decode("utf-32-le").lstrip("\0").partition("\0")[0]
+
+
 def same_on_all_ranks(digest: str) -> bool:
     """Whether all ranks give the same hexadecimal digest."""
     mine = np.frombuffer(bytes.fromhex(digest), np.uint8).astype(np.int32)

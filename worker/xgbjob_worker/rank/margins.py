@@ -46,6 +46,8 @@ class MarginStore:
     """The tracker's margins, as one generation of one rank uses them. They are a cache, and may be gone."""
 
     def __init__(self, tracker: TrackerClient, wanted: Callable[[], bool]) -> None:
+        self.fit_start = 0
+        """The journal's round from which callers count theirs. Sets up to there are of other trees."""
         self._tracker, self._wanted = tracker, wanted
         self._changed = threading.Condition()
         self._next: tuple[Margins, Numbers, Mapping[str, int]] | None = None
@@ -61,7 +63,7 @@ class MarginStore:
     def put(self, margins: Margins, numbers: Numbers, rows: Mapping[str, int]) -> None:
         """Sends margins in the background. `rows` counts those of all ranks, by data set."""
         with self._changed:
-            self._next = margins, numbers, rows
+            self._next = Margins(self.fit_start + margins.round, margins.values), numbers, rows
             self._changed.notify_all()
             if not self._started:
                 self._started = True
@@ -75,13 +77,15 @@ class MarginStore:
     def newest(self, numbers: Numbers, upto: int) -> Margins | None:
         """Fetches these rows' margins after the most rounds that are stored, but at most `upto`."""
         tried: list[str] = []
-        margins = None
+        margins, upto = None, self.fit_start + upto
         while margins is None and (found := self._ask("find_margins", upto=upto, skip=",".join(tried))):
             index = MarginIndex.model_validate_json(found)
+            if index.round <= self.fit_start:
+                break
             tried.append(index.name)
             try:
                 values = {name: self._fetch(index, name, each) for name, each in numbers.items()}
-                margins = Margins(index.round, values)
+                margins = Margins(index.round - self.fit_start, values)
             except ValueError as error:
                 log.warning("Passing over the margins of round %d: %s", index.round, error)
         if margins:

@@ -51,6 +51,7 @@ class ProcessGroup(TrackerView):
         """The SHA-256 of each file that it has written, by name."""
         self._sender = ThreadPoolExecutor(1, "checkpoint-sender")
         self._last_checkpoint: Future[bytes] | None = None
+        self._last_sent: Future[bytes] | None = None
 
     @contextlib.contextmanager
     def communicating(self) -> Iterator[None]:
@@ -106,8 +107,8 @@ class ProcessGroup(TrackerView):
         A rank that simply left would end the generation, and cut off those that are not yet done.
         """
         self.progress.activity = Activity.WAITING
-        if self._last_checkpoint:
-            self._last_checkpoint.result()
+        if self._last_sent:
+            self._last_sent.result()
         self.tracker.ask("stopped", wanted=self.wanted)
         raise Interrupted
 
@@ -123,7 +124,7 @@ class ProcessGroup(TrackerView):
     def announce_start(self, done: int) -> None:
         """Tells the tracker, in the background, how many rounds this generation starts with."""
         with contextlib.suppress(RuntimeError):  # A script's first line may be read after `close`.
-            self._last_checkpoint = self._sender.submit(
+            self._last_sent = self._sender.submit(
                 self.tracker.ask, route("start", done=str(done)), wanted=self.wanted
             )
 
@@ -131,7 +132,7 @@ class ProcessGroup(TrackerView):
         """Passes new rounds to the tracker in the background."""
         if self._last_checkpoint and segment.start == 0:
             self._last_checkpoint.cancel()  # Whole models must not pile up while the tracker is slow.
-        self._last_checkpoint = self._sender.submit(
+        self._last_sent = self._last_checkpoint = self._sender.submit(
             self.tracker.ask, "segment", pack([segment]), wanted=self.wanted
         )
 
@@ -142,8 +143,8 @@ class ProcessGroup(TrackerView):
 
     def submit_model(self, model: bytes) -> None:
         """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""
-        if self._last_checkpoint:
-            self._last_checkpoint.result()
+        if self._last_sent:
+            self._last_sent.result()
         self.tracker.ask("model", model, wanted=self.wanted)
 
     def close(self) -> None:

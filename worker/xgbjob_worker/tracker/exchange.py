@@ -8,8 +8,8 @@ class PeerExchange:
 
     def __init__(self) -> None:
         self._offers: dict[tuple[int, str], dict[int, bytes]] = defaultdict(dict)
-        self.bins = b""
-        """The bins that the ranks have agreed on, which hold in a world of any size."""
+        self.bins: dict[str, bytes] = {}
+        """The bins that the ranks have agreed on, by binning, which hold in a world of any size."""
 
     def add(self, world: int, key: str, rank: int, value: bytes) -> bool:
         """Keeps each rank's first value, which its peers may already have acted on. True once all are in."""

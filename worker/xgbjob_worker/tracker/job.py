@@ -182,7 +182,7 @@ class TrackedJob:
         ended = self.generations.ended
         this = f"{self.tracker_id}-{ended + 1}"
         if (round_ or ended or self.stored.is_successor) and not (self._resumed and self._resumed.id == this):
-            self._resumed = Resumption(round=round_, id=this)
+            self._resumed = Resumption(round=max(0, round_ - self.storage.fit_start), id=this)
             self.advance()
 
     def end_generation(self, cause: str) -> None:
@@ -216,7 +216,7 @@ class TrackedJob:
         concurrent.futures.wait([written], DRAIN_SECONDS)
 
     def _on_generation_end(self, cause: str) -> None:
-        self.stored.timeline.interrupt(self.storage.round, cause)
+        self.stored.timeline.interrupt(self.storage.fit_round, cause)
         self._note_losses()
         self.store()
 
@@ -227,7 +227,7 @@ class TrackedJob:
         """
         losses = self.directive.losses
         told = [loss.replace(message=self.logs.hide_token(loss.message)) for loss in losses]
-        if new := self.stored.timeline.explain(told, self.storage.round):
+        if new := self.stored.timeline.explain(told, self.storage.fit_round):
             for loss in new:
                 self.logs.add_loss(loss)
             self.store()
@@ -243,7 +243,8 @@ class TrackedJob:
         self.generations.review(self.clock.now)
         try:
             if self.generations.start_if_ready(self.storage.round, self.clock.now):
-                self.stored.timeline.resume(self.storage.round, len(self.membership.active))
+                workers = len(self.membership.active)
+                self.stored.timeline.resume(self.storage.fit_round, workers, self.storage.trial)
                 self.storage.rewind_margins()
         except JobError as error:
             self.fail(error.failure)

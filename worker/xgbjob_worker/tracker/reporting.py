@@ -9,6 +9,7 @@ from xgbjob_api.status import Progress
 from xgbjob_worker.checkpoint.journal import Journal
 from xgbjob_worker.metrics import finite
 from xgbjob_worker.protocol import Activity
+from xgbjob_worker.tracker import trials
 from xgbjob_worker.tracker.generations import RunningGeneration
 from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.storage import JobStorage
@@ -22,7 +23,7 @@ class Revision:
         self._milestones: object = None
 
     def update(self, report: Report) -> None:
-        started = bool(report.progress and report.progress.round)
+        started = bool(report.progress and report.progress.all_rounds)
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
         problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
         steps = [(rank.step, rank.needs) for rank in report.ranks]
@@ -71,7 +72,10 @@ def describe(
     report = report.replace(checkpoint=checkpoints.newest, checkpoint_error=checkpoints.error)
     if spec.train is None:
         return report
-    return _with_progress(report, spec.train.rounds, [*training, *ranks], checkpoints.journal)
+    log = checkpoints.trials
+    rounds = trials.rounds_of_fit(spec, log)
+    report = _with_progress(report, rounds, [*training, *ranks], checkpoints.journal)
+    return trials.with_trials(report, spec, log, checkpoints.journal.fit_start) if spec.has_trials else report
 
 
 def workers_of(ranks: Iterable[RankState]) -> list[WorkerId]:
@@ -94,11 +98,12 @@ def with_layout_warning(report: Report, ranks: Iterable[RankState]) -> Report:
 
 def _with_progress(report: Report, rounds: int, ranks: list[RankState], journal: Journal) -> Report:
     """Adds the round and the metrics of the journal, or of a rank that is further on."""
-    round_, seconds, eta = journal.round, None, None
+    start = journal.fit_start
+    round_, seconds, eta = journal.round - start, None, None
     metrics = journal.segments[-1].history[-1] if round_ else {}
     furthest = max((rank.heartbeat for rank in ranks), key=lambda heartbeat: heartbeat.round, default=None)
-    if furthest and furthest.round > round_:
-        round_, metrics = furthest.round, furthest.metrics
+    if furthest and furthest.round - start > round_:
+        round_, metrics = furthest.round - start, furthest.metrics
     round_ = min(round_, rounds)
     if furthest and furthest.round_seconds and report.stage == Stage.WORKING:
         seconds, eta = furthest.round_seconds, math.ceil((rounds - round_) * furthest.round_seconds)

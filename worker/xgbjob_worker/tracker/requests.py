@@ -203,12 +203,12 @@ class RankRequest:
             raise OutOfDate
         return checkpoints.archive()
 
-    def bins(self) -> bytes:
+    def bins(self, binning: str) -> bytes:
         """Keeps the bins if the request has them, or else answers with those that we hold, if any."""
         if self._body:
-            self._job.exchange.bins = self._body
+            self._job.exchange.bins[binning] = self._body
             return b""
-        return self._job.exchange.bins
+        return self._job.exchange.bins.get(binning, b"")
 
     def journal(self) -> bytes:
         """Answers with the finished rounds that the generation starts from."""

@@ -15,6 +15,7 @@ from xgbjob_worker.checkpoint.archive import pack
 from xgbjob_worker.checkpoint.files import CheckpointFiles, reading
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.checkpoint.predecessors import CHECKPOINTS, Predecessors, fresh_start
+from xgbjob_worker.checkpoint.trials import TrialLog
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
@@ -67,6 +68,24 @@ class JobStorage:
     def round(self) -> int:
         """How many finished rounds the journal holds."""
         return self.checkpoints.journal.round if self.checkpoints else 0
+
+    @property
+    def fit_start(self) -> int:
+        """The journal's round at which the running trial, or the training after the trials, has started."""
+        return self.checkpoints.journal.fit_start if self.checkpoints else 0
+
+    @property
+    def fit_round(self) -> int:
+        """The finished rounds since then, which are those that users are told of."""
+        return self.round - self.fit_start
+
+    @property
+    def trial(self) -> int | None:
+        """The number of the running trial, if one runs."""
+        if not (self.checkpoints and self._assignment.spec.has_trials):
+            return None
+        fit = TrialLog.of(self.checkpoints.journal.segments).fit
+        return None if fit.final else fit.trial
 
     @property
     def caught_up(self) -> bool:
@@ -197,7 +216,7 @@ class JobStorage:
 
     def _note_rounds(self) -> None:
         if self.margins and self.checkpoints:
-            self.margins.note(self.round, self.checkpoints.newest.round if self.checkpoints.newest else 0)
+            self.margins.note(self.round, self.checkpoints.written)
 
     def _on_checkpoint(self) -> None:
         self._note_rounds()

@@ -12,3 +12,11 @@ def why_single_rank(objective: str) -> str | None:
     if objective in ("reg:absoluteerror", "reg:quantileerror") and XGBOOST_VERSION < SUMMED_QUANTILES_SINCE:
         return f"before XGBoost 3.5, {objective} needs a quantile of all of a leaf's rows"
     return None
+
+
+def weighs_rows_out(objective: str) -> bool:
+    """Whether a row that weighs nothing gives exactly the trees that leaving it out would.
+
+    The softmax leaves such a row a tiny Hessian, and the others go by the order or the quantiles of the rows.
+    """
+    return not objective.startswith(("multi:", "rank:", "survival:cox", "reg:absolute", "reg:quantile"))

@@ -1,17 +1,17 @@
 """Chooses how a job trains. docs/determinism.md has the table of those that cannot do so in any layout."""
 
-import logging
+from dataclasses import replace
 
-from xgbjob_worker.boosting.params.objectives import why_single_rank
+from xgbjob_worker.boosting.params.objectives import weighs_rows_out, why_single_rank
 from xgbjob_worker.boosting.training.any_layout.binned_matrix import caching
 from xgbjob_worker.boosting.training.any_layout.from_margins import FromMargins
+from xgbjob_worker.boosting.training.any_layout.shared_fold import SharedFold
+from xgbjob_worker.boosting.training.folds import Folds
 from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.replay import SketchAndReplay
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.version import XGBOOST_VERSION
-
-log = logging.getLogger(__name__)
 
 LIGHTEST_CHILD = 1e-3
 """Under a lower `min_child_weight`, the rounding error of a sum can pass for a child."""
@@ -20,10 +20,20 @@ SAMPLES_CLASSES_SINCE = (3, 5)
 
 def booster_for(setup: TrainingSetup) -> ResumableBooster:
     """The booster for a job whose ranks each hold all columns of some rows."""
-    if cause := why_sketch_and_replay(setup):
-        log.info("A loss will replay all trees, and other workers may grow other trees: %s", cause)
+    if why_sketch_and_replay(setup):
         return SketchAndReplay(setup, RowSplitMatrixBuilder(setup))
     return FromMargins(setup)
+
+
+def folds_for(setup: TrainingSetup) -> Folds:
+    """The boosters of a job's folds. They share one matrix wherever that gives the same trees."""
+    folds = range(setup.spec.data.folds)
+    apart = (replace(setup, shard=setup.shard.fold(fold), fold=fold) for fold in folds)
+    if why_sketch_and_replay(setup):
+        return Folds([SketchAndReplay(own, RowSplitMatrixBuilder(own)) for own in apart])
+    if weighs_rows_out(setup.chosen.objective) and not setup.shard.datasets["train"].queries:
+        return Folds([SharedFold(setup, fold) for fold in folds])
+    return Folds([FromMargins(own) for own in apart])
 
 
 def why_sketch_and_replay(setup: TrainingSetup) -> str | None:

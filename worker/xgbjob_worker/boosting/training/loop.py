@@ -21,7 +21,7 @@ from xgbjob_worker.boosting.training.migration import CheckpointMigration, Stale
 from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.training.spare_rounds import SpareRounds
-from xgbjob_worker.checkpoint.journal import Segment, diverged
+from xgbjob_worker.checkpoint.journal import History, Segment, diverged
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.protocol import Activity, Changeover, TaskResult
@@ -48,24 +48,44 @@ class TrainingMethod:
     """Called when the job has declined those checkpoints, before it starts afresh."""
 
 
+@dataclass(frozen=True)
+class Trained:
+    """A training that has come to its end, and has been scored."""
+
+    method: TrainingMethod
+    stopper: EarlyStopper
+    scored: ScoredModel
+
+    def encoded(self) -> tuple[bytes, TaskResult]:
+        """The model file, and the result that describes it. Call it outside the communicator."""
+        self.method.setup.context.steps.begin(Step.FINISHING)
+        result = _result(self.method, self.scored, self.stopper)
+        heap.trim()
+        return self.scored.model.encode(), result
+
+
 class TrainingLoop:
     """Trains one generation after another, and between them holds the rounds that this rank has finished."""
 
-    def __init__(self, spec: JobSpec) -> None:
+    def __init__(self, spec: JobSpec, start: int = 0) -> None:
+        """After trials, its rounds `start` later in the journal. Its callers count as the journal does."""
         assert spec.train
+        self._start = start
         self._train, self._checkpoint = spec.train, spec.checkpoint
         self._latest: HeldRounds | None = None
         """That of the last generation, whose rounds the tracker may ask for even after the next load."""
-        self.spare = SpareRounds(0)
+        self.spare = SpareRounds(start, 0)
         """Only a rank that uses NCCL adds to them."""
 
     @property
     def round(self) -> int:
         """How many finished rounds this rank holds."""
-        return len(self._latest.history) if self._latest else 0
+        return self._start + (len(self._latest.history) if self._latest else 0)
 
     def rounds_since(self, start: int) -> Segment | None:
-        return self._latest.since(start) if self._latest and self.round > start else None
+        if self._latest is None or self.round <= start:
+            return None
+        return self._latest.since(start - self._start).moved(self._start)
 
     def release(self) -> None:
         """Lets go of the last generation's matrices, so that those of other rows do not come on top."""
@@ -83,64 +103,85 @@ class TrainingLoop:
         At a changeover all ranks stop after the same round instead, and raise Interrupted.
         """
         group.progress.activity = Activity.BUILDING
-        stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
-        steps, forecast = method.setup.context.steps, ModelForecast(method.setup)
         with group.communicating():
             group.connect_gpus()
-            self._resume(group, method, stopper, forecast)
-            group.progress.device = method.booster.start(group)
-            steps.begin(Step.TRAINING)
-            finished = self._boost(group, method.booster, stopper, forecast)
-            scored = _export_and_score(group, method, stopper) if finished else None
-        scored = scored or group.change_over()
-        steps.begin(Step.FINISHING)
-        result = _result(method, scored, stopper)
-        heap.trim()
-        return scored.model.encode(), result
+            method.setup.context.steps.begin(Step.RESUMING)
+            segments, former = group.journal()
+            if former:
+                segments = _take_over(group, method, segments)
+            if group.rank == 0:
+                group.announce_start(segments[-1].end if segments else 0)
+            trained = self.train(group, method, segments)
+        return (trained or group.change_over()).encoded()
+
+    def train(self, group: ProcessGroup, method: TrainingMethod, segments: list[Segment]) -> Trained | None:
+        """Does `boost`, and exports and scores the model. Returns None if it has stopped for a changeover."""
+        stopper = EarlyStopper(self._train.early_stopping, method.setup.chosen.watched)
+        if not self.boost(group, method.setup, method.booster, stopper, segments):
+            return None
+        return Trained(method, stopper, _export_and_score(group, method, stopper))
+
+    def boost(
+        self,
+        group: ProcessGroup,
+        setup: TrainingSetup,
+        booster: ResumableBooster,
+        stopper: EarlyStopper,
+        segments: list[Segment],
+    ) -> bool:
+        """Goes on from the journal's `segments` to the last round. False if it stops for a changeover.
+
+        Survivors too start from the journal: one path for all ranks is the one that cannot diverge. The list
+        is emptied, since it takes nearly as much memory as the model.
+        """
+        forecast = ModelForecast(setup)
+        forecast.resume(segments)
+        booster.restore(segments, group.size)
+        segments.clear()
+        self._latest, group.margins.fit_start = booster, self._start
+        self._resume(group, setup, booster.history, stopper)
+        group.progress.device = booster.start(group)
+        setup.context.steps.begin(Step.TRAINING)
+        return self._boost(group, setup, booster, stopper, forecast)
 
     def _resume(
-        self, group: ProcessGroup, method: TrainingMethod, stopper: EarlyStopper, forecast: ModelForecast
+        self, group: ProcessGroup, setup: TrainingSetup, history: History, stopper: EarlyStopper
     ) -> None:
-        """Restores the booster and the stopper from the tracker's journal.
-
-        Survivors too start from the journal: one path for all ranks is the one that cannot diverge.
-        """
-        method.setup.context.steps.begin(Step.RESUMING)
-        segments, former = group.journal()
-        forecast.resume(segments)
-        if former:
-            segments = _take_over(group, method, segments)
-        method.booster.restore(segments, group.size)
-        self._latest, history = method.booster, method.booster.history
+        """Brings the stopper and the rank's progress up to the finished rounds."""
         for metrics in history[: self._train.rounds]:
             if not stopper.stopped:
                 stopper.record(metrics)
-        if method.setup.chosen.drops_trees and stopper.seen < self.round:
+        if setup.chosen.drops_trees and stopper.seen < len(history):
             raise JobError(
                 Reason.INVALID_PARAMETER,
-                f"This job would end at round {stopper.seen}, but its checkpoints hold {self.round} rounds. "
+                f"This job would end at round {stopper.seen}, but its checkpoints hold {len(history)} rounds. "
                 "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
             )
-        if group.rank == 0:
-            group.announce_start(self.round)
         if group.logs_rounds and history:
-            log.info("Resuming after round %d", self.round)
+            log.info("Resuming after round %d", len(history))
         group.progress.round, group.progress.metrics = self.round, history[-1] if history else {}
+        if self._start:  # The last trial's pace says nothing of this fit's.
+            group.progress.round_seconds = None
 
     def _boost(
-        self, group: ProcessGroup, booster: ResumableBooster, stopper: EarlyStopper, forecast: ModelForecast
+        self,
+        group: ProcessGroup,
+        setup: TrainingSetup,
+        booster: ResumableBooster,
+        stopper: EarlyStopper,
+        forecast: ModelForecast,
     ) -> bool:
         """Boosts until `train.rounds` are done or `stopper` says so, and checkpoints as the spec asks.
 
-        Returns False if it has stopped before that, for a changeover.
+        Returns False if it has stopped for a changeover. A trial's last rounds need no checkpoint.
         """
         rounds, policy, progress = self._train.rounds, self._checkpoint, group.progress
         saved = len(booster.history)
         saved_at = logged_at = time.monotonic()
         ends: deque[float] = deque(maxlen=TIMED_ROUNDS + 1)
         overdue, copying, changeover = False, False, Changeover.NONE
-        self.spare = SpareRounds(saved)
+        self.spare = SpareRounds(self._start, saved)
 
         def compare_clocks() -> None:
             """Agrees with the other ranks, whose clocks differ, on whether to checkpoint, copy or stop."""
@@ -155,19 +196,20 @@ class TrainingLoop:
             stopper.record(metrics)
             done, now = stopper.seen, time.monotonic()
             ends.append(now)
-            progress.round, progress.metrics, progress.activity = done, metrics, Activity.BOOSTING
+            progress.round, progress.metrics, progress.activity = self.round, metrics, Activity.BOOSTING
             if len(ends) > 1:
                 progress.round_seconds = (now - ends[0]) / (len(ends) - 1)
             last = done == rounds or stopper.stopped
-            forecast.update(booster, ended=last)
+            if not setup.is_trial:
+                forecast.update(booster, ended=last)
             counted = policy.every_rounds is not None and done % policy.every_rounds == 0
-            stopping = changeover is Changeover.DUE and not last
+            stopping = changeover is Changeover.DUE and (setup.is_trial or not last)
             if stopping:
                 booster.hand_over(group)
-            if last or counted or overdue:
+            if stopping or (not setup.is_trial if last else counted or overdue):
                 booster.verify()
-                _checkpoint(group, booster.since(saved))
-                saved, saved_at, self.spare = done, now, SpareRounds(done)
+                checkpoint(group, booster.since(saved).moved(self._start))
+                saved, saved_at, self.spare = done, now, SpareRounds(self._start, done)
             elif copying and group.uses_nccl:
                 self.spare.copy(booster)
             if group.logs_rounds and (last or stopping or len(ends) == 1 or now - logged_at >= LOG_SECONDS):
@@ -187,7 +229,7 @@ def submit(group: ProcessGroup, model: bytes, result: TaskResult) -> TaskResult:
     return result
 
 
-def _checkpoint(group: ProcessGroup, segment: Segment) -> None:
+def checkpoint(group: ProcessGroup, segment: Segment) -> None:
     """Sends rounds to the tracker, once all ranks have shown that they hold the same ones."""
     if not same_on_all_ranks(segment.digest):
         raise diverged(segment.end)
@@ -205,7 +247,7 @@ def _take_over(group: ProcessGroup, method: TrainingMethod, segments: list[Segme
         method.on_declined()
         return []
     for segment in segments:
-        _checkpoint(group, segment)
+        checkpoint(group, segment)
     return segments
 
 

@@ -4,7 +4,7 @@ It serves the jobs that `any_layout` cannot, and federated parties, since it sen
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,15 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
+@dataclass
+class _Sketched:
+    """The matrices that all boosters with one binning of a rank's rows share."""
+
+    matrices: Matrices = field(default_factory=dict)
+    corrected_for: object = None
+    """The booster whose trees their base margins were corrected for, which no other can use."""
+
+
 class SketchAndReplay(ResumableBooster):
     """Makes a new booster in each generation, and keeps the matrices for as long as all ranks have theirs."""
 
@@ -37,24 +46,31 @@ class SketchAndReplay(ResumableBooster):
 
     def __init__(self, setup: TrainingSetup, builder: MatrixBuilder) -> None:
         self._setup, self._builder = setup, builder
-        self.matrices: Matrices = {}
+        # A matrix of raw values keeps the bins of the first booster that has trained on it.
+        self._shared = setup.matrices.get(_Sketched, setup.binning) if setup.chosen.bins_once else _Sketched()
+        self._identity = object()
+
+    @property
+    def matrices(self) -> Matrices:
+        return self._shared.matrices
 
     def restore(self, segments: list[Segment], ranks: int) -> None:
         self._booster = ReplayedBooster(segments, appends=not self._setup.chosen.drops_trees, ranks=ranks)
 
     def start(self, group: ProcessGroup) -> str:
         # The bins come from a sketch of all ranks' rows, so if one rank must build, all do.
-        if on_any_rank(not self.matrices):
+        shared = self._shared
+        if on_any_rank(not shared.matrices or shared.corrected_for not in (None, self._identity)):
             self._setup.context.steps.begin(Step.BUILDING)
-            self.matrices = {}  # Frees the old ones first.
-            self.matrices = self._builder.build(group.check, group.note_sketched)
+            shared.matrices, shared.corrected_for = {}, None  # Frees the old ones first.
+            shared.matrices = self._builder.build(group.check, group.note_sketched)
         self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         if self._booster.rebinned:
+            shared.corrected_for = self._identity
             self._correct_margins()
         params = self._setup.booster_params | train_params.ADDED_PARAMS
-        scorer = RoundScorer(
-            params, self.matrices, by_columns=self._builder.by_columns, private=self._setup.private
-        )
+        scored = {"validation": self.matrices["validation"]} if self._setup.is_trial else self.matrices
+        scorer = RoundScorer(params, scored, by_columns=self._builder.by_columns, private=self._setup.private)
         self._booster.start(params, self.matrices, scorer, group.check)
         return self._booster.device
 

@@ -1,7 +1,7 @@
 """What a rank trains with once it has loaded its rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params import applicability, constraints
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
+from xgbjob_worker.boosting.training.matrix_cache import MatrixCache
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.data import Shard
 from xgbjob_worker.fingerprint import Fingerprint
@@ -39,6 +40,11 @@ class TrainingSetup:
     initial: TrainedModel | None
     private: bool = False
     """Whether this rank's rows and labels must not reach another."""
+    is_trial: bool = False
+    """Whether only its validation metrics count. It then scores no training rows, and stores no margins."""
+    fold: int | None = None
+    """The fold whose rows `shard` has, if it has only one's."""
+    matrices: MatrixCache = field(default_factory=MatrixCache)
 
     @classmethod
     def of(
@@ -65,6 +71,11 @@ class TrainingSetup:
     @cached_property
     def workload(self) -> Workload:
         return Work(self.spec, self.threads, self.chosen, self.initial).on_shard(self.shard)
+
+    @property
+    def binning(self) -> str:
+        """Names the rows and the bins of its matrices. Setups that agree in it can share theirs."""
+        return f"{self.chosen.max_bin}" + ("" if self.fold is None else f"-fold-{self.fold}")
 
     @property
     def threads(self) -> int:

@@ -16,8 +16,9 @@ TIME_SHARE = 0.02
 class SpareRounds:
     """The main thread adds to them, and any other may read them."""
 
-    def __init__(self, start: int) -> None:
-        self._end = start
+    def __init__(self, fit_start: int, saved: int) -> None:
+        """The fit's first `saved` rounds are in the journal, from its round `fit_start` on."""
+        self._fit_start, self._end = fit_start, saved
         self._segments: list[Segment] = []
         self._due_at = time.monotonic() + EVERY_SECONDS
 
@@ -35,4 +36,6 @@ class SpareRounds:
 
     def since(self, start: int) -> Segment | None:
         """The next segment for a journal of so many rounds, if there is one that it can take."""
-        return next((each for each in self._segments if each.start in (0, start) and each.end > start), None)
+        start -= self._fit_start
+        fitting = (each for each in self._segments if each.start in (0, start) and each.end > start)
+        return next((each.moved(self._fit_start) for each in fitting), None)

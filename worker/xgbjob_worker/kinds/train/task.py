@@ -1,5 +1,6 @@
 """A rank's work for `spec.train`: load a shard of the rows, and train on it with the other ranks."""
 
+import logging
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
@@ -27,6 +28,8 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_view import TrackerView
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class _Rows:
@@ -47,16 +50,18 @@ class TrainTask(Task):
     def __init__(self, spec: JobSpec, context: RankContext) -> None:
         super().__init__(spec, context)
         assert spec.train
-        self._initial_model = spec.train.initial_model
+        self._train = spec.train
         self._params = prepare_params(spec)
         self._loop = TrainingLoop(spec)
+        self._setup: TrainingSetup | None = None
         self._method: TrainingMethod | None = None
         self._preloaded: _Rows | None = None
 
     def load(self, peers: Peers) -> LoadResult:
-        if self._method:
-            self._method.setup.shard.close()
-            self._method = None
+        if self._setup:
+            self._setup.shard.close()
+            self._setup.matrices.clear()
+            self._setup = self._method = None
             self._loop.release()
         if self._preloaded and (self._preloaded.rank, self._preloaded.world) != (peers.rank, peers.world):
             self.drop_preloaded()
@@ -112,14 +117,19 @@ class TrainTask(Task):
         return self.context.steps.room.memory / self.spec.resources.ranks
 
     def _load(self, peers: Peers) -> LoadResult:
-        setup = self._set_up(peers)
+        self._setup = setup = self._set_up(peers)
+        if cause := why_sketch_and_replay(setup):
+            log.info("A loss will replay all trees, and other workers may grow other trees: %s", cause)
+        return self._take_up(setup).replace(layout_bound=cause)
+
+    def _take_up(self, setup: TrainingSetup) -> LoadResult:
+        """Gets ready to train on the rows that have just been loaded."""
         booster = booster_for(setup)
         self._loop.pass_on(booster)
         self._method = TrainingMethod(
             setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
         )
-        loaded = setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
-        return loaded.replace(layout_bound=why_sketch_and_replay(setup))
+        return setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
 
     def _set_up(self, peers: Peers) -> TrainingSetup:
         """Takes the rows that were preloaded, or else reads them."""
@@ -137,8 +147,8 @@ class TrainTask(Task):
     ) -> _Rows:
         """Reads the initial model, if there is one, and then this rank's rows in that model's columns."""
         params, initial = self._params, None
-        if self._initial_model:
-            initial = read_initial_model(self._initial_model, params, peers)
+        if self._train.initial_model:
+            initial = read_initial_model(self._train.initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
         work = Work(self.spec, threads, params, initial)
 

@@ -1,7 +1,8 @@
 """Keeps a rank's matrix for good, and starts each generation with an empty booster on the margins so far."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,6 +27,7 @@ from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.journal import History, Segment
+from xgbjob_worker.data import Shard
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import rounded
 from xgbjob_worker.rank.collective import alone, on_any_rank
@@ -39,21 +41,29 @@ MARGIN_ROUNDS = 16
 """Margins are kept every so many rounds, which bounds the trees that anybody replays."""
 
 
+@dataclass
+class _Binned:
+    """What all boosters with one binning of a rank's rows share."""
+
+    bins: Bins | None = None
+    matrix: BinnedMatrix | None = None
+    numbers: Numbers | None = None
+
+
 class FromMargins(ResumableBooster):
     """Trains on bins, an intercept and draws that no layout changes."""
 
     _group: ProcessGroup
     _booster: MarginBooster
-    _scorer: RoundScorer
+    _scorer: RoundScorer | None
     _intercept: Intercept
 
     def __init__(self, setup: TrainingSetup) -> None:
         self._setup, self._params = setup, setup.booster_params
         self._rounds = FinishedRounds()
         self._rows = RawRows.of(setup)
-        self._bins: Bins | None = None
-        self._matrix: BinnedMatrix | None = None
-        self._kept: Margins | None = saved_margins.take(setup.shard)
+        self._binned = setup.matrices.get(_Binned, setup.binning)
+        self._kept: Margins | None = None if setup.is_trial else saved_margins.take(setup.shard)
         """The margins of a recent round, which outlive a generation, and a restart in the pod."""
         self._held_out: dict[str, NDArray[np.float32]] = {}
         """The validation rows' margins after the last finished round, if the job has such rows."""
@@ -66,12 +76,13 @@ class FromMargins(ResumableBooster):
     def prepare(self, tracker: TrackerView) -> None:
         if not self._rows.counts["train"]:  # It sits out.
             return
-        if shared := tracker.bins():
-            self._bins = Bins.decode(shared)
-        elif self._bins:
-            tracker.share_bins(self._bins.encode())
-        if self._bins:
-            self._build(self._bins, tracker.check)
+        binned, binning = self._binned, self._setup.binning
+        if shared := tracker.bins(binning):
+            binned.bins = Bins.decode(shared)
+        elif binned.bins:
+            tracker.share_bins(binning, binned.bins.encode())
+        if binned.bins:
+            self._build(binned.bins, tracker.check)
         segments = tracker.rounds_so_far()
         if segments and segments[-1].end >= len(self._rounds):
             self.restore(segments, 0)
@@ -88,37 +99,38 @@ class FromMargins(ResumableBooster):
             self._intercept = Intercept.given(model["base_score"], self._params)
 
     def start(self, group: ProcessGroup) -> str:
-        setup, self._group = self._setup, group
-        if on_any_rank(self._bins is None):
+        setup, binned, self._group = self._setup, self._binned, group
+        if on_any_rank(binned.bins is None):
             setup.context.steps.begin(Step.BUILDING)
-            self._bins = Bins.derive(setup.shard, setup.chosen.max_bin, setup.threads, group.check)
+            binned.bins = Bins.derive(setup.shard, setup.chosen.max_bin, setup.threads, group.check)
             if group.rank == 0:
-                group.share_bins(self._bins.encode())
+                group.share_bins(setup.binning, binned.bins.encode())
         if not self.history:
-            self._intercept = Intercept.estimate(setup.shard, self._params)
-        assert self._bins
-        matrix = self._build(self._bins, group.check)
+            self._intercept = Intercept.estimate(self._split, self._params)
+        assert binned.bins
+        matrix = self._build(binned.bins, group.check)
         setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         self._kept = margins = self._margins_to_start_from(group)
         self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
         params = self._params | self._draws.params | {"base_score": self._intercept.base_score}
-        self._scorer, self._held_out_scorers = (
-            RoundScorer(params, {"train": matrix.matrix}, any_layout=True, numbers=setup.shard.numbers),
-            {},
-        )
-        self._booster = matrix.booster(self._scorer.params, margins.values["train"])
+        self._scorer, self._held_out_scorers = None, {}
+        if not setup.is_trial:
+            scored = {"train": matrix.matrix}
+            self._scorer = RoundScorer(params, scored, any_layout=True, numbers=setup.shard.numbers)
+        own = self._scorer.params if self._scorer else params | {"eval_metric": []}
+        self._booster = matrix.booster(own, margins.values["train"])
         self._rounds.follow(self._booster.booster)
         return setup.context.device.name
 
     def boost(self, confirm: Callable[[], None]) -> dict[str, float]:
         round_, booster = len(self._rounds), self._booster.booster
-        self._booster.update(round_, self._draws.seed(round_), self._draws.rows(round_))
+        self._booster.update(round_, self._draws.seed(round_), self._drawn(round_))
         held_out = {
             name: self._rows.after_last_round(name, before, booster)
             for name, before in self._held_out.items()
         }
-        scores = self._scorer.score(booster)
-        for name, margins in held_out.items():
+        scores = self._scorer.score(booster) if self._scorer else {}
+        for name, margins in self._to_score(held_out).items():
             scores |= self._scorer_of(name).score([margins.ravel()], self._setup.chosen.metrics)
         confirm()
         self._held_out = held_out
@@ -137,13 +149,14 @@ class FromMargins(ResumableBooster):
             )
 
     def hand_over(self, group: ProcessGroup) -> None:
-        group.margins.wait()
         self._kept = self._current_margins()
-        group.margins.put(self._kept, self._numbers, self._totals)
-        group.margins.wait()
+        if not self._setup.is_trial:
+            group.margins.wait()
+            group.margins.put(self._kept, self._numbers, self._totals)
+            group.margins.wait()
 
     def save_margins(self, room: int) -> None:
-        if kept := self._kept:
+        if (kept := self._kept) and not self._setup.is_trial:
             saved_margins.save(kept, self._setup.shard, room)
 
     def release(self) -> FinishedRounds:
@@ -159,9 +172,24 @@ class FromMargins(ResumableBooster):
     def first(self, rounds: int) -> Forest:
         return self._rounds.between(0, rounds)
 
-    @cached_property
+    @property
+    def _split(self) -> Shard:
+        """The rows that it learns from, and those that it is scored on."""
+        return self._setup.shard
+
+    def _drawn(self, round_: int) -> NDArray[np.bool_] | None:
+        """The rows of the matrix that a round learns from, unless it learns from all."""
+        return self._draws.rows(round_)
+
+    def _to_score(self, held_out: Mapping[str, NDArray[np.float32]]) -> Mapping[str, NDArray[np.float32]]:
+        """The margins of the validation rows of `_split`, given those of the rows outside the matrix."""
+        return held_out
+
+    @property
     def _numbers(self) -> Numbers:
-        return {name: self._setup.shard.numbers(name) for name in self._rows.counts}
+        if self._binned.numbers is None:
+            self._binned.numbers = {name: self._setup.shard.numbers(name) for name in self._rows.counts}
+        return self._binned.numbers
 
     @property
     def _totals(self) -> dict[str, int]:
@@ -177,7 +205,7 @@ class FromMargins(ResumableBooster):
 
     def _build(self, bins: Bins, check: Callable[[], None]) -> BinnedMatrix:
         """This rank's matrix, which it builds once, and alone."""
-        if self._matrix is None:
+        if self._binned.matrix is None:
             setup, schema = self._setup, self._setup.shard.schema
             setup.context.steps.begin(Step.BUILDING)
             heap.trim()
@@ -185,9 +213,10 @@ class FromMargins(ResumableBooster):
             reference = alone(
                 bins.reference, schema.num_features, max_bin=setup.chosen.max_bin, nthread=1, **options
             )
-            self._matrix = BinnedMatrix(alone(RowSplitMatrixBuilder(setup).on_bins_of, reference, check))
+            matrix = alone(RowSplitMatrixBuilder(setup).on_bins_of, reference, check)
+            self._binned.matrix = BinnedMatrix(matrix)
             heap.trim()
-        return self._matrix
+        return self._binned.matrix
 
     def _margins_to_start_from(self, group: ProcessGroup) -> Margins:
         """The margins after the finished rounds, by way of the newest that pass the check."""
@@ -202,7 +231,7 @@ class FromMargins(ResumableBooster):
         done = len(self._rounds)
         if self._kept and done - self._kept.round <= MARGIN_ROUNDS:
             yield self._kept
-        if done and (stored := group.margins.newest(self._numbers, done)):
+        if done and not self._setup.is_trial and (stored := group.margins.newest(self._numbers, done)):
             yield stored
 
     def _caught_up(self, margins: Margins, check: Callable[[], None]) -> Margins:
@@ -220,13 +249,13 @@ class FromMargins(ResumableBooster):
     def _keep_margins(self) -> None:
         """Keeps this round's margins, and sends them to the tracker unless it lags behind. Collective."""
         self._kept = self._current_margins()
-        if not on_any_rank(self._group.margins.busy):
+        if not (self._setup.is_trial or on_any_rank(self._group.margins.busy)):
             self._group.margins.put(self._kept, self._numbers, self._totals)
 
     def _scorer_of(self, dataset: str) -> MarginScorer:
         if dataset not in self._held_out_scorers:
             setup = self._setup
             scorer = ModelScorer(self._booster.booster, setup.context.device, self._params, any_layout=True)
-            fields = MetaInfo.of(setup.shard.batches(dataset)).fields()
-            self._held_out_scorers[dataset] = MarginScorer(scorer, dataset, fields, setup.shard.numbers)
+            fields = MetaInfo.of(self._split.batches(dataset)).fields()
+            self._held_out_scorers[dataset] = MarginScorer(scorer, dataset, fields, self._split.numbers)
         return self._held_out_scorers[dataset]

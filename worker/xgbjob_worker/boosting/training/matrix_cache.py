@@ -1,0 +1,22 @@
+"""The matrices of one load of a rank's rows, which all of a job's trials and folds train on."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
+
+T = TypeVar("T")
+
+
+class MatrixCache:
+    """Keeps whatever a kind of booster makes of the rows, so that the next one need not make it again."""
+
+    def __init__(self) -> None:
+        self._kept: dict[tuple[object, str], Any] = {}
+
+    def get(self, make: Callable[[], T], binning: str) -> T:
+        """What `make` has made for one `TrainingSetup.binning`."""
+        if (make, binning) not in self._kept:
+            self._kept[make, binning] = make()
+        return cast(T, self._kept[make, binning])
+
+    def clear(self) -> None:
+        self._kept.clear()

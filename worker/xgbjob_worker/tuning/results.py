@@ -1,0 +1,113 @@
+"""What a search has found: its entry in report.json, trials.parquet and best.yaml."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+import yaml
+
+from xgbjob_api.job import GROUP, KIND, VERSION
+from xgbjob_api.spec import Data, JobSpec
+from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.checkpoint.trials import Trial, TrialLog
+from xgbjob_worker.storage import public
+from xgbjob_worker.tuning.space import COUNTS, Space, with_params
+
+TRIALS, BEST = "trials.parquet", "best.yaml"
+_COLUMNS = {
+    "trial": pa.int64(),
+    "state": pa.string(),
+    "score": pa.float64(),
+    "rounds": pa.int64(),
+    "rounds_run": pa.int64(),
+    "seconds": pa.float64(),
+    "error": pa.string(),
+}
+_LONGEST_NAME = 253
+
+
+def summary(spec: JobSpec, space: Space, log: TrialLog) -> dict[str, Any]:
+    """The `tuning` of report.json."""
+    assert spec.tune
+    return {
+        "metric": log.metric,
+        "higherIsBetter": log.higher_is_better,
+        "sampler": spec.tune.sampler,
+        "space": space.document(),
+        "best": log.fit.trial,
+        "ended": log.ending(spec.tune),
+        "trials": [trial.model_dump(mode="json", exclude={"rungs"}) for trial in log.counted(spec.tune)],
+    }
+
+
+def trials_file(space: Space, trials: Sequence[Trial], written: Mapping[str, Any]) -> bytes:
+    """A row for each trial. The first has the parameters that are `written`, and null for a default."""
+    columns = {
+        name: pa.array([getattr(trial, name) for trial in trials], kind) for name, kind in _COLUMNS.items()
+    }
+    for name in space.dimensions:
+        values = [trial.params.get(name, written.get(name)) for trial in trials]
+        if all(value is None or type(value) in (int, float) for value in values):
+            columns[f"param_{name}"] = pa.array(values, pa.int64() if name in COUNTS else pa.float64())
+        else:
+            columns[f"param_{name}"] = pa.array(list(map(_text, values)), pa.string())
+    sink = pa.BufferOutputStream()
+    pq.write_table(pa.table(columns), sink)
+    return bytes(sink.getvalue())
+
+
+def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> bytes:
+    """A job that trains the same model with no search, and that does not replace this one's results."""
+    spec = with_params(job.spec, job.chosen, best.params)
+    assert spec.train
+    train, data, require = spec.train, spec.data, spec.require
+    if data.folds:
+        train = train.replace(rounds=best.rounds, early_stopping=None, threshold=threshold)
+        data = _without_folds(data)
+        require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
+    elif train.early_stopping and job.chosen.watched:
+        train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
+    train = train.replace(initial_model=train.initial_model and public(train.initial_model))
+    data = data.replace(
+        **{n: public(at) for n in ("train", "validation", "test") if (at := getattr(data, n))}
+    )
+    own_output = spec.output if "{name}" in (spec.output or "") or "{uid}" in (spec.output or "") else None
+    spec = spec.replace(
+        train=train,
+        data=data,
+        require=require,
+        tune=None,
+        env=spec.env or None,
+        upload=None,
+        output=own_output,
+        run_policy=spec.run_policy.replace(suspend=False),
+    )
+    name = job.context.job_name
+    manifest = {
+        "apiVersion": f"{GROUP}/{VERSION}",
+        "kind": KIND,
+        "metadata": {"name": name[: _LONGEST_NAME - len("-best")].rstrip("-.") + "-best"},
+        "spec": spec.model_dump(mode="json", exclude_defaults=True),
+    }
+    heading = (
+        f"# Trains the model of trial {best.trial} of the job {name}, with no search.\n"
+        "# Add that job's templates, scheduling, literal env values and signatures of URLs, if it had any.\n"
+    )
+    return (heading + yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)).encode()
+
+
+def _without_folds(data: Data) -> Data:
+    """The same training and test rows, with the same features."""
+    assert data.split
+    if data.split.test:
+        return data.replace(split=data.split.replace(folds=None))
+    column = data.split.time if data.split.by is None else data.split.by
+    if column is None or data.features or column in (data.drop or ()):
+        return data.replace(split=None)
+    return data.replace(split=None, drop=[*(data.drop or ()), column])
+
+
+def _text(value: Any) -> str | None:
+    return value if value is None or isinstance(value, str) else json.dumps(value)

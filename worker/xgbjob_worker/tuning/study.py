@@ -1,0 +1,124 @@
+"""Has Optuna choose a trial's parameters and prune it, from the finished trials and the seed alone.
+
+Each decision gets a new study, since the state of a sampler or a pruner would be lost with its process.
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import optuna
+from optuna import distributions, pruners, samplers
+
+from xgbjob_api.spec import Dimension, Tune
+from xgbjob_worker.checkpoint.trials import Trial, TrialLog, TrialState
+from xgbjob_worker.tuning.space import COUNTS, Space
+
+DIGITS = 3
+"""A drawn number has no more. They are enough, read well, and hide how a processor rounds."""
+FIRST_RUNG = 2
+"""Trials are first compared when their rounds times their `eta` reach this. A round with half the `eta`
+learns half as much, so comparing them round by round would prune every trial that is only slow."""
+REDUCTION_FACTOR = 3
+"""Each rung is so many times as far as the last, and one in so many trials passes it."""
+
+_STATES = {
+    TrialState.COMPLETE: optuna.trial.TrialState.COMPLETE,
+    TrialState.PRUNED: optuna.trial.TrialState.PRUNED,
+    TrialState.FAILED: optuna.trial.TrialState.FAIL,
+}
+
+optuna.logging.set_verbosity(optuna.logging.ERROR)
+
+
+def suggest(tune: Tune, space: Space, log: TrialLog) -> dict[str, Any]:
+    """The parameters of the next trial. The first is no part of this study, since it may lie outside."""
+    number = len(log.trials) + 1
+    listed = {name: dimension.values for name, dimension in space.dimensions.items()} | dict(space.grid or {})
+    shapes = {name: _distribution(name, space.dimensions[name], values) for name, values in listed.items()}
+    study = _study(log, sampler=_sampler(tune, space, number))
+    for trial in log.trials[1:]:
+        own = {n: v.index(trial.params[n]) if v else trial.params[n] for n, v in listed.items()}
+        study.add_trial(
+            optuna.trial.create_trial(
+                state=_STATES[trial.state],
+                value=trial.score,
+                params=own,
+                distributions=shapes,
+                intermediate_values=trial.rungs,
+            )
+        )
+    drawn = study.ask(shapes).params
+    return {n: v[drawn[n]] if v else _rounded(drawn[n], space.dimensions[n]) for n, v in listed.items()}
+
+
+class Pruner:
+    """Prunes one trial by successive halving."""
+
+    def __init__(self, log: TrialLog, eta: float) -> None:
+        self.rungs: dict[int, float] = {}
+        self._eta = eta
+        halving = pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION_FACTOR)
+        study = _study(log, sampler=samplers.RandomSampler(0), pruner=halving)
+        for earlier in log.trials:
+            _replay(study, earlier)
+        self._trial = study.ask()
+
+    def prunes(self, rounds: int, score: float) -> bool:
+        """Takes the trial's score after each round."""
+        while rounds * self._eta >= FIRST_RUNG * (step := REDUCTION_FACTOR ** len(self.rungs)):
+            self.rungs[step] = score
+            self._trial.report(score, step)
+            if self._trial.should_prune():
+                return True
+        return False
+
+
+def _replay(study: optuna.Study, earlier: Trial) -> None:
+    trial = study.ask()
+    for step, score in earlier.rungs.items():
+        trial.report(score, step)
+        trial.should_prune()  # That enters the score at its rung.
+    study.tell(trial, state=optuna.trial.TrialState.PRUNED)
+
+
+def _study(log: TrialLog, **parts: Any) -> optuna.Study:
+    return optuna.create_study(direction="maximize" if log.higher_is_better else "minimize", **parts)
+
+
+def _sampler(tune: Tune, space: Space, number: int) -> samplers.BaseSampler:
+    if space.grid is not None:  # One order of the points, in which a trial has its place.
+        return samplers.GridSampler(_places(space.grid), seed=_seed(tune, 0))
+    kind = samplers.TPESampler if tune.sampler == "tpe" else samplers.RandomSampler
+    return kind(seed=_seed(tune, number))
+
+
+def _seed(tune: Tune, number: int) -> int:
+    return int(np.random.SeedSequence([tune.seed, number]).generate_state(1)[0])
+
+
+def _places(grid: Mapping[str, Sequence[Any]]) -> dict[str, Sequence[int]]:
+    return {name: range(len(values)) for name, values in grid.items()}
+
+
+def _distribution(
+    name: str, dimension: Dimension, values: Sequence[Any] | None
+) -> distributions.BaseDistribution:
+    """Optuna knows listed values by their places, since a value may itself be a list."""
+    if values:
+        return distributions.CategoricalDistribution(range(len(values)))
+    assert dimension.min is not None
+    assert dimension.max is not None
+    if name in COUNTS:
+        return distributions.IntDistribution(int(dimension.min), int(dimension.max), log=bool(dimension.log))
+    return distributions.FloatDistribution(dimension.min, dimension.max, log=bool(dimension.log))
+
+
+def _rounded(value: float, dimension: Dimension) -> float:
+    """Keeps `DIGITS` digits of the number, and more where its range is narrow beside it."""
+    assert dimension.min is not None
+    assert dimension.max is not None
+    if isinstance(value, int):
+        return value
+    scale = min(abs(value) or 1, dimension.max - dimension.min)
+    return min(max(round(value, DIGITS - 1 - int(np.floor(np.log10(scale)))), dimension.min), dimension.max)
