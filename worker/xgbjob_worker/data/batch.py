@@ -1,12 +1,13 @@
 """Rows as XGBoost takes them."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
-from xgbjob_worker.data.values.cells import Array
+from xgbjob_worker.data.values.cells import Array, arrow_numbers
 
 
 @dataclass(frozen=True)
@@ -31,7 +32,7 @@ class Batch:
     learners: Array | None = None
     """uint32: bit k is set if fold k learns from the row."""
     kept: dict[str, Any] = field(default_factory=dict)
-    """The Arrow arrays of `predict.keep`."""
+    """Input columns by name, as Arrow arrays: those of `predict.keep`, or those that the report needs."""
 
     def __len__(self) -> int:
         return int(self.features.shape[0])
@@ -39,13 +40,15 @@ class Batch:
     def __getitem__(self, rows: Array | slice) -> "Batch":
         quick = isinstance(self.features, np.ndarray) and not isinstance(rows, slice)
         features = self.features.take(rows, axis=0) if quick else self.features[rows]
-        return Batch(features, **{name: values[rows] for name, values in self._vectors().items()})
+        vectors = {name: values[rows] for name, values in self._vectors().items()}
+        return Batch(features, **vectors, kept=self._kept_at(rows))
 
     @staticmethod
     def joined(batches: Sequence["Batch"]) -> "Batch":
-        """Concatenates batches, without their `kept` columns."""
+        """Concatenates batches. `kept` is always copied, since Arrow pickles a slice with all its parent."""
+        kept = {name: pa.concat_arrays([batch.kept[name] for batch in batches]) for name in batches[0].kept}
         if len(batches) == 1:
-            return batches[0]
+            return replace(batches[0], kept=kept)
         matrices = [batch.features for batch in batches]
         if isinstance(matrices[0], np.ndarray):
             features = np.concatenate(matrices)
@@ -57,7 +60,13 @@ class Batch:
             name: np.concatenate([getattr(batch, name) for batch in batches])
             for name in batches[0]._vectors()
         }
-        return Batch(features, **vectors)
+        return Batch(features, **vectors, kept=kept)
+
+    def _kept_at(self, rows: Array | slice) -> dict[str, Any]:
+        if isinstance(rows, slice) or not self.kept:
+            return {name: array[rows] for name, array in self.kept.items()}
+        positions = arrow_numbers(np.arange(len(self))[rows])
+        return {name: array.take(positions) for name, array in self.kept.items()}
 
     def _vectors(self) -> dict[str, Any]:
         vectors = {

@@ -12,14 +12,14 @@ that restarts in its pod skips the last two, and takes over the batches on its d
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from xgbjob_api.spec.data import Data
+from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.plan import LoadPlan
@@ -60,13 +60,15 @@ def load(
     scratch_limit: int | None = None,
     on_plan: Callable[[LoadPlan], None] = lambda _: None,
     left: Path | None = None,
+    keep: Sequence[Column] = (),
 ) -> Shard:
     """Loads this rank's shard. Every rank calls it, outside any communicator.
 
     `schema` is that of a model to continue or to score. `on_plan` is called before any row is read. `left` is
-    the `scratch` of this rank's last process, which was loading for the same job.
+    the `scratch` of this rank's last process, which was loading for the same job. Held-out batches carry the
+    input columns in `keep`, whatever else they are for.
     """
-    plan = LoadPlan.make(spec, peers, objective, schema, num_class)
+    plan = LoadPlan.make(spec, peers, objective, schema, num_class).keeping(keep)
     on_plan(plan)
     loader = Loader(plan, scratch, scratch_limit, threads)
     if left and left.exists() and (kept := loader.kept(left, peers)):
@@ -101,7 +103,7 @@ class Loader:
             spool.close()
             return None
         log.info("Rank %d keeps its rows from before the restart", peers.rank)
-        shard = manifest.shard(spool, self._plan.inventory.files, self._threads)
+        shard = manifest.shard(spool, self._plan.inventory.files, self._threads, self._plan.kept)
         return replace(shard, as_released=self.as_released) if manifest.by_pieces else shard
 
     def by_pieces(self, peers: Peers) -> Shard | None:
@@ -182,13 +184,18 @@ class Loader:
                 keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
                 batch = replace(encoder.encode(spool.pop(block.rows)), number=keys.position)
                 hashes = row_hashes(batch, keys.position)
+                bare = replace(batch, kept={})
+                source = {
+                    name: batch if self._plan.kept and self._plan.is_held_out(name) else bare
+                    for name in hash_sums
+                }
                 if splitter is None or block.dataset != "train":
                     hash_sums[block.dataset].append(int(hashes.sum()))
-                    return [(block.dataset, batch)]
+                    return [(block.dataset, source[block.dataset])]
                 parts = list(splitter.parts(keys))
                 for dataset, rows in parts:
                     hash_sums[dataset].append(int(hashes[rows].sum()))
-                return [(dataset, batch[rows]) for dataset, rows in parts]
+                return [(dataset, source[dataset][rows]) for dataset, rows in parts]
 
             queries = ((block.dataset, spool.get(block.keys).qid) for block in scan.blocks)
             scattered = self._plan.columns.grouped and partition.are_scattered(queries)
@@ -205,7 +212,16 @@ class Loader:
         digest = {name: digest_of(each[name].hash_sum for each in stats) for name in rows}
         files = self._plan.inventory.files
         return Shard(
-            encoder.schema, files, rows, digest, peers.world, warnings, datasets, spool, self._threads
+            encoder.schema,
+            files,
+            rows,
+            digest,
+            peers.world,
+            warnings,
+            datasets,
+            spool,
+            self._threads,
+            self._plan.kept,
         ), stats
 
     def _pieces(self) -> list[Piece]:

@@ -1,6 +1,7 @@
 """All that is known before a row is read. This is where `spec.data` becomes the settings of each stage."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from typing import Self
 
 from xgbjob_api.spec.data import Column, Data, Split
@@ -21,6 +22,8 @@ class LoadPlan:
     """None also where there are no training rows to split."""
     datasets: list[str]
     """Those that have files, and those that the split makes."""
+    kept: dict[Column, str] = field(default_factory=dict)
+    """The name of each column that held-out rows carry."""
 
     @classmethod
     def make(
@@ -49,6 +52,15 @@ class LoadPlan:
         if labelled and not columns.predicts:
             columns.check_objective()
         return cls(read, inventory, columns, spec.split if spec.train else None, _datasets_of(spec))
+
+    def keeping(self, keep: Sequence[Column]) -> Self:
+        """The same plan, with held-out rows that carry these input columns."""
+        columns, names = self.columns.reporting(keep, DATASETS if self.split else ("validation", "test"))
+        return replace(self, columns=columns, kept=names)
+
+    def is_held_out(self, dataset: str) -> bool:
+        """Whether some model scores the data set's rows without having learnt from them."""
+        return dataset != "train" or bool(self.split and self.split.folds)
 
     def with_roles(self, roles: Roles) -> Self:
         """The same plan, with other roles for the columns."""

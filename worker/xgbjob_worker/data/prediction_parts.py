@@ -1,7 +1,6 @@
 """Loads the rows to predict, as numbered parts."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from xgbjob_api.spec.data import Column, Data
@@ -10,7 +9,6 @@ from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.loading import Loader
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.types import common_type, typed
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 
@@ -44,18 +42,11 @@ class PredictionParts:
         self._spool = scan.spool
         with self._spool.closed_on_error():
             self._encoder, self.warnings = scan.infer_schema()
-            self._types = {
-                name: common_type(
-                    name, [found for summary in scan.summaries for found in summary.table.kept[index]]
-                )
-                for index, name in enumerate(plan.columns.roles.keep)
-            }
         blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
         block_counts = [count for count in scan.block_counts() if count.rows]
         self._paths = {
             n: blocks[t.piece, t.block] for n, t in enumerate(block_counts) if (t.piece, t.block) in blocks
         }
-        self._decimal = spec.decimal
         self.kept = plan.columns.roles.keep
         self.files = plan.inventory.files
         self.numbers = list(self._paths)
@@ -65,11 +56,7 @@ class PredictionParts:
 
     def read(self, number: int) -> Batch:
         """One of this rank's parts, with each kept column in the type that all parts share."""
-        batch = self._encoder.encode(self._spool.get(self._paths[number]))
-        kept = {
-            name: typed(batch.kept[name], name, common, self._decimal) for name, common in self._types.items()
-        }
-        return replace(batch, kept=kept)
+        return self._encoder.encode(self._spool.get(self._paths[number]))
 
     def close(self) -> None:
         self._spool.close()

@@ -17,6 +17,7 @@ from typing import Self
 from pydantic import ConfigDict
 
 from xgbjob_api.base import Record
+from xgbjob_api.spec.data import Column
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool.batching import SpooledDataset
@@ -119,7 +120,7 @@ class Manifest(Record):
             raise ValueError("their manifest is damaged")
         return cls.model_validate_json(text)
 
-    def shard(self, spool: Spool, files: list[InputFile], threads: int) -> Shard:
+    def shard(self, spool: Spool, files: list[InputFile], threads: int, kept: dict[Column, str]) -> Shard:
         datasets = _moved(self.datasets, spool.folder)
         return Shard(
             self.data_schema,
@@ -131,6 +132,7 @@ class Manifest(Record):
             datasets,
             spool,
             threads,
+            kept,
         )
 
 

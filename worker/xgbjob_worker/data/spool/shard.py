@@ -1,11 +1,12 @@
 """A rank's rows, as batches on scratch disk."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
+from xgbjob_api.spec.data import Column
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
@@ -33,6 +34,8 @@ class Shard:
     datasets: dict[str, SpooledDataset]
     spool: Spool
     threads: int
+    kept: dict[Column, str] = field(default_factory=dict)
+    """The name in `Batch.kept` of each column that `load` was told to keep."""
     as_released: Callable[[Peers], "Shard | None"] | None = None
     """Loads the shard that release 0.1.0 gave this rank, where that may be another."""
 

@@ -12,7 +12,6 @@ from xgbjob_worker.data.types.columns import ColumnProfile, too_many_categories
 from xgbjob_worker.data.types.conversion import Converter, KnownTypes
 from xgbjob_worker.data.types.encoding import Encoder
 from xgbjob_worker.data.types.inference import infer_schema
-from xgbjob_worker.data.types.kept import common_type, typed
 from xgbjob_worker.data.types.labels import LabelProfile
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.plan import ColumnPlan
@@ -35,10 +34,8 @@ __all__ = [
     "assign_roles",
     "cardinality_of",
     "check_held_out",
-    "common_type",
     "corrected_types",
     "infer_schema",
     "profile_of",
     "too_many_categories",
-    "typed",
 ]

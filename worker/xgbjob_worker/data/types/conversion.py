@@ -112,7 +112,10 @@ class Converter:
         self.queries: dict[str, QueryNumbers] = defaultdict(QueryNumbers)
         self.width = 0
         self.kept_types: list[set[kept.KeptType]] = [set() for _ in roles.keep]
-        self.text_columns = {*roles.keep, *(name for role, name in roles.by_role.items() if role == "group")}
+        # What the report keeps must not change how a column is read for the model.
+        modelled = () if plan.reported_in is None else replace(roles, keep=[]).columns
+        self.text_columns = set(roles.keep).difference(modelled)
+        self.text_columns.update(name for role, name in roles.by_role.items() if role == "group")
         self._plan = plan
         self._others = {
             role: Column(name, missing_values, numeric=True) for role, name in roles.by_role.items()
@@ -156,7 +159,7 @@ class Converter:
 
     def columns_in(self, source: SourceFile, table: TableFile) -> list[str]:
         """The columns to read from a file. Held-out files need no weights, and none that `split` names."""
-        roles = self._plan.roles
+        roles = replace(self._plan.roles, keep=self._plan.kept_in(source.file.dataset))
         splitting = () if source.file.dataset == "train" else ("by", "time")
         wanted = replace(
             roles, by_role={r: c for r, c in roles.by_role.items() if r not in splitting}
@@ -304,10 +307,15 @@ class Converter:
         return None, None
 
     def _kept(self, rows: SelectedRows) -> dict[str, Any]:
-        arrays = {}
-        for name, types in zip(self._plan.roles.keep, self.kept_types, strict=True):
+        if not (names := self._plan.kept_in(rows.source.file.dataset)):
+            return {}
+        arrays, columns = {}, rows.block.columns | rows.block.as_text(names)
+        for name, types in zip(names, self.kept_types, strict=True):
             from_text = name in rows.from_text
-            arrays[name] = kept.carried(rows.block.columns[name], rows.positions, from_text=from_text)
+            array = (
+                columns[name] if name in columns else pa.nulls(rows.block.rows)
+            )  # As libsvm's weight may be.
+            arrays[name] = kept.carried(array, rows.positions, from_text=from_text)
             types.add(kept.type_of(arrays[name], rows.decimal, from_text=from_text))
         return arrays
 

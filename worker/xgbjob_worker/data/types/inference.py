@@ -23,7 +23,7 @@ def infer_schema(
     `tables` are all ranks' profiles, and `rows` is the number of rows that they cover.
     """
     inference = _Inference(plan, converter, tables, rows)
-    return Encoder(plan, converter, inference.schema, inference.used), inference.warnings
+    return Encoder(plan, converter, inference.schema, inference.used, tables), inference.warnings
 
 
 class _Inference:

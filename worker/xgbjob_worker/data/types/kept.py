@@ -1,4 +1,4 @@
-"""Carries the input columns of `predict.keep` into the predictions, with one type in all parts.
+"""Carries input columns beside the features, for predictions and the report, with one type in all batches.
 
 Parquet's keep their type, or get one that holds every file's. A text file's are numbers if every value in
 every file is one, and otherwise text as written, so that `007` keeps its zeros.
@@ -62,7 +62,7 @@ def type_of(array: pa.Array, decimal: str, *, from_text: bool) -> KeptType:
     return KeptType(stored=pa.schema([("", stored)]).serialize().to_pybytes().hex(), large=large)
 
 
-def common_type(name: str, found: Sequence[KeptType]) -> pa.DataType:
+def common_type(name: str, found: Sequence[KeptType], field: str) -> pa.DataType:
     """The narrowest type that holds all blocks' values exactly, which at worst is text."""
     stored = sorted({each.stored for each in found})
     schemas = [pa.ipc.read_schema(pa.py_buffer(bytes.fromhex(each))) for each in stored]
@@ -74,7 +74,7 @@ def common_type(name: str, found: Sequence[KeptType]) -> pa.DataType:
     except pa.ArrowException:
         if any(map(pa.types.is_nested, types)):
             raise invalid(
-                f"predict.keep: the files hold {shown(name)} as {listed(list(map(str, types)))}, "
+                f"{field}: the files hold {shown(name)} as {listed(list(map(str, types)))}, "
                 "which no one type holds: remove it there"
             ) from None
         return pa.string()

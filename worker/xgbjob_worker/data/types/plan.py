@@ -1,14 +1,18 @@
 """What is known of the columns before a row is read."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
-from xgbjob_api.spec.data import Positive
+from xgbjob_api.spec.data import Column, Positive
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.read import Inventory, Layout
 from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types.lookup import ColumnLookup
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.roles import Roles
+
+REPORT_FIELDS = "report.segments or report.predictions.keep"
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,8 @@ class ColumnPlan:
     schema: Schema | None
     """The schema of the model that is continued, scored or applied."""
     num_class: int | None = None
+    reported_in: Collection[str] | None = None
+    """Where the kept columns are the report's: the data sets whose files have held-out rows."""
 
     @property
     def primary(self) -> str:
@@ -63,6 +69,22 @@ class ColumnPlan:
         same = label and (self.options.label is None or label.column == self.roles.by_role.get("label"))
         inherited = label.positive if label and same else None
         return self.options.positive or inherited
+
+    @property
+    def keep_field(self) -> str:
+        """The field that names the kept columns, for messages."""
+        return "predict.keep" if self.reported_in is None else REPORT_FIELDS
+
+    def kept_in(self, dataset: str) -> list[str]:
+        """The columns to keep from the files of a data set."""
+        return self.roles.keep if self.reported_in is None or dataset in self.reported_in else []
+
+    def reporting(self, keep: Sequence[Column], datasets: Collection[str]) -> tuple[Self, dict[Column, str]]:
+        """The plan that also keeps these columns for the report, with no role changed, and their names."""
+        lookup = ColumnLookup(self.layout)
+        names = {column: lookup.one(column, REPORT_FIELDS) for column in keep}
+        roles = replace(self.roles, keep=list(dict.fromkeys(names.values())))
+        return replace(self, roles=roles, reported_in=datasets), names
 
     def check_objective(self) -> None:
         """Refuses an objective that lacks the bounds or the queries that it needs."""

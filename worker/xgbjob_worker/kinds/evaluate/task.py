@@ -41,6 +41,7 @@ class EvaluateTask(InferenceTask):
             scratch_limit=self.scratch_limit,
             on_plan=lambda plan: self._expect(plan, peers.world),
             left=self.context.left,
+            keep=self.spec.report.columns if self.spec.report else (),
         )
         applicability.check_queries(shard, None, self._metrics)
         return LoadResult(

@@ -157,5 +157,6 @@ class TrainTask(Task):
             scratch_limit=scratch_limit,
             on_plan=check,
             left=self.context.left,
+            keep=self.spec.report.columns if self.spec.report else (),
         )
         return _Rows(peers.rank, peers.world, shard, params, initial)

@@ -10,7 +10,7 @@ import pyarrow.csv as arrow_csv
 
 from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.read.column_names import distinct, in_given_spelling
-from xgbjob_worker.data.read.formats.csv_types import convert_options
+from xgbjob_worker.data.read.formats.csv_types import TEXT_TYPE, convert_options
 from xgbjob_worker.data.read.formats.header import HeadRows, sample_of
 from xgbjob_worker.data.read.formats.quotes import Quotes
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
@@ -68,10 +68,9 @@ class CsvTable(TableFile):
         return self._parse(text, columns, text_columns)
 
     def _parse(self, text: bytes, columns: Sequence[str], text_columns: Collection[str]) -> Block:
-        text = self._quotes.unpadded(text)
         wrong: list[Any] = []
         try:
-            table = self._read(text, columns, text_columns, wrong)
+            table = self._read(self._quotes.unpadded(text), columns, text_columns, wrong)
         except pa.ArrowInvalid as error:
             if wrong:
                 raise invalid(
@@ -81,7 +80,13 @@ class CsvTable(TableFile):
             if "UTF8" in str(error):
                 raise invalid("it is not UTF-8 text: set data.encoding, such as to cp1252") from None
             raise
-        return Block(table.num_rows, {name: _single(table[name]) for name in columns})
+        typed = [name for name in columns if table[name].type != TEXT_TYPE]
+
+        def as_text(wanted: Collection[str]) -> dict[str, pa.Array]:
+            again = [name for name in typed if name in wanted]
+            return self._parse(text, again, again).columns if again else {}
+
+        return Block(table.num_rows, {name: _single(table[name]) for name in columns}, as_text=as_text)
 
     def _read(
         self, text: bytes, columns: Sequence[str], text_columns: Collection[str], wrong: list[Any]

@@ -19,6 +19,8 @@ class Block:
     columns: dict[str, pa.Array]
     matrix: Any = None
     """The features of a sparse format, as a CSR matrix. Its columns are `label`, `weight` and `qid`."""
+    as_text: Callable[[Collection[str]], dict[str, pa.Array]] = lambda _: {}
+    """Parses those of some columns again that a text file spells, and that have lost their spelling."""
 
 
 Parse = Callable[[], Block]
