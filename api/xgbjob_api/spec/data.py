@@ -1,9 +1,10 @@
 """`spec.data`: where the rows are, how they are written, and what each column is for."""
 
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 
+from xgbjob_api import duration
 from xgbjob_api.base import Rule, Section, at_most_one
 from xgbjob_api.locations import Location
 
@@ -48,6 +49,19 @@ class Offset(Section):
     """Takes the column's natural logarithm."""
 
 
+def _gap_length(gap: int | str) -> int:
+    if isinstance(gap, str):
+        return duration.seconds(gap)
+    if not 0 <= gap < 2**63:
+        raise ValueError("write a gap of 0 or more, which 64 bits hold")
+    return gap
+
+
+def _checked_gap(gap: int | str) -> int | str:
+    _gap_length(gap)
+    return gap
+
+
 class Split(Section):
     """Shares of `train` to hold out. The split never depends on the number of workers."""
 
@@ -65,7 +79,7 @@ class Split(Section):
     """Keeps rows with the same value of this column together."""
     time: Column | None = None
     """Holds out the latest rows by this column. Each fold learns from the rows before its own."""
-    gap: int | str | None = None
+    gap: Annotated[int | str, AfterValidator(_checked_gap)] | None = None
     """With `time`, how long before held-out rows training ends: a duration such as `7d` or `12h` for a column
     of dates, and otherwise a number in the column's own unit."""
 
@@ -94,6 +108,11 @@ class Split(Section):
         ),
         at_most_one("by", "time", message="set either by or time, not both"),
     )
+
+    @property
+    def gap_length(self) -> int:
+        """The gap in seconds if it is a duration, and otherwise in the time column's unit."""
+        return _gap_length(self.gap or 0)
 
 
 class Data(Section):

@@ -168,6 +168,20 @@ def _each_gpu(spec: Any) -> list[int]:
     return [spec.of_worker(index).resources.gpu for index in range(spec.size)]
 
 
+def _no_split(given: str, holds: Callable[[Split], object]) -> tuple[str, Callable[[Any], bool]]:
+    """In CEL and in Python: neither the shared split nor any party's is one of which `given` is true."""
+    shared, own = (f"!(has({x}.data.split) && {given.format(f'{x}.data.split')})" for x in ("self", "p"))
+    return (
+        f"{shared} && self.federated.parties.all(p, {own})",
+        lambda spec: (
+            not any(each.data.split and holds(each.data.split) for each in (spec, *spec.federated.parties))
+        ),
+    )
+
+
+_NO_STRATIFY, _is_unstratified = _no_split("has({0}.stratify) && {0}.stratify", lambda split: split.stratify)
+
+
 def _rule(message: str, cel: str, holds: Callable[[Any], bool]) -> Rule:
     """A rule on `spec` that applies only to federated jobs."""
     return Rule(message, f"!has(self.federated) || ({cel})", lambda spec: not spec.federated or holds(spec))
@@ -207,6 +221,15 @@ FEDERATED_RULES = (
         "in a vertical job only one party has the label: move data.label there",
         "self.federated.split != 'vertical' || !has(self.data.label)",
         lambda spec: not spec.federated.vertical or spec.data.label is None,
+    ),
+    _rule(
+        "a federated job cannot cross-validate: set split.validation in place of split.folds",
+        *_no_split("has({0}.folds)", lambda split: split.folds),
+    ),
+    _rule(
+        "in a vertical job only one party knows the classes: remove split.stratify",
+        f"self.federated.split != 'vertical' || ({_NO_STRATIFY})",
+        lambda spec: not spec.federated.vertical or _is_unstratified(spec),
     ),
     _rule(
         "a party is one XGBoost process, and can use one GPU at most",

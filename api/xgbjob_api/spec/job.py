@@ -106,7 +106,8 @@ class JobSpec(Section):
             lambda spec: not (spec.evaluate or spec.predict) or bool(spec.data.test),
         ),
         Rule(
-            "train.earlyStopping needs validation rows: set data.validation or data.split.validation",
+            "train.earlyStopping needs validation rows: "
+            "set data.validation, data.split.validation or data.split.folds",
             f"!has(self.train) || !has(self.train.earlyStopping) || {_HAS_VALIDATION} || has(self.federated)",
             lambda spec: (
                 not (spec.train and spec.train.early_stopping)

@@ -7,6 +7,7 @@ through its `__init__.py`, and gets its settings from `plan.py`.
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.extent import table_of_files, table_of_shard
 from xgbjob_worker.data.loading import Loader, load
+from xgbjob_worker.data.partition import Fold, Period, Periods
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.prediction_parts import PredictionParts
 from xgbjob_worker.data.sampling import sample
@@ -17,9 +18,12 @@ from xgbjob_worker.data.spool import Shard
 __all__ = [
     "Batch",
     "Feature",
+    "Fold",
     "Label",
     "LoadPlan",
     "Loader",
+    "Period",
+    "Periods",
     "PredictionParts",
     "Scan",
     "ScanSummary",

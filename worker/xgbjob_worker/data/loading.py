@@ -22,9 +22,10 @@ import pyarrow as pa
 from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.dividing import Dividing
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
-from xgbjob_worker.data.scan import Scan, SpooledBlock
+from xgbjob_worker.data.scan import Scan
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool import (
     Manifest,
@@ -34,7 +35,6 @@ from xgbjob_worker.data.spool import (
     SpooledDataset,
     batch_size,
     digest_of,
-    row_hashes,
     take_over,
     write_batches,
 )
@@ -174,43 +174,27 @@ class Loader:
 
     def build_shard(self, scan: Scan, peers: Peers, key: str) -> tuple[Shard, list[partition.ShardStats]]:
         """Turns the scanned blocks into this rank's shard. Also gives every rank's statistics."""
-        spool = scan.spool
+        spool, plan = scan.spool, self._plan
         with spool.closed_on_error():
             encoder, warnings = scan.infer_schema()
-            splitter, starts = self._splitter(scan, peers, f"split/{key}"), scan.starts()
-            hash_sums: dict[str, list[int]] = {dataset: [] for dataset in self._plan.datasets}
-
-            def encoded(block: SpooledBlock) -> list[tuple[str, Batch]]:
-                keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
-                batch = replace(encoder.encode(spool.pop(block.rows)), number=keys.position)
-                hashes = row_hashes(batch, keys.position)
-                bare = replace(batch, kept={})
-                source = {
-                    name: batch if self._plan.kept and self._plan.is_held_out(name) else bare
-                    for name in hash_sums
-                }
-                if splitter is None or block.dataset != "train":
-                    hash_sums[block.dataset].append(int(hashes.sum()))
-                    return [(block.dataset, source[block.dataset])]
-                parts = list(splitter.parts(keys))
-                for dataset, rows in parts:
-                    hash_sums[dataset].append(int(hashes[rows].sum()))
-                return [(dataset, source[dataset][rows]) for dataset, rows in parts]
-
+            dividing = Dividing(plan, scan, encoder, peers, f"split/{key}")
             queries = ((block.dataset, spool.get(block.keys).qid) for block in scan.blocks)
-            scattered = self._plan.columns.grouped and partition.are_scattered(queries)
-            parts = (part for parts in ordered_map(encoded, scan.blocks, self._threads) for part in parts)
+            scattered = plan.columns.grouped and partition.are_scattered(queries)
+            parts = (
+                part for parts in ordered_map(dividing.parts, scan.blocks, self._threads) for part in parts
+            )
             datasets = self._write(
                 partition.sorted_by_query(parts) if scattered else parts, encoder.schema, spool
             )
+            outcome = dividing.outcome()
             mine = {
-                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, sum(hash_sums[name]))
+                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, dividing.hash_sum(name))
                 for name, own in datasets.items()
             }
             stats = partition.gather_stats(mine, peers, f"stats/{key}")
             rows = partition.total_rows(stats)
         digest = {name: digest_of(each[name].hash_sum for each in stats) for name in rows}
-        files = self._plan.inventory.files
+        files, threads = plan.inventory.files, self._threads
         return Shard(
             encoder.schema,
             files,
@@ -220,8 +204,9 @@ class Loader:
             warnings,
             datasets,
             spool,
-            self._threads,
-            self._plan.kept,
+            threads,
+            plan.kept,
+            outcome,
         ), stats
 
     def _pieces(self) -> list[Piece]:
@@ -235,17 +220,6 @@ class Loader:
         with closing(Spool(self._scratch)) as spool:
             kinds = Scan(self._plan, Alone(), spool, pieces, 1, self._types).first_kinds()
         return KnownTypes(kinds=kinds).model_dump_json().encode()
-
-    def _splitter(self, scan: Scan, peers: Peers, key: str) -> partition.Splitter | None:
-        if not self._plan.split:
-            return None
-        return partition.Splitter(
-            self._plan.split,
-            scan.training_keys,
-            rows=scan.count_rows()["train"],
-            queries=len(scan.converter.queries["train"]),
-            gather=lambda step, mine: peers.gather(f"{key}/{step}", mine),
-        )
 
     def _write(
         self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool

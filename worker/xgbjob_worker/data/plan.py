@@ -101,6 +101,8 @@ def _column_options(spec: Data) -> ColumnOptions:
         group=spec.group,
         split_by=spec.split.by if spec.split else None,
         split_time=spec.split.time if spec.split else None,
+        split_gap=spec.split.gap if spec.split else None,
+        stratify=bool(spec.split and spec.split.stratify),
         features=spec.features or (),
         drop=spec.drop or (),
         categorical=spec.categorical or (),

@@ -174,10 +174,11 @@ class Scan:
         return rows
 
     def training_keys(self) -> Iterator[SplitKeys]:
-        """Reads the split keys of this rank's blocks of `data.train` back from the spool."""
+        """Reads the split keys of this rank's blocks of `data.train` back from the spool, `shifted`."""
+        starts = self.starts()
         for block in self.blocks:
             if block.dataset == "train":
-                yield self.spool.get(block.keys)
+                yield self.spool.get(block.keys).shifted(starts[block.piece, block.block])
 
     def first_kinds(self) -> dict[str, ValueKind]:
         """Reads the first block alone, for the kinds that one rank would give the columns."""

@@ -27,6 +27,8 @@ def check_task(spec: JobSpec) -> None:
         raise _ignored(unused[0], f"{spec.task} takes all rows of data.test that pass data.filter")
     if (split := spec.data.split) and split.time is not None and split.seed:
         raise _ignored("split.seed", "a split by time is not random")
+    if split and split.stratify and spec.data.group is not None:
+        raise _ignored("split.stratify", "it picks single rows, and the queries of data.group stay whole")
 
 
 def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:
@@ -34,6 +36,10 @@ def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> No
     data = spec.data
     if data.label_upper is not None:
         _check_bounds(objective, metrics)
+    inherits = spec.train and spec.train.initial_model  # That model may bring an objective, or `positive`.
+    classes = objective.startswith(("binary:", "multi:")) or data.positive or inherits
+    if data.split and data.split.stratify and not classes:
+        raise _ignored("split.stratify", f"{objective} has no classes, unless data.positive makes them")
     if data.positive and objective.startswith("survival:"):
         raise JobError(
             Reason.INVALID_PARAMETER, f"{objective} takes times, and data.positive would make them 0 or 1."

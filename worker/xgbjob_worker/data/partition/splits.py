@@ -1,64 +1,95 @@
 """Holds rows out for `data.split`.
 
-Each row gets a key, and the rows with the highest keys are held out. A key depends on the seed and on the
-row's position, query, `by` value or time: never on who read it.
+The rows are cut in the order of their keys: first the folds or the training rows, then validation, then test.
+The folds divide the training rows once those are settled, so they move no row to another data set.
 """
 
-import json
-from collections.abc import Callable, Iterable
+from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
-from xgbjob_api.spec.data import Split
 from xgbjob_worker.data.hashing import splitmix64
-from xgbjob_worker.data.types import SplitKeys
+from xgbjob_worker.data.partition.blocks import even_blocks
+from xgbjob_worker.data.partition.row_order import END, TOP, Cut, Keys, RowOrder, cut_at, time_of
+from xgbjob_worker.data.partition.strata import cuts_by_class
+from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types import SplitKeys, earlier_time
 from xgbjob_worker.data.values.cells import Array
 
 EXACT_UP_TO = 100_000
 """A random split of this many rows or queries has exactly the fractions asked for. Larger ones come close."""
-TOP = 2**64 - 1
-ODD = 0x9E3779B97F4A7C15
 
-Gather = Callable[[str, bytes], list[bytes]]
+
+@dataclass(frozen=True)
+class Division:
+    """Where the rows of one block go."""
+
+    rows: dict[str, Array]
+    """The positions of each data set's rows. Those in a gap are in none."""
+    fold: Array | None = None
+    """`Batch.fold` of the training rows."""
+    learners: Array | None = None
 
 
 class Splitter:
-    """Divides the rows of `data.train` into train, validation and test, alike on every rank."""
+    """Divides the rows of `data.train` into data sets and folds, alike on every rank."""
 
-    def __init__(
-        self,
-        split: Split,
-        own_keys: Callable[[], Iterable[SplitKeys]],
-        rows: int,
-        queries: int,
-        gather: Gather,
-    ) -> None:
-        """`rows` and `queries` count the whole job's. `own_keys` reads this rank's keys, block by block."""
-        self._split = split
-        self._own_keys = own_keys
-        self._query_keys = self._highest_in_each(queries) if queries else None
-        self._rests = [0, 0]
-
+    def __init__(self, order: RowOrder, schema: Schema) -> None:
+        self._order = order
+        self._split = split = order.split
+        self._by_class = cuts_by_class(order, schema.classes) if split.stratify else None
+        self._folds: list[Cut] = []
+        """Where each block of the training rows starts, but for the first."""
+        self._validation = self._test = END
+        if self._by_class is not None:
+            return
         if split.time is not None:
-            self._find_times(self._places(rows), gather)
-        elif split.by is None and 0 < (units := queries or rows) <= EXACT_UP_TO:
-            keys = np.append(np.sort(splitmix64(np.arange(units), split.seed)), np.uint64(TOP))
-            self._bounds = [int(keys[place]) for place in self._places(units)]
+            self._hold_out(self._find_times() if split.validation or split.test else [END, END])
+        elif split.by is not None:
+            self._hold_out([(min(TOP, place), 0) for place in self._places(2**64)])
         else:
-            self._bounds = [min(TOP, place) for place in self._places(2**64)]
+            *self._folds, validation, test = self._random_cuts()
+            self._hold_out([validation, test])
+        if split.folds and (split.time is not None or split.by is not None):
+            self._folds = even_blocks(order, self._before_gap(self._validation))
 
-    def parts(self, keys: SplitKeys) -> Iterable[tuple[str, Array]]:
-        """Each data set with its rows of one block. The keys must have been `shifted`."""
-        ranked, rest = self._keys(keys)
-        validation, test = (
-            (ranked > np.uint64(bound)) | ((ranked == np.uint64(bound)) & (rest >= np.uint64(low)))
-            for bound, low in zip(self._bounds, self._rests, strict=True)
-        )
-        yield "train", np.flatnonzero(~validation)
-        if self._split.validation:
-            yield "validation", np.flatnonzero(validation & ~test if self._split.test else validation)
-        if self._split.test:
-            yield "test", np.flatnonzero(test)
+    def divide(self, block: SplitKeys) -> Division:
+        """Divides one block, which is as `RowOrder.blocks` gives them."""
+        keys, split = self._order.keys(block), self._split
+        if self._by_class is None:
+            trains = ~keys.past(self._before_gap(self._validation))
+            validates = keys.past(self._validation) & ~keys.past(self._before_gap(self._test))
+            tests = keys.past(self._test)
+            section = keys.passed(self._folds) if split.folds else None
+        else:
+            assert block.label is not None
+            classes, folds = block.label.astype(np.intp), split.folds or 1
+            section = np.sum([keys.ranked > cuts[classes] for cuts in self._by_class.T], axis=0)
+            trains, validates, tests = section < folds, section == folds, section > folds
+        masks = {"train": trains, "validation": validates, "test": tests}
+        rows = {name: np.flatnonzero(mask) for name, mask in masks.items() if getattr(split, name, True)}
+        if section is None or not split.folds:
+            return Division(rows)
+        return Division(rows, *self._folds_of(section[trains], keys.at(trains), split.folds))
+
+    def _folds_of(self, section: Array, keys: Keys, folds: int) -> tuple[Array, Array]:
+        """The `fold` and the `learners` of training rows, from the block that each is in."""
+        every = (1 << folds) - 1
+        if self._split.time is None:
+            return section.astype(np.int8), (every ^ (1 << section)).astype(np.uint32)
+        first = keys.passed([self._before_gap(cut) for cut in self._folds])
+        return (section - 1).astype(np.int8), (every >> first << first).astype(np.uint32)
+
+    def _hold_out(self, cuts: Sequence[Cut]) -> None:
+        """Takes the cuts before validation and test. One that is not asked for starts where it ends."""
+        self._test = cuts[1] if self._split.test else END
+        self._validation = cuts[0] if self._split.validation else self._test
+
+    def _before_gap(self, cut: Cut) -> Cut:
+        """Where the rows that precede held-out ones end."""
+        gap = self._split.gap_length
+        return cut_at(*earlier_time(*time_of(cut), gap)) if gap and cut != END else cut
 
     def _places(self, count: int) -> list[int]:
         """Where validation and test start, among `count` in order.
@@ -70,75 +101,41 @@ class Splitter:
         )
         return [max(0, count - validation - test), max(0, count - test)]
 
-    def _keys(self, keys: SplitKeys) -> tuple[Array, Array]:
-        """Each row's key, and what orders the rows with the same one."""
-        if keys.value is None:
-            units = keys.position if keys.qid is None else keys.qid
-            return splitmix64(units, self._split.seed), _zeros(len(units))
-        values, rest = _sortable(keys.value), _rest(keys)
-        if self._query_keys is not None:
-            values, rest = (highest[keys.qid] for highest in self._query_keys)
-        if self._split.by is None:
-            return values, rest
-        return splitmix64(values + rest * np.uint64(ODD), self._split.seed), _zeros(len(values))
+    def _random_cuts(self) -> list[Cut]:
+        """The cuts between the folds, and those before validation and test, for single rows or queries."""
+        units, folds = self._order.queries or self._order.rows, self._split.folds or 1
+        exact = 0 < units <= EXACT_UP_TO
+        held = self._places(units if exact else 2**64)
+        places = [*(held[0] * fold // folds for fold in range(1, folds)), *held]
+        if not exact:
+            return [(min(TOP, place), 0) for place in places]
+        keys = np.append(np.sort(splitmix64(np.arange(units), self._split.seed)), np.uint64(TOP))
+        return [(int(keys[place]), 0) for place in places]
 
-    def _find_times(self, places: list[int], gather: Gather) -> None:
-        """Sets the bounds to the keys at these places among all ranks' rows."""
-
-        def each() -> Iterable[tuple[Array, Array]]:
-            return map(self._keys, self._own_keys())
-
-        times = np.concatenate([np.empty(0, np.uint64), *(values for values, _ in each())])
+    def _find_times(self) -> list[Cut]:
+        """The keys at which validation and test start, among all ranks' rows."""
+        order, none = self._order, np.empty(0, np.uint64)
+        places = self._places(order.rows)
+        times = np.concatenate([none, *(keys.ranked for _, keys in order)])
         times.sort()
-        self._bounds = _select([times] * len(places), places, gather)
+        bounds = _select([times] * len(places), places, order, "")
         tied = [
-            np.sort(np.concatenate([np.empty(0, np.uint64), *(rest[own == bound] for own, rest in each())]))
-            for bound in map(np.uint64, self._bounds)
+            np.sort(np.concatenate([none, *(keys.rest[keys.ranked == bound] for _, keys in order)]))
+            for bound in map(np.uint64, bounds)
         ]
-        mine = [
-            *np.searchsorted(times, np.array(self._bounds, np.uint64)).tolist(),
-            int(any(map(np.any, tied))),
-        ]
-        *earlier, finer = np.sum(list(map(json.loads, gather("ties", json.dumps(mine).encode()))), axis=0)
-        if finer:
-            within = [place - int(count) for place, count in zip(places, earlier, strict=True)]
-            self._rests = _select(tied, within, lambda n, told: gather(f"rest/{n}", told))
-
-    def _highest_in_each(self, queries: int) -> tuple[Array, Array]:
-        """The highest key in each query, by which all of its rows go."""
-        highest, rests = np.zeros((2, queries), np.uint64)
-        for keys in self._own_keys():
-            if keys.qid is not None and keys.value is not None:
-                np.maximum.at(highest, keys.qid, _sortable(keys.value))
-        for keys in self._own_keys():
-            if keys.qid is not None and keys.value is not None and keys.rest is not None:
-                tied = _sortable(keys.value) == highest[keys.qid]
-                np.maximum.at(rests, keys.qid[tied], keys.rest[tied])
-        return highest, rests
+        mine = [*np.searchsorted(times, np.array(bounds, np.uint64)), any(map(np.any, tied))]
+        *earlier, finer = order.total("ties", np.array(mine, np.int64)).tolist()
+        within = [place - count for place, count in zip(places, earlier, strict=True)]
+        return list(zip(bounds, _select(tied, within, order, "rest/") if finer else [0, 0], strict=True))
 
 
-def _zeros(count: int) -> Array:
-    return np.broadcast_to(np.uint64(0), count)
-
-
-def _rest(keys: SplitKeys) -> Array:
-    return _zeros(len(keys.position)) if keys.rest is None else keys.rest
-
-
-def _sortable(values: Array) -> Array:
-    """Integers in the same order as these floats."""
-    bits = np.where(np.isnan(values), np.nan, values + 0.0).view(np.uint64)
-    return np.where(bits >> np.uint64(63), ~bits, bits | np.uint64(1 << 63))
-
-
-def _select(mine: list[Array], places: list[int], gather: Gather) -> list[int]:
+def _select(mine: list[Array], places: list[int], order: RowOrder, step: str) -> list[int]:
     """The key at each place among all ranks' sorted keys, found a byte at a time from counts alone."""
     found = [0] * len(places)
     for shift in range(56, -1, -8):
         candidates = np.array([[key + (byte << shift) for byte in range(256)] for key in found], np.uint64)
-        own = [np.searchsorted(keys, some).tolist() for keys, some in zip(mine, candidates, strict=True)]
-        answers = gather(str(shift), json.dumps(own).encode())
-        below = np.sum([json.loads(answer) for answer in answers], axis=0)
+        own = [np.searchsorted(keys, some) for keys, some in zip(mine, candidates, strict=True)]
+        below = order.total(f"{step}{shift}", np.array(own))
         found = [
             int(keys[counts <= place][-1])
             for keys, counts, place in zip(candidates, below, places, strict=True)

@@ -9,8 +9,10 @@ import numpy as np
 from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.spool.folds import FoldRows
 from xgbjob_worker.data.spool.store import Spool
 from xgbjob_worker.data.threads import ordered_map
+from xgbjob_worker.data.values import Array
 
 BATCH_ROWS = 65_536
 BATCH_CELLS = 1 << 22
@@ -28,6 +30,8 @@ class SpooledDataset:
     queries: int = 0
     label_sum: float = 0
     label_squares: float = 0
+    by_fold: dict[str, "SpooledDataset"] = field(default_factory=dict)
+    """The same for each `FoldRows` that has rows here, by its name. The files hold other rows too."""
 
     def extend(self, other: "SpooledDataset") -> None:
         self.paths += other.paths
@@ -36,6 +40,8 @@ class SpooledDataset:
         self.queries += other.queries
         self.label_sum += other.label_sum
         self.label_squares += other.label_squares
+        for name, part in other.by_fold.items():
+            self.by_fold.setdefault(name, SpooledDataset()).extend(part)
 
 
 def write_batches(
@@ -78,18 +84,25 @@ def _cuts(rows: Iterable[tuple[str, Batch]], size: int) -> Iterator[tuple[str, l
 
 def _store(slices: list[Batch], spool: Spool) -> SpooledDataset:
     """Joins slices into one batch, and spools it."""
-    batch, queries = Batch.joined(slices), 0
-    if batch.qid is not None:
-        same_query = batch.qid[1:] == batch.qid[:-1]
-        queries = len(batch) - int(same_query.sum())
-        if batch.weight is not None and (batch.weight[1:] != batch.weight[:-1])[same_query].any():
-            raise invalid(
-                "data.weight differs within a query, but XGBoost weighs whole queries: make it equal"
-            )
-    label = np.empty(0) if batch.label is None else batch.label.astype(np.float64)
+    batch = Batch.joined(slices)
+    starts = np.zeros(len(batch), bool) if batch.qid is None else np.diff(batch.qid, prepend=-1) != 0
+    if batch.qid is not None and batch.weight is not None and np.diff(batch.weight)[~starts[1:]].any():
+        raise invalid("data.weight differs within a query, but XGBoost weighs whole queries: make it equal")
+    label = np.zeros(len(batch)) if batch.label is None else batch.label.astype(np.float64)
     cells = batch.features
-    values = cells.size - (int(np.count_nonzero(np.isnan(cells))) if isinstance(cells, np.ndarray) else 0)
+    dense = isinstance(cells, np.ndarray)
     path = spool.put(batch, lasting=True)
-    return SpooledDataset(
-        [path], len(batch), values, queries, float(label.sum()), float(np.square(label).sum())
-    )
+
+    def totals(rows: Array | slice, values: int) -> SpooledDataset:
+        own, queries = label[rows], int(starts[rows].sum())
+        return SpooledDataset(
+            [path], len(own), values, queries, float(own.sum()), float(np.square(own).sum())
+        )
+
+    spooled = totals(slice(None), cells.size - (int(np.count_nonzero(np.isnan(cells))) if dense else 0))
+    if parts := FoldRows.in_batch(batch):
+        values = np.count_nonzero(~np.isnan(cells), axis=1) if dense else np.diff(cells.indptr)
+        for part in parts:
+            if len(rows := np.flatnonzero(part.among(batch))):
+                spooled.by_fold[part.name] = totals(rows, int(values[rows].sum()))
+    return spooled

@@ -18,6 +18,7 @@ from pydantic import ConfigDict
 
 from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Column
+from xgbjob_worker.data.partition import SplitOutcome
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool.batching import SpooledDataset
@@ -88,6 +89,7 @@ class Manifest(Record):
     warnings: list[str]
     datasets: dict[str, SpooledDataset]
     by_pieces: bool
+    split: SplitOutcome
 
     @classmethod
     def of(cls, shard: Shard, peers: RecordingPeers) -> Self:
@@ -103,6 +105,7 @@ class Manifest(Record):
             warnings=shard.warnings,
             datasets=_moved(shard.datasets, Path()),
             by_pieces=shard.as_released is not None,
+            split=shard.split,
         )
 
     def write(self, spool: Spool) -> None:
@@ -133,6 +136,7 @@ class Manifest(Record):
             spool,
             threads,
             kept,
+            self.split,
         )
 
 
@@ -159,6 +163,10 @@ def take_over(left: Path, peers: Peers, spool: Spool, threads: int) -> Manifest 
 
 def _moved(datasets: dict[str, SpooledDataset], folder: Path) -> dict[str, SpooledDataset]:
     return {
-        name: replace(dataset, paths=[folder / path.name for path in dataset.paths])
+        name: replace(
+            dataset,
+            paths=[folder / path.name for path in dataset.paths],
+            by_fold=_moved(dataset.by_fold, folder),
+        )
         for name, dataset in datasets.items()
     }

@@ -17,7 +17,7 @@ from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.types.profile import TableProfile, corrected_types, profile_of
 from xgbjob_worker.data.types.roles import Roles, assign_roles
-from xgbjob_worker.data.types.split_keys import SplitKeys
+from xgbjob_worker.data.types.split_keys import SplitKeys, earlier_time, spelled_times
 
 __all__ = [
     "Cardinality",
@@ -35,7 +35,9 @@ __all__ = [
     "cardinality_of",
     "check_held_out",
     "corrected_types",
+    "earlier_time",
     "infer_schema",
     "profile_of",
+    "spelled_times",
     "too_many_categories",
 ]

@@ -137,6 +137,11 @@ class Converter:
         return [*self.features, *([self.label.column] if self.label else [])]
 
     @property
+    def time_kind(self) -> ValueKind | None:
+        """The kind of `split.time`'s column, once a row of it has been read."""
+        return self._others["time"].kind if "time" in self._others else None
+
+    @property
     def types_known(self) -> bool:
         """Whether blocks may now come in any order, from several threads: every column's kind is known."""
         others = [column for role, column in self._others.items() if role in ("upper", "weight", "time")]
@@ -229,7 +234,8 @@ class Converter:
         if self.label and self.label.counts_rows:
             self.label.count(rows.cells(self.label.column.name).as_strings(), rows.source.file.dataset)
         self._note_text_columns()
-        return batch, SplitKeys(own, rows.qid, *self._split_value(rows))
+        classes = rows.label if self._plan.options.stratify else None
+        return batch, SplitKeys(own, rows.qid, *self._split_value(rows), label=classes)
 
     def _note_text_columns(self) -> None:
         """Has text files keep the spelling of the columns that are now known to be categories."""
@@ -301,6 +307,7 @@ class Converter:
             times = time.read(cells, rows.source.file.location, "train")
             if np.isnan(times).any():
                 raise invalid(f"data.split.time, {shown(time.name)}, is empty in some rows: set data.filter")
+            split_keys.check_gap(self._plan.options.split_gap, time.name, time.kind)
             return split_keys.of_times(cells, times, time.kind)
         if by := self._others.get("by"):
             return split_keys.of_groups(self._missing.masked(rows.cells(by.name)))

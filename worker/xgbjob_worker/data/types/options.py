@@ -17,6 +17,8 @@ class ColumnOptions:
     group: Column | None
     split_by: Column | None
     split_time: Column | None
+    split_gap: int | str | None
+    stratify: bool
     features: Sequence[Column]
     drop: Sequence[Column]
     categorical: Sequence[Column]

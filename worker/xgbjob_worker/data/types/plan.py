@@ -87,7 +87,14 @@ class ColumnPlan:
         return replace(self, roles=roles, reported_in=datasets), names
 
     def check_objective(self) -> None:
-        """Refuses an objective that lacks the bounds or the queries that it needs."""
+        """Refuses an objective that lacks the bounds or the queries that it needs, or classes for strata."""
+        if self.options.stratify and self.grouped:
+            raise invalid("data.split.stratify picks single rows, and queries must stay whole: remove it")
+        if self.options.stratify and not (self.classifies or self.positive):
+            raise invalid(
+                f"data.split.stratify needs classes, and {self.objective} has none: "
+                "remove it, or set data.positive"
+            )
         if self.objective == "survival:aft" and "upper" not in self.roles.by_role:
             raise invalid("survival:aft needs both bounds of the label: set data.labelUpper")
         if (self.grouped or self.objective.startswith("rank:")) and "group" not in self.roles.by_role:

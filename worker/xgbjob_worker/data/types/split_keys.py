@@ -3,12 +3,16 @@
 A float64 cannot hold a 19-digit id or a time in nanoseconds, so what it lacks is kept beside it.
 """
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from datetime import datetime, timedelta
 from hashlib import blake2b
 
 import numpy as np
 import pyarrow as pa
 
+from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.values import dates, literals
 from xgbjob_worker.data.values.cells import (
     EXACT_IN_A_FLOAT,
@@ -37,6 +41,8 @@ class SplitKeys:
     """The time, or a number that stands for the `by` column's value."""
     rest: Array | None = None
     """Orders and tells apart the rows with the same `value`. None where it is 0 throughout."""
+    label: Array | None = None
+    """For `split.stratify`."""
 
     def shifted(self, start: int) -> "SplitKeys":
         """The keys with positions in the whole data set, for a block whose first row is at `start`."""
@@ -60,6 +66,41 @@ def of_times(cells: Cells, values: Array, kind: literals.ValueKind | None) -> tu
     ticks = TICKS_A_SECOND[cells.array.type.unit]
     seconds, rest = np.divmod(cells.ticks, ticks)
     return _without_zeros(seconds.astype(np.float64), rest.astype(np.uint64) * (dates.NANOSECONDS // ticks))
+
+
+def check_gap(gap: int | str | None, column: str, kind: literals.ValueKind | None) -> None:
+    """Refuses a `split.gap` that is not in the terms of the time column."""
+    timed = kind in ("date", "time")
+    if gap and kind and timed != isinstance(gap, str):
+        advice = f"give it a unit, as in {gap}d or {gap}h" if timed else "write a number in their unit"
+        raise invalid(
+            f"data.split.gap is {gap}, but {shown(column)} holds {literals.PLURALS[kind]}: {advice}"
+        )
+
+
+def earlier_time(value: float, rest: int, gap: int) -> tuple[float, int]:
+    """The `value` and the `rest` of the time that is `gap` before another. Dates count in seconds."""
+    if math.isfinite(value) and max(abs(value), abs(value - gap)) >= EXACT_IN_A_FLOAT:
+        number = int(value) + rest - gap
+        return _divided(number) if abs(number) >= EXACT_IN_A_FLOAT else (float(number), 0)
+    return value - gap, rest
+
+
+def spelled_times(times: Sequence[tuple[float, int]], kind: literals.ValueKind) -> list[int | float | str]:
+    """Times for a report, from each one's `value` and `rest`. All dates have a clock if any needs one."""
+    if kind == "time":
+        return [(datetime.min + timedelta(seconds=value)).time().isoformat() for value, _ in times]
+    if kind != "date":
+        return [
+            int(value) + rest if value.is_integer() else value if math.isfinite(value) else str(value)
+            for value, rest in times
+        ]
+    days = not any(value % dates.SECONDS_A_DAY or rest for value, rest in times)
+    return [
+        np.datetime_as_string(np.datetime64(int(value), "s"), "D" if days else "s")
+        + f".{rest:09}".rstrip("0").rstrip(".")
+        for value, rest in times
+    ]
 
 
 def of_groups(cells: Cells) -> tuple[Array, Array | None]:
@@ -98,7 +139,10 @@ def _of_numbers(cells: Cells, values: Array) -> tuple[Array, Array | None]:
 def _parts(string: str, decimal: str) -> tuple[float, int]:
     value = literals.exact(string, decimal)
     assert value
-    number = int(value.amount)
+    return _divided(int(value.amount))
+
+
+def _divided(number: int) -> tuple[float, int]:
     rest = number % (1 << max(LOW_BITS, number.bit_length() - 53))
     return float(number - rest), rest % 2**64
 

@@ -186,7 +186,8 @@ def _row_digests(plan: LoadPlan, scan: Scan) -> tuple[dict[str, str], str]:
         queries.update(b"" if keys.qid is None else keys.qid.tobytes())
     split = plan.split
     rule = split and (split.validation, split.test, split.seed, split.by is None, split.time is None)
-    keys = digest([repr(rule).encode(), values.digest(), queries.digest()])
+    gap = [b"%d" % split.gap_length] if split and split.gap_length else []
+    keys = digest([repr(rule).encode(), *gap, values.digest(), queries.digest()])
     return {dataset: hashed.hexdigest() for dataset, hashed in ids.items()}, keys
 
 
