@@ -566,6 +566,38 @@ spec:
                     maxLength: 2048
                     description: A job's output folder or a model file to continue from. Its parameters are the
                       defaults of `params`.
+                  threshold:
+                    description: The probability from which a binary model predicts the positive class, or for `binary:logitraw`
+                      the margin. Give a number, or one goal to choose it for on the validation rows. The model
+                      stores it.
+                    minProperties: 1
+                    maxProperties: 1
+                    properties:
+                      maximize:
+                        type: string
+                        description: The highest value of this metric.
+                        enum:
+                        - f1
+                      precision:
+                        type: number
+                        maximum: 1
+                        description: The most recall at this precision or more.
+                        minimum: 0
+                        exclusiveMinimum: true
+                      recall:
+                        type: number
+                        maximum: 1
+                        description: The most precision at this recall or more.
+                        minimum: 0
+                        exclusiveMinimum: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    anyOf:
+                    - required:
+                      - maximize
+                    - required:
+                      - precision
+                    - required:
+                      - recall
               tune:
                 type: object
                 required:
@@ -654,7 +686,8 @@ spec:
                   metrics:
                     type: array
                     minItems: 1
-                    description: 'XGBoost''s metric names. Default: the metric of the model''s objective.'
+                    description: 'XGBoost''s metrics, or `precision`, `recall`, `f1`, `accuracy`, `brier` and `r2`.
+                      Default: the metric of the model''s objective.'
                     items:
                       type: string
               predict:
@@ -674,6 +707,9 @@ spec:
                     description: Input columns to carry along into the predictions.
                     items:
                       x-kubernetes-int-or-string: true
+                  threshold:
+                    type: number
+                    description: Overrides the threshold that is stored with a binary model.
               script:
                 type: object
                 required:
@@ -1704,6 +1740,10 @@ spec:
                   bestIteration:
                     type: integer
                     description: The 0-based round that early stopping cut it at.
+                  threshold:
+                    type: number
+                    description: The score from which it predicts the positive class, if `train.threshold` gave
+                      it one.
               result:
                 type: object
                 description: What a function returned or raised, as a pickle.

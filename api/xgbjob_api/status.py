@@ -170,6 +170,8 @@ class ModelStatus(Record):
     """The SHA-256 of its intercept, splits and leaves, which the number of workers does not change."""
     best_iteration: int | None = None
     """The 0-based round that early stopping cut it at."""
+    threshold: float | None = None
+    """The score from which it predicts the positive class, if `train.threshold` gave it one."""
 
 
 class ResultStatus(Record):

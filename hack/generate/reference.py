@@ -64,6 +64,8 @@ def _type(field: Schema) -> str:
         return _listed(field["enum"], "or")
     if INT_OR_STRING in field:
         return "quantity" if RULES in field else "name or position"
+    if "properties" in field and "type" not in field:
+        return "number or object"
     if "items" in field:
         return f"list of {_type(field['items'])}"
     if "additionalProperties" in field:

@@ -84,6 +84,9 @@ def structural(model: type[BaseModel], *, written_by_users: bool) -> Schema:
 
     def convert(node: Schema, path: str) -> Schema:
         node = _flatten(node, definitions)
+        if "oneOf" in node:
+            number, section = (_flatten(option, definitions) for option in node.pop("oneOf"))
+            return _number_or(number, convert(section | node, path), path)
         result = {key: node.pop(key) for key in list(node) if key in _KEPT} | _bounds(node)
         if "description" in result:
             result["description"] = " ".join(result["description"].split())
@@ -124,6 +127,17 @@ def _flatten(node: Schema, definitions: dict[str, Schema]) -> Schema:
         options = [option for option in options if option.get("type") != "null"]
         return (options[0] if len(options) == 1 else {"anyOf": options}) | node
     return node
+
+
+def _number_or(number: Schema, section: Schema, path: str) -> Schema:
+    """A field that is a number, or a section with one field set. It can have no type, and so no CEL.
+
+    Nor are its unknown fields refused as such, so it requires a known one. Numbers pass any `required`.
+    """
+    if number != {"type": "number"} or section.get("maxProperties") != 1 or RULES in section:
+        raise ValueError(f"{path}: a CRD cannot express this union")
+    del section["type"]
+    return section | {ANYTHING: True, "anyOf": [{"required": [name]} for name in section["properties"]]}
 
 
 def _bounds(node: Schema) -> Schema:

@@ -191,6 +191,7 @@ class TaskResult(Message):
     round: int = 0
     best_iteration: int | None = None
     trees_sha256: str | None = None
+    threshold: float | None = None
     parts: list[str] = Field(default_factory=list)
     """The files under `predictions/` that this rank answers for, in whichever generation it wrote them."""
     written: dict[str, str] = Field(default_factory=dict)

@@ -8,7 +8,7 @@ from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
 from xgbjob_api.spec.report import HeldOutPredictions, ReportOptions
 from xgbjob_api.spec.script import Script
-from xgbjob_api.spec.tasks import EarlyStopping, Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tasks import EarlyStopping, Evaluate, Predict, Requirement, ThresholdGoal, Train
 from xgbjob_api.spec.tune import Dimension, Tune
 from xgbjob_api.spec.upload import Upload
 
@@ -36,6 +36,7 @@ __all__ = [
     "Scheduling",
     "Script",
     "Split",
+    "ThresholdGoal",
     "Train",
     "Tune",
     "Upload",

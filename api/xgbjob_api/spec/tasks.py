@@ -1,8 +1,8 @@
 """What a job does with its data: `train`, `evaluate` or `predict`, and the gate on the result."""
 
-from typing import Any
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field
+from pydantic import ConfigDict, Discriminator, Field, Tag, model_validator
 
 from xgbjob_api.base import Rule, Section
 from xgbjob_api.locations import Location
@@ -20,6 +20,32 @@ class EarlyStopping(Section):
     """The smallest change that counts as an improvement."""
 
 
+class ThresholdGoal(Section):
+    """What to choose a threshold for, on the validation rows. Set exactly one field."""
+
+    # CEL cannot see into a field that may also be a number, so the schema itself holds the rule.
+    model_config = ConfigDict(json_schema_extra={"minProperties": 1, "maxProperties": 1})
+
+    maximize: Literal["f1"] | None = None
+    """The highest value of this metric."""
+    precision: float | None = Field(None, gt=0, le=1)
+    """The most recall at this precision or more."""
+    recall: float | None = Field(None, gt=0, le=1)
+    """The most precision at this recall or more."""
+
+    @model_validator(mode="after")
+    def _has_one_goal(self) -> Self:
+        if [self.maximize, self.precision, self.recall].count(None) != 2:
+            raise ValueError("set exactly one of maximize, precision and recall")
+        return self
+
+
+Threshold = Annotated[
+    Annotated[float, Field(allow_inf_nan=False), Tag("float")] | Annotated[ThresholdGoal, Tag("dict")],
+    Discriminator(lambda value: "dict" if isinstance(value, dict | ThresholdGoal) else "float"),
+]
+
+
 class Train(Section):
     """Trains a model."""
 
@@ -30,6 +56,9 @@ class Train(Section):
     early_stopping: EarlyStopping | None = None
     initial_model: Location | None = None
     """A job's output folder or a model file to continue from. Its parameters are the defaults of `params`."""
+    threshold: Threshold | None = None
+    """The probability from which a binary model predicts the positive class, or for `binary:logitraw` the
+    margin. Give a number, or one goal to choose it for on the validation rows. The model stores it."""
 
 
 class Evaluate(Section):
@@ -38,7 +67,8 @@ class Evaluate(Section):
     model: Location
     """A job's output folder, or a model file."""
     metrics: list[str] | None = Field(None, min_length=1)
-    """XGBoost's metric names. Default: the metric of the model's objective."""
+    """XGBoost's metrics, or `precision`, `recall`, `f1`, `accuracy`, `brier` and `r2`. Default: the metric of
+    the model's objective."""
 
 
 class Predict(Section):
@@ -48,6 +78,8 @@ class Predict(Section):
     """A job's output folder, or a model file."""
     keep: list[Column] | None = None
     """Input columns to carry along into the predictions."""
+    threshold: float | None = Field(None, allow_inf_nan=False)
+    """Overrides the threshold that is stored with a binary model."""
 
 
 class Requirement(Section):

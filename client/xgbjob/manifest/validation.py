@@ -14,7 +14,7 @@ from xgbjob_api.spec.placeholders import PLACEHOLDER_RULES
 from xgbjob_api.text import printable
 
 _MOST_LINES = 20
-_UNION_BRANCHES = ("int", "str")
+_UNION_BRANCHES = ("int", "str", "float", "dict")
 _QUANTITIES = ("cpu", "memory", "scratch", "size")
 _METADATA = (
     *("name", "generateName", "namespace", "labels", "annotations", "finalizers", "ownerReferences"),
@@ -63,7 +63,7 @@ def _booleans_as_numbers(written: Any, read: Any, path: str) -> Iterator[str]:
 
 def _is_branch(part: int | str, error: ErrorDetails) -> bool:
     """Whether a part of an error's location names a union's branch, and no field."""
-    return part in _UNION_BRANCHES and error["type"] != "extra_forbidden"
+    return part in _UNION_BRANCHES and (error["type"] != "extra_forbidden" or part != error["loc"][-1])
 
 
 def _advice(error: ErrorDetails, names: list[str]) -> str:
@@ -74,6 +74,8 @@ def _advice(error: ErrorDetails, names: list[str]) -> str:
         return "use lower-case letters, digits, - and ., and start and end with a letter or digit"
     if names and names[-1] in _QUANTITIES and isinstance(given, float):
         return "write a whole number or a quantity, such as 2, 500m or 32Gi"
+    if names == ["spec", "train", "threshold"] and kind in ("float_parsing", "float_type"):
+        return "write a number, or a goal such as {maximize: f1}, {precision: 0.9} or {recall: 0.8}"
     if kind == "string_type" and isinstance(given, int | float):
         return f'must be text: write "{given}" in quotes'
     if kind in _ADVICE:

@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 import xgboost
 
+from xgbjob_worker.metrics import without_own_metrics
+
 
 def rows() -> xgboost.DMatrix:
     """Two rows of one feature, whose labels suit every objective."""
@@ -15,7 +17,11 @@ def rows() -> xgboost.DMatrix:
 
 def lighten(params: Mapping[str, Any]) -> dict[str, Any]:
     """A job's parameters, without those that need its data or device, or that make a round costly."""
-    tried = {name: value for name, value in params.items() if not name.endswith("_constraints")}
+    tried = {
+        name: value
+        for name, value in without_own_metrics(params).items()
+        if not name.endswith("_constraints")
+    }
     tried |= {"nthread": 1, "device": "cpu"}
     if tried.get("sampling_method") == "gradient_based":  # Some releases have it on GPUs only.
         del tried["sampling_method"]

@@ -44,7 +44,7 @@ class InferenceTask(Task):
             "data": self.spec.data.model_dump(mode="json", exclude_defaults=True),
             "files": [file.document() for file in files],
             "model": self._model.sha256,
-            **others,
+            **{name: value for name, value in others.items() if value is not None},
         }
         return Fingerprint.of(parts, digest_of(parts))
 
@@ -53,6 +53,7 @@ class InferenceTask(Task):
         group.progress.activity, group.progress.device = Activity.SCORING, device_of(self._model.booster)
         self.context.steps.begin(Step.SCORING)
 
-    def _details(self, files: Sequence[File]) -> dict[str, Any]:
-        """The entries of report.json that name the model and the files."""
-        return {"inputModel": self._model.describe(), "files": [file.document() for file in files]}
+    def _details(self, files: Sequence[File], threshold: float | None) -> dict[str, Any]:
+        """The entries of report.json that name the model, the files and any threshold that was applied."""
+        details = {"inputModel": self._model.describe(), "files": [file.document() for file in files]}
+        return details | ({} if threshold is None else {"threshold": {"value": threshold}})

@@ -16,6 +16,7 @@ from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.boosting.params import constraints
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.data import Batch, Schema
+from xgbjob_worker.metrics import without_own_metrics
 
 SECONDS = 15
 """No round is begun after this."""
@@ -33,7 +34,7 @@ def with_measured_trees(
         return workload
     rows = sum(map(len, batches))
     share = min(1, rows / max(1, workload.table.rows["train"]))
-    params = constraints.by_position(chosen.params, schema) | {
+    params = constraints.by_position(without_own_metrics(chosen.params), schema) | {
         "gamma": float(chosen.params.get("gamma", 0)) * share,  # A split's gain grows with its rows.
         "num_parallel_tree": 1,
         "max_cached_hist_node": _CACHED_HISTOGRAMS,

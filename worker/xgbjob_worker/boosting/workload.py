@@ -8,6 +8,7 @@ from xgbjob_worker import data
 from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.params.train_params import TrainingParams
+from xgbjob_worker.metrics import BY_QUERY, metric_family
 
 EARLY_STOPPING_ROUNDS = 2000
 """How far a job with early stopping is taken to get, where `train.rounds` allows more."""
@@ -63,7 +64,7 @@ class Work:
             / max(0.01, self._number("subsample", 1)),
             binned=chosen.bins_once,
             external_memory=self.spec.data.external_memory,
-            sorts_scores=any(metric.startswith(("auc", "ndcg", "map", "pre")) for metric in chosen.metrics),
+            sorts_scores=any(metric_family(metric) in BY_QUERY for metric in chosen.metrics),
             single_rank=why_single_rank(objective) is not None,
         )
 

@@ -50,6 +50,8 @@ class Schema(Record):
     """The labels as written. The model knows each by its position here."""
     missing: list[Any] = Field(default_factory=list)
     """`data.missing` of the training job."""
+    threshold: float | None = None
+    """The score from which a binary model predicts the positive class, if `train.threshold` set one."""
 
     @classmethod
     def numbered(cls, width: int) -> Self:

@@ -42,7 +42,7 @@ def conclude(
         rows=result.rows or report.rows,
         warnings=report.warnings + result.warnings,
         progress=report.progress and report.progress.replace(round=result.round, eta_seconds=None),
-        model=described and described.replace(trees_sha256=result.trees_sha256),
+        model=described and described.replace(trees_sha256=result.trees_sha256, threshold=result.threshold),
     )
     document = {
         "formatVersion": REPORT_VERSION,

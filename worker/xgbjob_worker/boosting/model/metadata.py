@@ -7,6 +7,7 @@ its own parameters. Only what differs from the defaults is kept, so two spelling
 import json
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from pydantic import Field
 
 from xgbjob_api.base import Record
 from xgbjob_worker.boosting import dry_run
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.params.names import ALIASES, KNOWN
 from xgbjob_worker.data import Label, Schema
 
@@ -31,6 +33,7 @@ class TrainingMetadata(Record):
     classes: list[Any] | None = None
     missing: list[Any] = Field(default_factory=list)
     params: dict[str, Any] = Field(default_factory=dict)
+    threshold: float | None = None
 
     @classmethod
     def of(cls, schema: Schema, params: Mapping[str, Any]) -> Self:
@@ -64,7 +67,21 @@ class TrainingMetadata(Record):
         features = [
             f.replace(**self.features.get(position, {})) for position, f in enumerate(schema.features)
         ]
-        return schema.replace(features=features, label=self.label, classes=self.classes, missing=self.missing)
+        return schema.replace(
+            features=features,
+            label=self.label,
+            classes=self.classes,
+            missing=self.missing,
+            threshold=self.threshold,
+        )
+
+
+def with_threshold(model: Forest, threshold: float) -> Forest:
+    """Stores a threshold in an exported model. The bytes do not tell whether it was given or chosen."""
+    learner = model.head["learner"]
+    stored = TrainingMetadata.model_validate_json(learner["attributes"][ATTRIBUTE])
+    attributes = learner["attributes"] | {ATTRIBUTE: stored.replace(threshold=threshold).encode()}
+    return replace(model, head=model.head | {"learner": learner | {"attributes": attributes}})
 
 
 def tree_params(params: Mapping[str, Any]) -> dict[str, Any]:

@@ -53,6 +53,11 @@ class TrainedModel:
         return int(self.learner["learner_model_param"]["num_class"])
 
     @property
+    def outputs(self) -> int:
+        """How many margins it gives for a row."""
+        return self.num_class or int(self.learner["learner_model_param"]["num_target"])
+
+    @property
     def params(self) -> dict[str, Any]:
         """The parameters that it was trained with, as far as it tells, that are not XGBoost's defaults."""
         booster = self.learner["gradient_booster"]
@@ -179,6 +184,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
         or (own.named and any(theirs.name != ours.name for theirs, ours in pairs))
         or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
         or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
+        or (complete and schema.threshold != own.threshold)
     ):
         raise JobError(Reason.INVALID_MODEL, f"{where} has a schema.json that belongs to another model")
     return schema

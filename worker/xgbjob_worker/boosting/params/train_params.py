@@ -6,20 +6,20 @@ XGBoost itself only warns of a parameter that it does not know, and then trains 
 import re
 import warnings
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import xgboost
 from xgboost.core import XGBoostError
 
-from xgbjob_api.spec import JobSpec
+from xgbjob_api.spec import JobSpec, ThresholdGoal
 from xgbjob_worker.boosting import dry_run
-from xgbjob_worker.boosting.params import applicability
+from xgbjob_worker.boosting.params import applicability, metric_names
 from xgbjob_worker.boosting.params.errors import invalid, suggest
+from xgbjob_worker.boosting.params.metric_names import on_validation, required_metrics
 from xgbjob_worker.boosting.params.names import ALIASES, ELSEWHERE, KNOWN, OBSOLETE, UNRESUMABLE
 from xgbjob_worker.data import limits
-from xgbjob_worker.errors import gist
-from xgbjob_worker.metrics import parse_metrics
+from xgbjob_worker.metrics import AT_THRESHOLD, OWN_METRICS, THRESHOLD, THRESHOLDED, parse_metrics
 
 DEFAULT_OBJECTIVE = "reg:squarederror"
 ADDED_PARAMS = {"seed_per_iteration": True}
@@ -27,6 +27,7 @@ ADDED_PARAMS = {"seed_per_iteration": True}
 
 Without `seed_per_iteration` the sampler's state runs on from round to round, and is lost with the process.
 """
+_STOPPING_METRIC, _TUNE_METRIC = "train.earlyStopping.metric", "tune.metric"
 
 
 @dataclass(frozen=True)
@@ -34,12 +35,17 @@ class TrainingParams:
     """A job's checked parameters, before its rows are known."""
 
     params: dict[str, Any]
-    """What the user chose, under XGBoost's main names. `eval_metric` is a list, as printed."""
+    """What the user chose, under XGBoost's main names. `eval_metric` lists each round's, as printed."""
     threads: int
     """0 unless the user chose a number."""
     watched: str | None
     """The metric that early stopping and the status follow, such as `validation-auc`."""
     warnings: list[str]
+    tuned: str | None = None
+    """The metric that a search improves. It is `watched`, unless the spec names two."""
+    threshold: float | ThresholdGoal | None = None
+    deferred: dict[str, bool] = field(default_factory=dict)
+    """The metrics that only the final model gets, each with whether it is wanted on training rows too."""
 
     @property
     def objective(self) -> str:
@@ -48,6 +54,20 @@ class TrainingParams:
     @property
     def metrics(self) -> list[str]:
         return list(self.params["eval_metric"])
+
+    def final_metrics(self, dataset: str) -> list[str]:
+        """The metrics of the finished model on a data set."""
+        if dataset == "train":
+            return [*self.metrics, *(metric for metric, wanted in self.deferred.items() if wanted)]
+        unasked = () if self.threshold is None else AT_THRESHOLD
+        return list(dict.fromkeys([*self.metrics, *unasked, *self.deferred]))
+
+    @property
+    def metric_settings(self) -> dict[str, float]:
+        """The threshold as a parameter, if the metrics of each round read it."""
+        if isinstance(self.threshold, float) and THRESHOLDED.intersection(self.metrics):
+            return {THRESHOLD: self.threshold}
+        return {}
 
     @property
     def num_class(self) -> int:
@@ -94,48 +114,90 @@ def prepare_params(spec: JobSpec, inherited: Mapping[str, Any] | None = None) ->
     _check_classes(params)
     if spec.train.initial_model and "base_score" in params:
         raise invalid("params.base_score has no effect: train.initialModel has its own intercept. Remove it")
-    metrics, unused = _dry_run(params)
-    stopping = spec.train.early_stopping
-    watched = stopping.metric.removeprefix("validation-") if stopping and stopping.metric else None
-    wanted = required_metrics(spec) + ([watched] if watched else [])
-    if extra := [metric for metric in dict.fromkeys(wanted) if metric not in metrics]:
-        metrics, _ = _dry_run(params | {"eval_metric": extra + metrics})
+    objective = str(params.get("objective", DEFAULT_OBJECTIVE))
+    asked = params.get("eval_metric", [])
+    steering = _steering_metrics(spec, asked)
+    deferred = _deferred_metrics(spec, [*asked, *steering.values()])
+    if deferred and asked:
+        params["eval_metric"] = [metric for metric in asked if metric not in deferred]
+    metrics, unused = _judge(params)
+    _check_threshold(spec, objective)
+    wanted = dict.fromkeys([*required_metrics(spec), *steering.values()])
+    if extra := [metric for metric in wanted if metric not in metrics + deferred]:
+        metrics, _ = _judge(params | {"eval_metric": extra + metrics})
     params["eval_metric"] = metrics
-    if stopping and not metrics:
-        raise invalid("train.earlyStopping has no metric to watch: set params.eval_metric")
-    if watched and watched not in metrics:
+    if (spec.train.early_stopping or spec.tune) and not metrics:
         raise invalid(
-            f"train.earlyStopping.metric is {watched}, but XGBoost calls it one of {', '.join(metrics)}"
+            f"{'tune' if spec.tune else 'train.earlyStopping'} has no metric to watch: set params.eval_metric"
         )
+    for name, metric in steering.items():
+        if metric not in metrics:
+            raise invalid(f"{name} is {metric}, but XGBoost calls it one of {', '.join(metrics)}")
     notes += [
         f"params.{name} has no effect with this objective and booster." for name in unused if name in own
     ]
-    applicability.check_objective(spec, str(params.get("objective", DEFAULT_OBJECTIVE)), metrics)
+    applicability.check_objective(spec, objective, metrics)
     dataset = "validation" if spec.data.has_validation else "train"
     threads = str(params.pop("nthread", 0))
     if not re.fullmatch(r"-?\d+", threads):
         raise invalid(f"params.nthread is {threads}: give a number, or remove it to follow resources.cpu")
-    key = f"{dataset}-{watched or metrics[-1]}" if metrics else None
-    return TrainingParams(params, max(int(threads), 0), key, notes)
+    watched = steering.get(_STOPPING_METRIC) or steering.get(_TUNE_METRIC) or next(reversed(metrics), None)
+    tuned = steering.get(_TUNE_METRIC, watched)
+    on_train = [*asked, *required_metrics(spec, "train")]
+    return TrainingParams(
+        params,
+        max(int(threads), 0),
+        watched and f"{dataset}-{watched}",
+        notes,
+        tuned=tuned and f"{dataset}-{tuned}",
+        threshold=spec.train.threshold,
+        deferred={metric: metric in on_train for metric in deferred},
+    )
 
 
-def required_metrics(spec: JobSpec) -> list[str]:
-    """The metrics that `require` names, without their data sets, each of which the job must have."""
-    data = spec.data
-    present = {
-        "train": spec.train,
-        "validation": spec.train and data.has_validation,
-        "test": data.test or (data.split and data.split.test),
+def _steering_metrics(spec: JobSpec, asked: list[str]) -> dict[str, str]:
+    """By the field that names it, each metric that steers the job, if not by default."""
+    assert spec.train
+    named = {
+        _STOPPING_METRIC: spec.train.early_stopping.metric if spec.train.early_stopping else None,
+        _TUNE_METRIC: spec.tune.metric if spec.tune else None,
     }
-    datasets = [dataset for dataset, has in present.items() if has]
-    keys = [bound.metric.partition("-") for bound in spec.require or []]
-    for dataset, dash, metric in keys:
-        if dataset not in datasets or not metric:
-            raise invalid(
-                f"require names {dataset}{dash}{metric}, but this job scores {' and '.join(datasets)} rows: "
-                f"write the metric as in {datasets[-1]}-auc"
-            )
-    return [metric for _, _, metric in keys]
+    steering = {name: on_validation(name, metric) for name, metric in named.items() if metric}
+    if isinstance(spec.train.threshold, ThresholdGoal):
+        by_default = not steering and (spec.train.early_stopping or spec.tune)
+        last = {"The last of params.eval_metric": asked[-1]} if by_default and asked else {}
+        for name, metric in (steering | last).items():
+            if metric in THRESHOLDED:
+                remedy = name if steering else _TUNE_METRIC if spec.tune else _STOPPING_METRIC
+                raise invalid(
+                    f"{name} is {metric}, which has no value until train.threshold is chosen after the last "
+                    f"round. Set {remedy} to a metric that needs no threshold, such as aucpr, or give "
+                    "train.threshold a number"
+                )
+    return steering
+
+
+def _deferred_metrics(spec: JobSpec, asked: list[str]) -> list[str]:
+    """The thresholded metrics that no round computes.
+
+    While the threshold is to be chosen, those are all. With a number they are those that only `require`
+    names, so that the checkpoints stay good for another number.
+    """
+    assert spec.train
+    if spec.train.threshold is None:
+        return []
+    named = [metric for metric in dict.fromkeys([*required_metrics(spec), *asked]) if metric in THRESHOLDED]
+    return named if isinstance(spec.train.threshold, ThresholdGoal) else [m for m in named if m not in asked]
+
+
+def _check_threshold(spec: JobSpec, objective: str) -> None:
+    assert spec.train
+    metric_names.check_threshold("train.threshold", spec.train.threshold, objective)
+    if isinstance(spec.train.threshold, ThresholdGoal) and not spec.data.has_validation:
+        raise invalid(
+            "train.threshold is chosen on validation rows: set data.validation, data.split.validation or "
+            "data.split.folds, or give a number"
+        )
 
 
 def _main_names(given: Mapping[str, Any]) -> dict[str, Any]:
@@ -192,6 +254,16 @@ def _xgboost_value(name: str, value: Any) -> Any:
     return f"[{','.join(map(str, value))}]" if isinstance(value, list) else value
 
 
+def _judge(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
+    """As `_dry_run`, for parameters that may name our metrics among XGBoost's."""
+    names, unused = _dry_run(params)
+    if set(asked := params.get("eval_metric", [])).intersection(OWN_METRICS):
+        names = metric_names.printed_names(asked, lambda some: _dry_run({**params, "eval_metric": some})[0])
+        outputs = dry_run.fit(dry_run.lighten(params) | {"verbosity": 0}).predict(dry_run.rows())[0].size
+        metric_names.check_suited(names, str(params.get("objective", DEFAULT_OBJECTIVE)), outputs)
+    return names, unused
+
+
 def _dry_run(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
     """Has XGBoost judge the parameters. Returns the metrics' names, and known parameters that go unused."""
     tried = dry_run.lighten(params) | {"verbosity": 1}
@@ -200,7 +272,7 @@ def _dry_run(params: Mapping[str, Any]) -> tuple[list[str], list[str]]:
         try:
             metrics = parse_metrics(dry_run.fit(tried).eval(dry_run.rows(), "trial"))
         except XGBoostError as error:
-            raise invalid(f"XGBoost refuses train.params: {gist(error)}") from None
+            raise metric_names.refusal(error, "train.params") from None
     lists = (re.search(r"Parameters: \{(.*)\} are not used", str(warning.message)) for warning in caught)
     unused = sorted({name for found in lists if found for name in re.findall(r'"(.*?)"', found[1])})
     for name in unused:

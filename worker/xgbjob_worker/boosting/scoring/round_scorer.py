@@ -7,7 +7,7 @@ import numpy as np
 import xgboost
 
 from xgbjob_worker.boosting.scoring.scorer import Fields, MarginScorer, ModelScorer, RowNumbers, unsummable
-from xgbjob_worker.metrics import parse_metrics
+from xgbjob_worker.metrics import OWN_METRICS, parse_metrics, without_own_metrics
 from xgbjob_worker.rank.collective import on_any_rank
 from xgbjob_worker.rank.device import Device
 
@@ -30,7 +30,7 @@ class RoundScorer:
         There are none where ranks divide the data `by_columns`: the one with the labels scores all rows.
         """
         self._matrices, self._private, self._any_layout = matrices, private, any_layout
-        self._numbers = numbers
+        self._numbers, self._job_params = numbers, params
         self._metrics: list[str] = params.get("eval_metric", [])
         self._unsummable: list[str] = []
         if not by_columns:
@@ -41,6 +41,8 @@ class RoundScorer:
             self._unsummable = unsummable(
                 self._metrics, grouped=grouped, some_rank_empty=some_rank_empty, any_layout=any_layout
             )
+        self._unsummable += [metric for metric in self._metrics if metric in OWN_METRICS]
+        params = without_own_metrics(params)
         summable = [metric for metric in self._metrics if metric not in self._unsummable]
         self.params = (
             dict(params, eval_metric=summable, disable_default_eval_metric=True)
@@ -56,7 +58,7 @@ class RoundScorer:
             return self._summed(booster)
         if not self._scorers:
             scorer = ModelScorer(
-                booster, Device(), self.params, private=self._private, any_layout=self._any_layout
+                booster, Device(), self._job_params, private=self._private, any_layout=self._any_layout
             )
             self._scorers = {
                 name: MarginScorer(scorer, name, _fields_of(m), self._numbers)

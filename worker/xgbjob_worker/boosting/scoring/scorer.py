@@ -2,13 +2,14 @@
 
 Most metrics are sums over rows or queries, and XGBoost adds them up exactly. Those that rank every row
 against every other it would only average over the ranks. Of these, `auc` and `aucpr` come from `auc.py`,
-and for the rest the scores are pooled on rank 0.
+and for the rest the scores are pooled on rank 0. Those that XGBoost lacks come from `own_metrics.py`.
 """
 
+import copy
 import json
-import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import scipy.sparse
@@ -18,8 +19,17 @@ from numpy.typing import NDArray
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
+from xgbjob_worker.boosting.scoring.link import Link, identity_booster, objective_of
+from xgbjob_worker.boosting.scoring.own_metrics import OwnMetrics
 from xgbjob_worker.data import Batch
-from xgbjob_worker.metrics import AUC_METRICS, metric_family, parse_metrics, ranks_all_rows
+from xgbjob_worker.metrics import (
+    AUC_METRICS,
+    OWN_METRICS,
+    THRESHOLD,
+    metric_family,
+    parse_metrics,
+    ranks_all_rows,
+)
 from xgbjob_worker.rank.collective import allgather, allreduce_sum, alone, gather_to_first, on_any_rank
 from xgbjob_worker.rank.device import Device
 
@@ -76,13 +86,22 @@ class ModelScorer:
         self._identities: dict[tuple[object, ...], xgboost.Booster] = {}
         learner = json.loads(model.save_config())["learner"]
         self.objective: str = learner["objective"]["name"]
-        self._params = dry_run.objective_settings(learner)
+        self._params = objective_of(learner)
         self._params |= {name: value for name, value in (params or {}).items() if name in METRIC_SETTINGS}
-        self._params |= {
-            "objective": self.objective,
-            "num_class": learner["learner_model_param"]["num_class"],
-            "nthread": learner["generic_param"]["nthread"],
-        }
+        self.threshold: float | None = (params or {}).get(THRESHOLD)
+        self._links: dict[str, Link] = {}
+
+    def at(self, threshold: float | None) -> Self:
+        """The same scorer, with another threshold for the metrics that compare classes."""
+        other = copy.copy(self)
+        other.threshold = threshold
+        return other
+
+    def link(self, objective: str) -> Link:
+        """What turns margins into the scores of an objective, with this model's settings."""
+        if objective not in self._links:
+            self._links[objective] = Link(self._params | {"objective": objective})
+        return self._links[objective]
 
     def score(
         self,
@@ -98,7 +117,7 @@ class ModelScorer:
         if metrics is None:
             metrics = [
                 key.partition("-")[2]
-                for key in parse_metrics(_identity_booster(self._params).eval(dry_run.rows()))
+                for key in parse_metrics(identity_booster(self._params).eval(dry_run.rows()))
             ]
         return MarginScorer(self, dataset, info.fields()).score(scores, metrics)
 
@@ -112,7 +131,7 @@ class ModelScorer:
         if (key := (xgboost.collective.is_distributed(), *metrics)) not in self._identities:
             # `ams` sorts ties in an order that follows the number of threads.
             threads = {"nthread": 1} if "ams" in map(metric_family, metrics) else {}
-            self._identities[key] = _identity_booster(self._params | threads | {"eval_metric": list(metrics)})
+            self._identities[key] = identity_booster(self._params | threads | {"eval_metric": list(metrics)})
         return parse_metrics(self._identities[key].eval(matrix, dataset))
 
 
@@ -134,6 +153,8 @@ class MarginScorer:
         """Computes `metrics`, given each batch's margins."""
         margins = np.concatenate(batches or [_NOTHING])
         grouped = "group" in self._names
+        own = [metric for metric in metrics if metric in OWN_METRICS]
+        theirs = [metric for metric in metrics if metric not in own]
         others = unsummable(
             metrics,
             grouped=grouped,
@@ -143,25 +164,47 @@ class MarginScorer:
         by_histogram = [metric for metric in others if metric in AUC_METRICS and not grouped]
         # XGBoost cannot make a matrix of margins with no rows, so then all the rest are pooled.
         pooled = [
-            metric for metric in (metrics if self._some_rank_empty else others) if metric not in by_histogram
+            metric for metric in (theirs if self._some_rank_empty else others) if metric not in by_histogram
         ]
-        summed = [metric for metric in metrics if metric not in by_histogram + pooled]
+        summed = [metric for metric in theirs if metric not in by_histogram + pooled]
         fields = {**self._fields, "base_margin": margins}
         results = self._scorer.evaluate(self._dataset, fields, summed) if summed else {}
         results |= self._pool(fields, pooled) if pooled else {}
         if by_histogram:
             areas = self._areas(margins)
             results |= {f"{self._dataset}-{metric}": areas[metric] for metric in by_histogram}
+        if own:
+            values = self._own.score(self._by_row(margins), own)
+            results |= {f"{self._dataset}-{metric}": value for metric, value in values.items()}
         return {key: results[key] for m in metrics if (key := f"{self._dataset}-{m}") in results} | results
 
     def _areas(self, margins: NDArray[np.float32]) -> dict[str, float]:
-        label = self._fields.get("label", _NOTHING)
         if self._auc is None:
-            weight = self._fields.get("weight", _NOTHING) if "weight" in self._names else None
-            self._auc = DistributedAuc(self._scorer.objective, label, weight, private=self._scorer.private)
-            rows, cells = allreduce_sum(np.array([len(label), margins.size]))
+            scorer = self._scorer
+            self._auc = DistributedAuc(scorer.objective, self._label, self._weight, private=scorer.private)
+        return self._auc.areas(self._by_row(margins))
+
+    @cached_property
+    def _own(self) -> OwnMetrics:
+        scorer, weight = self._scorer, self._weight
+        if weight is not None and "group" in self._fields:
+            weight = weight.repeat(self._fields["group"])
+        return OwnMetrics(scorer.objective, scorer.link, self._label, weight, scorer.threshold)
+
+    @property
+    def _label(self) -> NDArray[np.float32]:
+        return self._fields.get("label", _NOTHING)
+
+    @property
+    def _weight(self) -> NDArray[np.float32] | None:
+        return self._fields.get("weight", _NOTHING) if "weight" in self._names else None
+
+    def _by_row(self, margins: NDArray[np.float32]) -> NDArray[np.float32]:
+        """Gives margins a column for each output, also on a rank that has no rows to tell their number."""
+        if not self._outputs:
+            rows, cells = allreduce_sum(np.array([len(self._label), margins.size]))
             self._outputs = int(cells // rows)
-        return self._auc.areas(margins.reshape(len(label), self._outputs))
+        return margins.reshape(len(self._label), self._outputs)
 
     def _pool(self, mine: Fields, metrics: list[str]) -> dict[str, float]:
         """Gathers all ranks' margins and labels on rank 0, which scores them for everyone."""
@@ -185,10 +228,3 @@ class MarginScorer:
             return None
         numbers = allgather(self._numbers(self._dataset))
         return None if xgboost.collective.get_rank() else np.argsort(numbers)
-
-
-def _identity_booster(params: Mapping[str, Any]) -> xgboost.Booster:
-    """Makes a model that has learnt nothing. It returns its base margins, so it can score any model's."""
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
-        return dry_run.fit({**params, "eta": 0})

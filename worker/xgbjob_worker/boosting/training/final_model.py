@@ -5,13 +5,12 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, Protocol
 
-import numpy as np
-import xgboost
-
-from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_api.spec import ThresholdGoal
 from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.model.metadata import with_threshold
+from xgbjob_worker.boosting.scoring.folds import FoldScores
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.boosting.scoring.scorer import MarginScorer, ModelScorer
+from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -25,6 +24,8 @@ class ScoredModel:
     metrics: dict[str, float]
     details: dict[str, Any] = field(default_factory=dict)
     """Further entries of report.json."""
+    threshold: float | None = None
+    """The one that `model` holds, whether it was given or chosen."""
 
 
 class FinalModel(Protocol):
@@ -44,7 +45,7 @@ class RowSplitFinalModel:
     setup: TrainingSetup
     booster: ResumableBooster
     out_of_fold: Callable[[], HeldOut] | None = None
-    """After cross-validation, gives the validation rows."""
+    """After cross-validation, gives the validation rows: those that some fold held out, and no others."""
 
     def trees(self, rounds: int) -> Forest:
         earlier = [Forest.of(self.setup.initial.booster)] if self.setup.initial else []
@@ -56,13 +57,44 @@ class RowSplitFinalModel:
         recorded = self.booster.history[rounds - 1]
         metrics = {key: value for key, value in recorded.items() if key.startswith("train-")}
         head = next(iter(model.parts())).load(setup.device_params)
-        if setup.chosen.drops_trees and setup.chosen.metrics:  # Later rounds have reweighed the trees since.
-            metrics |= self._metrics(head, self._predicted(model, "train"))
+        scorer = ModelScorer(
+            head, setup.context.device, setup.booster_params, private=setup.private, any_layout=True
+        )
         held_out = [self.out_of_fold()] if self.out_of_fold else []
         held_out += [self._predicted(model, name) for name in setup.shard.rows if name != "train"]
+        threshold, details = self._threshold(scorer, held_out)
+        if threshold is not None:
+            model, scorer = with_threshold(model, threshold), scorer.at(threshold)
+        # Under dropout, later rounds have reweighed the trees since this one was scored.
+        known = [] if setup.chosen.drops_trees else setup.chosen.metrics
+        if lacking := [metric for metric in setup.chosen.final_metrics("train") if metric not in known]:
+            metrics |= self._predicted(model, "train").score(scorer, lacking)
         for rows in held_out:
-            metrics |= self._metrics(head, rows)
-        return ScoredModel(model, metrics)
+            wanted = setup.chosen.final_metrics(rows.dataset)
+            if self.out_of_fold and rows.dataset == "validation":
+                folds = FoldScores.of(rows, setup.spec.data.folds or 0, scorer, wanted)
+                metrics |= folds.metrics()
+                details["crossValidation"] = folds.document()
+            else:
+                metrics |= rows.score(scorer, wanted)
+        return ScoredModel(model, metrics, details, threshold)
+
+    def _threshold(self, scorer: ModelScorer, held_out: list[HeldOut]) -> tuple[float | None, dict[str, Any]]:
+        """The model's threshold, and the entry of report.json that says where it comes from."""
+        given = self.setup.chosen.threshold
+        if not isinstance(given, ThresholdGoal):
+            return given, {} if given is None else {"threshold": {"value": given}}
+        rows = next(rows for rows in held_out if rows.dataset == "validation")
+        point = rows.choose_threshold(scorer, given)
+        entry = {
+            "value": point.threshold,
+            "goal": given.document(),
+            "chosenOn": "out-of-fold" if self.out_of_fold else "validation",
+            "precision": point.precision,
+            "recall": point.recall,
+            "f1": point.f1,
+        }
+        return point.threshold, {"threshold": entry}
 
     def _predicted(self, model: Forest, dataset: str) -> HeldOut:
         """Adds up the margins a part of the model at a time, in the order of its trees."""
@@ -71,16 +103,3 @@ class RowSplitFinalModel:
             margins = setup.margins(part.load(setup.device_params), dataset, margins)
         by_batch = [each.reshape(len(each), -1) for each in margins or []]
         return HeldOut(dataset, partial(setup.shard.batches, dataset), by_batch)
-
-    def _metrics(self, head: xgboost.Booster, rows: HeldOut) -> dict[str, float]:
-        setup = self.setup
-        scorer = ModelScorer(
-            head, setup.context.device, setup.booster_params, private=setup.private, any_layout=True
-        )
-        fields = MetaInfo.of(rows.batches()).fields()
-
-        def numbers(_: str) -> Any:
-            return np.concatenate([np.empty(0, np.int64), *(batch.number for batch in rows.batches())])
-
-        margins = [each.ravel() for each in rows.margins]
-        return MarginScorer(scorer, rows.dataset, fields, numbers).score(margins, setup.chosen.metrics)

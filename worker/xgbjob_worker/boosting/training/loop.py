@@ -238,7 +238,8 @@ def _result(method: TrainingMethod, scored: ScoredModel, stopper: EarlyStopper) 
         round=stopper.seen,
         best_iteration=model.layout.rounds - 1 if stopper.rule else None,
         trees_sha256=trees_sha256(model),
-        data_schema=setup.shard.schema.document(),
+        threshold=scored.threshold,
+        data_schema=setup.shard.schema.replace(threshold=scored.threshold).document(),
         details={
             "params": setup.chosen.params,
             "bestRound": stopper.best if stopper.rule else None,

@@ -51,7 +51,7 @@ class TrainingSetup:
     ) -> Self:
         """Checks the parameters against the rows, and completes them."""
         applicability.check_queries(shard, chosen.objective, chosen.metrics)
-        params = constraints.by_position(chosen.params, shard.schema)
+        params = constraints.by_position(chosen.params, shard.schema) | chosen.metric_settings
         if chosen.objective.startswith("multi:"):
             inherited = initial.num_class if initial else 0
             params.setdefault("num_class", inherited or len(shard.schema.classes or ()))
@@ -107,10 +107,20 @@ class TrainingSetup:
             watched=chosen.watched,
             positive_class=shard.schema.positive_class(chosen.objective),
             warnings=chosen.warnings
+            + self._threshold_warnings()
             + shard.warnings
             + export.compatibility_warnings(shard.schema)
             + self.context.device.warnings,
         )
+
+    def _threshold_warnings(self) -> list[str]:
+        former = TrainingMetadata.read(self.initial.booster) if self.initial else None
+        if former is None or former.threshold is None or self.chosen.threshold is not None:
+            return []
+        return [
+            f"The threshold of train.initialModel, {former.threshold:.6g}, is not kept, since more trees "
+            "move the scores: set train.threshold."
+        ]
 
     def _fingerprint(self, rows: Any, former_inputs: Mapping[str, Any]) -> Fingerprint:
         """Digests what decides the model, but not workers, resources, rounds or policy."""

@@ -5,12 +5,11 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from xgboost.core import XGBoostError
 
-from xgbjob_api.reasons import Reason
 from xgbjob_worker import data
 from xgbjob_worker.boosting.inference import InferenceTask
-from xgbjob_worker.boosting.params import applicability, train_params
+from xgbjob_worker.boosting.params import applicability, metric_names
 from xgbjob_worker.boosting.scoring.scorer import ModelScorer
-from xgbjob_worker.errors import JobError, gist
+from xgbjob_worker.metrics import AT_THRESHOLD
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -56,16 +55,20 @@ class EvaluateTask(InferenceTask):
     def run(self, group: ProcessGroup) -> TaskResult:
         assert self._shard
         self._start_scoring(group)
+        threshold = self._model.schema.threshold
+        wanted = list(dict.fromkeys([*self._metrics, *(() if threshold is None else AT_THRESHOLD)]))
         with group.communicating():
-            scorer = ModelScorer(self._model.booster, self.context.device)
-            metrics = scorer.score("test", _interruptible(self._shard.batches("test"), group), self._metrics)
-        return TaskResult(metrics=metrics, details=self._details(self._shard.files))
+            scorer = ModelScorer(self._model.booster, self.context.device).at(threshold)
+            metrics = scorer.score("test", _interruptible(self._shard.batches("test"), group), wanted)
+        return TaskResult(metrics=metrics, details=self._details(self._shard.files, threshold))
 
     def _checked_metrics(self, asked: list[str] | None) -> list[str]:
-        """Returns the metrics that `require` names and those asked for, as XGBoost prints them."""
-        required = train_params.required_metrics(self.spec)
-        asked = self._dry_run(asked)
-        return self._dry_run([*(metric for metric in required if metric not in asked), *asked])
+        """Returns the metrics that `require` names and those asked for, as they are printed."""
+        required = metric_names.required_metrics(self.spec)
+        asked = metric_names.printed_names(asked, self._dry_run) if asked else self._dry_run(None)
+        metrics = [*(metric for metric in required if metric not in asked), *asked]
+        metric_names.check_suited(metrics, self._model.objective, self._model.outputs)
+        return metric_names.printed_names(metrics, self._dry_run)
 
     def _dry_run(self, metrics: list[str] | None) -> list[str]:
         """Has XGBoost judge the metrics on two made-up rows, and returns their names."""
@@ -74,9 +77,7 @@ class EvaluateTask(InferenceTask):
         try:
             scores = ModelScorer(self._model.booster, self.context.device).score("trial", [rows], metrics)
         except XGBoostError as error:
-            raise JobError(
-                Reason.INVALID_PARAMETER, f"XGBoost refuses evaluate.metrics: {gist(error)}"
-            ) from None
+            raise metric_names.refusal(error, "evaluate.metrics") from None
         return [key.removeprefix("trial-") for key in scores]
 
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 
+from xgbjob_api.spec import ThresholdGoal
 from xgbjob_worker.boosting.model.metadata import TrainingMetadata
 from xgbjob_worker.boosting.params.errors import invalid
 from xgbjob_worker.boosting.params.objectives import why_single_rank
@@ -26,6 +27,8 @@ class HorizontalSplit:
     def __init__(self, params: TrainingParams) -> None:
         if cause := why_single_rank(params.objective):
             raise invalid(f"Parties that keep their rows cannot train this objective: {cause}")
+        if isinstance(params.threshold, ThresholdGoal):
+            raise invalid("To choose train.threshold, parties would have to pool their scores: give a number")
         self._metrics = params.metrics
 
     def read(self, plan: LoadPlan, loader: Callable[[LoadPlan], Loader], parties: Comparison) -> Shard:

@@ -27,7 +27,7 @@ from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Loader, LoadPlan, Schema, Shard
 from xgbjob_worker.kinds.federated import shards
 from xgbjob_worker.kinds.federated.comparison import Comparison
-from xgbjob_worker.metrics import SINGLE_PROCESS_ONLY, metric_family, parse_metrics
+from xgbjob_worker.metrics import OWN_METRICS, SINGLE_PROCESS_ONLY, metric_family, parse_metrics
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 _BY_COLUMNS: dict[str, Any] = {"data_split_mode": 1}
@@ -41,6 +41,10 @@ class VerticalSplit:
     """For each column as XGBoost numbers it, its position in the finished model."""
 
     def __init__(self, federated: Federated, data: PartyData, params: TrainingParams) -> None:
+        if params.threshold is not None:
+            raise invalid("A vertical job takes no train.threshold: remove it, and set predict.threshold")
+        if own := [metric for metric in params.metrics if metric in OWN_METRICS]:
+            raise invalid(f"A vertical job has only XGBoost's metrics, and {own[0]} is none: remove it")
         self._federated, self._data, self._metrics = federated, data, params.metrics
 
     def read(self, plan: LoadPlan, loader: Callable[[LoadPlan], Loader], parties: Comparison) -> Shard:

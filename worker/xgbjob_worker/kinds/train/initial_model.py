@@ -1,5 +1,7 @@
 """Reads `train.initialModel`, and checks that this job's parameters can continue it."""
 
+from dataclasses import replace
+
 from xgbjob_api.reasons import Reason
 from xgbjob_worker.boosting.model.reading import TrainedModel, read_model
 from xgbjob_worker.boosting.params.train_params import TrainingParams
@@ -14,7 +16,8 @@ def read_initial_model(location: str, chosen: TrainingParams, peers: Peers) -> T
         raise JobError(
             Reason.INVALID_MODEL, f"train.initialModel: {model.location} cannot be continued: {cause}"
         )
-    return model
+    # More trees move the scores, so its threshold would no longer give what it was chosen for.
+    return replace(model, schema=model.schema.replace(threshold=None))
 
 
 def _why_not_continuable(model: TrainedModel, chosen: TrainingParams) -> str | None:
