@@ -118,6 +118,8 @@ spec:
               message: 'in a federated job each party names its own rows: move data.train, validation and test there'
             - rule: '!has(self.federated) || (self.federated.split != ''vertical'' || !has(self.data.label))'
               message: 'in a vertical job only one party has the label: move data.label there'
+            - rule: '!has(self.federated) || (!has(self.data.offset) && self.federated.parties.all(p, !has(p.data.offset)))'
+              message: 'a federated job takes no data.offset: remove it'
             - rule: '!has(self.federated) || (self.federated.parties.all(p, (has(p.resources) ? p.resources.gpu
                 : self.resources.gpu) <= 1))'
               message: a party is one XGBoost process, and can use one GPU at most

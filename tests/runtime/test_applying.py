@@ -152,7 +152,7 @@ def test_a_lone_model_file_gives_its_own_categories(trained, tmp_path):
         ("model/model.ubj", b'{"learner": {', "not a tree model"),
         ("schema.json", b"{", "damaged"),
         ("schema.json", b'{"features": []}', "belongs to another model"),
-        ("schema.json", b'{"version": 2, "features": []}', "newer"),
+        ("schema.json", b'{"version": 3, "features": []}', "newer"),
     ],
 )
 def test_a_damaged_model_is_refused(trained, tmp_path, name, content, words):

@@ -209,6 +209,11 @@ FEDERATED_RULES = (
         lambda spec: not spec.federated.vertical or spec.data.label is None,
     ),
     _rule(
+        "a federated job takes no data.offset: remove it",
+        "!has(self.data.offset) && self.federated.parties.all(p, !has(p.data.offset))",
+        lambda spec: not (spec.data.offset or any(party.data.offset for party in spec.federated.parties)),
+    ),
+    _rule(
         "a party is one XGBoost process, and can use one GPU at most",
         "self.federated.parties.all(p, (has(p.resources) ? p.resources.gpu : self.resources.gpu) <= 1)",
         lambda spec: max(_each_gpu(spec)) <= 1,

@@ -86,6 +86,7 @@ def _column_options(spec: Data) -> ColumnOptions:
         label=spec.label,
         label_upper=spec.label_upper,
         weight=spec.weight,
+        offset=spec.offset,
         group=spec.group,
         split_by=spec.split.by if spec.split else None,
         split_time=spec.split.time if spec.split else None,

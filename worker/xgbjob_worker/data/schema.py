@@ -5,10 +5,12 @@ from typing import Any, Self
 from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.spec.data import Positive
+from xgbjob_api.spec.data import Offset, Positive
 from xgbjob_worker.data import limits
 
-SCHEMA_VERSION = 1
+SCHEMA_VERSION = 2
+"""The newest that this release reads. Only a schema with an offset has it: earlier releases must refuse that
+one, since they would predict without the offset."""
 
 
 class Feature(Record):
@@ -37,7 +39,7 @@ class Label(Record):
 class Schema(Record):
     """A model's features, label and classes, and how its training files wrote them."""
 
-    version: int = SCHEMA_VERSION
+    version: int = 1
     features: list[Feature]
     width: int | None = None
     """The number of features, where they are too many to list. All are then unnamed numbers."""
@@ -46,6 +48,8 @@ class Schema(Record):
     columns: list[str] | None = None
     """All columns of the training files, by which a file with no header is understood."""
     label: Label | None = None
+    offset: Offset | None = None
+    """What is added to each row's margin, with its column's name in the files."""
     classes: list[bool] | list[int] | list[float] | list[str] | None = None
     """The labels as written. The model knows each by its position here."""
     missing: list[Any] = Field(default_factory=list)
@@ -58,9 +62,18 @@ class Schema(Record):
             return cls(features=[], width=width, named=False)
         return cls(features=[Feature(name=f"f{n}", column=str(n)) for n in range(width)], named=False)
 
+    def with_offset(self, offset: Offset | None) -> Self:
+        return self.replace(offset=offset, version=SCHEMA_VERSION) if offset else self
+
     @property
     def num_features(self) -> int:
         return self.width or len(self.features)
+
+    @property
+    def num_inputs(self) -> int:
+        """How many columns a prediction reads: the features, and an offset that is none of them."""
+        apart = self.offset and all(feature.column != self.offset.column for feature in self.features)
+        return self.num_features + bool(apart)
 
     def positive_class(self, objective: str) -> str | None:
         """What a binary model's probability is of, in the words of its training rows."""

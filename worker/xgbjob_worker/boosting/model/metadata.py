@@ -14,6 +14,7 @@ import xgboost
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.spec.data import Offset
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.params.names import ALIASES, KNOWN
 from xgbjob_worker.data import Label, Schema
@@ -28,6 +29,7 @@ class TrainingMetadata(Record):
     features: dict[int, dict[str, Any]] = Field(default_factory=dict)
     """By position, what the schema says of a feature beyond its name and categories, which the model has."""
     label: Label | None = None
+    offset: Offset | None = None
     classes: list[Any] | None = None
     missing: list[Any] = Field(default_factory=list)
     params: dict[str, Any] = Field(default_factory=dict)
@@ -45,6 +47,7 @@ class TrainingMetadata(Record):
         return cls(
             features=features,
             label=schema.label,
+            offset=schema.offset,
             classes=schema.classes,
             missing=schema.missing,
             params=tree_params(params),
@@ -64,7 +67,9 @@ class TrainingMetadata(Record):
         features = [
             f.replace(**self.features.get(position, {})) for position, f in enumerate(schema.features)
         ]
-        return schema.replace(features=features, label=self.label, classes=self.classes, missing=self.missing)
+        return schema.replace(
+            features=features, label=self.label, classes=self.classes, missing=self.missing
+        ).with_offset(self.offset)
 
 
 def tree_params(params: Mapping[str, Any]) -> dict[str, Any]:

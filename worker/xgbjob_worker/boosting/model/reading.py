@@ -163,7 +163,7 @@ def _training_metadata(booster: xgboost.Booster, where: str) -> metadata.Trainin
 def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
     """Parses schema.json, and checks it against `own`, which is what the model says of itself.
 
-    That is `complete` if it includes types and classes.
+    That is `complete` if it includes types, classes and the offset.
     """
     try:
         schema = Schema.model_validate_json(stored)
@@ -179,6 +179,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
         or (own.named and any(theirs.name != ours.name for theirs, ours in pairs))
         or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
         or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
+        or (complete and schema.offset != own.offset)
     ):
         raise JobError(Reason.INVALID_MODEL, f"{where} has a schema.json that belongs to another model")
     return schema

@@ -16,6 +16,10 @@ _READS_NO_DATA = {"script": "a script reads its own data, from script.channels"}
 _TRAINING_ONLY = ("train", "validation", "split")
 _READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
 _READ_SIGNS = {"survival:cox", "cox-nloglik"}
+_TAKE_NO_OFFSET = {
+    **dict.fromkeys(("multi:softmax", "multi:softprob"), "adding one number to every class changes nothing"),
+    "reg:expectileerror": "its margins are the steps from one expectile to the next",
+}
 
 
 def check_task(spec: JobSpec) -> None:
@@ -30,7 +34,7 @@ def check_task(spec: JobSpec) -> None:
 
 
 def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:
-    """Refuses ways to read the label that do not suit this objective and these metrics."""
+    """Refuses ways to read the label or an offset that do not suit this objective and these metrics."""
     data = spec.data
     if data.label_upper is not None:
         _check_bounds(objective, metrics)
@@ -38,6 +42,8 @@ def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> No
         raise JobError(
             Reason.INVALID_PARAMETER, f"{objective} takes times, and data.positive would make them 0 or 1."
         )
+    if data.offset and (cause := _TAKE_NO_OFFSET.get(objective)):
+        raise JobError(Reason.INVALID_PARAMETER, f"{objective} takes no data.offset: {cause}. Remove it.")
 
 
 def check_prediction(spec: JobSpec, schema: "Schema") -> None:

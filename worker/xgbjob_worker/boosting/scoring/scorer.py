@@ -17,6 +17,7 @@ from numpy.typing import NDArray
 
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.offset import base_margins
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.data import Batch
 from xgbjob_worker.metrics import AUC_METRICS, metric_family, parse_metrics, ranks_all_rows
@@ -94,7 +95,7 @@ class ModelScorer:
         info, scores = MetaInfo(), []
         for batch in batches:
             info.add(batch)
-            scores.append(self._device.margins(self._model, batch.features))
+            scores.append(self._device.margins(self._model, batch.features, base_margins(self._model, batch)))
         if metrics is None:
             metrics = [
                 key.partition("-")[2]

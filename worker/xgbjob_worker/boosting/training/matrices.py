@@ -10,6 +10,7 @@ import xgboost
 from xgbjob_worker.boosting.meta_info import MetaInfo, row_fields
 from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.boosting.model.reading import TrainedModel
+from xgbjob_worker.boosting.offset import base_margins
 from xgbjob_worker.boosting.training import heap, paging
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
@@ -104,7 +105,8 @@ class RowSplitMatrixBuilder:
             inputs = {"data": device.put(batch.features), "feature_types": self._types, **row_fields(batch)}
             if initial and batch.features.shape[0]:
                 # Its trees split between other values than this matrix's bins, so they must see the raw rows.
-                inputs["base_margin"] = device.margins(initial.booster, batch.features)
+                start = base_margins(initial.booster, batch)
+                inputs["base_margin"] = device.margins(initial.booster, batch.features, start)
             yield inputs
         queries.columns = seen.columns
 

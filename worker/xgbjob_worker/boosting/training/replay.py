@@ -13,9 +13,11 @@ import xgboost
 from xgbjob_api.protocol.report import Step
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.model.head import Layout
+from xgbjob_worker.boosting.offset import with_offset
 from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training import heap
+from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
 from xgbjob_worker.boosting.training.matrices import Matrices, MatrixBuilder
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.segments import forest_of, segment_of
@@ -49,9 +51,11 @@ class SketchAndReplay(ResumableBooster):
             self.matrices = {}  # Frees the old ones first.
             self.matrices = self._builder.build(group.check, group.note_sketched)
         self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
+        params = self._setup.booster_params | train_params.ADDED_PARAMS
+        if self._setup.shard.schema.offset and not self._setup.initial:
+            params["base_score"] = self._start_at_offsets().base_score
         if self._booster.rebinned:
             self._correct_margins()
-        params = self._setup.booster_params | train_params.ADDED_PARAMS
         scorer = RoundScorer(
             params, self.matrices, by_columns=self._builder.by_columns, private=self._setup.private
         )
@@ -74,6 +78,15 @@ class SketchAndReplay(ResumableBooster):
     def cut(self, rounds: int) -> xgboost.Booster:
         """A copy of the booster with its first `rounds` rounds, and with the parameters of training."""
         return self._booster.cut(rounds)
+
+    def _start_at_offsets(self) -> Intercept:
+        """Gives the matrices the intercept plus their offsets, as an initial model's margins would have."""
+        shard, params, stored = self._setup.shard, self._setup.booster_params, self._booster.base_score
+        intercept = Intercept.given(stored, params) if stored else Intercept.estimate(shard, params)
+        for dataset, matrix in self.matrices.items():
+            if margins := [with_offset(intercept.margin, batch) for batch in shard.batches(dataset)]:
+                matrix.set_base_margin(np.concatenate(margins))
+        return intercept
 
     def _correct_margins(self) -> None:
         """Sets base margins so that trees grown on other bins give each row the margin of its raw values.
@@ -103,6 +116,7 @@ class ReplayedBooster:
         forest, same_release = forest_of(segments) if segments else (None, True)
         self.restored = forest.buffer() if forest else None
         """The journal's rounds as one model in UBJSON, until the booster has loaded them."""
+        self.base_score = forest.head["learner"]["learner_model_param"]["base_score"] if forest else None
         self._reweighs = not appends
         self._layout: Layout | None = forest.layout if forest and self._reweighs else None
         """Under dropout, that of the finished rounds. An interrupted round may have changed their weights."""

@@ -14,6 +14,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export
 from xgbjob_worker.boosting.model.metadata import TrainingMetadata
 from xgbjob_worker.boosting.model.reading import TrainedModel
+from xgbjob_worker.boosting.offset import base_margins
 from xgbjob_worker.boosting.params import applicability, constraints
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
@@ -83,9 +84,11 @@ class TrainingSetup:
     def margins(
         self, booster: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None = None
     ) -> list[NDArray[np.float32]]:
-        """Each batch's margins by its raw values, starting from `before` or else from the intercept."""
+        """Each batch's margins by its raw values, from `before` or else from the intercept and offset."""
         return [
-            self.context.device.margins(booster, batch.features, before[index] if before else None)
+            self.context.device.margins(
+                booster, batch.features, before[index] if before else base_margins(booster, batch)
+            )
             for index, batch in enumerate(self.shard.batches(dataset))
         ]
 

@@ -14,7 +14,7 @@ from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.hashing import splitmix64
 
 MODULUS = 2**64
-_FEATURES, _POSITIONS, _LABELS, _UPPER_BOUNDS, _WEIGHTS, _QUERIES = range(1, 7)
+_FEATURES, _POSITIONS, _LABELS, _UPPER_BOUNDS, _WEIGHTS, _QUERIES, _OFFSETS = range(1, 8)
 """Seeds. Checkpoints are found by this digest, so nothing here may change its value."""
 
 
@@ -32,6 +32,7 @@ def row_hashes(batch: Batch, positions: NDArray[Any]) -> NDArray[np.uint64]:
         (batch.label, _LABELS),
         (batch.label_upper, _UPPER_BOUNDS),
         (batch.weight, _WEIGHTS),
+        (batch.offset, _OFFSETS),
     ):
         if values is not None:
             hashes += splitmix64(_bits(values), seed)

@@ -23,7 +23,7 @@ from xgbjob_worker.data.read import (
     TextRules,
     partition_of,
 )
-from xgbjob_worker.data.types import kept, split_keys
+from xgbjob_worker.data.types import kept, offsets, split_keys
 from xgbjob_worker.data.types.columns import Column, ModelColumn
 from xgbjob_worker.data.types.labels import LabelColumn, signed_times
 from xgbjob_worker.data.types.plan import ColumnPlan
@@ -136,7 +136,8 @@ class Converter:
     @property
     def types_known(self) -> bool:
         """Whether blocks may now come in any order, from several threads: every column's kind is known."""
-        others = [column for role, column in self._others.items() if role in ("upper", "weight", "time")]
+        numeric = ("upper", "weight", "offset", "time")
+        others = [column for role, column in self._others.items() if role in numeric]
         known = all(column.kind for column in [*self.features, *others])
         return known and not self._plan.grouped and (self.label is None or self.label.types_known)
 
@@ -218,6 +219,7 @@ class Converter:
             label=rows.label,
             label_upper=self._upper(rows),
             weight=self._weight(rows),
+            offset=self._offset(rows),
             qid=rows.qid,
             kept=self._kept(rows),
         )
@@ -279,6 +281,10 @@ class Converter:
                 "in some rows: mend them, or leave them out with data.filter"
             )
         return weight
+
+    def _offset(self, rows: SelectedRows) -> Array | None:
+        offset = self._plan.offset
+        return offsets.margins_of(self._read(self._others["offset"], rows), offset) if offset else None
 
     def _queries(self, rows: SelectedRows, sizes: QuerySizes | None) -> Array | None:
         """Each row's query number, from the side file or from `data.group`."""

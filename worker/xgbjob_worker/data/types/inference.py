@@ -116,7 +116,7 @@ class _Inference:
         return schema if self._plan.predicts else self._labelled(schema)
 
     def _labelled(self, schema: Schema) -> Schema:
-        """Adds the label, its classes and `data.missing` to a schema."""
+        """Adds the label, its classes, the offset and `data.missing` to a schema."""
         plan, by_role = self._plan, self._plan.roles.by_role
         label = Label(
             column=by_role["label"],
@@ -133,4 +133,4 @@ class _Inference:
             evidence = categories.evidence_of([profile.column for profile in profiles]) - {"None"}
             self.warnings += missing.notes(shown(label.column), evidence, {"NA"}.intersection(found or ()))
         missing_values = [value if isinstance(value, int | str) else str(value) for value in plan.missing]
-        return schema.replace(label=label, classes=found, missing=missing_values)
+        return schema.replace(label=label, classes=found, missing=missing_values).with_offset(plan.offset)

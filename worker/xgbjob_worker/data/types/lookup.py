@@ -79,6 +79,7 @@ class ColumnLookup:
             return dict(zip(schema.columns or [], layout.columns, strict=True)) if alike else {}
         label = schema.label
         by_role = [label.column, label.upper, label.weight, label.group] if label else []
+        by_role += [str(schema.offset.column)] if schema.offset else []
         used = {*(feature.column for feature in schema.features), *filter(None, by_role)}
         wanted, known = ColumnNames(used), {*used, *(schema.columns or [])}
         try:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from xgbjob_api.spec.data import Column, Filter, Positive
+from xgbjob_api.spec.data import Column, Filter, Offset, Positive
 
 
 @dataclass(frozen=True)
@@ -14,6 +14,7 @@ class ColumnOptions:
     label: Column | None
     label_upper: Column | None
     weight: Column | None
+    offset: Offset | None
     group: Column | None
     split_by: Column | None
     split_time: Column | None

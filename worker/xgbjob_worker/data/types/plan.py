@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from xgbjob_api.spec.data import Positive
+from xgbjob_api.spec.data import Offset, Positive
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.read import Inventory, Layout
 from xgbjob_worker.data.schema import Schema
@@ -63,6 +63,12 @@ class ColumnPlan:
         same = label and (self.options.label is None or label.column == self.roles.by_role.get("label"))
         inherited = label.positive if label and same else None
         return self.options.positive or inherited
+
+    @property
+    def offset(self) -> Offset | None:
+        """The manifest's offset or else the model's, with its column as the files name it."""
+        rule = self.options.offset or (self.schema.offset if self.schema else None)
+        return rule.replace(column=self.roles.by_role["offset"]) if rule else None
 
     def check_objective(self) -> None:
         """Refuses an objective that lacks the bounds or the queries that it needs."""

@@ -9,7 +9,7 @@ from xgbjob_api.spec.data import Column, Filter
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.read import AbsentColumns, Layout
 from xgbjob_worker.data.schema import Schema
-from xgbjob_worker.data.types import selection
+from xgbjob_worker.data.types import offsets, selection
 from xgbjob_worker.data.types.lookup import ColumnLookup
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.errors import JobError
@@ -22,7 +22,7 @@ class Roles:
     features: list[str]
     """The features in order. Empty for a sparse format."""
     by_role: dict[str, str]
-    """The column of each of `label`, `upper`, `weight`, `group`, `by` and `time` that has one."""
+    """The column of each of `label`, `upper`, `weight`, `offset`, `group`, `by` and `time` that has one."""
     filters: list[tuple[str, Filter]]
     categorical: set[str]
     numeric: set[str]
@@ -54,6 +54,10 @@ def assign_roles(
     if layout.sparse:
         _check_sparse(options, schema)
     by_role = _columns_by_role(options, lookup, schema, optional=keep is not None)
+    if offset := offsets.column_of(options.offset, lookup, schema):
+        if keep is None and offset in (by_role.get("label"), by_role.get("upper")):
+            raise invalid(f"data.offset names the label {shown(offset)}, which is not known when predicting")
+        by_role["offset"] = offset
     if keep is None and labelled and "label" not in by_role:
         raise invalid(f"set data.label to one of the columns of {layout.location}: {listed(layout.columns)}")
     kept = lookup.all(keep, "predict.keep") if key is None else [lookup.one(key, "data.id")]
@@ -68,7 +72,7 @@ def assign_roles(
         _check_features(features, by_role, layout)
     roles = Roles(
         features=features,
-        by_role=by_role if keep is None else {},
+        by_role={role: name for role, name in by_role.items() if keep is None or role == "offset"},
         filters=[(lookup.one(rule.column, "data.filter"), rule) for rule in options.filter],
         categorical=set(lookup.unpacked(options.categorical, "data.categorical")),
         numeric=set(lookup.unpacked(options.numeric, "data.numeric")),
@@ -101,8 +105,8 @@ def _columns_by_role(
 ) -> dict[str, str]:
     """The column of each role: from the spec, or else as the format or the model has it."""
     layout = lookup.layout
-    if optional and schema and len(layout.columns) == schema.num_features:
-        return {}  # A file that holds only the features has no label, whatever the spec says.
+    if optional and schema and len(layout.columns) == schema.num_inputs:
+        return {}  # A file that holds only the model's inputs has no label, whatever the spec says.
     given = {
         "label": ("data.label", options.label),
         "upper": ("data.labelUpper", options.label_upper),

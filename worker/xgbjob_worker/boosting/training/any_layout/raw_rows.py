@@ -13,6 +13,7 @@ import xgboost
 from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.offset import base_margins, with_offset
 from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.data import Batch
@@ -40,12 +41,17 @@ class RawRows:
         return cls(setup, counts, shard.batches)
 
     def at_start(self, intercept: Intercept) -> Margins:
-        """The margins before round 1: the initial model's, which has an intercept, or else our intercept."""
+        """The margins before round 1: any offset, plus the initial model's or else our intercept."""
         values = {name: np.tile(intercept.margin, (count, 1)) for name, count in self.counts.items()}
-        if initial := self.setup.initial:
+        initial = self.setup.initial.booster if self.setup.initial else None
+        if initial is not None or self.setup.shard.schema.offset:
             for name, own in values.items():
-                for rows, features in self._features(name):
-                    own[rows] = _predict(initial.booster, features)
+                for rows, batch in self._placed(name):
+                    own[rows] = (
+                        with_offset(intercept.margin, batch)
+                        if initial is None
+                        else _predict(initial, batch.features, base_margin=base_margins(initial, batch))
+                    )
         return Margins(0, values)
 
     def replay(self, margins: Margins, trees: Forest, check: Callable[[], None]) -> Margins:
@@ -71,9 +77,12 @@ class RawRows:
         return after
 
     def _features(self, dataset: str) -> Iterator[tuple[slice, Any]]:
+        return ((rows, batch.features) for rows, batch in self._placed(dataset))
+
+    def _placed(self, dataset: str) -> Iterator[tuple[slice, Batch]]:
         start = 0
         for batch in self.batches(dataset):
-            yield slice(start, start := start + len(batch)), batch.features
+            yield slice(start, start := start + len(batch)), batch
 
 
 class MarginCheck:
