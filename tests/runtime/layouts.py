@@ -12,6 +12,7 @@ from tests.runtime.communicators import on_ranks
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting.model.digest import trees_sha256
+from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.boosting.training.choice import booster_for
 from xgbjob_worker.boosting.training.setup import TrainingSetup
@@ -48,6 +49,8 @@ class ThreadedJob:
     def __init__(self, folder, rows, params, threads=1):
         self._folder, self._threads = folder, threads
         self.spec = JobSpec.model_validate({"data": rows, "train": {"rounds": 1000, "params": params}})
+        self.initial = None
+        """The location of a model to continue."""
         self._chosen = prepare_params(self.spec)
         self.journal, self.boosters, self.margins, self.bins = [], [], StoredMargins(), None
 
@@ -58,9 +61,11 @@ class ThreadedJob:
     def newcomer(self, rank, world, left=None):
         peers = SimpleNamespace(rank=rank, world=world, once=lambda _, compute: compute())
         scratch = self._folder / f"scratch-{len(self.journal)}-{world}-{rank}"
-        shard = data.load(self.spec.data, peers, scratch, objective=self._chosen.objective, left=left)
+        initial = self.initial and read_model(self.initial, "train.initialModel", peers)
+        options = {"objective": self._chosen.objective, "schema": initial and initial.schema, "left": left}
+        shard = data.load(self.spec.data, peers, scratch, **options)
         context = RankContext(Device(), self._threads, scratch)
-        return booster_for(TrainingSetup.of(self.spec, context, shard, self._chosen))
+        return booster_for(TrainingSetup.of(self.spec, context, shard, self._chosen, initial))
 
     def restart(self, room=math.inf, damage=lambda folder: None):
         """Restarts a job's lone rank in its pod."""
@@ -78,7 +83,7 @@ class ThreadedJob:
             booster = self.boosters[rank]
             group = SimpleNamespace(rank=rank, check=lambda: None, margins=self.margins)
             group.bins, group.share_bins = lambda: self.bins, lambda bins: setattr(self, "bins", bins)
-            group.rounds_so_far = lambda: journal
+            group.rounds_so_far, group.note_sketched = lambda: journal, lambda bins: None
             alone(booster.prepare, group)
             booster.restore(journal, world)
             booster.start(group)
