@@ -278,6 +278,14 @@ def test_an_exposure_that_was_given_as_a_margin_is_refused(rows, tmp_path):
         job.resize(1).grow(1)
 
 
+@pytest.mark.parametrize("objective", ["count:poisson", "binary:logistic"])
+def test_an_intercept_that_xgboost_would_clip_is_refused(rows, tmp_path, objective):
+    TRAIN.assign(exposure=TRAIN.exposure * 3e7).to_parquet(seconds := tmp_path / "seconds.parquet")
+    job = ThreadedJob(tmp_path, rows | {"train": str(seconds), "label": "claimed"}, {"objective": objective})
+    with pytest.raises(JobError, match=r"intercept would be -1[78]\..*another unit"):
+        job.resize(1).grow(1)
+
+
 def test_jobs_in_which_an_offset_has_no_meaning_are_refused(rows):
     train = {"rounds": 1, "params": {"objective": "multi:softprob"}}
     with pytest.raises(JobError, match=r"multi:softprob takes no data\.offset"):

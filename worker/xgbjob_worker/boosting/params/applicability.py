@@ -18,6 +18,7 @@ _READ_BOUNDS = {"survival:aft", "aft-nloglik", "interval-regression-accuracy"}
 _READ_SIGNS = {"survival:cox", "cox-nloglik"}
 _TAKE_NO_OFFSET = {
     **dict.fromkeys(("multi:softmax", "multi:softprob"), "adding one number to every class changes nothing"),
+    "reg:squaredlogerror": "its loss is undefined where an offset takes a margin below -1",
     "reg:expectileerror": "its margins are the steps from one expectile to the next",
 }
 

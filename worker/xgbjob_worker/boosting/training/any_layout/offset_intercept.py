@@ -17,11 +17,11 @@ from xgbjob_worker.rank.collective import allreduce_max, allreduce_sum
 
 BY_RESIDUAL = ("reg:absoluteerror", "reg:pseudohubererror", "reg:quantileerror", "reg:squarederror")
 """Objectives whose loss goes by the label less the margin, so that an offset can be taken off the label."""
-_LOGISTIC = ("binary:logistic", "binary:logitraw", "reg:logistic")
-_VARIANCE_POWERS = {"count:poisson": 1.0, "reg:gamma": 2.0, "reg:tweedie": 1.5}
-_LOGARITHMIC = (*_VARIANCE_POWERS, "survival:aft", "survival:cox")
-_WIDEST_LOGIT = float(np.log(1e6 - 1))
-"""XGBoost keeps a `base_score` that is a probability this far from 0 and 1."""
+_PROBABILITIES = ("binary:logistic", "reg:logistic")
+_VARIANCE_POWERS = {"count:poisson": 1.0, "reg:gamma": 2.0}
+_LOGARITHMIC = (*_VARIANCE_POWERS, "reg:tweedie", "survival:aft", "survival:cox")
+_LOWEST = float(np.log(1e-6))
+"""XGBoost 3.5 silently keeps a `base_score` that is a mean or a probability 1e-6 away from its bounds."""
 _LARGEST_EXPONENT = 80.0
 """A little more overflows a float32."""
 _TOLERANCE = 1e-11
@@ -35,25 +35,42 @@ def base_score(shard: Shard, objective: str, params: Mapping[str, Any], plain: C
     Where the loss has no single lowest point, or is not convex, rows start on average from `plain()`, which
     is the margin that XGBoost would give them with no offset.
     """
-    margin = None
-    if objective in _LOGISTIC:
-        margin = _logistic(shard, float(params.get("scale_pos_weight", 1)))
-    elif power := _VARIANCE_POWERS.get(objective):
-        if objective == "reg:tweedie":
-            power = float(params.get("tweedie_variance_power", power))
-        margin = _tweedie(shard, power)
+    if objective in _LOGARITHMIC and _largest_offset(shard) > _LARGEST_EXPONENT:
+        raise JobError(
+            Reason.INVALID_DATA,
+            f"{objective} multiplies its predictions by e to the power of data.offset, which is beyond "
+            f"±{_LARGEST_EXPONENT:g} in some rows. If that column is an exposure, set data.offset.log",
+        )
+    lowest, highest = _limits(objective)
+    margin = _best(shard, objective, params)
     if margin is None:
         total, weight = _sums(shard, lambda _, offset: (offset, 1))
-        margin = plain() - (total / weight if weight else 0)
+        margin = min(max(plain() - (total / weight if weight else 0), lowest), highest)
+    elif not lowest <= margin <= highest:
+        raise JobError(
+            Reason.INVALID_DATA,
+            f"With data.offset, the intercept would be {margin:.3g}, and XGBoost holds one from {lowest:.3g} "
+            f"to {highest:.3g}: give the exposure in another unit, or add a constant to the offset",
+        )
     if objective in _LOGARITHMIC:
-        if _largest_offset(shard) > _LARGEST_EXPONENT:
-            raise JobError(
-                Reason.INVALID_DATA,
-                f"{objective} multiplies its predictions by e to the power of data.offset, which is beyond "
-                f"±{_LARGEST_EXPONENT:g} in some rows. If that column is an exposure, set data.offset.log",
-            )
-        return float(np.exp(np.clip(margin, -_LARGEST_EXPONENT, _LARGEST_EXPONENT)))
-    return float(_sigmoid(margin)) if objective in ("binary:logistic", "reg:logistic") else margin
+        return float(np.exp(margin))
+    return float(_sigmoid(margin)) if objective in _PROBABILITIES else margin
+
+
+def _limits(objective: str) -> tuple[float, float]:
+    """The lowest and the highest intercept that every release of XGBoost reads as it was written."""
+    if objective in _LOGARITHMIC:
+        return _LOWEST, _LARGEST_EXPONENT
+    return (_LOWEST, -_LOWEST) if objective in _PROBABILITIES else (-np.inf, np.inf)
+
+
+def _best(shard: Shard, objective: str, params: Mapping[str, Any]) -> float | None:
+    """The margin with the lowest loss, if the objective and the labels have one."""
+    if objective in (*_PROBABILITIES, "binary:logitraw"):
+        return _logistic(shard, float(params.get("scale_pos_weight", 1)))
+    if objective == "reg:tweedie":
+        return _tweedie(shard, float(params.get("tweedie_variance_power", 1.5)))
+    return _tweedie(shard, _VARIANCE_POWERS[objective]) if objective in _VARIANCE_POWERS else None
 
 
 def _tweedie(shard: Shard, power: float) -> float | None:
@@ -66,9 +83,13 @@ def _tweedie(shard: Shard, power: float) -> float | None:
     return margin if np.isfinite(margin) else None
 
 
-def _logistic(shard: Shard, positive_weight: float) -> float:
+def _logistic(shard: Shard, positive_weight: float) -> float | None:
     """Where the gradients add up to 0, by Newton's method. It bisects where a step would gain too little."""
-    low, high, margin, step = -_WIDEST_LOGIT, _WIDEST_LOGIT, 0.0, np.inf
+    positives, negatives = _sums(shard, lambda label, _: (label * positive_weight, 1 - label))
+    if not (positives > 0 and negatives > 0):
+        return None
+    reach = _largest_offset(shard) + _LARGEST_EXPONENT
+    low, high, margin, step = -reach, reach, 0.0, np.inf
 
     def derivatives(label: Vector, offset: Vector) -> tuple[Vector, Vector]:
         chance, weight = _sigmoid(margin + offset), np.where(label == 1, positive_weight, 1)
