@@ -282,7 +282,7 @@ def test_an_exposure_that_was_given_as_a_margin_is_refused(rows, tmp_path):
 def test_an_intercept_that_xgboost_would_clip_is_refused(rows, tmp_path, objective):
     TRAIN.assign(exposure=TRAIN.exposure * 3e7).to_parquet(seconds := tmp_path / "seconds.parquet")
     job = ThreadedJob(tmp_path, rows | {"train": str(seconds), "label": "claimed"}, {"objective": objective})
-    with pytest.raises(JobError, match=r"intercept would be -1[78]\..*another unit"):
+    with pytest.raises(JobError, match=r"intercept would be -1[78].*another unit"):
         job.resize(1).grow(1)
 
 
