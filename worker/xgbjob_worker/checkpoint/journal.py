@@ -77,7 +77,7 @@ def first_line(blocks: Iterator[bytes]) -> tuple[bytes, Iterator[bytes]]:
 
 
 def rounds_of_fit(journal: Sequence[Segment], start: int) -> list[Segment]:
-    """The segments of the fit that starts at this round, counted from there. None, if the journal is past it."""
+    """The segments of the fit that starts at this round, counted from there, if the journal is at it."""
     if Journal(journal).fit_start != start:
         return []
     return [segment.moved(-start) for segment in journal if not segment.skipped]

@@ -135,7 +135,7 @@ class OverwriteRules:
                 )
 
     def _require_same_job(self, result: Result, own: ReportSummary | None) -> None:
-        """Refuses unless the result has the same job name, data and parameters, and no more rounds or trials."""
+        """Refuses unless the result is of the same job name and work, with no more rounds or trials."""
         other, job = result.summary, self._job
         if result.report != self.report and other.task != self._task and self.has_model:
             raise self._refusal(

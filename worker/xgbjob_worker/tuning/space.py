@@ -44,8 +44,6 @@ class Space:
         """Raises JobError for a space that no trial could make use of. It needs no rows."""
         if (tune := spec.tune) is None:
             return cls({})
-        if chosen.tuned is None:
-            raise invalid("tune has no metric to improve: set tune.metric")
         if tune.space is None and tune.sampler == "grid":
             raise invalid("tune.sampler is grid, which needs tune.space with the values of each parameter")
         dimensions = _by_main_names(tune.space) if tune.space else _default(spec, chosen)

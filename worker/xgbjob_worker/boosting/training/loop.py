@@ -154,8 +154,8 @@ class TrainingLoop:
         if setup.chosen.drops_trees and stopper.seen < len(history):
             raise JobError(
                 Reason.INVALID_PARAMETER,
-                f"This job would end at round {stopper.seen}, but its checkpoints hold {len(history)} rounds. "
-                "With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
+                f"This job would end at round {stopper.seen}, but its checkpoints hold {len(history)} "
+                "rounds. With dropout, later rounds reweigh earlier trees, so they cannot be cut off. "
                 "Raise train.rounds or train.earlyStopping.rounds, or give the job another name.",
             )
         if group.logs_rounds and history:

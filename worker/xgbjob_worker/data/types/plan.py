@@ -4,7 +4,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from xgbjob_api.spec.data import Column, Positive
+from xgbjob_api.spec.data import Column, Offset, Positive
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.read import Inventory, Layout
 from xgbjob_worker.data.schema import Schema
@@ -69,6 +69,12 @@ class ColumnPlan:
         same = label and (self.options.label is None or label.column == self.roles.by_role.get("label"))
         inherited = label.positive if label and same else None
         return self.options.positive or inherited
+
+    @property
+    def offset(self) -> Offset | None:
+        """The manifest's offset or else the model's, with its column as the files name it."""
+        rule = self.options.offset or (self.schema.offset if self.schema else None)
+        return rule.replace(column=self.roles.by_role["offset"]) if rule else None
 
     @property
     def keep_field(self) -> str:
