@@ -93,7 +93,7 @@ class Ledger(Record):
     crashes: int = 0
     """Recoveries counted against `backoffLimit`."""
     loss_round: int | None = None
-    """The rounds that were finished when the latest recovery began."""
+    """The rounds that were finished, in all trials, when the latest recovery began."""
     repeats: int = 0
     """Recoveries in a row that began with no round finished since the one before."""
     memory_kills: int = 0

@@ -90,6 +90,10 @@ class Tuning(Record):
     summary: str = ""
     """The trials as `kubectl get` shows them, such as `12/60`."""
 
+    @property
+    def searching(self) -> bool:
+        return self.done < self.trials
+
 
 class RankStatus(Record):
     """One XGBoost process."""
@@ -222,7 +226,7 @@ class JobStatus(Record):
     metrics: dict[Printable, float] = Field(default_factory=dict)
     """The latest round's metrics; at the end, the saved model's. Non-finite values are left out."""
     watched: Printable | None = None
-    """The metric that `kubectl get` shows, with its value."""
+    """The metric that `kubectl get` shows, with its value. Until a tuned job ends, the best trial's."""
     positive_class: Printable | None = None
     """With two classes, the one that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
@@ -260,4 +264,13 @@ class JobStatus(Record):
 
     @property
     def rounds_done(self) -> int:
-        return self.progress.round if self.progress else 0
+        """The measure of a job's work, which goes on growing from one trial to the next."""
+        return self.progress.all_rounds if self.progress else 0
+
+    @property
+    def position(self) -> str:
+        """What follows a round's number in a message to say which training it is of, if there are several."""
+        tuning = self.tuning
+        if tuning is None:
+            return ""
+        return f" of trial {tuning.done + 1}" if tuning.searching else " of the final training"

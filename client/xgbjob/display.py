@@ -10,7 +10,7 @@ from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
 from xgbjob_api.reasons import Reason
-from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.status import JobStatus, Phase, Tuning
 from xgbjob_api.text import printable, printable_lines
 
 if TYPE_CHECKING:
@@ -36,7 +36,8 @@ class Display:
         self._checkpoints_fail = False
         self._shrunk = False
         self._drawn = time.monotonic()
-        self._logged_round: int | None = None
+        self._position: tuple[int, int] | None = None
+        self._logged_position: tuple[int, int] | None = None
         self.live = _is_live()
         """Whether someone is looking, as opposed to a log file."""
 
@@ -86,18 +87,22 @@ class Display:
         self._draw(status)
 
     def _draw(self, status: JobStatus) -> None:
-        progress = status.progress
-        if progress is None or not progress.rounds or not (progress.round or self._bar is not None):
+        """The bar counts rounds, or the trials of a job that is tuned."""
+        progress, tuning = status.progress, status.tuning
+        if progress is None or not progress.rounds or not (status.rounds_done or self._bar is not None):
             return
+        done, total = (tuning.done, tuning.trials) if tuning else (progress.round, progress.rounds)
         if self._bar is None:
-            self._bar = _new_bar(
-                self.live, desc=self._name, initial=progress.round, total=progress.rounds, bar_format=_BAR
-            )
-        self._bar.n, self._bar.total = progress.round, progress.rounds
+            self._bar = _new_bar(self.live, desc=self._name, initial=done, total=total, bar_format=_BAR)
+        self._bar.n, self._bar.total, self._position = done, total, (done, status.rounds_done)
         if status.phase is Phase.SUCCEEDED and _in_notebook():
-            self._bar.total = progress.round  # A widget that closes short of its total turns red.
+            self._bar.total = done  # A widget that closes short of its total turns red.
         left = progress.eta_seconds and f"{self._bar.format_interval(progress.eta_seconds)} left"
-        self._bar.set_postfix_str(", ".join(part for part in (left, status.watched) if part), refresh=False)
+        parts = [left, status.watched]
+        if tuning and not status.phase.finished:
+            best = f"best {status.watched}" if tuning.best else status.watched
+            parts = [left, f"round {progress.round}{status.position}", best]
+        self._bar.set_postfix_str(", ".join(part for part in parts if part), refresh=False)
         self._refresh(self._bar)
 
     def _refresh(self, bar: "tqdm[Any]", *, last: bool = False) -> None:
@@ -105,9 +110,9 @@ class Display:
         if self.live:
             bar.refresh()
         elif last or time.monotonic() - self._drawn > _SECONDS_BETWEEN_DRAWINGS_IN_A_FILE:
-            if bar.n != self._logged_round:
+            if self._position != self._logged_position:
                 self.say(str(bar))
-            self._drawn, self._logged_round = time.monotonic(), int(bar.n)
+            self._drawn, self._logged_position = time.monotonic(), self._position
 
 
 class ByteBar:
@@ -160,6 +165,21 @@ def _positive_class(status: JobStatus) -> list[str]:
     return [] if status.positive_class is None else [f"positive class: {status.positive_class}"]
 
 
+def _search(tuning: Tuning) -> list[str]:
+    """How the trials ended, and the best of them."""
+    lines = [f"trials: {tuning.done}, of which {tuning.pruned} pruned and {tuning.failed} failed"]
+    if best := tuning.best:
+        params = ", ".join(
+            f"{name}={value:.4g}" if isinstance(value, float) else f"{name}={value}"
+            for name, value in best.params.items()
+        )
+        lines += [
+            f"best trial: {best.trial}, with {tuning.metric}={best.score:.6g} after {best.rounds} rounds",
+            f"best parameters: {params or 'train.params as written'}",
+        ]
+    return lines
+
+
 def aligned(columns: Sequence[Sequence[str]]) -> str:
     """Returns a table as kubectl prints one."""
     padded = [[cell.ljust(max(map(len, column))) for cell in column] for column in columns]
@@ -167,12 +187,16 @@ def aligned(columns: Sequence[Sequence[str]]) -> str:
 
 
 def summary(name: str, status: JobStatus) -> str:
-    """Returns the closing lines for a job that succeeded: its metrics, recoveries and results."""
+    """Returns the closing lines for a job that succeeded: its metrics, trials, recoveries and results."""
     lines = _positive_class(status) + [f"{key}: {value:.6g}" for key, value in status.metrics.items()]
+    if status.tuning:
+        lines += _search(status.tuning)
     if status.restarts:
         lines.append(f"recoveries: {status.restarts}")
     if status.model:
         lines.append(f"model: {status.model.uri}")
+    if status.tuning and status.output:
+        lines.append(f"manifest: {status.output.rstrip('/')}/best.yaml")
     if status.output:
         lines.append(f"output: {status.output}")
     return "\n  ".join([f"{name} succeeded", *map(printable, lines)])

@@ -36,6 +36,7 @@ _SAME_DEVICE = {
 _COLUMNS = (
     ("Phase", "string", ".status.phase", False),
     ("Reason", "string", ".status.reason", False),
+    ("Trials", "string", ".status.tuning.summary", False),
     ("Round", "integer", ".status.progress.round", False),
     ("Metric", "string", ".status.watched", False),
     ("ETA", "integer", ".status.progress.etaSeconds", False),

@@ -28,19 +28,24 @@ tests:
   - name: a job that stops at round 100 is stalled, through a change of leader
     interval: 1m
     input_series:
-      - {series: 'xgbjob_job_round{namespace="ml", name="stuck", pod="a"}', values: 0+10x10 100x9 stale}
-      - {series: 'xgbjob_job_round{namespace="ml", name="stuck", pod="b"}', values: _x21 100x30}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="stuck", pod="a"}', values: 0+10x10 100x9 stale}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="stuck", pod="b"}', values: _x21 100x30}
       - {series: 'xgbjob_job_rounds{namespace="ml", name="stuck", pod="a"}', values: 500x20 stale}
       - {series: 'xgbjob_job_rounds{namespace="ml", name="stuck", pod="b"}', values: _x21 500x30}
       - {series: 'xgbjob_job_phase{namespace="ml", name="stuck", phase="Running", pod="a"}', values: 1x20 stale}
       - {series: 'xgbjob_job_phase{namespace="ml", name="stuck", phase="Running", pod="b"}', values: _x21 1x20 0x9}
-      - {series: 'xgbjob_job_round{namespace="ml", name="healthy"}', values: 0+1x50}
+      # Each scrape finds this search at the same round of another trial.
+      - {series: 'xgbjob_job_phase{namespace="ml", name="search", phase="Running"}', values: 1x50}
+      - {series: 'xgbjob_job_round{namespace="ml", name="search"}', values: 20x50}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="search"}', values: 20+20x50}
+      - {series: 'xgbjob_job_rounds{namespace="ml", name="search"}', values: 20x50}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="healthy"}', values: 0+1x50}
       - {series: 'xgbjob_job_rounds{namespace="ml", name="healthy"}', values: 500x50}
       - {series: 'xgbjob_job_phase{namespace="ml", name="healthy", phase="Running"}', values: 1x50}
-      - {series: 'xgbjob_job_round{namespace="ml", name="predicts"}', values: 0x50}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="predicts"}', values: 0x50}
       - {series: 'xgbjob_job_rounds{namespace="ml", name="predicts"}', values: 0x50}
       - {series: 'xgbjob_job_phase{namespace="ml", name="predicts", phase="Running"}', values: 1x50}
-      - {series: 'xgbjob_job_round{namespace="ml", name="new"}', values: _x20 0x8 stale}
+      - {series: 'xgbjob_job_all_rounds{namespace="ml", name="new"}', values: _x20 0x8 stale}
       - {series: 'xgbjob_job_rounds{namespace="ml", name="new"}', values: _x20 500x8 stale}
       - {series: 'xgbjob_job_phase{namespace="ml", name="new", phase="Running"}', values: _x20 1x8 stale}
     alert_rule_test:

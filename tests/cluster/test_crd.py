@@ -13,6 +13,7 @@ from xgbjob_api.job import XGBoostJob
 
 SMALLEST = {"data": {"train": "rows.csv", "label": "y"}, "train": {"rounds": 5}}
 MODEL = {"model": "s3://models/a"}
+SCORED = {"train": None, "validation": "v.csv", "test": "t.csv"}
 QUANTITY = "write a quantity above zero, such as 2, 500m or 32Gi"
 PARTIES = [{"name": name, "data": {"train": f"{name}.csv"}} for name in ("a", "b")]
 
@@ -24,6 +25,10 @@ def federated(parties=PARTIES, **fields):
 def function(**fields):
     call = {"name": "f", "python": "3.12", "sha256": "0" * 64, "payload": ""}
     return {"train": None, "data": None, "function": call} | fields
+
+
+def tuned(**space):
+    return {"data": {"split": {"folds": 3}}, "tune": {"trials": 3, "space": space or None}}
 
 
 def merged(base, changes):
@@ -64,6 +69,18 @@ BAD = [
         {"data": {"validation": "v.csv", "split": {"validation": 0.1}}},
         "either validation or split.validation",
     ),
+    ({"data": {"split": {"folds": 3, "validation": 0.1}}}, "set either folds or validation"),
+    ({"data": {"validation": "v.csv", "split": {"folds": 3}}}, "set either validation or split.folds"),
+    ({"data": {"split": {"folds": 1}}}, "greater than or equal to 2"),
+    ({"data": {"split": {"folds": 3, "stratify": True, "by": "a"}}}, "stratify picks single rows at random"),
+    ({"data": {"split": {"folds": 3, "gap": "7d"}}}, "set time, or remove gap"),
+    ({"tune": {"trials": 3}}, "tune needs validation rows"),
+    (tuned() | {"train": None, "evaluate": MODEL, "data": SCORED}, "can be tuned: remove tune"),
+    (tuned(eta={"min": 0.1}), "set either min and max, or values"),
+    (tuned(eta={"values": [0.1], "log": True}), "set either min and max, or values"),
+    (tuned(eta={"min": 0.3, "max": 0.1}), "min must be below max"),
+    (tuned(eta={"min": 0, "max": 1, "log": True}), "a range with log must lie above 0"),
+    (federated() | {"report": {"segments": ["a"]}}, "report is for evaluate, and for a train job"),
     ({"checkpoint": {"claimName": "mine", "size": "1Gi"}}, "set only one of claimName"),
     ({"require": [{"metric": "validation-auc"}]}, "set min, max or both"),
     ({"require": [{"metric": "validation-auc", "min": 1, "max": 0.5}]}, "min must not be above max"),
@@ -138,7 +155,17 @@ FREE_FORM = {
     "train": {"params": {"eta": 0.1, "eval_metric": ["auc"], "monotone_constraints": {"a": 1}}},
 }
 EXAMPLES = [list(yaml.safe_load_all(path.read_text()))[-1] for path in sorted(ROOT.glob("examples/*.yaml"))]
-GOOD = [manifest({}, "smallest"), manifest(FREE_FORM, "free-form"), manifest(function(), "call"), *EXAMPLES]
+SEARCH = tuned(eta={"min": 0.01, "max": 1, "log": True}, gamma={"values": [0, 0.5]}) | {
+    "data": {"split": {"folds": 3, "time": "day", "gap": "7d"}, "offset": {"column": "years", "log": True}},
+    "train": {"earlyStopping": {"rounds": 3}},
+}
+GOOD = [
+    manifest({}, "smallest"),
+    manifest(SEARCH, "search"),
+    manifest(FREE_FORM, "free-form"),
+    manifest(function(), "call"),
+    *EXAMPLES,
+]
 
 
 @pytest.mark.parametrize("job", GOOD, ids=lambda job: job["metadata"]["name"])
@@ -220,4 +247,14 @@ def test_kubectl_explains_fields_and_shows_columns(shared, change):
     explained = " ".join(shared.kubectl("explain", "xgbjob.spec.checkpoint.everySeconds").split())
     assert "The time between checkpoints. Default: `30`." in explained
     header = shared.kubectl("get", "xgbjob").splitlines()[0]
-    assert header.split() == ["NAME", "PHASE", "REASON", "ROUND", "METRIC", "ETA", "RESTARTS", "AGE"]
+    assert header.split() == [
+        "NAME",
+        "PHASE",
+        "REASON",
+        "TRIALS",
+        "ROUND",
+        "METRIC",
+        "ETA",
+        "RESTARTS",
+        "AGE",
+    ]

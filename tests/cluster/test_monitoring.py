@@ -98,7 +98,9 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         broken["spec"]["data"]["label"] = "no_such_column"
         broken["spec"]["runPolicy"] = {"ttlSecondsAfterFinished": 0}
         fields = {"checkpoint": {"everySeconds": 1}, "resources": {"cpu": "50m", "memory": "1Gi"}}
-        namespace.apply(endless(namespace, flights("steady", **fields)), broken)
+        search = endless(namespace, flights("steady", tune={"trials": 1000, "prune": False}, **fields))
+        search["spec"]["train"]["rounds"] = 10  # Five of them crawl: trials end, and the search does not.
+        namespace.apply(search, broken)
         sees(f"xgbjob_job_last_checkpoint_timestamp_seconds{{{steady}}}")
         sees(f'xgbjob_jobs_finished_total{{namespace="{namespace.name}", outcome="Failed"}}')
         sees(f'ALERTS{{alertname="XGBoostJobFailed", namespace="{namespace.name}", name="broken"}}')

@@ -114,7 +114,7 @@ class _Advice:
 
     def _stage(self, replica: Replica) -> str:
         """What the replica was doing. The tracker does its part of whatever the ranks do."""
-        spec, progress, is_tracker = self.job.spec, self.status.progress, replica.id.role is Role.TRACKER
+        spec, is_tracker = self.job.spec, replica.id.role is Role.TRACKER
         ranks = self.table.ranks if is_tracker else self._ranks(replica)
         step = max((rank.step for rank in ranks if rank.step), key=list(Step).index, default=None)
         done = self.status.rounds_done
@@ -125,12 +125,19 @@ class _Advice:
         if step is Step.RUNNING or (step is Step.TRAINING and not spec.train):
             return f"running the {spec.task}" + (f", after round {done}" if done else "")
         if step is Step.TRAINING:
-            return "finishing" if progress and done >= progress.rounds else f"training round {done + 1}"
+            return self._training()
         if is_tracker and step is Step.SCORING and spec.train:
             return "finishing"
         if is_tracker and step in (Step.LOADING, Step.BUILDING) and self.status.checkpoint:
             return "resuming"
         return "building the matrix" if step is Step.BUILDING else step.lower()
+
+    def _training(self) -> str:
+        progress, tuning = self.status.progress, self.status.tuning
+        if progress and progress.round >= progress.rounds and not (tuning and tuning.searching):
+            return "finishing"
+        round_ = min(progress.round + 1, progress.rounds) if progress else 1
+        return f"training round {round_}{self.status.position}"
 
     def _command(self, sizes: dict[str, float], workers: int | None = None) -> str:
         """Says how to try again with these sizes, by their flags."""

@@ -1,6 +1,9 @@
 """`status.progress`, `metrics`, `workers` and the other fields that come from the tracker's report."""
 
+import json
+import math
 from collections import defaultdict
+from typing import Any
 
 from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.observation import Replica
@@ -13,10 +16,13 @@ from xgbjob_api.status import (
     RankStatus,
     ResultStatus,
     TrackerStatus,
+    Tuning,
     watched_text,
 )
 
 MOST_WARNINGS = 20
+LONGEST_VALUE = 200
+"""Of a parameter of the best trial, in characters of JSON. `best.yaml` has them whole."""
 
 
 def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
@@ -28,6 +34,7 @@ def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
         if report.metrics or report.stage is Stage.SUCCEEDED:
             watched = watched_text(report.watched, report.metrics)
             status = status.replace(metrics=report.metrics, watched=watched)
+    status = _copy_tuning(status, report)
     if saved := report.checkpoint:
         status = status.replace(
             checkpoint=CheckpointStatus(round=saved.round, uri=saved.uri, time=stamp(saved.time))
@@ -50,7 +57,32 @@ def _has_caught_up(report: Report, status: JobStatus) -> bool:
     """Whether the report's round is to be shown. It goes back only when work goes on from an earlier one."""
     if report.stage in (Stage.WORKING, Stage.SUCCEEDED) or status.progress is None:
         return True
-    return report.progress is not None and report.progress.round >= status.progress.round
+    return report.progress is not None and report.progress.all_rounds >= status.rounds_done
+
+
+def _copy_tuning(status: JobStatus, report: Report) -> JobStatus:
+    """The status with the report's trials. The best of them is watched until the model has been scored."""
+    told, known = report.tuning, status.tuning
+    if told and (not known or told.done >= known.done or report.stage in (Stage.WORKING, Stage.SUCCEEDED)):
+        status = status.replace(tuning=_storable(told))
+    tuning, ended = status.tuning, report.stage in (Stage.SUCCEEDED, Stage.FAILED)
+    if tuning and tuning.best and not (ended and not tuning.searching and status.watched):
+        return status.replace(watched=watched_text(tuning.metric, {tuning.metric: tuning.best.score}))
+    return status
+
+
+def _storable(tuning: Tuning) -> Tuning:
+    """The trials, with nothing that is large or that the API server refuses."""
+    best = tuning.best
+    if best is None or not math.isfinite(best.score):
+        return tuning.replace(best=None)
+    params = {name: _abridged(value) for name, value in best.params.items()}
+    return tuning.replace(best=best.replace(params=params))
+
+
+def _abridged(value: Any) -> Any:
+    text = json.dumps(value)
+    return value if len(text) <= LONGEST_VALUE else f"{text[:LONGEST_VALUE]}..."
 
 
 def count_active(status: JobStatus, table: ReplicaTable) -> tuple[JobStatus, ReplicaTable]:

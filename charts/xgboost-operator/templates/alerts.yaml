@@ -31,8 +31,8 @@ spec:
             description: "See xgbjob logs -n {{ "{{ $labels.namespace }} {{ $labels.name }}" }}, and {{ $describe }}"
         - alert: XGBoostJobStalled
           expr: |
-            max by (namespace, name) (max_over_time(xgbjob_job_round[{{ $stalled }}]))
-              == min by (namespace, name) (min_over_time(xgbjob_job_round[{{ $stalled }}]))
+            max by (namespace, name) (max_over_time(xgbjob_job_all_rounds[{{ $stalled }}]))
+              == min by (namespace, name) (min_over_time(xgbjob_job_all_rounds[{{ $stalled }}]))
             and min by (namespace, name) (min_over_time({{ $running }}[{{ $stalled }}])) == 1
             and max by (namespace, name) ({{ $running }} offset {{ $stalled }}) == 1
             and max by (namespace, name) (last_over_time(xgbjob_job_rounds[1m])) > 0

@@ -36,7 +36,8 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
         words = f"resumed from round {resumed.round}" if resumed.round else "started again from round 0"
         changes.insert(0 if after.phase.finished else len(changes), ("Resumed", words, False))
     if (was := before.ledger.trained_on or job.spec.size) != (size := after.ledger.trained_on or was):
-        words = f"training on {size} of {job.spec.size} workers from round {after.rounds_done}"
+        round_ = after.progress.round if after.progress else 0
+        words = f"training on {size} of {job.spec.size} workers from round {round_}{after.position}"
         changes.append(("Resized", words, False))
     changes += [("Warning", warning, True) for warning in after.warnings if warning not in before.warnings]
     known = {(condition.type, condition.reason) for condition in before.conditions}

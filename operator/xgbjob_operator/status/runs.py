@@ -27,6 +27,8 @@ def logbook(parameters: dict[str, Any], status: JobStatus, report: Report | None
     if report and report.answer:
         return report.answer.logbook
     final = status.phase is Phase.SUCCEEDED or status.reason == Reason.QUALITY_GATE
+    if status.tuning and status.tuning.best:
+        parameters = parameters | status.tuning.best.params
     return Logbook(
         parameters={k: v for k, v in parameters.items() if len(json.dumps(v)) <= LONGEST_PARAMETER},
         metrics={name: Summary.of(value) for name, value in status.metrics.items() if final},

@@ -56,6 +56,10 @@ class JobView:
         view = cls(meta.namespace or "", meta.name, job.status, report, gpus, meta.uid or "")
         return replace(view, labels=meta.labels or {}, memory_limits=limits, desired_workers=job.spec.size)
 
+    @property
+    def round(self) -> int:
+        return self.status.progress.round if self.status.progress else 0
+
     def counted(self, before: "JobView | None") -> Self:
         """The view with its seconds up to now, and never below those that may have been served `before`."""
         if self.status.usage is None:
@@ -73,9 +77,15 @@ _Series = dict[str, tuple[str, list[str], Callable[[JobView], _Samples]]]
 """By name: the help text, the further labels, and what gives a job's samples."""
 
 _PLAIN = {
-    "round": ("status.rounds_done", "Rounds finished."),
+    "round": ("round", "Rounds finished. It starts over with each trial."),
+    "all_rounds": ("status.rounds_done", "Rounds finished in all trials and the final training."),
     "rounds": ("status.progress.rounds", "Rounds asked for."),
     "eta_seconds": ("status.progress.eta_seconds", "The time left, at the pace of recent rounds."),
+    "trials": ("status.tuning.trials", "Trials asked for."),
+    "trials_done": ("status.tuning.done", "Trials that have ended, in whatever way."),
+    "trials_pruned": ("status.tuning.pruned", "Trials that were ended early."),
+    "trials_failed": ("status.tuning.failed", "Trials whose parameters did not work."),
+    "best_trial": ("status.tuning.best.trial", "The number of the best trial so far."),
     "restarts_total": ("status.restarts", "Recoveries so far."),
     "gpus": ("gpus", "GPUs that the job holds."),
     "workers": ("status.replicas", "Worker pods."),
@@ -100,6 +110,15 @@ _LABELLED: _Series = {
         "The latest round's metrics; at the end, the saved model's.",
         ["dataset", "metric"],
         lambda job: ((split_metric(key), value) for key, value in job.status.metrics.items()),
+    ),
+    "best_score": (
+        "The best trial's value of the metric that the search improves.",
+        ["dataset", "metric"],
+        lambda job: (
+            [(split_metric(tuning.metric), tuning.best.score)]
+            if (tuning := job.status.tuning) and tuning.best
+            else []
+        ),
     ),
     "worker_rows": (
         "The rows in a rank's shard.",

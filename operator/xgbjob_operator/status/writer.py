@@ -20,7 +20,7 @@ PROGRESS_SECONDS = 5
 """The least time between a job's last write and one for progress alone."""
 PROGRESS_WRITES_A_SECOND = 20
 """For all jobs together."""
-_PROGRESS_FIELDS = ("progress", "metrics", "watched", "checkpoint", "message", "usage")
+_PROGRESS_FIELDS = ("progress", "tuning", "metrics", "watched", "checkpoint", "message", "usage")
 
 
 def is_progress_only(before: JobStatus, after: JobStatus) -> bool:

@@ -37,3 +37,24 @@ def test_checkpoints_that_cannot_be_saved_are_reported_once_for_each_outage(caps
             report = Report(checkpoint_error=error)
             display.show(JobStatus(conditions=conditions.derive(JobStatus(), report, NOW)))
     assert capsys.readouterr().err.splitlines() == ["warning: the disk is full"] * 2
+
+
+def test_a_search_shows_its_trials_and_ends_with_the_best(capsys):
+    best = {"trial": 2, "score": 0.9, "rounds": 40, "params": {"eta": 0.123456, "max_depth": 4}}
+    tuning = {"metric": "validation-auc", "trials": 8, "done": 4, "pruned": 1, "best": best}
+    progress = {"round": 0, "rounds": 100, "earlierRounds": 300}
+    status = JobStatus.model_validate(
+        {"phase": "Running", "progress": progress, "tuning": tuning, "watched": "validation-auc=0.9"}
+    )
+    with Display("late") as display:
+        display.show(status)
+    line = capsys.readouterr().err
+    assert "| 4/8 [" in line
+    assert "round 0 of trial 5, best validation-auc=0.9]" in line
+    assert summary("late", status.replace(output="s3://b/late")).split("\n  ")[1:] == [
+        "trials: 4, of which 1 pruned and 0 failed",
+        "best trial: 2, with validation-auc=0.9 after 40 rounds",
+        "best parameters: eta=0.1235, max_depth=4",
+        "manifest: s3://b/late/best.yaml",
+        "output: s3://b/late",
+    ]

@@ -12,6 +12,7 @@ from xgbjob_api.protocol.report import Report
 from xgbjob_api.status import JobStatus
 from xgbjob_operator import metrics
 from xgbjob_operator.status import events
+from xgbjob_operator.status.runs import logbook
 from xgbjob_operator.status.series import JobSeries, JobView
 from xgbjob_operator.status.writer import PROGRESS_WRITES_A_SECOND, ProgressLimiter, is_progress_only
 
@@ -131,3 +132,30 @@ def test_an_event_tells_each_new_size(was, now, said):
     assert [(event["reason"], event["message"]) for event in made] == [
         ("Resized", f"training on {size} of 4 workers from round 0") for size in said
     ]
+
+
+def searching(done, round):
+    best = {"trial": done, "score": 0.8 + done / 100, "rounds": 9, "params": {"eta": 0.1}}
+    return status(
+        progress={"round": round, "rounds": 50, "earlierRounds": 50 * done},
+        tuning={"metric": "validation-auc", "trials": 8, "done": done, "pruned": 1, "best": best},
+    )
+
+
+def test_the_next_trial_is_mere_progress():
+    for before, after in itertools.pairwise([searching(2, 50), searching(3, 0), searching(3, 1)]):
+        assert is_progress_only(before, after)
+        assert events.between(job().replace(status=before), after, NOW) == []
+
+
+def test_a_search_has_series_and_gives_its_run_the_best_parameters():
+    series, registry = JobSeries(), CollectorRegistry()
+    registry.register(series)
+    series.show("a", JobView("ml", "search", searching(3, 7), None, 0))
+    labels = {"namespace": "ml", "name": "search"}
+    expected = {"round": 7, "all_rounds": 157, "trials": 8, "trials_done": 3, "trials_pruned": 1}
+    expected |= {"trials_failed": 0, "best_trial": 3}
+    assert {name: registry.get_sample_value(f"xgbjob_job_{name}", labels) for name in expected} == expected
+    labels |= {"dataset": "validation", "metric": "auc"}
+    assert registry.get_sample_value("xgbjob_job_best_score", labels) == pytest.approx(0.83)
+    assert logbook({"eta": 0.3, "gamma": 1}, searching(8, 9), None).parameters == {"eta": 0.1, "gamma": 1}

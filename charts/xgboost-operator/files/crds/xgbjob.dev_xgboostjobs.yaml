@@ -28,6 +28,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.reason
+    - name: Trials
+      type: string
+      jsonPath: .status.tuning.summary
     - name: Round
       type: integer
       jsonPath: .status.progress.round
@@ -1547,7 +1550,8 @@ spec:
                   type: number
               watched:
                 type: string
-                description: The metric that `kubectl get` shows, with its value.
+                description: The metric that `kubectl get` shows, with its value. Until a tuned job ends, the best
+                  trial's.
               positiveClass:
                 type: string
                 description: With two classes, the one that the model gives the probability of, such as `fraud`
