@@ -25,7 +25,7 @@ FLAVORS ?= cpu gpu gpu-cuda12 federated
 TESTS ?= tests/cluster
 
 .PHONY: help demo check test lint test-unit test-local test-cluster cluster-demo deploy retest cluster-down \
-	images generate constraints bench bench-preemption test-gpu bytecode servers
+	images generate constraints bench bench-tuning bench-preemption test-gpu bytecode servers
 
 help: ## List the targets
 	@sed -n 's/^\([a-z-]*\):.* ## /\1\t/p' Makefile | expand -t 18
@@ -111,6 +111,11 @@ constraints: | $(UV) ## Pin what pyproject.toml and the GPU images newly need; w
 bench: $(NEWEST)/.ready ## Measure us against bare XGBoost and Dask; ARGS go to the benchmarks
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)
 	$(TOOLS) $(NEWEST)/python -m benchmarks $(ARGS)
+
+bench-tuning: $(NEWEST)/.ready ## Measure a search against an Optuna loop and a job for each trial, and its gain on real data
+	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)
+	$(NEWEST)/python -m benchmarks.tuning $(ARGS)
+	$(NEWEST)/python -m benchmarks.tuning_gain
 
 bench-preemption: $(NEWEST)/.ready ## Replay preemptions against us, a whole-job restart and Ray Train (needs root)
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)

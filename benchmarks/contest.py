@@ -1,5 +1,6 @@
 """Runs one training with each contender in turn, and prints medians and their ratios to the baseline."""
 
+import compileall
 import contextlib
 import json
 import os
@@ -52,9 +53,51 @@ class Training:
             "data": {"train": str(self.data), "label": LABEL, "positive": {"above": 0}},
             "train": {"rounds": self.rounds, "params": PARAMS},
         }
-        job = {"apiVersion": "xgbjob.dev/v1alpha1", "kind": "XGBoostJob", "metadata": {"name": "bench"}}
-        (manifest := folder / "job.yaml").write_text(json.dumps(job | {"spec": spec}))
-        return [sys.executable, "-m", "xgbjob", "run", str(manifest), "-v", "--checkpoint-dir", str(folder)]
+        return [*job_command(spec, folder), "-v"]
+
+
+def job_command(spec: Mapping[str, Any], folder: Path) -> list[str]:
+    """Writes a manifest into the folder, and returns the command that runs it there."""
+    job = {"apiVersion": "xgbjob.dev/v1alpha1", "kind": "XGBoostJob", "metadata": {"name": "bench"}}
+    (manifest := folder / "job.yaml").write_text(json.dumps(job | {"spec": spec}))
+    return [sys.executable, "-m", "xgbjob", "run", str(manifest), "--checkpoint-dir", str(folder)]
+
+
+def layout(workers: int) -> dict[str, Any]:
+    """The fields of a spec that share all cores among so many workers."""
+    return {"workers": workers, "resources": {"cpu": max(1, len(os.sched_getaffinity(0)) // workers)}}
+
+
+def run_command(command: Sequence[str]) -> tuple[float, str]:
+    """Returns the seconds that a command took, and its standard output."""
+    began = time.monotonic()
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    if done.returncode:
+        sys.exit(f"{' '.join(command)} failed:\n{done.stderr}")
+    return time.monotonic() - began, done.stdout
+
+
+@dataclass(frozen=True)
+class Finished:
+    """A job that has succeeded."""
+
+    seconds: float
+    status: dict[str, Any]
+    output: Path
+
+
+def run_job(spec: Mapping[str, Any], parent: Path) -> Finished:
+    """Runs a job in a new folder under `parent`."""
+    folder = Path(tempfile.mkdtemp(dir=parent))
+    output = folder / "output"
+    seconds, statuses = run_command([*job_command(spec, folder), "--output", str(output), "--json"])
+    return Finished(seconds, json.loads(statuses.splitlines()[-1]), output)
+
+
+def compile_sources() -> None:
+    """As pip does for a release, and has done for the libraries."""
+    for package in ("api", "client", "worker"):
+        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
 
 
 def timed(training: Training, contender: str, **spec: Any) -> dict[str, float]:
@@ -87,22 +130,25 @@ def _round_seconds(log: str, rounds: int) -> float:
 
 
 def peak_memory(training: Training, contender: str) -> dict[str, float]:
-    """Returns the peak memory of all of a contender's processes together.
+    with tempfile.TemporaryDirectory() as folder:
+        return peak_memory_of(training.command(contender, Path(folder)))
+
+
+def peak_memory_of(command: Sequence[str]) -> dict[str, float]:
+    """Returns the peak memory of all of a command's processes together.
 
     Sampling costs time, so these runs are not the timed ones.
     """
     peaks = {"peak memory (PSS), MB": 0.0, "peak memory (RSS), MB": 0.0}
-    with tempfile.TemporaryDirectory() as folder:
-        quiet = subprocess.DEVNULL
-        root = psutil.Popen(training.command(contender, Path(folder)), stdout=quiet, stderr=quiet)
-        while root.poll() is None:
-            with contextlib.suppress(psutil.Error):
-                sizes = [process.memory_full_info() for process in [root, *root.children(recursive=True)]]
-                now = sum(size.pss for size in sizes) / 1e6, sum(size.rss for size in sizes) / 1e6
-                peaks = {name: max(peak, size) for (name, peak), size in zip(peaks.items(), now, strict=True)}
-            time.sleep(SAMPLE_SECONDS)
+    root = psutil.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    while root.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            sizes = [process.memory_full_info() for process in [root, *root.children(recursive=True)]]
+            now = sum(size.pss for size in sizes) / 1e6, sum(size.rss for size in sizes) / 1e6
+            peaks = {name: max(peak, size) for (name, peak), size in zip(peaks.items(), now, strict=True)}
+        time.sleep(SAMPLE_SECONDS)
     if root.returncode:
-        sys.exit(f"{contender} failed")
+        sys.exit(f"{' '.join(command)} failed")
     return peaks
 
 

@@ -1,13 +1,12 @@
 """`xgbjob run` against a bare script and Dask, on the same rows, XGBoost and threads."""
 
 import argparse
-import compileall
 import tempfile
 from pathlib import Path
 
 import xgboost
 
-from benchmarks.contest import Training, compare
+from benchmarks.contest import Training, compare, compile_sources
 from benchmarks.flights import write_integers, write_parquet
 
 
@@ -19,8 +18,7 @@ def main() -> None:
     options = parser.parse_args()
     contenders = ["bare", "xgbjob"] + ([] if options.no_dask else ["dask"])
     print(f"XGBoost {xgboost.__version__}, 13 columns, depth 6, 2 workers, from Parquet")
-    for package in ("api", "client", "worker"):  # As pip does for a release, and has done for the libraries.
-        compileall.compile_dir(Path(__file__).parents[1] / package, quiet=1)
+    compile_sources()
     with tempfile.TemporaryDirectory() as folder:
         large, integers, small = (
             Path(folder, name) for name in ("large.parquet", "integers", "small.parquet")

@@ -1,0 +1,70 @@
+"""The baseline of a search: a careful Optuna loop in one process, with one shared matrix.
+
+It is told the vocabularies in advance, and the parameters of each trial, so that it runs the trials that ours
+ran. It prunes them by its own scores, and then trains the best again. It prints the rounds that it ran.
+
+    python -m benchmarks.optuna_loop FOLDER ROUNDS PATIENCE
+"""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import optuna
+import xgboost
+
+from benchmarks.bare import read
+from benchmarks.flights import LABEL
+
+
+class Pruning(xgboost.callback.TrainingCallback):
+    """Reports each round's score to the trial, and ends it when the pruner says so."""
+
+    def __init__(self, trial: optuna.Trial) -> None:
+        self.trial = trial
+
+    def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
+        self.trial.set_user_attr("rounds_run", epoch + 1)
+        self.trial.report(evals_log["validation"]["logloss"][-1], epoch + 1)
+        if self.trial.should_prune():
+            raise optuna.TrialPruned
+        return False
+
+
+def matrix(path: Path, ref: xgboost.DMatrix | None = None) -> xgboost.DMatrix:
+    frame = read(path, 0, 1)
+    label = frame.pop(LABEL) > 0
+    return xgboost.QuantileDMatrix(frame, label, ref=ref, enable_categorical=True)
+
+
+def main(folder: Path, rounds: int, patience: int) -> None:
+    trials = json.loads((folder / "trials.json").read_text())
+    train = matrix(folder / "train.parquet")
+    validation = matrix(folder / "validation.parquet", train)
+
+    def objective(trial: optuna.Trial) -> float:
+        booster = xgboost.train(
+            trials[trial.number],
+            train,
+            rounds,
+            evals=[(validation, "validation")],
+            early_stopping_rounds=patience,
+            callbacks=[Pruning(trial)],
+            verbose_eval=False,
+        )
+        trial.set_user_attr("rounds", booster.best_iteration + 1)
+        return booster.best_score
+
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    study = optuna.create_study(pruner=optuna.pruners.MedianPruner())
+    study.optimize(objective, len(trials))
+    best = study.best_trial
+    booster = xgboost.train(trials[best.number], train, best.user_attrs["rounds"])
+    booster.eval(matrix(folder / "test.parquet", train))
+    booster.save_model(folder / "model.ubj")
+    print(sum(trial.user_attrs["rounds_run"] for trial in study.trials))
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
