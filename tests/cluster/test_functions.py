@@ -138,20 +138,21 @@ def test_a_call_has_pandas_and_scikit_learn(session):
     assert returned.equals(frame)
 
 
-def test_the_parameter_search_loads_the_best_of_eight_models(session):
-    said = run(sys.executable, ROOT / "examples/search.py").stdout
+def test_the_comparison_of_features_loads_the_best_of_three_models(session):
+    said = run(sys.executable, ROOT / "examples/compare_features.py").stdout
     jobs = session.list("xgbjob")
     best = max(jobs, key=lambda job: job["status"]["metrics"]["validation-auc"])
-    assert len(jobs) == 8
+    assert len(jobs) == 3
     assert f"best: {best['metadata']['name']}" in said
     spans = [(job["status"]["startTime"], job["status"]["completionTime"]) for job in jobs]
-    assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= 3
+    assert max(sum(start <= moment < end for start, end in spans) for moment, _ in spans) <= 2
 
     table = run(sys.executable, "-m", "xgbjob", "runs", "flights", "--sort", "validation-auc", "-r").stdout
     heading, top, *others = (line.split() for line in table.splitlines())
     top = dict(zip(heading, top, strict=True))
-    assert len(others) == 7
-    assert int(top["max_depth"]) == best["spec"]["train"]["params"]["max_depth"]
+    assert len(others) == 2
+    assert top["features"] == best["metadata"]["name"].rpartition("-")[2]
+    assert [each["status"]["parameters"]["max_depth"] for each in session.list("xgboostruns")] == [6] * 3
     assert float(top["validation-auc"]) == pytest.approx(best["status"]["metrics"]["validation-auc"], 1e-5)
 
 

@@ -26,9 +26,9 @@ def test_no_loss_changes_a_search_and_best_yaml_trains_its_model(namespace):
     namespace.apply(job, search("unbroken"))
     first = namespace.wait("broken", lambda status: status.get("tuning", {}).get("done"), "a trial's end")
 
-    namespace.kubectl("delete", "pod", first["workers"][1]["pod"], "--grace-period=0", "--force")
+    namespace.kubectl("delete", "pod", first["workers"][1]["pod"], "--force", "--wait=false")
     status = wait_working(namespace, "broken", restarts=1)
-    namespace.kubectl("delete", "pod", status["tracker"]["pod"], "--grace-period=0", "--force")
+    namespace.kubectl("delete", "pod", status["tracker"]["pod"], "--wait=false")
     resumed = wait_working(namespace, "broken", restarts=2)
     assert resumed["tuning"]["done"] >= status["tuning"]["done"] >= first["tuning"]["done"]
     brake.release()
