@@ -52,7 +52,8 @@ class Progress(Record):
     eta_seconds: int | None = None
     """The time left, at the pace of recent rounds."""
     earlier_rounds: int | None = None
-    """In a job with trials, those before the trial or the final training that `round` is of."""
+    """In a job with trials, the rounds before the trial or the final training that `round` is of. The end of
+    each trial counts as one more."""
 
     @property
     def all_rounds(self) -> int:
@@ -174,6 +175,8 @@ class ModelStatus(Record):
     """The SHA-256 of its intercept, splits and leaves, which the number of workers does not change."""
     best_iteration: int | None = None
     """The 0-based round that early stopping cut it at."""
+    threshold: float | None = None
+    """The score from which it predicts the positive class, if `train.threshold` gave it one."""
 
 
 class ResultStatus(Record):

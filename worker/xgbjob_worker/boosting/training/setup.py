@@ -1,7 +1,7 @@
 """What a rank trains with once it has loaded its rows."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,6 +17,7 @@ from xgbjob_worker.boosting.model.reading import TrainedModel
 from xgbjob_worker.boosting.params import applicability, constraints
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.boosting.training.former_fingerprint import former_fingerprint
+from xgbjob_worker.boosting.training.matrix_cache import MatrixCache
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.data import Shard
 from xgbjob_worker.fingerprint import Fingerprint
@@ -39,6 +40,11 @@ class TrainingSetup:
     initial: TrainedModel | None
     private: bool = False
     """Whether this rank's rows and labels must not reach another."""
+    is_trial: bool = False
+    """Whether only its validation metrics count. It then scores no training rows, and stores no margins."""
+    fold: int | None = None
+    """The fold whose rows `shard` has, if it has only one's."""
+    matrices: MatrixCache = field(default_factory=MatrixCache)
 
     @classmethod
     def of(
@@ -51,7 +57,7 @@ class TrainingSetup:
     ) -> Self:
         """Checks the parameters against the rows, and completes them."""
         applicability.check_queries(shard, chosen.objective, chosen.metrics)
-        params = constraints.by_position(chosen.params, shard.schema)
+        params = constraints.by_position(chosen.params, shard.schema) | chosen.metric_settings
         if chosen.objective.startswith("multi:"):
             inherited = initial.num_class if initial else 0
             params.setdefault("num_class", inherited or len(shard.schema.classes or ()))
@@ -65,6 +71,11 @@ class TrainingSetup:
     @cached_property
     def workload(self) -> Workload:
         return Work(self.spec, self.threads, self.chosen, self.initial).on_shard(self.shard)
+
+    @property
+    def binning(self) -> str:
+        """Names the rows and the bins of its matrices. Setups that agree in it can share theirs."""
+        return f"{self.chosen.max_bin}" + ("" if self.fold is None else f"-fold-{self.fold}")
 
     @property
     def threads(self) -> int:
@@ -107,10 +118,20 @@ class TrainingSetup:
             watched=chosen.watched,
             positive_class=shard.schema.positive_class(chosen.objective),
             warnings=chosen.warnings
+            + self._threshold_warnings()
             + shard.warnings
             + export.compatibility_warnings(shard.schema)
             + self.context.device.warnings,
         )
+
+    def _threshold_warnings(self) -> list[str]:
+        former = TrainingMetadata.read(self.initial.booster) if self.initial else None
+        if former is None or former.threshold is None or self.chosen.threshold is not None:
+            return []
+        return [
+            f"The threshold of train.initialModel, {former.threshold:.6g}, is not kept, since more trees "
+            "move the scores: set train.threshold."
+        ]
 
     def _fingerprint(self, rows: Any, former_inputs: Mapping[str, Any]) -> Fingerprint:
         """Digests what decides the model, but not workers, resources, rounds or policy."""
