@@ -17,18 +17,23 @@ import xgboost
 from benchmarks.bare import read
 from benchmarks.flights import LABEL
 
+FIRST_RUNG, REDUCTION_FACTOR = 2, 3
+"""As in `xgbjob_worker.tuning.study`, whose imports would cost this program time."""
+
 
 class Pruning(xgboost.callback.TrainingCallback):
-    """Reports each round's score to the trial, and ends it when the pruner says so."""
+    """Reports the best score so far at each rung, and ends the trial when the pruner says so."""
 
-    def __init__(self, trial: optuna.Trial) -> None:
-        self.trial = trial
+    def __init__(self, trial: optuna.Trial, eta: float) -> None:
+        self.trial, self.eta, self.step = trial, eta, 1
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         self.trial.set_user_attr("rounds_run", epoch + 1)
-        self.trial.report(evals_log["validation"]["logloss"][-1], epoch + 1)
-        if self.trial.should_prune():
-            raise optuna.TrialPruned
+        while (epoch + 1) * self.eta >= FIRST_RUNG * self.step:
+            self.trial.report(min(evals_log["validation"]["logloss"]), self.step)
+            if self.trial.should_prune():
+                raise optuna.TrialPruned
+            self.step *= REDUCTION_FACTOR
         return False
 
 
@@ -50,14 +55,15 @@ def main(folder: Path, rounds: int, patience: int) -> None:
             rounds,
             evals=[(validation, "validation")],
             early_stopping_rounds=patience,
-            callbacks=[Pruning(trial)],
+            callbacks=[Pruning(trial, trials[trial.number]["eta"])],
             verbose_eval=False,
         )
         trial.set_user_attr("rounds", booster.best_iteration + 1)
         return booster.best_score
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    study = optuna.create_study(pruner=optuna.pruners.MedianPruner())
+    pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION_FACTOR)
+    study = optuna.create_study(pruner=pruner)
     study.optimize(objective, len(trials))
     best = study.best_trial
     booster = xgboost.train(trials[best.number], train, best.user_attrs["rounds"])

@@ -18,7 +18,7 @@ import pyarrow as pa
 import pyarrow.parquet
 import xgboost
 
-from benchmarks import flights
+from benchmarks import flights, optuna_loop
 from benchmarks.bare import PARAMS
 from benchmarks.contest import (
     Finished,
@@ -30,6 +30,7 @@ from benchmarks.contest import (
     run_job,
 )
 from benchmarks.paired_loss import difference, row_losses
+from xgbjob_worker.tuning.study import FIRST_RUNG, REDUCTION_FACTOR
 
 ROUNDS, PATIENCE = 100, 10
 MEMORY_ROUNDS = 10
@@ -83,6 +84,7 @@ def show(name: str, seconds: float, baseline: float, note: str) -> None:
 
 
 def against_a_loop(search: Search, ours: Finished) -> None:
+    assert (optuna_loop.FIRST_RUNG, optuna_loop.REDUCTION_FACTOR) == (FIRST_RUNG, REDUCTION_FACTOR)
     trials = [FIRST | {name: trial[f"param_{name}"] for name in SPACE} for trial in trials_of(ours)]
     (search.folder / "trials.json").write_text(json.dumps(trials))
     arguments = map(str, (search.folder, ROUNDS, PATIENCE))
