@@ -94,6 +94,11 @@ class Workload(Record):
     """Whether a metric, such as AUC, sorts all rows."""
     single_rank: bool = False
     """Whether one rank holds all rows, however many there are."""
+    folds: int = 0
+    folds_apart: bool = False
+    """Whether each fold has a matrix of its own."""
+    binnings: int = 1
+    """How many values of `max_bin` its trials have. Each has its matrices."""
     threads: int = 1
     """Of each rank."""
     gpus: int = 0
@@ -115,6 +120,11 @@ class Workload(Record):
         tree = _TREE_BYTES + 2 * self.tree_leaves * _NODE_BYTES
         bound = tree * self.parallel_trees * self.outputs
         return self.model_bytes + int(self.rounds * (self.round_bytes or bound))
+
+    @property
+    def matrices(self) -> int:
+        """How many times it holds its rows as bins."""
+        return self.binnings * (1 + self.folds * self.folds_apart)
 
     @property
     def claim_bytes(self) -> int:
@@ -171,31 +181,34 @@ def needs(workload: Workload, workers: int) -> Needs:
     batch, batches = _batches(workload, ranks)
 
     loading = loading_bytes(workload, ranks)
-    working = MODEL_COPIES * model_file + rows * _scored_row(workload)
+    fold_files = 2 * workload.folds * model_file  # Those of the running trial, and of the best.
+    working = MODEL_COPIES * model_file + fold_files + rows * _scored_row(workload)
+    boosters = max(1, workload.folds)
     spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
     idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
     if workload.gpus:
-        matrix = held * _ellpack_row(table)
-        gpu_memory = _CUDA_ON_DEVICE + 4 * batch + _on_gpu(workload, held, trained) + model_file
+        matrix = held * _ellpack_row(table) * workload.matrices
+        gpu_memory = _CUDA_ON_DEVICE + 4 * batch + boosters * (_on_gpu(workload, held, trained) + model_file)
         idle, building = idle + _CUDA_ON_HOST, batches
         if workload.external_memory:  # A GPU's pages are cached in host memory.
             building, working = building + matrix, working + matrix
         else:
             gpu_memory += matrix
     else:
-        matrix = _matrices(workload, held, trained)
+        matrix = _matrices(workload, held, trained) * workload.matrices
         building = batches + _sketch(table, trained)
-        working += _growing(workload, trained)
+        working += boosters * _growing(workload, trained)
         if workload.external_memory:
             scratch, working = scratch + matrix, working + batches
         else:
             building, working = max(building, batches + matrix), working + matrix
     memory = idle + max(loading, building, working)
+    journal = TRACKER_MODEL_COPIES * model_file + fold_files
     return Needs(
         memory=int(memory * ranks_each),
         gpu_memory=int(gpu_memory),
         scratch=int(scratch * ranks_each),
-        tracker_memory=_IDLE_TRACKER + (TRACKER_MODEL_COPIES * model_file if "train" in table.rows else 0),
+        tracker_memory=_IDLE_TRACKER + (journal if "train" in table.rows else 0),
     )
 
 

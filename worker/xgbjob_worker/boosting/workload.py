@@ -6,7 +6,7 @@ from xgbjob_api.sizing import FILE_SHARE, Table, Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
 from xgbjob_worker.boosting.model.reading import TrainedModel
-from xgbjob_worker.boosting.params.objectives import why_single_rank
+from xgbjob_worker.boosting.params.objectives import weighs_rows_out, why_single_rank
 from xgbjob_worker.boosting.params.train_params import TrainingParams
 from xgbjob_worker.metrics import BY_QUERY, metric_family
 
@@ -66,7 +66,15 @@ class Work:
             external_memory=self.spec.data.external_memory,
             sorts_scores=any(metric_family(metric) in BY_QUERY for metric in chosen.metrics),
             single_rank=why_single_rank(objective) is not None,
+            folds=self.spec.data.folds,
+            folds_apart=bool(workload.gpus) or not (weighs_rows_out(objective) and chosen.bins_once),
+            binnings=self._binnings,
         )
+
+    @property
+    def _binnings(self) -> int:
+        varied = (self.spec.tune.space or {}).get("max_bin") if self.spec.tune else None
+        return len({str(value) for value in [self.max_bin, *((varied and varied.values) or ())]})
 
     def _number(self, name: str, default: float) -> float:
         return float(self.chosen.params.get(name, default)) if self.chosen else default

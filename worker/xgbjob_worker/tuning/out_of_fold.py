@@ -18,7 +18,7 @@ from xgbjob_worker.rank.collective import alone
 def out_of_fold(setup: TrainingSetup, folds: Segment, rounds: int) -> HeldOut:
     """The validation rows, with their margins after the first `rounds` rounds of the `folds`."""
     rows = setup.shard.out_of_fold()
-    owners = [batch.fold for batch in rows.batches("validation")]
+    owners = [np.asarray(batch.fold) for batch in rows.batches("validation")]
     if not owners:
         return HeldOut("validation", list, [])
     owner, margins = np.concatenate(owners), None

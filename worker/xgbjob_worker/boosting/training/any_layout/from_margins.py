@@ -117,8 +117,9 @@ class FromMargins(ResumableBooster):
         if not setup.is_trial:
             scored = {"train": matrix.matrix}
             self._scorer = RoundScorer(params, scored, any_layout=True, numbers=setup.shard.numbers)
-        own = self._scorer.params if self._scorer else params | {"eval_metric": []}
-        self._booster = matrix.booster(own, margins.values["train"])
+        self._booster = matrix.booster(
+            self._scorer.params if self._scorer else params | {"eval_metric": []}, margins.values["train"]
+        )
         self._rounds.follow(self._booster.booster)
         return setup.context.device.name
 

@@ -20,7 +20,7 @@ class SharedFold(FromMargins):
         for batch in setup.shard.batches("train"):
             assert batch.learners is not None
             learns.append((batch.learners >> fold & 1).astype(bool))
-            holds_out.append(batch.fold == fold)
+            holds_out.append(np.asarray(batch.fold) == fold)
         self._learns, self._holds_out = np.concatenate(learns), np.concatenate(holds_out)
 
     @property
