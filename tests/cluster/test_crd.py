@@ -53,7 +53,7 @@ BAD = [
     ({"evaluate": MODEL, "data": {"test": "t.csv"}}, "set exactly one of train"),
     ({"data": {"train": None}}, "train needs data.train: name the training rows"),
     ({"train": None, "predict": MODEL}, "read data.test: name the rows there"),
-    ({"train": {"earlyStopping": {"rounds": 3}}}, "set data.validation or data.split.validation"),
+    ({"train": {"earlyStopping": {"rounds": 3}}}, "data.split.validation or data.split.folds"),
     ({"data": {"positive": {}}}, "set exactly one of above and values"),
     ({"data": {"positive": {"above": 0, "values": ["yes", 1]}}}, "set exactly one of above and values"),
     ({"data": {"features": ["a"], "drop": [0]}}, "set either features or drop"),

@@ -75,7 +75,8 @@ spec:
               message: 'evaluate and predict read data.test: name the rows there'
             - rule: '!has(self.train) || !has(self.train.earlyStopping) || has(self.data.validation) || (has(self.data.split)
                 && (self.data.split.validation > 0.0 || has(self.data.split.folds))) || has(self.federated)'
-              message: 'train.earlyStopping needs validation rows: set data.validation or data.split.validation'
+              message: 'train.earlyStopping needs validation rows: set data.validation, data.split.validation or
+                data.split.folds'
             - rule: '!has(self.tune) || (has(self.train) && !has(self.federated))'
               message: 'only a train job that is not federated can be tuned: remove tune'
             - rule: '!has(self.tune) || has(self.data.validation) || (has(self.data.split) && (self.data.split.validation
@@ -118,6 +119,13 @@ spec:
               message: 'in a federated job each party names its own rows: move data.train, validation and test there'
             - rule: '!has(self.federated) || (self.federated.split != ''vertical'' || !has(self.data.label))'
               message: 'in a vertical job only one party has the label: move data.label there'
+            - rule: '!has(self.federated) || (!(has(self.data.split) && has(self.data.split.folds)) && self.federated.parties.all(p,
+                !(has(p.data.split) && has(p.data.split.folds))))'
+              message: 'a federated job cannot cross-validate: set split.validation in place of split.folds'
+            - rule: '!has(self.federated) || (self.federated.split != ''vertical'' || (!(has(self.data.split) &&
+                has(self.data.split.stratify) && self.data.split.stratify) && self.federated.parties.all(p, !(has(p.data.split)
+                && has(p.data.split.stratify) && p.data.split.stratify))))'
+              message: 'in a vertical job only one party knows the classes: remove split.stratify'
             - rule: '!has(self.federated) || (self.federated.parties.all(p, (has(p.resources) ? p.resources.gpu
                 : self.resources.gpu) <= 1))'
               message: a party is one XGBoost process, and can use one GPU at most

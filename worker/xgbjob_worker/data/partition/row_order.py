@@ -102,7 +102,7 @@ class RowOrder:
 
     def total(self, step: str, counts: Array) -> Array:
         """Adds up all ranks' counts."""
-        return np.array(self.gather(step, counts.tolist()), np.int64).sum(axis=0)  # type: ignore[no-any-return]
+        return np.array(self.gather(step, counts.tolist()), np.int64).sum(axis=0)
 
     def _highest_in_each(self, queries: int) -> Keys:
         """The highest key in each query, by which all of its rows go."""

@@ -68,7 +68,7 @@ def _count_classes(order: RowOrder) -> Array:
         counts[: len(found)] += found
     answers = order.gather("strata/classes", np.trim_zeros(counts, "b").tolist())
     most = max(map(len, answers))
-    return np.array([answer + [0] * (most - len(answer)) for answer in answers]).sum(axis=0)  # type: ignore[no-any-return]
+    return np.array([answer + [0] * (most - len(answer)) for answer in answers]).sum(axis=0)
 
 
 def _places(split: Split, counts: Array, names: Sequence[Any] | None) -> Array:
