@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
+from xgbjob_worker.boosting.offset import base_margins, with_offset
 from xgbjob_worker.boosting.scoring.link import Link, class_codes
 from xgbjob_worker.data import Batch, Schema
 from xgbjob_worker.data.values import Array, arrow_numbers, arrow_strings
@@ -41,7 +42,10 @@ class Predictor:
 
     def predict(self, batch: Batch) -> Columns:
         """Predicts a batch of one row or more."""
-        return self._columns(self._device.predict(self._booster, batch.features).reshape(len(batch), -1))
+        base = None if batch.offset is None else with_offset(self._intercept, batch)
+        on_device = self._device.put(base) if isinstance(batch.features, np.ndarray) else base
+        scores = self._device.predict(self._booster, batch.features, base_margin=on_device)
+        return self._columns(scores.reshape(len(batch), -1))
 
     def from_margins(self, margins: Array) -> Columns:
         """What `predict` gives for rows that have these margins, with a column for each output."""
@@ -71,6 +75,11 @@ class Predictor:
         if isinstance(classes[0], bool):
             return arrow_numbers(np.array(classes, np.int8)).cast(pa.bool_())
         return arrow_strings(classes) if isinstance(classes[0], str) else arrow_numbers(np.array(classes))
+
+    @cached_property
+    def _intercept(self) -> Array:
+        """Each output's margin before the first tree, at an offset of 0."""
+        return np.ravel(np.asarray(base_margins(self._booster, Batch(np.empty((1, 0)), offset=np.zeros(1)))))
 
     @cached_property
     def _link(self) -> Link:

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -34,6 +33,8 @@ class OwnMetrics:
         self._objective, self._link_of, self._threshold = objective, link_of, threshold
         self._label = label
         self._weight = np.ones(len(label), np.float32) if weight is None else weight
+        self._whole: NDArray[np.int64] | None = None
+        self._variance: float | None = None
 
     def score(self, margins: Array, metrics: Sequence[str]) -> dict[str, float]:
         """Computes `metrics`. `margins` has a column for each of the model's outputs."""
@@ -51,7 +52,8 @@ class OwnMetrics:
         return {metric: values[metric] for metric in metrics}
 
     def _binary(self, flagged: Array) -> dict[str, float]:
-        whole, positive = self._whole, self._positive
+        whole = self._whole_weights()
+        positive = positive_share(whole, self._label)
         mine = np.array([positive @ flagged, whole @ flagged, positive.sum(), whole.sum()])
         hits, predicted, actual, total = allreduce_sum(mine)
         right = total - predicted - actual + 2 * hits
@@ -60,7 +62,7 @@ class OwnMetrics:
 
     def _macro(self, codes: Array, classes: int) -> dict[str, float]:
         """Averages over the classes that some row has or is given, each of which counts the same."""
-        label, whole = self._label.astype(np.intp), self._whole
+        label, whole = self._label.astype(np.intp), self._whole_weights()
         mine = [
             sums_by(codes, whole * (codes == label), classes),
             sums_by(codes, whole, classes),
@@ -83,6 +85,8 @@ class OwnMetrics:
 
     def _r2(self, predicted: Array) -> float:
         error = self._mean(np.subtract(predicted, self._label, dtype=np.float64) ** 2)
+        if self._variance is None:
+            self._variance = self._label_variance()
         if not self._variance:
             return float(error == 0)
         return 1 - rounded({"unexplained": error / self._variance})["unexplained"]
@@ -92,20 +96,16 @@ class OwnMetrics:
         total, weight = allreduce_sum(mine)
         return float(total / weight) if weight else math.nan
 
-    @cached_property
-    def _variance(self) -> float:
+    def _label_variance(self) -> float:
         label = self._label.astype(np.float64)
         mean = self._mean(label)
         variance = self._mean((label - mean) ** 2)
         return 0 if variance <= (_NO_SPREAD * mean) ** 2 else variance
 
-    @cached_property
-    def _whole(self) -> NDArray[np.int64]:
-        return whole_weights(self._weight)
-
-    @cached_property
-    def _positive(self) -> NDArray[np.int64]:
-        return positive_share(self._whole, self._label)
+    def _whole_weights(self) -> NDArray[np.int64]:
+        if self._whole is None:
+            self._whole = whole_weights(self._weight)
+        return self._whole
 
 
 def rates(hits: Any, predicted: Any, actual: Any) -> dict[str, Array]:

@@ -18,6 +18,7 @@ from numpy.typing import NDArray
 
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.meta_info import MetaInfo
+from xgbjob_worker.boosting.offset import base_margins
 from xgbjob_worker.boosting.scoring.auc import DistributedAuc
 from xgbjob_worker.boosting.scoring.link import Link, identity_booster, objective_of
 from xgbjob_worker.boosting.scoring.own_metrics import OwnMetrics
@@ -113,7 +114,7 @@ class ModelScorer:
         info, scores = MetaInfo(), []
         for batch in batches:
             info.add(batch)
-            scores.append(self._device.margins(self._model, batch.features))
+            scores.append(self._device.margins(self._model, batch.features, base_margins(self._model, batch)))
         if metrics is None:
             metrics = [
                 key.partition("-")[2]
