@@ -53,6 +53,11 @@ class TrainedModel:
         return int(self.learner["learner_model_param"]["num_class"])
 
     @property
+    def outputs(self) -> int:
+        """How many margins it gives for a row."""
+        return self.num_class or int(self.learner["learner_model_param"]["num_target"])
+
+    @property
     def params(self) -> dict[str, Any]:
         """The parameters that it was trained with, as far as it tells, that are not XGBoost's defaults."""
         booster = self.learner["gradient_booster"]
@@ -163,7 +168,7 @@ def _training_metadata(booster: xgboost.Booster, where: str) -> metadata.Trainin
 def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) -> Schema:
     """Parses schema.json, and checks it against `own`, which is what the model says of itself.
 
-    That is `complete` if it includes types, classes and the offset.
+    That is `complete` if it includes types, classes, the offset and the threshold.
     """
     try:
         schema = Schema.model_validate_json(stored)
@@ -179,7 +184,7 @@ def _stored_schema(stored: bytes, own: Schema, where: str, *, complete: bool) ->
         or (own.named and any(theirs.name != ours.name for theirs, ours in pairs))
         or any(ours.categories and theirs.categories != ours.categories for theirs, ours in pairs)
         or (complete and (schema.classes != own.classes or any(a.type != b.type for a, b in pairs)))
-        or (complete and schema.offset != own.offset)
+        or (complete and (schema.offset, schema.threshold) != (own.offset, own.threshold))
     ):
         raise JobError(Reason.INVALID_MODEL, f"{where} has a schema.json that belongs to another model")
     return schema
