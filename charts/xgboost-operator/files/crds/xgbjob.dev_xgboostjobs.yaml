@@ -28,6 +28,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.reason
+    - name: Trials
+      type: string
+      jsonPath: .status.tuning.summary
     - name: Round
       type: integer
       jsonPath: .status.progress.round
@@ -75,7 +78,8 @@ spec:
               message: 'evaluate and predict read data.test: name the rows there'
             - rule: '!has(self.train) || !has(self.train.earlyStopping) || has(self.data.validation) || (has(self.data.split)
                 && (self.data.split.validation > 0.0 || has(self.data.split.folds))) || has(self.federated)'
-              message: 'train.earlyStopping needs validation rows: set data.validation or data.split.validation'
+              message: 'train.earlyStopping needs validation rows: set data.validation, data.split.validation or
+                data.split.folds'
             - rule: '!has(self.tune) || (has(self.train) && !has(self.federated))'
               message: 'only a train job that is not federated can be tuned: remove tune'
             - rule: '!has(self.tune) || has(self.data.validation) || (has(self.data.split) && (self.data.split.validation
@@ -118,6 +122,13 @@ spec:
               message: 'in a federated job each party names its own rows: move data.train, validation and test there'
             - rule: '!has(self.federated) || (self.federated.split != ''vertical'' || !has(self.data.label))'
               message: 'in a vertical job only one party has the label: move data.label there'
+            - rule: '!has(self.federated) || (!(has(self.data.split) && has(self.data.split.folds)) && self.federated.parties.all(p,
+                !(has(p.data.split) && has(p.data.split.folds))))'
+              message: 'a federated job cannot cross-validate: set split.validation in place of split.folds'
+            - rule: '!has(self.federated) || (self.federated.split != ''vertical'' || (!(has(self.data.split) &&
+                has(self.data.split.stratify) && self.data.split.stratify) && self.federated.parties.all(p, !(has(p.data.split)
+                && has(p.data.split.stratify) && p.data.split.stratify))))'
+              message: 'in a vertical job only one party knows the classes: remove split.stratify'
             - rule: '!has(self.federated) || (!has(self.data.offset) && self.federated.parties.all(p, !has(p.data.offset)))'
               message: 'a federated job takes no data.offset: remove it'
             - rule: '!has(self.federated) || (self.federated.parties.all(p, (has(p.resources) ? p.resources.gpu
@@ -1536,8 +1547,8 @@ spec:
                     description: The time left, at the pace of recent rounds.
                   earlierRounds:
                     type: integer
-                    description: In a job with trials, those before the trial or the final training that `round`
-                      is of.
+                    description: In a job with trials, the rounds before the trial or the final training that `round`
+                      is of. The end of each trial counts as one more.
               tuning:
                 type: object
                 description: How far the search has come.
@@ -1585,7 +1596,8 @@ spec:
                   type: number
               watched:
                 type: string
-                description: The metric that `kubectl get` shows, with its value.
+                description: The metric that `kubectl get` shows, with its value. Until a tuned job ends, the best
+                  trial's.
               positiveClass:
                 type: string
                 description: With two classes, the one that the model gives the probability of, such as `fraud`

@@ -61,14 +61,14 @@ class RowSplitFinalModel:
             head, setup.context.device, setup.booster_params, private=setup.private, any_layout=True
         )
         held_out = [self.out_of_fold()] if self.out_of_fold else []
-        held_out += [self._predicted(model, name) for name in setup.shard.rows if name != "train"]
+        held_out += [predicted(setup, model, name) for name in setup.shard.rows if name != "train"]
         threshold, details = self._threshold(scorer, held_out)
         if threshold is not None:
             model, scorer = with_threshold(model, threshold), scorer.at(threshold)
         # Under dropout, later rounds have reweighed the trees since this one was scored.
         known = [] if setup.chosen.drops_trees else setup.chosen.metrics
         if lacking := [metric for metric in setup.chosen.final_metrics("train") if metric not in known]:
-            metrics |= self._predicted(model, "train").score(scorer, lacking)
+            metrics |= predicted(setup, model, "train").score(scorer, lacking)
         for rows in held_out:
             wanted = setup.chosen.final_metrics(rows.dataset)
             if self.out_of_fold and rows.dataset == "validation":
@@ -96,10 +96,11 @@ class RowSplitFinalModel:
         }
         return point.threshold, {"threshold": entry}
 
-    def _predicted(self, model: Forest, dataset: str) -> HeldOut:
-        """Adds up the margins a part of the model at a time, in the order of its trees."""
-        setup, margins = self.setup, None
-        for part in model.parts():
-            margins = setup.margins(part.load(setup.device_params), dataset, margins)
-        by_batch = [each.reshape(len(each), -1) for each in margins or []]
-        return HeldOut(dataset, partial(setup.shard.batches, dataset), by_batch)
+
+def predicted(setup: TrainingSetup, model: Forest, dataset: str) -> HeldOut:
+    """Adds up the margins a part of the model at a time, in the order of its trees."""
+    margins = None
+    for part in model.parts():
+        margins = setup.margins(part.load(setup.device_params), dataset, margins)
+    by_batch = [each.reshape(len(each), -1) for each in margins or []]
+    return HeldOut(dataset, partial(setup.shard.batches, dataset), by_batch)
