@@ -42,6 +42,7 @@ def class_codes(objective: str, scores: NDArray[np.float32], threshold: float | 
 
     As in scikit-learn, a score that equals a given threshold is positive, and with none, even odds are not.
     """
+    codes: NDArray[Any]
     if objective == "multi:softprob":
         codes = scores.argmax(axis=1)
     elif objective in ("binary:hinge", "multi:softmax"):

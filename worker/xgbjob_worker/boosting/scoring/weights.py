@@ -1,5 +1,6 @@
 """Turns row weights into whole numbers, whose sums are exact and so the same in any layout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,8 @@ def whole_weights(weight: Array) -> NDArray[np.int64]:
     Of a million rows, a weight keeps its every bit if it is within a factor of 2^18 of the largest.
     """
     largest = float(weight.max(initial=0))
-    exponent = int(allreduce_max(np.array([np.frexp(largest)[1] if largest else _LOWEST_EXPONENT]))[0])
+    own = math.frexp(largest)[1] if largest else _LOWEST_EXPONENT
+    exponent = int(allreduce_max(np.array([own]))[0])
     rows = int(allreduce_sum(np.array([len(weight)]))[0])
     scaled = np.ldexp(weight, _SUM_BITS - rows.bit_length() - exponent, dtype=np.float64)
     return np.asarray(np.rint(scaled), np.int64)
