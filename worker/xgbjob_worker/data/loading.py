@@ -12,19 +12,20 @@ that restarts in its pod skips the last two, and takes over the batches on its d
 """
 
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
 import pyarrow as pa
 
-from xgbjob_api.spec.data import Data
+from xgbjob_api.spec.data import Column, Data
 from xgbjob_worker.data import partition
 from xgbjob_worker.data.batch import Batch
+from xgbjob_worker.data.dividing import Dividing
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import Piece, QuoteAcrossPiecesError
-from xgbjob_worker.data.scan import Scan, SpooledBlock
+from xgbjob_worker.data.scan import Scan
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool import (
     Manifest,
@@ -34,7 +35,6 @@ from xgbjob_worker.data.spool import (
     SpooledDataset,
     batch_size,
     digest_of,
-    row_hashes,
     take_over,
     write_batches,
 )
@@ -60,13 +60,15 @@ def load(
     scratch_limit: int | None = None,
     on_plan: Callable[[LoadPlan], None] = lambda _: None,
     left: Path | None = None,
+    keep: Sequence[Column] = (),
 ) -> Shard:
     """Loads this rank's shard. Every rank calls it, outside any communicator.
 
     `schema` is that of a model to continue or to score. `on_plan` is called before any row is read. `left` is
-    the `scratch` of this rank's last process, which was loading for the same job.
+    the `scratch` of this rank's last process, which was loading for the same job. Held-out batches carry the
+    input columns in `keep`, whatever else they are for.
     """
-    plan = LoadPlan.make(spec, peers, objective, schema, num_class)
+    plan = LoadPlan.make(spec, peers, objective, schema, num_class).keeping(keep)
     on_plan(plan)
     loader = Loader(plan, scratch, scratch_limit, threads)
     if left and left.exists() and (kept := loader.kept(left, peers)):
@@ -101,7 +103,7 @@ class Loader:
             spool.close()
             return None
         log.info("Rank %d keeps its rows from before the restart", peers.rank)
-        shard = manifest.shard(spool, self._plan.inventory.files, self._threads)
+        shard = manifest.shard(spool, self._plan.inventory.files, self._threads, self._plan.kept)
         return replace(shard, as_released=self.as_released) if manifest.by_pieces else shard
 
     def by_pieces(self, peers: Peers) -> Shard | None:
@@ -172,40 +174,39 @@ class Loader:
 
     def build_shard(self, scan: Scan, peers: Peers, key: str) -> tuple[Shard, list[partition.ShardStats]]:
         """Turns the scanned blocks into this rank's shard. Also gives every rank's statistics."""
-        spool = scan.spool
+        spool, plan = scan.spool, self._plan
         with spool.closed_on_error():
             encoder, warnings = scan.infer_schema()
-            splitter, starts = self._splitter(scan, peers, f"split/{key}"), scan.starts()
-            hash_sums: dict[str, list[int]] = {dataset: [] for dataset in self._plan.datasets}
-
-            def encoded(block: SpooledBlock) -> list[tuple[str, Batch]]:
-                keys = spool.pop(block.keys).shifted(starts[block.piece, block.block])
-                batch = replace(encoder.encode(spool.pop(block.rows)), number=keys.position)
-                hashes = row_hashes(batch, keys.position)
-                if splitter is None or block.dataset != "train":
-                    hash_sums[block.dataset].append(int(hashes.sum()))
-                    return [(block.dataset, batch)]
-                parts = list(splitter.parts(keys))
-                for dataset, rows in parts:
-                    hash_sums[dataset].append(int(hashes[rows].sum()))
-                return [(dataset, batch[rows]) for dataset, rows in parts]
-
+            dividing = Dividing(plan, scan, encoder, peers, f"split/{key}")
             queries = ((block.dataset, spool.get(block.keys).qid) for block in scan.blocks)
-            scattered = self._plan.columns.grouped and partition.are_scattered(queries)
-            parts = (part for parts in ordered_map(encoded, scan.blocks, self._threads) for part in parts)
+            scattered = plan.columns.grouped and partition.are_scattered(queries)
+            parts = (
+                part for parts in ordered_map(dividing.parts, scan.blocks, self._threads) for part in parts
+            )
             datasets = self._write(
                 partition.sorted_by_query(parts) if scattered else parts, encoder.schema, spool
             )
+            outcome = dividing.outcome()
             mine = {
-                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, sum(hash_sums[name]))
+                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, dividing.hash_sum(name))
                 for name, own in datasets.items()
             }
             stats = partition.gather_stats(mine, peers, f"stats/{key}")
             rows = partition.total_rows(stats)
         digest = {name: digest_of(each[name].hash_sum for each in stats) for name in rows}
-        files = self._plan.inventory.files
+        files, threads = plan.inventory.files, self._threads
         return Shard(
-            encoder.schema, files, rows, digest, peers.world, warnings, datasets, spool, self._threads
+            encoder.schema,
+            files,
+            rows,
+            digest,
+            peers.world,
+            warnings,
+            datasets,
+            spool,
+            threads,
+            plan.kept,
+            outcome,
         ), stats
 
     def _pieces(self) -> list[Piece]:
@@ -219,17 +220,6 @@ class Loader:
         with closing(Spool(self._scratch)) as spool:
             kinds = Scan(self._plan, Alone(), spool, pieces, 1, self._types).first_kinds()
         return KnownTypes(kinds=kinds).model_dump_json().encode()
-
-    def _splitter(self, scan: Scan, peers: Peers, key: str) -> partition.Splitter | None:
-        if not self._plan.split:
-            return None
-        return partition.Splitter(
-            self._plan.split,
-            scan.training_keys,
-            rows=scan.count_rows()["train"],
-            queries=len(scan.converter.queries["train"]),
-            gather=lambda step, mine: peers.gather(f"{key}/{step}", mine),
-        )
 
     def _write(
         self, rows: Iterable[tuple[str, Batch]], schema: Schema, spool: Spool

@@ -17,6 +17,8 @@ from typing import Self
 from pydantic import ConfigDict
 
 from xgbjob_api.base import Record
+from xgbjob_api.spec.data import Column
+from xgbjob_worker.data.partition import SplitOutcome
 from xgbjob_worker.data.read import InputFile
 from xgbjob_worker.data.schema import Schema
 from xgbjob_worker.data.spool.batching import SpooledDataset
@@ -87,6 +89,7 @@ class Manifest(Record):
     warnings: list[str]
     datasets: dict[str, SpooledDataset]
     by_pieces: bool
+    split: SplitOutcome
 
     @classmethod
     def of(cls, shard: Shard, peers: RecordingPeers) -> Self:
@@ -102,6 +105,7 @@ class Manifest(Record):
             warnings=shard.warnings,
             datasets=_moved(shard.datasets, Path()),
             by_pieces=shard.as_released is not None,
+            split=shard.split,
         )
 
     def write(self, spool: Spool) -> None:
@@ -119,7 +123,7 @@ class Manifest(Record):
             raise ValueError("their manifest is damaged")
         return cls.model_validate_json(text)
 
-    def shard(self, spool: Spool, files: list[InputFile], threads: int) -> Shard:
+    def shard(self, spool: Spool, files: list[InputFile], threads: int, kept: dict[Column, str]) -> Shard:
         datasets = _moved(self.datasets, spool.folder)
         return Shard(
             self.data_schema,
@@ -131,6 +135,8 @@ class Manifest(Record):
             datasets,
             spool,
             threads,
+            kept,
+            self.split,
         )
 
 
@@ -157,6 +163,10 @@ def take_over(left: Path, peers: Peers, spool: Spool, threads: int) -> Manifest 
 
 def _moved(datasets: dict[str, SpooledDataset], folder: Path) -> dict[str, SpooledDataset]:
     return {
-        name: replace(dataset, paths=[folder / path.name for path in dataset.paths])
+        name: replace(
+            dataset,
+            paths=[folder / path.name for path in dataset.paths],
+            by_fold=_moved(dataset.by_fold, folder),
+        )
         for name, dataset in datasets.items()
     }

@@ -12,13 +12,12 @@ from xgbjob_worker.data.types.columns import ColumnProfile, too_many_categories
 from xgbjob_worker.data.types.conversion import Converter, KnownTypes
 from xgbjob_worker.data.types.encoding import Encoder
 from xgbjob_worker.data.types.inference import infer_schema
-from xgbjob_worker.data.types.kept import common_type, typed
 from xgbjob_worker.data.types.labels import LabelProfile
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.types.profile import TableProfile, corrected_types, profile_of
 from xgbjob_worker.data.types.roles import Roles, assign_roles
-from xgbjob_worker.data.types.split_keys import SplitKeys
+from xgbjob_worker.data.types.split_keys import SplitKeys, earlier_time, spelled_times
 
 __all__ = [
     "Cardinality",
@@ -35,10 +34,10 @@ __all__ = [
     "assign_roles",
     "cardinality_of",
     "check_held_out",
-    "common_type",
     "corrected_types",
+    "earlier_time",
     "infer_schema",
     "profile_of",
+    "spelled_times",
     "too_many_categories",
-    "typed",
 ]
