@@ -18,6 +18,7 @@ from xgbjob_worker.metrics import ranks_all_rows
 from xgbjob_worker.output.commit import MARKER, REPORT, Digests, Snapshot, parents
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.published import (
+    HELD_OUT,
     PART,
     PARTS,
     SCHEMA,
@@ -108,6 +109,10 @@ class OverwriteRules:
             needed |= {f"{PARTS}/part-000000.parquet", *filter(PART.fullmatch, parts)}
         elif self._task not in SCORING:
             needed |= {MODEL, *[SCHEMA] * (self._task == "train")}
+        if (report := self._job.spec.report) and report.predictions:
+            folder = HELD_OUT[self._task]
+            names = ["part-000000.parquet", *(self._folder / folder).names()]
+            needed |= {f"{folder}/{name}" for name in names if PART.fullmatch(f"{PARTS}/{name}")}
         if name := next(self._in_the_way(needed, going), None):
             raise JobError(
                 Reason.OUTPUT_EXISTS,

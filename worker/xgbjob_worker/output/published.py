@@ -28,6 +28,8 @@ from xgbjob_worker.storage.folder import Folder, locate
 SCHEMA = "schema.json"
 PARTS = "predictions"
 PART = re.compile(rf"{PARTS}/part-\d{{6,}}\.parquet")
+HELD_OUT = {"train": "held-out", "evaluate": "evaluate-held-out"}
+"""The folder of `report.predictions`, by task. An evaluation may lie beside the model's own."""
 REJECTED = "rejected"
 SCORING = ("predict", "evaluate")
 """The tasks whose results may lie beside a model."""

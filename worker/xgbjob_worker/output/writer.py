@@ -33,7 +33,7 @@ from xgbjob_worker.output.commit import (
 )
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.overwrite import OverwriteRules
-from xgbjob_worker.output.published import PARTS, REJECTED, SCHEMA, ReportSummary, page_of, results
+from xgbjob_worker.output.published import HELD_OUT, PARTS, REJECTED, SCHEMA, ReportSummary, page_of, results
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import canonical, locate, sha256
@@ -94,7 +94,8 @@ class OutputWriter:
             self._refuse_to_continue_twice()
             self._found = consistently(self.folder, check, self._settled)
             spec = self._job.spec
-            self.folder.probe([] if spec.evaluate else [PARTS if spec.predict else dirname(MODEL)])
+            folders = [] if spec.evaluate else [PARTS if spec.predict else dirname(MODEL)]
+            self.folder.probe(folders + ([HELD_OUT[spec.task]] if spec.report and spec.report.predictions else []))
         return self._found
 
     def disown_former(self) -> None:
@@ -144,6 +145,7 @@ class OutputWriter:
                 self.folder / REJECTED / self._job.uid, self._job, self.owner["fingerprint"]
             )
         output._save(report, {}, (), {}, logs)
+        self.abandon()  # It may have staged predictions.
         return output.folder
 
     def published(self) -> dict[str, Any] | None:

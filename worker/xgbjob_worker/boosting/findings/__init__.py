@@ -5,6 +5,7 @@ that goes by row number, so it is the same in any layout and its size does not g
 """
 
 from xgbjob_worker.boosting.findings.entries import report_entries
+from xgbjob_worker.boosting.findings.predictions import check_kept
 from xgbjob_worker.boosting.findings.subject import Subject
 
-__all__ = ["Subject", "report_entries"]
+__all__ = ["Subject", "check_kept", "report_entries"]

@@ -42,7 +42,7 @@ def baseline(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, Any]:
             "method": "constant",
             "fittedOn": fitted_on.dataset,
             "withOffset": bool(subject.shard.schema.offset),
-            "prediction": subject.predictor.scores(constant[None])[0],
+            "prediction": subject.predictions(constant[None])[0],
         }
     for rows in held_out:
         margins = [_margins(constant, batch) for batch in rows.batches()]
@@ -53,17 +53,12 @@ def baseline(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, Any]:
 def _margins(constant: Array | None, batch: Batch) -> Array:
     if constant is None:
         return (lots(batch) / 2.0**64).astype(np.float32)[:, None]
-    return with_offset(constant, batch) if batch.offset is not None else np.broadcast_to(constant, (len(batch), len(constant)))
+    return with_offset(constant, batch)
 
 
 def _training_rows(subject: Subject) -> HeldOut:
     """The training rows, with margins of no width."""
-
-    def batches() -> Iterator[Batch]:
-        for batch in subject.shard.batches("train"):
-            subject.group.check()
-            yield batch
-
+    batches = subject.interruptible(lambda: subject.shard.batches("train"))
     own = subject.shard.datasets["train"]
     return HeldOut("train", batches, [np.empty((own.rows, 0), np.float32)] * len(own.paths))
 

@@ -17,6 +17,7 @@ CURVE_STEPS, CLASS_CURVE_STEPS = 100, 30
 SAMPLE_ROWS = 10_000
 CALIBRATION_BINS = 10
 LISTED_CLASSES, DRAWN_CLASSES = 20, 6
+EVEN_ODDS = {"binary:logistic": 0.5, "binary:logitraw": 0.0}
 
 Scores = Callable[[Array], Array]
 """Turns a batch's margins into one score for each row."""
@@ -25,18 +26,17 @@ Positives = Callable[[Batch], Array]
 
 
 def binary(subject: Subject, rows: HeldOut) -> dict[str, Any]:
-    predictor = subject.predictor
-
     def decided(batch: Batch, margins: Array) -> Array:
         weight = weights(batch)
-        return sums_by(predictor.codes(margins), 2, weight * (1 - batch.label), weight * batch.label)
+        return sums_by(subject.class_codes(margins), 2, weight * (1 - batch.label), weight * batch.label)
 
     def probability(margins: Array) -> Array:
-        return predictor.probabilities(margins)[:, 0]
+        return subject.predictions(margins)[:, 0]
 
     (rejected, false), (missed, true) = matrix = total(rows, (2, 2), decided)
+    threshold = subject.scorer.threshold
     confusion = {
-        "threshold": predictor.cutoff,
+        "threshold": EVEN_ODDS.get(subject.objective) if threshold is None else threshold,
         "classes": subject.classes,
         "weighted": _weighted(rows),
         "matrix": matrix,
@@ -55,7 +55,7 @@ def binary(subject: Subject, rows: HeldOut) -> dict[str, Any]:
 
 def multi_class(subject: Subject, rows: HeldOut) -> dict[str, Any]:
     """Lists the most frequent classes. In the confusion matrix, the others share a last row and column."""
-    count, names, probabilities = subject.outputs, subject.classes, subject.predictor.probabilities
+    count, names, probabilities = subject.outputs, subject.classes, subject.predictions
     (support,) = total(rows, (1, count), lambda batch, _: sums_by(batch.label.astype(np.intp), count, None))
     frequent = np.argsort(-support, kind="stable")
     listed, drawn = np.sort(frequent[:LISTED_CLASSES]), frequent[:DRAWN_CLASSES]
@@ -64,7 +64,7 @@ def multi_class(subject: Subject, rows: HeldOut) -> dict[str, Any]:
     places[listed] = np.arange(len(listed))
 
     def pairs(batch: Batch, margins: Array) -> Array:
-        cells = places[batch.label.astype(np.intp)] * size + places[subject.predictor.codes(margins)]
+        cells = places[batch.label.astype(np.intp)] * size + places[subject.class_codes(margins)]
         return sums_by(cells, size * size, weights(batch)).reshape(size, size)
 
     def confidence(batch: Batch, margins: Array) -> tuple[Array, Array]:

@@ -79,17 +79,8 @@ def _segment_columns(subject: Subject) -> list[str]:
 
 def _without_features(subject: Subject, rows: HeldOut) -> HeldOut:
     """Holds the rows' labels, weights and numbers, as scoring does, to spare each finding the disk."""
-
-    def checked(read: Callable[[], Any]) -> Iterator[Batch]:
-        for batch in read():
-            subject.group.check()
-            yield batch
-
-    def light(batch: Batch) -> Batch:
-        return replace(batch, features=np.empty((len(batch), 0)), kept={}, learners=None)
-
-    batches = locally(lambda: [light(batch) for batch in checked(rows.batches)])
-    return replace(rows, batches=partial(checked, lambda: batches))
+    light = locally(replace(rows, batches=subject.interruptible(rows.batches)).without_features)
+    return replace(light, batches=subject.interruptible(light.batches))
 
 
 def _plain(value: Any) -> Any:

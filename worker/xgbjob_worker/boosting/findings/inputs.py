@@ -29,7 +29,8 @@ def describe(subject: Subject) -> dict[str, Any]:
         "inputs": {dataset: public(location) for dataset, location in inputs.items() if location},
         "filter": data.filter and [condition.model_dump(mode="json") for condition in data.filter],
         "split": data.split and data.split.document(),
-        "periods": {name: period.document() for name, period in subject.shard.periods.items()},
+        "periods": subject.shard.periods and subject.shard.periods.document(),
+        "gapRows": subject.shard.gap_rows,
     }
     return {key: value for key, value in described.items() if value}
 

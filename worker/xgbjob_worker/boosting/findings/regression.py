@@ -27,7 +27,7 @@ def regression(subject: Subject, rows: HeldOut) -> dict[str, Any]:
 
 def _residuals(subject: Subject, rows: HeldOut, output: int) -> dict[str, Any]:
     def columns(batch: Batch, margins: Array) -> tuple[Array, Array, Array]:
-        predicted = subject.predictor.scores(margins)[:, output].astype(np.float64)
+        predicted = subject.predictions(margins)[:, output].astype(np.float64)
         return predicted, batch.label - predicted, weights(batch)
 
     predicted, residual, weight = sample(rows, SAMPLE_ROWS, 3, columns, lambda batch, _: weights(batch) > 0)

@@ -9,6 +9,7 @@ import xgboost
 
 from xgbjob_worker.boosting.findings.ranks import UnavailableError, locally, picked, weights
 from xgbjob_worker.boosting.findings.subject import Subject
+from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.data import Batch
 from xgbjob_worker.data.values import Array
 from xgbjob_worker.rank.collective import allreduce_sum, alone
@@ -28,8 +29,9 @@ _NODES = re.compile(rb"num_nodesSL\0{7}.(\d+)", re.DOTALL)
 def shap_importance(subject: Subject) -> dict[str, Any]:
     """Explains test rows, or else validation rows, or else training rows. `positions` go with `importance`."""
     dataset = next(name for name in ("test", "validation", "train") if name in subject.shard.rows)
-    share = _affordable_rows(subject) / subject.shard.rows[dataset]
-    sums = allreduce_sum(locally(lambda: alone(_sums, subject, dataset, share)))
+    model = locally(lambda: alone(subject.forest))
+    share = _affordable_rows(subject, model) / subject.shard.rows[dataset]
+    sums = allreduce_sum(locally(lambda: alone(_sums, subject, model, dataset, share)))
     rows, weight = sums[-2:]
     if not weight:
         raise UnavailableError("no row of its sample has any weight")
@@ -41,9 +43,9 @@ def shap_importance(subject: Subject) -> dict[str, Any]:
     return {"dataset": dataset, "rows": int(rows), "importance": importance, "positions": positions}
 
 
-def _affordable_rows(subject: Subject) -> float:
+def _affordable_rows(subject: Subject, model: Forest) -> float:
     """Goes by the model's shape and not by a clock, so that the sample is the same on any machine."""
-    trees, width = subject.model.trees, subject.shard.schema.num_features
+    trees, width = model.trees, subject.shard.schema.num_features
     nodes = sum(int(found[1]) for tree in trees if (found := _NODES.search(tree[-128:])))
     steps = max(nodes + len(trees) * width / 64 + subject.outputs * width, 1)
     earned = max(FREE_STEPS, STEPS_A_TRAINED_ROW * subject.shard.rows.get("train", 0) * len(trees))
@@ -53,13 +55,13 @@ def _affordable_rows(subject: Subject) -> float:
     return rows
 
 
-def _sums(subject: Subject, dataset: str, share: float) -> Array:
+def _sums(subject: Subject, model: Forest, dataset: str, share: float) -> Array:
     """This rank's weighted sum of each feature's absolute contributions, then its rows and their weight."""
     width = subject.shard.schema.num_features
     sums = np.zeros(width + 2)
     for chunk in _chunks(subject, dataset, share, max(1, CELLS // (subject.outputs * width))):
         weight = weights(chunk)
-        sums[:-2] += np.einsum("r,rof->f", weight, np.abs(_contributions(subject, chunk.features)))
+        sums[:-2] += np.einsum("r,rof->f", weight, np.abs(_contributions(subject, model, chunk.features)))
         sums[-2:] += len(chunk), weight.sum()
     return sums
 
@@ -77,12 +79,12 @@ def _chunks(subject: Subject, dataset: str, share: float, size: int) -> Iterator
     yield from held
 
 
-def _contributions(subject: Subject, features: Any) -> Array:
+def _contributions(subject: Subject, model: Forest, features: Any) -> Array:
     """By row, output and feature. Those of a model's parts add up, so it is never loaded whole."""
     threads = subject.shard.threads
     matrix = xgboost.DMatrix(features, nthread=threads)
     values: Any = 0
-    for part in subject.model.parts():
+    for part in model.parts():
         subject.group.check()
         booster = part.load({"nthread": threads})
         values += booster.predict(matrix, pred_contribs=True, strict_shape=True, validate_features=False)
