@@ -15,6 +15,7 @@ import xgboost
 from pydantic import Field
 
 from xgbjob_api.base import Record
+from xgbjob_api.spec.data import Offset
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.params.names import ALIASES, KNOWN
@@ -30,6 +31,7 @@ class TrainingMetadata(Record):
     features: dict[int, dict[str, Any]] = Field(default_factory=dict)
     """By position, what the schema says of a feature beyond its name and categories, which the model has."""
     label: Label | None = None
+    offset: Offset | None = None
     classes: list[Any] | None = None
     missing: list[Any] = Field(default_factory=list)
     params: dict[str, Any] = Field(default_factory=dict)
@@ -48,6 +50,7 @@ class TrainingMetadata(Record):
         return cls(
             features=features,
             label=schema.label,
+            offset=schema.offset,
             classes=schema.classes,
             missing=schema.missing,
             params=tree_params(params),
@@ -73,7 +76,7 @@ class TrainingMetadata(Record):
             classes=self.classes,
             missing=self.missing,
             threshold=self.threshold,
-        )
+        ).with_offset(self.offset)
 
 
 def with_threshold(model: Forest, threshold: float) -> Forest:

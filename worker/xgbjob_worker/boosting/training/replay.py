@@ -4,7 +4,7 @@ It serves the jobs that `any_layout` cannot, and federated parties, since it sen
 """
 
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -13,9 +13,11 @@ import xgboost
 from xgbjob_api.protocol.report import Step
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.model.head import Layout
+from xgbjob_worker.boosting.offset import with_offset
 from xgbjob_worker.boosting.params import train_params
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training import heap
+from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
 from xgbjob_worker.boosting.training.matrices import Matrices, MatrixBuilder
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.segments import forest_of, segment_of
@@ -30,6 +32,15 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 SAMPLING = ("subsample", "colsample_bytree", "colsample_bylevel", "colsample_bynode")
 
 
+@dataclass
+class _Sketched:
+    """The matrices that all boosters with one binning of a rank's rows share."""
+
+    matrices: Matrices = field(default_factory=dict)
+    corrected_for: object = None
+    """The booster whose trees their base margins were corrected for, which no other can use."""
+
+
 class SketchAndReplay(ResumableBooster):
     """Makes a new booster in each generation, and keeps the matrices for as long as all ranks have theirs."""
 
@@ -37,24 +48,33 @@ class SketchAndReplay(ResumableBooster):
 
     def __init__(self, setup: TrainingSetup, builder: MatrixBuilder) -> None:
         self._setup, self._builder = setup, builder
-        self.matrices: Matrices = {}
+        # A matrix of raw values keeps the bins of the first booster that has trained on it.
+        self._shared = setup.matrices.get(_Sketched, setup.binning) if setup.chosen.bins_once else _Sketched()
+        self._identity = object()
+
+    @property
+    def matrices(self) -> Matrices:
+        return self._shared.matrices
 
     def restore(self, segments: list[Segment], ranks: int) -> None:
         self._booster = ReplayedBooster(segments, appends=not self._setup.chosen.drops_trees, ranks=ranks)
 
     def start(self, group: ProcessGroup) -> str:
         # The bins come from a sketch of all ranks' rows, so if one rank must build, all do.
-        if on_any_rank(not self.matrices):
+        shared = self._shared
+        if on_any_rank(not shared.matrices or shared.corrected_for not in (None, self._identity)):
             self._setup.context.steps.begin(Step.BUILDING)
-            self.matrices = {}  # Frees the old ones first.
-            self.matrices = self._builder.build(group.check, group.note_sketched)
+            shared.matrices, shared.corrected_for = {}, None  # Frees the old ones first.
+            shared.matrices = self._builder.build(group.check, group.note_sketched)
         self._setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
-        if self._booster.rebinned:
-            self._correct_margins()
         params = self._setup.booster_params | train_params.ADDED_PARAMS
-        scorer = RoundScorer(
-            params, self.matrices, by_columns=self._builder.by_columns, private=self._setup.private
-        )
+        if self._setup.shard.schema.offset and not self._setup.initial:
+            params["base_score"] = self._start_at_offsets().base_score
+        if self._booster.rebinned:
+            shared.corrected_for = self._identity
+            self._correct_margins()
+        scored = {"validation": self.matrices["validation"]} if self._setup.is_trial else self.matrices
+        scorer = RoundScorer(params, scored, by_columns=self._builder.by_columns, private=self._setup.private)
         self._booster.start(params, self.matrices, scorer, group.check)
         return self._booster.device
 
@@ -74,6 +94,15 @@ class SketchAndReplay(ResumableBooster):
     def cut(self, rounds: int) -> xgboost.Booster:
         """A copy of the booster with its first `rounds` rounds, and with the parameters of training."""
         return self._booster.cut(rounds)
+
+    def _start_at_offsets(self) -> Intercept:
+        """Gives the matrices the intercept plus their offsets, as an initial model's margins would have."""
+        shard, params, stored = self._setup.shard, self._setup.booster_params, self._booster.base_score
+        intercept = Intercept.given(stored, params) if stored else Intercept.estimate(shard, params)
+        for dataset, matrix in self.matrices.items():
+            if margins := [with_offset(intercept.margin, batch) for batch in shard.batches(dataset)]:
+                matrix.set_base_margin(np.concatenate(margins))
+        return intercept
 
     def _correct_margins(self) -> None:
         """Sets base margins so that trees grown on other bins give each row the margin of its raw values.
@@ -103,6 +132,7 @@ class ReplayedBooster:
         forest, same_release = forest_of(segments) if segments else (None, True)
         self.restored = forest.buffer() if forest else None
         """The journal's rounds as one model in UBJSON, until the booster has loaded them."""
+        self.base_score = forest.head["learner"]["learner_model_param"]["base_score"] if forest else None
         self._reweighs = not appends
         self._layout: Layout | None = forest.layout if forest and self._reweighs else None
         """Under dropout, that of the finished rounds. An interrupted round may have changed their weights."""
