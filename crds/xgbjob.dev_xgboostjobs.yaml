@@ -28,6 +28,9 @@ spec:
     - name: Reason
       type: string
       jsonPath: .status.reason
+    - name: Trials
+      type: string
+      jsonPath: .status.tuning.summary
     - name: Round
       type: integer
       jsonPath: .status.progress.round
@@ -126,6 +129,8 @@ spec:
                 has(self.data.split.stratify) && self.data.split.stratify) && self.federated.parties.all(p, !(has(p.data.split)
                 && has(p.data.split.stratify) && p.data.split.stratify))))'
               message: 'in a vertical job only one party knows the classes: remove split.stratify'
+            - rule: '!has(self.federated) || (!has(self.data.offset) && self.federated.parties.all(p, !has(p.data.offset)))'
+              message: 'a federated job takes no data.offset: remove it'
             - rule: '!has(self.federated) || (self.federated.parties.all(p, (has(p.resources) ? p.resources.gpu
                 : self.resources.gpu) <= 1))'
               message: a party is one XGBoost process, and can use one GPU at most
@@ -574,6 +579,38 @@ spec:
                     maxLength: 2048
                     description: A job's output folder or a model file to continue from. Its parameters are the
                       defaults of `params`.
+                  threshold:
+                    description: The probability from which a binary model predicts the positive class, or for `binary:logitraw`
+                      the margin. Give a number, or one goal to choose it for on the validation rows. The model
+                      stores it.
+                    minProperties: 1
+                    maxProperties: 1
+                    properties:
+                      maximize:
+                        type: string
+                        description: The highest value of this metric.
+                        enum:
+                        - f1
+                      precision:
+                        type: number
+                        maximum: 1
+                        description: The most recall at this precision or more.
+                        minimum: 0
+                        exclusiveMinimum: true
+                      recall:
+                        type: number
+                        maximum: 1
+                        description: The most precision at this recall or more.
+                        minimum: 0
+                        exclusiveMinimum: true
+                    x-kubernetes-preserve-unknown-fields: true
+                    anyOf:
+                    - required:
+                      - maximize
+                    - required:
+                      - precision
+                    - required:
+                      - recall
               tune:
                 type: object
                 required:
@@ -662,7 +699,8 @@ spec:
                   metrics:
                     type: array
                     minItems: 1
-                    description: 'XGBoost''s metric names. Default: the metric of the model''s objective.'
+                    description: 'XGBoost''s metrics, or `precision`, `recall`, `f1`, `accuracy`, `brier` and `r2`.
+                      Default: the metric of the model''s objective.'
                     items:
                       type: string
               predict:
@@ -682,6 +720,9 @@ spec:
                     description: Input columns to carry along into the predictions.
                     items:
                       x-kubernetes-int-or-string: true
+                  threshold:
+                    type: number
+                    description: Overrides the threshold that is stored with a binary model.
               script:
                 type: object
                 required:
@@ -1506,8 +1547,8 @@ spec:
                     description: The time left, at the pace of recent rounds.
                   earlierRounds:
                     type: integer
-                    description: In a job with trials, those before the trial or the final training that `round`
-                      is of.
+                    description: In a job with trials, the rounds before the trial or the final training that `round`
+                      is of. The end of each trial counts as one more.
               tuning:
                 type: object
                 description: How far the search has come.
@@ -1555,7 +1596,8 @@ spec:
                   type: number
               watched:
                 type: string
-                description: The metric that `kubectl get` shows, with its value.
+                description: The metric that `kubectl get` shows, with its value. Until a tuned job ends, the best
+                  trial's.
               positiveClass:
                 type: string
                 description: With two classes, the one that the model gives the probability of, such as `fraud`
@@ -1712,6 +1754,10 @@ spec:
                   bestIteration:
                     type: integer
                     description: The 0-based round that early stopping cut it at.
+                  threshold:
+                    type: number
+                    description: The score from which it predicts the positive class, if `train.threshold` gave
+                      it one.
               result:
                 type: object
                 description: What a function returned or raised, as a pickle.
