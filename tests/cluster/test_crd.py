@@ -94,6 +94,10 @@ BAD = [
     (federated() | {"resources": {"gpu": 2}}, "one GPU at most"),
     (federated() | {"train": {"initialModel": "m.ubj"}}, "cannot continue from train.initialModel"),
     (federated() | {"train": {"earlyStopping": {"rounds": 3}}}, "set each party's data.validation"),
+    (
+        federated([PARTIES[0], {"name": "b", "data": {"train": "b", "split": {"folds": 2}}}]),
+        "cannot cross-validate",
+    ),
     (function(data={}), "remove data"),
     (function(data={"train": None, "label": None, "missing": ["?"]}), "remove data"),
     (function(checkpoint={"everySeconds": 5}), "remove checkpoint"),

@@ -146,6 +146,13 @@ def test_stratified_shares_are_exact_for_each_class(frame, write):
         assert [(frame.y[own] == "rare").sum() for own in rows.values()] == [10, 5, 10]
 
 
+def test_classes_of_one_row_train_and_cost_no_other_class(frame, write):
+    labels = frame.y.where((frame.id > 100) | (frame.y == "rare"), "only" + frame.id.astype(str))
+    rows = split_of(write("all.csv", frame.assign(y=labels)), {"test": 0.2, "stratify": True}).rows
+    assert set(labels[rows["train"]]) == set(labels)
+    assert (labels[rows["test"]] == "rare").sum() == 5
+
+
 @pytest.mark.parametrize(("start", "gap"), [(0, 0), (-600, 17), (2**62, 17), (2**53 - 205, 17)])
 def test_rolling_folds_are_those_of_scikit_learn(frame, write, start, gap):
     path = write("all.csv", frame.assign(step=frame.id + start))
@@ -226,7 +233,7 @@ def federated(kind, shared=None, own=None):
 @pytest.mark.parametrize(
     ("spec", "message"),
     [
-        ({"data": {"train": "a", "split": {"test": 0.1, "time": "t", "gap": "7 days"}}}, "not a duration"),
+        ({"data": {"train": "a", "split": {"test": 0.1, "time": "t", "gap": "7 days"}}}, "write a duration"),
         ({"data": {"train": "a", "split": {"test": 0.1, "time": "t", "gap": -1}}}, "0 or more"),
         ({"data": {"train": "a", "split": {"folds": 2, "stratify": True}}}, "has no classes"),
         ({"data": {"train": "a", "group": "q", "split": {"folds": 2, "stratify": True}}}, "stay whole"),

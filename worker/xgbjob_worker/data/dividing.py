@@ -31,7 +31,9 @@ class Dividing:
         """Takes a block off the spool, and gives its rows by data set. Several threads may call it."""
         spool = self._scan.spool
         keys = spool.pop(block.keys).shifted(self._starts[block.piece, block.block])
-        batch = replace(self._encoder.encode(spool.pop(block.rows)), number=keys.position)
+        read = spool.pop(block.rows)
+        kept = read.kept if self._plan.kept else {}  # A federated party's ids have done their work.
+        batch = self._encoder.encode(replace(read, number=keys.position, kept=kept))
         hashes = row_hashes(batch, keys.position)
         if not self._plan.split or block.dataset != "train":
             self._hash_sums[block.dataset].append(int(hashes.sum()))

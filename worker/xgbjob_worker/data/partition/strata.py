@@ -5,6 +5,7 @@ other only the keys in those buckets through which a cut goes.
 """
 
 from collections.abc import Iterator, Sequence
+from math import ceil, floor
 from typing import Any
 
 import numpy as np
@@ -82,8 +83,8 @@ def _places(split: Split, counts: Array, names: Sequence[Any] | None) -> Array:
     seen = validated = tested = trained = 0
     for code in np.argsort(counts, kind="stable")[np.count_nonzero(counts == 0) :].tolist():
         seen += (count := int(counts[code]))
-        test = min(count - 1, max(0, round(split.test * seen) - tested))
-        validation = min(count - 1 - test, max(0, round(split.validation * seen) - validated))
+        test = min(count - 1, _rounded(split.test, count, seen, tested))
+        validation = min(count - 1 - test, _rounded(split.validation, count, seen, validated))
         train = count - validation - test
         if train < folds:
             raise JobError(
@@ -95,3 +96,9 @@ def _places(split: Split, counts: Array, names: Sequence[Any] | None) -> Array:
         places[code] = np.cumsum([*sizes, validation])
         validated, tested, trained = validated + validation, tested + test, trained + train
     return places
+
+
+def _rounded(share: float, count: int, seen: int, given: int) -> int:
+    """A share of `count` rows, rounded up or down so that with those `given` it is nearest that of `seen`."""
+    exact = round(share * count, 6)
+    return min(ceil(exact), max(floor(exact), round(share * seen) - given))
