@@ -56,7 +56,7 @@ class ThreadedTask:
 
     def run(self, rounds=None, changeover=False):
         """One generation, to the job's end, or until it is lost or changes over after so many rounds."""
-        world, segments = len(self.tasks), self.journal.segments
+        world, segments = self.loaded.ranks, self.journal.segments
         stop = None if rounds is None else self.journal.round + rounds
 
         def work(rank):
@@ -93,7 +93,7 @@ class _Group(TrackerView):
         self._job, self._segments, self._stop, self._changes_over = job, segments, stop, changes_over
         self.rank, self.size, self.progress, self.margins = (
             rank,
-            len(job.tasks),
+            job.loaded.ranks,
             RankProgress(),
             StoredMargins(),
         )

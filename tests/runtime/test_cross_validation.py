@@ -108,9 +108,10 @@ def test_folds_that_replay_their_trees_survive_losses(job, params):
 
 
 @pytest.mark.parametrize("params", [{}, CLASSES, {"min_child_weight": 0}], ids=str)
-def test_a_rank_may_have_no_row_of_a_fold(tmp_path, params):
+def test_ranks_that_would_lack_a_fold_sit_out(tmp_path, params):
     TABLE[:9].assign(grade=[0, 1, 2] * 3).to_parquet(path := tmp_path / "few.parquet")
     data = {"train": str(path), "features": ["a"], "label": "grade", "split": {"folds": 3, "time": "amount"}}
     spec = {"data": data, "train": {"rounds": 2, "params": params}}
-    one, four = (ThreadedTask(tmp_path, spec, world).run().result for world in (1, 4))
-    assert four.metrics == pytest.approx(one.metrics)
+    one, four = (ThreadedTask(tmp_path, spec, world).run() for world in (1, 4))
+    assert four.loaded.ranks < 4
+    assert four.result.metrics == pytest.approx(one.result.metrics)

@@ -21,6 +21,7 @@ SPACE = {
     "subsample": {"min": 0.5, "max": 1},
     "grow_policy": {"values": ["depthwise", "lossguide"]},
 }
+STUMPS = BINARY | {"max_depth": 1}
 ONE_SPLIT, FOLDS = {"validation": 0.3, "test": 0.1}, {"folds": 2, "stratify": True, "test": 0.1}
 
 
@@ -28,10 +29,10 @@ ONE_SPLIT, FOLDS = {"validation": 0.3, "test": 0.1}, {"folds": 2, "stratify": Tr
 def spec(tmp_path):
     TABLE.to_parquet(path := tmp_path / "rows.parquet")
 
-    def spec(split=ONE_SPLIT, params=BINARY, rounds=12, **tune):
+    def spec(split=ONE_SPLIT, rounds=12, **tune):
         return {
             "data": {"train": str(path), "features": FEATURES, "label": "sign", "split": split},
-            "train": {"rounds": rounds, "params": params, "earlyStopping": {"rounds": 2}},
+            "train": {"rounds": rounds, "params": STUMPS, "earlyStopping": {"rounds": 2}},
             "tune": {"trials": 4, "space": SPACE} | tune,
         }
 
@@ -58,7 +59,7 @@ def test_no_fault_or_resize_changes_the_trials_and_best_yaml_gives_the_model(spe
 
     first, *others = trials = unbroken.trials
     assert {trial["state"] for trial in trials} == {"complete", "pruned"}
-    assert first["param_max_depth"] is None
+    assert (first["param_max_depth"], first["param_eta"]) == (1, None)
     assert all(1 <= trial["param_max_depth"] <= 5 and 0.3 <= trial["param_eta"] <= 1 for trial in others)
     best = max(trial["score"] for trial in trials if trial["state"] == "complete")
     assert unbroken.result.metrics["validation-auc"] == pytest.approx(best, rel=1e-9)

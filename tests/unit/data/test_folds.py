@@ -116,6 +116,17 @@ def test_folds_depend_on_the_rows_alone_and_move_none(frame, write, request, mon
         assert split_of(parts, split | {"folds": 4}, world, **fields) == one
 
 
+def test_every_rank_has_rows_for_the_earliest_fold_to_learn_from(frame, write, as_if_large, tmp_path):
+    for number in range(4):
+        months = write(f"months/{number}.parquet", frame.assign(y=1)[300 * number :][:300]).parent
+    spec = data_of(months, label="y", split={"folds": 5, "time": "id"})
+
+    def work(peers):
+        return data.load(spec, peers, tmp_path, objective="reg:squarederror").fold(0).own_rows["train"]
+
+    assert min(on_ranks(4, work)) > 0
+
+
 def test_plain_folds_are_even_and_follow_the_seed(frame, write, monkeypatch):
     path = write("all.csv", frame)
     first, second = (split_of(path, {"folds": 7, "seed": seed}) for seed in (0, 1))

@@ -88,7 +88,8 @@ def test_a_trial_is_pruned_for_learning_less_and_not_for_learning_slowly(eta, qu
         return next((n for n, score in scores if pruner.prunes(n, score)), None)
 
     log = TrialLog(metric="validation-auc")
-    assert rounds_until_pruned(first := study.Pruner(log, 0.25), 0.25, 1) is None
+    first = study.Pruner(log, 0.25)
+    assert rounds_until_pruned(first, 0.25, 1) is None
     log = log.replace(trials=[Trial(trial=1, state="complete", params={}, score=1, rungs=first.rungs)])
     assert rounds_until_pruned(study.Pruner(log, eta), eta, quality) == pruned_at
 

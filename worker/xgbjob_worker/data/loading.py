@@ -107,14 +107,14 @@ class Loader:
         return replace(shard, as_released=self.as_released) if manifest.by_pieces else shard
 
     def by_pieces(self, peers: Peers) -> Shard | None:
-        """Loads only this rank's pieces of the files. None if that leaves some rank with no rows."""
+        """Loads only this rank's pieces of the files. None if that leaves a rank, or one's fold, no rows."""
         columns = self._plan.columns
         scan = self.scan(peers, "first")
         shard, stats = self.build_shard(scan, peers, "first")
         if not columns.grouped and partition.is_unbalanced(stats, columns.primary):
             shard.close()
             shard, stats = self.build_shard(self.scan(peers, "second", scan.rows_by_piece()), peers, "second")
-        if all(each[columns.primary].rows for each in stats):
+        if all(each[columns.primary].fewest for each in stats):
             return shard
         shard.close()
         return None
@@ -132,6 +132,12 @@ class Loader:
             return whole
         primary = whole.datasets[self._plan.columns.primary]
         ranks = min(peers.world, primary.queries or primary.rows)
+        while (
+            ranks > 1
+            and whole.folds
+            and not partition.all_learn(whole.batches("train"), ranks, len(whole.folds))
+        ):
+            ranks -= 1
         own = (
             (name, batch)
             for name, dataset in whole.datasets.items()
@@ -188,7 +194,13 @@ class Loader:
             )
             outcome = dividing.outcome()
             mine = {
-                name: partition.RowStats(own.rows, own.label_sum, own.label_squares, dividing.hash_sum(name))
+                name: partition.RowStats(
+                    own.rows,
+                    own.label_sum,
+                    own.label_squares,
+                    dividing.hash_sum(name),
+                    own.fewest(len(outcome.folds) if name == "train" else 0),
+                )
                 for name, own in datasets.items()
             }
             stats = partition.gather_stats(mine, peers, f"stats/{key}")

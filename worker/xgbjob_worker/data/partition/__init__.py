@@ -5,7 +5,14 @@ query together. `splits.py` holds rows out and makes folds, by cutting `row_orde
 itself in `strata.py`, and between groups or times in `blocks.py`. `outcome.py` sums up what came of it.
 """
 
-from xgbjob_worker.data.partition.assignment import RUN_ROWS, RowSelection, own_rows, round_robin, select_rows
+from xgbjob_worker.data.partition.assignment import (
+    RUN_ROWS,
+    RowSelection,
+    all_learn,
+    own_rows,
+    round_robin,
+    select_rows,
+)
 from xgbjob_worker.data.partition.balance import RowStats, ShardStats, gather_stats, is_unbalanced, total_rows
 from xgbjob_worker.data.partition.outcome import Fold, Period, Periods, SplitOutcome, SplitTally
 from xgbjob_worker.data.partition.queries import are_scattered, sorted_by_query
@@ -24,6 +31,7 @@ __all__ = [
     "SplitOutcome",
     "SplitTally",
     "Splitter",
+    "all_learn",
     "are_scattered",
     "gather_stats",
     "is_unbalanced",

@@ -83,11 +83,25 @@ def own_rows(selection: RowSelection, block: int, rows: int, qid: Array | None, 
 
 def round_robin(batches: Iterable[Batch], rank: int, ranks: int) -> Iterator[Batch]:
     """One rank's rows of a whole data set, when its rows or queries go to the ranks in turn."""
+    return (batch[np.flatnonzero(owners == rank)] for batch, owners in _in_turn(batches, ranks))
+
+
+def all_learn(batches: Iterable[Batch], ranks: int, folds: int) -> bool:
+    """Whether `round_robin` gives each rank a row for each fold to learn from. XGBoost needs one."""
+    learners = np.zeros(ranks, np.uint32)
+    for batch, owners in _in_turn(batches, ranks):
+        assert batch.learners is not None
+        np.bitwise_or.at(learners, owners, batch.learners)
+    return bool((learners == (1 << folds) - 1).all())
+
+
+def _in_turn(batches: Iterable[Batch], ranks: int) -> Iterator[tuple[Batch, Array]]:
+    """Each batch with the rank of each of its rows."""
     before = 0
     for batch in batches:
         new = np.ones(len(batch), bool) if batch.qid is None else np.diff(batch.qid, prepend=-1) > 0
         numbers, before = before + np.cumsum(new) - 1, before + int(new.sum())
-        yield batch[np.flatnonzero(_ranks_of(numbers, ranks) == rank)]
+        yield batch, _ranks_of(numbers, ranks)
 
 
 def assign_pieces(sizes: Sequence[int], world: int, rounds: int = 1) -> list[dict[int, RowSelection]]:

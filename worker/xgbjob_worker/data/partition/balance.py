@@ -24,6 +24,8 @@ class RowStats(NamedTuple):
     label_sum: float
     label_squares: float
     hash_sum: int
+    fewest: int
+    """The rows that the fold with the fewest learns from. With no folds, all."""
 
 
 ShardStats = Mapping[str, RowStats]
@@ -52,7 +54,7 @@ def total_rows(shards: Sequence[ShardStats]) -> dict[str, int]:
 def is_unbalanced(shards: Sequence[ShardStats], primary: str) -> bool:
     """Whether the shards came out uneven, as after a filter, or unlike, as from a sorted file."""
     sizes = [shard[primary].rows for shard in shards]
-    if not min(sizes) or max(sizes) > UNEVEN * sum(sizes) / len(sizes):
+    if not all(shard[primary].fewest for shard in shards) or max(sizes) > UNEVEN * sum(sizes) / len(sizes):
         return True
     for dataset in {"train", "validation"} & set(shards[0]):
         sums = [shard[dataset][:3] for shard in shards if shard[dataset].rows]

@@ -33,6 +33,11 @@ class SpooledDataset:
     by_fold: dict[str, "SpooledDataset"] = field(default_factory=dict)
     """The same for each `FoldRows` that has rows here, by its name. The files hold other rows too."""
 
+    def fewest(self, folds: int) -> int:
+        """The fewest rows that one of so many folds learns from. With no folds, all rows."""
+        learnt = (self.by_fold.get(FoldRows(fold, learnt=True).name) for fold in range(folds))
+        return min((part.rows if part else 0 for part in learnt), default=self.rows)
+
     def extend(self, other: "SpooledDataset") -> None:
         self.paths += other.paths
         self.rows += other.rows

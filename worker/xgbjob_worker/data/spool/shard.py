@@ -84,7 +84,7 @@ class Shard:
     def fold(self, number: int) -> "Shard":
         """A view whose `train` is what a fold learns from, and whose `validation` is what it holds out.
 
-        A rank may have no row of either.
+        Every rank has rows to learn from, but one may hold none out.
         """
         view = {"train": FoldRows(number, learnt=True), "validation": FoldRows(number)}
         return self._viewed(view, self.folds[number].model_dump())
