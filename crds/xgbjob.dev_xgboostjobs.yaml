@@ -723,6 +723,16 @@ spec:
                   threshold:
                     type: number
                     description: Overrides the threshold that is stored with a binary model.
+                  contributions:
+                    type: object
+                    description: 'Adds SHAP values to the predictions: what each feature adds to a row''s margin.'
+                    properties:
+                      top:
+                        type: integer
+                        maximum: 100
+                        minimum: 1
+                        description: 'Gives each row''s so many largest, with feature and value. Default: a column
+                          for every feature, and one for the bias.'
               script:
                 type: object
                 required:

@@ -82,6 +82,9 @@ BAD = [
     (tuned(eta={"min": 0, "max": 1, "log": True}), "a range with log must lie above 0"),
     (federated() | {"report": {"segments": ["a"]}}, "report is for evaluate, and for a train job"),
     ({"checkpoint": {"claimName": "mine", "size": "1Gi"}}, "set only one of claimName"),
+    ({"train": {"threshold": {"maximise": "f1"}}}, "spec.train.threshold"),
+    ({"train": {"threshold": {"precision": 0.9, "recall": 0.8}}}, "spec.train.threshold"),
+    ({"train": {"threshold": {"precision": 90}}}, "spec.train.threshold"),
     ({"require": [{"metric": "validation-auc"}]}, "set min, max or both"),
     ({"require": [{"metric": "validation-auc", "min": 1, "max": 0.5}]}, "min must not be above max"),
     (federated([PARTIES[0]] * 2), "give each party a name of its own"),
@@ -152,7 +155,10 @@ FREE_FORM = {
         "missing": ["?", -999],
         "filter": [{"column": "year", "op": "in", "value": [2012, 2013]}],
     },
-    "train": {"params": {"eta": 0.1, "eval_metric": ["auc"], "monotone_constraints": {"a": 1}}},
+    "train": {
+        "params": {"eta": 0.1, "eval_metric": ["auc"], "monotone_constraints": {"a": 1}},
+        "threshold": 0.25,
+    },
 }
 EXAMPLES = [list(yaml.safe_load_all(path.read_text()))[-1] for path in sorted(ROOT.glob("examples/*.yaml"))]
 SEARCH = tuned(eta={"min": 0.01, "max": 1, "log": True}, gamma={"values": [0, 0.5]}) | {
@@ -162,6 +168,8 @@ SEARCH = tuned(eta={"min": 0.01, "max": 1, "log": True}, gamma={"values": [0, 0.
 GOOD = [
     manifest({}, "smallest"),
     manifest(SEARCH, "search"),
+    manifest({"train": {"threshold": 0.25}}, "threshold"),
+    manifest({"train": {"threshold": {"precision": 0.9}}}, "goal"),
     manifest(FREE_FORM, "free-form"),
     manifest(function(), "call"),
     *EXAMPLES,
@@ -195,6 +203,8 @@ def change(shared):
 FIXED = [
     {"train": {"params": {"eta": 0.2}}},
     {"train": {"params": {"gamma": 1}}},
+    {"train": {"threshold": 0.5}},
+    {"train": {"threshold": {"maximize": "f1"}}},
     {"train": {"params": {"monotone_constraints": {"a": -1}}}},
     {"data": {"missing": ["?", -1]}},
     {"data": {"filter": [{"column": "year", "op": "in", "value": [2012]}]}},

@@ -8,12 +8,21 @@ from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
 from xgbjob_api.spec.report import HeldOutPredictions, ReportOptions
 from xgbjob_api.spec.script import Script
-from xgbjob_api.spec.tasks import EarlyStopping, Evaluate, Predict, Requirement, ThresholdGoal, Train
+from xgbjob_api.spec.tasks import (
+    Contributions,
+    EarlyStopping,
+    Evaluate,
+    Predict,
+    Requirement,
+    ThresholdGoal,
+    Train,
+)
 from xgbjob_api.spec.tune import Dimension, Tune
 from xgbjob_api.spec.upload import Upload
 
 __all__ = [
     "Checkpoint",
+    "Contributions",
     "Data",
     "Dimension",
     "EarlyStopping",

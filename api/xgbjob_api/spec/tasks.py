@@ -71,6 +71,14 @@ class Evaluate(Section):
     the model's objective."""
 
 
+class Contributions(Section):
+    """Adds SHAP values to the predictions: what each feature adds to a row's margin."""
+
+    top: int | None = Field(None, ge=1, le=100)
+    """Gives each row's so many largest, with feature and value. Default: a column for every feature, and one
+    for the bias."""
+
+
 class Predict(Section):
     """Writes Parquet predictions for `data.test`, one row for each input row, in the input's order."""
 
@@ -80,6 +88,7 @@ class Predict(Section):
     """Input columns to carry along into the predictions."""
     threshold: float | None = Field(None, allow_inf_nan=False)
     """Overrides the threshold that is stored with a binary model."""
+    contributions: Contributions | None = None
 
 
 class Requirement(Section):

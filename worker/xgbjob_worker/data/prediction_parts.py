@@ -1,6 +1,7 @@
 """Loads the rows to predict, as numbered parts."""
 
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 
 from xgbjob_api.spec.data import Column, Data
@@ -16,7 +17,7 @@ from xgbjob_worker.storage import public
 class PredictionParts:
     """This rank's parts of `data.test`, on scratch disk.
 
-    A part is one block of the input, so parts do not depend on the number of ranks.
+    A part is one block of the input, or `most_rows` of one, so parts do not depend on the number of ranks.
     """
 
     def __init__(
@@ -27,6 +28,7 @@ class PredictionParts:
         *,
         schema: Schema,
         keep: list[Column],
+        most_rows: int | None = None,
         threads: int = 1,
         scratch_limit: int | None = None,
         on_plan: Callable[[LoadPlan], None] = lambda _: None,
@@ -44,19 +46,30 @@ class PredictionParts:
             self._encoder, self.warnings = scan.infer_schema()
         blocks = {(block.piece, block.block): block.rows for block in scan.blocks}
         block_counts = [count for count in scan.block_counts() if count.rows]
-        self._paths = {
-            n: blocks[t.piece, t.block] for n, t in enumerate(block_counts) if (t.piece, t.block) in blocks
-        }
+        parts = [
+            (blocks.get((count.piece, count.block)), rows)
+            for count in block_counts
+            for rows in _cuts(count.rows, most_rows or count.rows)
+        ]
+        self._parts = {number: (path, rows) for number, (path, rows) in enumerate(parts) if path is not None}
+        self._block = lru_cache(1)(lambda path: self._encoder.encode(self._spool.get(path)))
         self.kept = plan.columns.roles.keep
         self.files = plan.inventory.files
-        self.numbers = list(self._paths)
+        self.numbers = list(self._parts)
         """This rank's parts. All ranks' together count from 0, in the order of the input."""
         self.rows = scan.count_rows().total()
-        self.own_rows = sum(block_counts[number].rows for number in self.numbers)
+        self.own_rows = sum(rows.stop - rows.start for _, rows in self._parts.values())
 
     def read(self, number: int) -> Batch:
         """One of this rank's parts, with each kept column in the type that all parts share."""
-        return self._encoder.encode(self._spool.get(self._paths[number]))
+        path, rows = self._parts[number]
+        block = self._block(path)
+        return block if rows == slice(0, len(block)) else block[rows]
 
     def close(self) -> None:
+        self._block.cache_clear()
         self._spool.close()
+
+
+def _cuts(rows: int, step: int) -> list[slice]:
+    return [slice(start, min(start + step, rows)) for start in range(0, rows, step)]

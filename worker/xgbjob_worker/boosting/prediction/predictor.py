@@ -8,13 +8,19 @@ import numpy as np
 import pyarrow as pa
 import xgboost
 
+from xgbjob_api.spec import Contributions
 from xgbjob_worker.boosting.offset import base_margins, with_offset
+from xgbjob_worker.boosting.prediction.contributions import (
+    AllContributions,
+    Columns,
+    Explainer,
+    TopContributions,
+)
+from xgbjob_worker.boosting.prediction.shap import Shap
 from xgbjob_worker.boosting.scoring.link import Link, class_codes
 from xgbjob_worker.data import Batch, Schema
 from xgbjob_worker.data.values import Array, arrow_numbers, arrow_strings
 from xgbjob_worker.rank.device import Device
-
-Columns = dict[str, pa.Array]
 
 
 class Predictor:
@@ -27,6 +33,7 @@ class Predictor:
         device: Device | None = None,
         *,
         threshold: float | None = None,
+        contributions: Contributions | None = None,
     ) -> None:
         """`threshold` overrides the schema's. For `from_margins`, any part of a model does as `booster`."""
         self._booster, self._schema, self._device = booster, schema, device or Device()
@@ -34,6 +41,7 @@ class Predictor:
         self._learner = json.loads(booster.save_config())["learner"]
         self._objective: str = self._learner["objective"]["name"]
         self._classes = schema.classes or range(int(self._learner["learner_model_param"]["num_class"]) or 2)
+        self._explainer = None if contributions is None else self._explainer_for(contributions)
 
     @cached_property
     def names(self) -> list[str]:
@@ -45,11 +53,26 @@ class Predictor:
         base = None if batch.offset is None else with_offset(self._intercept, batch)
         on_device = self._device.put(base) if isinstance(batch.features, np.ndarray) else base
         scores = self._device.predict(self._booster, batch.features, base_margin=on_device)
-        return self._columns(scores.reshape(len(batch), -1))
+        scores = scores.reshape(len(batch), -1)
+        if self._explainer is None:
+            return self._columns(scores)
+        predicted = class_codes(self._objective, scores, None) if self._is_multi_class else None
+        return self._columns(scores) | self._explainer.columns(batch.features, base, predicted)
 
     def from_margins(self, margins: Array) -> Columns:
-        """What `predict` gives for rows that have these margins, with a column for each output."""
+        """As `predict` without contributions, for rows whose margins have a column for each output."""
         return self._columns(self._link(margins))
+
+    @property
+    def _is_multi_class(self) -> bool:
+        return self._objective.startswith("multi:")
+
+    def _explainer_for(self, contributions: Contributions) -> Explainer:
+        shap = Shap(self._booster)
+        if contributions.top:
+            return TopContributions(shap, self._schema, contributions.top)
+        outputs = self._classes if self._is_multi_class else range(shap.outputs)
+        return AllContributions(shap, self._schema, outputs)
 
     def _columns(self, scores: Array) -> Columns:
         objective = self._objective

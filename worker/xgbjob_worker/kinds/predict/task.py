@@ -1,6 +1,6 @@
 """A rank's work for `spec.predict`: write one Parquet part for each of its blocks of `data.test`.
 
-A part's name and rows depend on the input alone, so writing it again after a failure changes nothing.
+A part's name and rows follow from the input and the spec, so writing it again changes nothing.
 """
 
 import pyarrow as pa
@@ -15,6 +15,9 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
+
+PART_CELLS = 1 << 23
+"""The most values in a part with contributions, whose rows can be far wider than the input's."""
 
 
 class PredictTask(InferenceTask):
@@ -31,9 +34,11 @@ class PredictTask(InferenceTask):
             self._parts.close()
         model = self._open_model(self.spec.predict.model, peers)
         applicability.check_prediction(self.spec, model.schema)
-        threshold = self.spec.predict.threshold
+        threshold, contributions = self.spec.predict.threshold, self.spec.predict.contributions
         metric_names.check_threshold("predict.threshold", threshold, model.objective, model.outputs)
-        self._predictor = Predictor(model.booster, model.schema, self.context.device, threshold=threshold)
+        self._predictor = Predictor(
+            model.booster, model.schema, self.context.device, threshold=threshold, contributions=contributions
+        )
         self._written = set()
         self._parts = parts = PredictionParts(
             self.spec.data,
@@ -41,6 +46,7 @@ class PredictTask(InferenceTask):
             self.context.scratch,
             schema=model.schema,
             keep=self.spec.predict.keep or [],
+            most_rows=contributions and max(1, PART_CELLS // len(self._predictor.names)),
             threads=self.context.threads,
             scratch_limit=self.scratch_limit,
             on_plan=lambda plan: self._expect(plan, peers.world),
@@ -51,7 +57,12 @@ class PredictTask(InferenceTask):
                 f"predict.keep lists {min(taken)!r}, which the predictions use: remove it",
             )
         return LoadResult(
-            fingerprint=self._fingerprint(parts.files, keep=parts.kept, threshold=threshold),
+            fingerprint=self._fingerprint(
+                parts.files,
+                keep=parts.kept,
+                threshold=threshold,
+                contributions=contributions and contributions.document(),
+            ),
             ranks=peers.world,
             rows={"test": parts.rows},
             own_rows=parts.own_rows,
