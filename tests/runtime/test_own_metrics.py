@@ -24,6 +24,8 @@ from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
 from xgbjob_worker.data import Batch, Schema
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.kinds.federated.horizontal import HorizontalSplit
+from xgbjob_worker.kinds.federated.vertical import VerticalSplit
 from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.rank.collective import alone
@@ -277,6 +279,15 @@ BEST_F1 = {"maximize": "f1"}
 def test_what_cannot_be_computed_is_refused_before_any_data_is_read(changes, complaint):
     with pytest.raises(JobError, match=complaint):
         prepared(**changes)
+
+
+def test_parties_refuse_what_they_cannot_compute():
+    with pytest.raises(JobError, match="pool their scores"):
+        HorizontalSplit(prepared(threshold=BEST_F1))
+    with pytest.raises(JobError, match="brier is none"):
+        VerticalSplit(None, None, prepared({"eval_metric": "brier"}))
+    with pytest.raises(JobError, match=r"set predict\.threshold"):
+        VerticalSplit(None, None, prepared(threshold=0.2))
 
 
 def test_which_metrics_steer_and_which_wait_for_the_threshold():

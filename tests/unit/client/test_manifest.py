@@ -56,6 +56,14 @@ def test_ways_of_writing_the_same_job(tmp_path, content):
 @pytest.mark.parametrize(
     ("old", "new", "message"),
     [
+        ("workers: 2", "predict: {model: m, contributions: {tpo: 3}}", "unknown field: did you mean top?"),
+        (
+            "rounds:",
+            "threshold: {maximise: f1}\n    rounds:",
+            "threshold.maximise: unknown field: did you mean maximize?",
+        ),
+        ("rounds:", "threshold: f1\n    rounds:", "spec.train.threshold: write a number, or a goal"),
+        ("rounds:", "threshold: {}\n    rounds:", "set exactly one of maximize, precision and recall"),
         ("workers", "worker", "spec.worker: unknown field: did you mean workers?"),
         ("workers: 2", "run_policy: {}", "spec.run_policy: unknown field: did you mean runPolicy?"),
         ("workers: 2", "gpu: 1", "spec.gpu: unknown field: did you mean spec.resources.gpu?"),

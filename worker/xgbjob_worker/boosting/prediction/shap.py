@@ -31,13 +31,15 @@ class Shap:
         """Fails the job if XGBoost cannot explain the model."""
         forest = Forest.of(booster)
         used: set[int] = set()
+        vectors = False
         for tree in map(ubjson.loads, map(bytes, forest.trees)):
             used.update(tree["split_indices"][tree["left_children"] != -1].tolist())
+            vectors |= int(tree["tree_param"]["size_leaf_vector"]) > 1
         self.features = np.array(sorted(used) or [0])
         """The positions of the features that have values."""
         threads = json.loads(booster.save_config())["learner"]["generic_param"]["nthread"]
         self._booster = _narrowed(forest, self.features).load({"nthread": threads})
-        self.outputs = self._checked_outputs()
+        self.outputs = self._checked_outputs(vectors)
 
     def pieces(self, features: Any, base: Array | None) -> Iterator[tuple[slice, Array, Array]]:
         """Yields some rows at a time: their place, their `features` with NaN for missing, and their values.
@@ -56,12 +58,11 @@ class Shap:
         matrix = xgboost.DMatrix(inputs, base_margin=base, nthread=1)
         return self._booster.predict(matrix, pred_contribs=True, strict_shape=True, validate_features=False)
 
-    def _checked_outputs(self) -> int:
+    def _checked_outputs(self, vectors: bool) -> int:
         row = np.full((1, len(self.features)), np.nan, np.float32)
         try:
             values = self._values(row)
         except XGBoostError as error:
-            vectors = "multi-target" in str(error)
             cause = "it has vector leaves (multi_strategy: multi_output_tree)" if vectors else gist(error)
         else:
             if np.isfinite(values).all():
