@@ -46,7 +46,7 @@ class PredictTask(InferenceTask):
             self.context.scratch,
             schema=model.schema,
             keep=self.spec.predict.keep or [],
-            most_rows=contributions and max(1, PART_CELLS // len(self._predictor.names)),
+            most_rows=max(1, PART_CELLS // len(self._predictor.names)) if contributions else None,
             threads=self.context.threads,
             scratch_limit=self.scratch_limit,
             on_plan=lambda plan: self._expect(plan, peers.world),
