@@ -95,7 +95,9 @@ class OutputWriter:
             self._found = consistently(self.folder, check, self._settled)
             spec = self._job.spec
             folders = [] if spec.evaluate else [PARTS if spec.predict else dirname(MODEL)]
-            self.folder.probe(folders + ([HELD_OUT[spec.task]] if spec.report and spec.report.predictions else []))
+            self.folder.probe(
+                folders + ([HELD_OUT[spec.task]] if spec.report and spec.report.predictions else [])
+            )
         return self._found
 
     def disown_former(self) -> None:

@@ -1,7 +1,7 @@
 """The metrics of a model that knows no feature: the one constant that fits the training rows best."""
 
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 

@@ -2,9 +2,8 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +16,6 @@ from xgbjob_worker.boosting.findings.segments import segments
 from xgbjob_worker.boosting.findings.shap import shap_importance
 from xgbjob_worker.boosting.findings.subject import Subject
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.data import Batch
 from xgbjob_worker.errors import gist
 from xgbjob_worker.rank.collective import is_lost_peer
 from xgbjob_worker.rank.tracker_client import Interrupted

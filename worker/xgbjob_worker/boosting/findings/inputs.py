@@ -40,11 +40,16 @@ def features(subject: Subject, important: Sequence[int]) -> list[dict[str, Any]]
     shard, schema = subject.shard, subject.shard.schema
     first = dict.fromkeys(chain(important, range(min(schema.num_features, FEATURES))))
     listed = np.sort(list(islice(first, FEATURES)))
-    counts = allreduce_sum(locally(lambda: np.array([_missing(subject, name, listed) for name in shard.rows])))
+    counts = allreduce_sum(
+        locally(lambda: np.array([_missing(subject, name, listed) for name in shard.rows]))
+    )
     described = []
     for position, missing in zip(listed.tolist(), counts.T, strict=True):
         feature = schema.features[position] if schema.features else None
-        entry: dict[str, Any] = {"name": subject.feature_name(position), "type": feature.type if feature else "number"}
+        entry: dict[str, Any] = {
+            "name": subject.feature_name(position),
+            "type": feature.type if feature else "number",
+        }
         if feature and feature.categories is not None:
             entry["categories"] = len(feature.categories)
         rates = {name: count / rows for (name, rows), count in zip(shard.rows.items(), missing, strict=True)}

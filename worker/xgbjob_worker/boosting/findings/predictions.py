@@ -16,7 +16,11 @@ from xgbjob_worker.errors import JobError
 from xgbjob_worker.output.published import HELD_OUT
 from xgbjob_worker.rank.collective import RowGatherer
 
-_SCORE_COLUMNS = {"binary:logistic": "probability", "binary:logitraw": "margin", "multi:softprob": "probability_.*"}
+_SCORE_COLUMNS = {
+    "binary:logistic": "probability",
+    "binary:logitraw": "margin",
+    "multi:softprob": "probability_.*",
+}
 
 
 def check_kept(spec: JobSpec, shard: Shard, objective: str) -> None:
@@ -59,7 +63,9 @@ def _columns(subject: Subject, dataset: str, batch: Batch, margins: Array) -> di
     columns["dataset"] = arrow_strings([dataset]).take(arrow_numbers(np.zeros(len(batch), np.int8)))
     if subject.spec.data.folds:
         unfolded = dataset == "test" or batch.fold is None
-        columns["fold"] = pa.nulls(len(batch), pa.int8()) if unfolded else arrow_numbers(np.asarray(batch.fold))
+        columns["fold"] = (
+            pa.nulls(len(batch), pa.int8()) if unfolded else arrow_numbers(np.asarray(batch.fold))
+        )
     columns["label"] = arrow_numbers(batch.label)
     if subject.shard.schema.classes and subject.objective.startswith(("binary:", "multi:")):
         columns["label"] = subject.predictor.labels.take(arrow_numbers(batch.label.astype(np.int64)))

@@ -31,4 +31,6 @@ def _sums(batch: Batch, margins: Array) -> Array:
     random = (np.bincount(query, batch.label) / sizes)[query]
     top = position < POSITIONS
     weight = weights(batch)[top]
-    return sums_by(position[top], POSITIONS, None, weight, *(weight * v[top] for v in (ranked, ideal, random)))
+    return sums_by(
+        position[top], POSITIONS, None, weight, *(weight * v[top] for v in (ranked, ideal, random))
+    )

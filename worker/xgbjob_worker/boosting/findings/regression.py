@@ -22,7 +22,9 @@ def regression(subject: Subject, rows: HeldOut) -> dict[str, Any]:
     alphas = subject.alphas
     middle = int(np.argmin(np.abs(np.subtract(alphas, 0.5)))) if alphas else 0
     found = {"residuals": _residuals(subject, rows, middle) | ({"alpha": alphas[middle]} if alphas else {})}
-    return found | ({"coverage": _coverage(subject, rows)} if subject.objective == "reg:quantileerror" else {})
+    return found | (
+        {"coverage": _coverage(subject, rows)} if subject.objective == "reg:quantileerror" else {}
+    )
 
 
 def _residuals(subject: Subject, rows: HeldOut, output: int) -> dict[str, Any]:

@@ -31,7 +31,9 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
     complete = len(values) <= COUNTED and all(whole for _, whole in summaries)
     missing, rest = len(values), len(values) + 1
     codes = locally(lambda: [_codes(subject, column, batch, values) for batch in rows.batches()])
-    counts = allreduce_sum(sum((np.bincount(c, minlength=rest + 1) for c in codes), np.zeros(rest + 1, np.int64)))
+    counts = allreduce_sum(
+        sum((np.bincount(c, minlength=rest + 1) for c in codes), np.zeros(rest + 1, np.int64))
+    )
     # Which of the rarer values are candidates depends on the layout.
     least = 0 if complete else counts.sum() / COUNTED
     listed = [code for code in np.argsort(-counts[:missing], kind="stable")[:LISTED] if counts[code] > least]
@@ -91,5 +93,7 @@ def _texts(subject: Subject, column: str, batch: Batch) -> pa.Array:
 
 def _subset(rows: HeldOut, masks: list[Array]) -> HeldOut:
     places = map(np.flatnonzero, masks)
-    parts = [(batch[own], margins[own]) for (batch, margins), own in zip(rows, places, strict=True) if len(own)]
+    parts = [
+        (batch[own], margins[own]) for (batch, margins), own in zip(rows, places, strict=True) if len(own)
+    ]
     return replace(rows, batches=lambda: [batch for batch, _ in parts], margins=[each for _, each in parts])

@@ -25,7 +25,12 @@ def survival(subject: Subject, rows: HeldOut) -> dict[str, Any]:
             return [np.abs(batch.label), batch.label > 0, margins[:, 0], weights(batch)]
         upper = batch.label if batch.label_upper is None else batch.label_upper
         ended = np.isfinite(upper)  # An event within an interval counts at its middle.
-        return [np.where(ended, (batch.label + upper) / 2, batch.label), ended, -margins[:, 0], weights(batch)]
+        return [
+            np.where(ended, (batch.label + upper) / 2, batch.label),
+            ended,
+            -margins[:, 0],
+            weights(batch),
+        ]
 
     time, event, risk, weight = sample(rows, SAMPLE_ROWS, 4, columns, lambda batch, _: weights(batch) > 0)
     third = np.searchsorted(quantiles(risk, weight, [1 / 3, 2 / 3]), risk)

@@ -55,7 +55,7 @@ class Predictor:
             return {"prediction": arrow_numbers(scores[:, 0])}
         codes = class_codes(objective, scores, self.threshold)
         columns = {name: arrow_numbers(scores[:, index]) for index, name in enumerate(self._score_names)}
-        return {"prediction": self._labels.take(arrow_numbers(codes)), **columns}
+        return {"prediction": self.labels.take(arrow_numbers(codes)), **columns}
 
     @cached_property
     def _score_names(self) -> list[str]:
@@ -65,7 +65,7 @@ class Predictor:
         return {"binary:logistic": ["probability"], "binary:logitraw": ["margin"]}.get(self._objective, [])
 
     @cached_property
-    def _labels(self) -> pa.Array:
+    def labels(self) -> pa.Array:
         """The labels that the training rows had, by their codes."""
         classes: list[Any] = list(self._classes)
         if isinstance(classes[0], bool):

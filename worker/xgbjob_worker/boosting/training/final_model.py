@@ -6,6 +6,7 @@ from functools import partial
 from typing import Any, Protocol
 
 from xgbjob_api.spec import ThresholdGoal
+from xgbjob_worker.boosting.findings import Subject, report_entries
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.model.metadata import with_threshold
 from xgbjob_worker.boosting.scoring.folds import FoldScores
@@ -77,6 +78,10 @@ class RowSplitFinalModel:
                 details["crossValidation"] = folds.document()
             else:
                 metrics |= rows.score(scorer, wanted)
+        if not setup.private:
+            wanted, params = setup.chosen.final_metrics("test"), setup.model_params
+            subject = Subject(setup.spec, group, setup.shard, head, lambda: model, params, scorer, wanted)
+            details |= report_entries(subject, held_out)
         return ScoredModel(model, metrics, details, threshold)
 
     def _threshold(self, scorer: ModelScorer, held_out: list[HeldOut]) -> tuple[float | None, dict[str, Any]]:

@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
+from xgbjob_worker.boosting.findings import check_kept
 from xgbjob_worker.boosting.model import export
 from xgbjob_worker.boosting.model.metadata import TrainingMetadata
 from xgbjob_worker.boosting.model.reading import TrainedModel
@@ -58,6 +59,7 @@ class TrainingSetup:
     ) -> Self:
         """Checks the parameters against the rows, and completes them."""
         applicability.check_queries(shard, chosen.objective, chosen.metrics)
+        check_kept(spec, shard, chosen.objective)
         params = constraints.by_position(chosen.params, shard.schema) | chosen.metric_settings
         if chosen.objective.startswith("multi:"):
             inherited = initial.num_class if initial else 0

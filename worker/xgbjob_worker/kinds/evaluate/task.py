@@ -1,13 +1,16 @@
 """A rank's work for `spec.evaluate`: load a shard of `data.test`, and score the model on it."""
 
-from collections.abc import Iterable, Iterator
-
 import numpy as np
+from numpy.typing import NDArray
 from xgboost.core import XGBoostError
 
 from xgbjob_worker import data
+from xgbjob_worker.boosting.findings import Subject, check_kept, report_entries
 from xgbjob_worker.boosting.inference import InferenceTask
+from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.offset import base_margins
 from xgbjob_worker.boosting.params import applicability, metric_names
+from xgbjob_worker.boosting.scoring.held_out import HeldOut
 from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.metrics import AT_THRESHOLD
 from xgbjob_worker.peers import Peers
@@ -43,6 +46,7 @@ class EvaluateTask(InferenceTask):
             keep=self.spec.report.columns if self.spec.report else (),
         )
         applicability.check_queries(shard, None, self._metrics)
+        check_kept(self.spec, shard, model.objective)
         return LoadResult(
             fingerprint=self._fingerprint(shard.files),
             ranks=shard.ranks,
@@ -58,10 +62,22 @@ class EvaluateTask(InferenceTask):
         self._start_scoring(group)
         threshold = self._model.schema.threshold
         wanted = list(dict.fromkeys([*self._metrics, *(() if threshold is None else AT_THRESHOLD)]))
+        shard, booster, params = self._shard, self._model.booster, self._model.params
         with group.communicating():
-            scorer = ModelScorer(self._model.booster, self.context.device).at(threshold)
-            metrics = scorer.score("test", _interruptible(self._shard.batches("test"), group), wanted)
-        return TaskResult(metrics=metrics, details=self._details(self._shard.files, threshold))
+            scorer = ModelScorer(booster, self.context.device).at(threshold)
+            subject = Subject(
+                self.spec, group, shard, booster, lambda: Forest.of(booster), params, scorer, wanted
+            )
+            batches = subject.interruptible(lambda: shard.batches("test"))
+            rows = HeldOut("test", batches, [self._margins(batch) for batch in batches()])
+            metrics = subject.score(rows)
+            findings = report_entries(subject, [rows])
+        return TaskResult(metrics=metrics, details=self._details(shard.files, threshold) | findings)
+
+    def _margins(self, batch: data.Batch) -> NDArray[np.float32]:
+        booster = self._model.booster
+        margins = self.context.device.margins(booster, batch.features, base_margins(booster, batch))
+        return margins.reshape(len(batch), -1)
 
     def _checked_metrics(self, asked: list[str] | None) -> list[str]:
         """Returns the metrics that `require` names and those asked for, as they are printed."""
@@ -80,10 +96,3 @@ class EvaluateTask(InferenceTask):
         except XGBoostError as error:
             raise metric_names.refusal(error, "evaluate.metrics") from None
         return [key.removeprefix("trial-") for key in scores]
-
-
-def _interruptible(batches: Iterable[data.Batch], group: ProcessGroup) -> Iterator[data.Batch]:
-    """Yields the batches for as long as the generation lasts."""
-    for batch in batches:
-        group.check()
-        yield batch

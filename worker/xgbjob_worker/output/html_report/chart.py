@@ -60,7 +60,11 @@ class Chart:
 
     def line(self, kind: str, points: Iterable[Point], name: str = "") -> None:
         path = " ".join(f"{self._x(x)},{self._y(y)}" for x, y in points if x is not None and y is not None)
-        self._add(kind, path and f'<polyline points="{path}"/>', name and f"{'╌' if kind == 'guide' else '━'} {name}")
+        self._add(
+            kind,
+            path and f'<polyline points="{path}"/>',
+            name and f"{'╌' if kind == 'guide' else '━'} {name}",
+        )
 
     def steps(self, kind: str, points: Sequence[tuple[float, float]], name: str = "") -> None:
         """Draws each point's height up to the next point, and the last one's to the end of the axis."""
@@ -113,7 +117,7 @@ class Chart:
             f"{''.join(grid + self._shapes)}</svg>"
         )
         legend = f'<div class="legend">{"".join(self._legend)}</div>' if self._legend else ""
-        return Html(svg + legend if self._shapes else "")
+        return Html(f"<figure>{svg}{legend}</figure>" if self._shapes else "")
 
     def _add(self, kind: str, shapes: str, name: str) -> None:
         if shapes:

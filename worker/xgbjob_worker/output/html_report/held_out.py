@@ -111,7 +111,9 @@ def _residuals(found: Document) -> Iterator[Card]:
     each = groups[dataset]
     means = [seen - predicted for predicted, seen in zip(each["predicted"], each["observed"], strict=True)]
     bands = [[mean + side * std for mean, std in zip(means, each["std"], strict=True)] for side in (-1, 1)]
-    chart = Chart(Axis.around("mean prediction", each["predicted"]), Axis.around("residual", bands[0] + bands[1]))
+    chart = Chart(
+        Axis.around("mean prediction", each["predicted"]), Axis.around("residual", bands[0] + bands[1])
+    )
     chart.line(dataset, zip(each["predicted"], means, strict=True), f"{dataset} mean")
     for band, name in zip(bands, ("± standard deviation", ""), strict=True):
         chart.line("guide", zip(each["predicted"], band, strict=True), name)
@@ -136,7 +138,9 @@ def _positions(found: Document) -> Iterator[Card]:
     chart.line("guide", enumerate(last["random"], 1), "random order")
     for dataset, each in found.items():
         chart.line(dataset, list(enumerate(each["positions"]["label"], 1))[: len(last["label"])], dataset)
-    yield Card("Label by position", chart.markup(), "Each query's rows are in the order of the model's scores.")
+    yield Card(
+        "Label by position", chart.markup(), "Each query's rows are in the order of the model's scores."
+    )
 
 
 def _survival(found: Document) -> Iterator[Card]:

@@ -53,13 +53,13 @@ def bars(values: Mapping[str, float], form: str) -> Html:
 def number(value: float | None) -> str:
     """Four digits, or all of a whole part that is longer."""
     if value is None:
-        return "–"
+        return "n/a"
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def percent(share: float | None) -> str:
     if share is None:
-        return "–"
+        return "n/a"
     return "<0.1%" if 0 < share < 0.001 else ">99.9%" if 0.999 < share < 1 else f"{share:.1%}"
 
 

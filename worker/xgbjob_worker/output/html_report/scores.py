@@ -13,7 +13,10 @@ DATASETS = ("train", "validation", "test")
 def cards(report: Document) -> Iterator[Card]:
     metrics, baseline = report["metrics"], report.get("baseline") or {}
     named = dict.fromkeys(split_metric(key)[0] for key in metrics)
-    datasets = [*(name for name in DATASETS if name in named), *(name for name in named if name not in DATASETS)]
+    datasets = [
+        *(name for name in DATASETS if name in named),
+        *(name for name in named if name not in DATASETS),
+    ]
     constant = by_metric(baseline.get("metrics", {}))
     compared = [name for name in datasets if any(name in values for values in constant.values())][-1:]
 

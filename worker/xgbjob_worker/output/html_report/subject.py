@@ -78,7 +78,13 @@ def _split(split: Document, gap_rows: int) -> list[str]:
     if "time" in split:
         gap = [f"a gap of {split['gap']} that leaves out {gap_rows:,} rows"] if "gap" in split else []
         return [*parts, f"the latest by {split['time']}", *gap]
-    how = f"in groups by {split['by']}" if "by" in split else "stratified" if split.get("stratify") else "at random"
+    how = (
+        f"in groups by {split['by']}"
+        if "by" in split
+        else "stratified"
+        if split.get("stratify")
+        else "at random"
+    )
     return [*parts, how, f"seed {split['seed']}"]
 
 

@@ -8,7 +8,11 @@ from xgbjob_worker.output.html_report.chart import Axis, Chart, learning_curve
 from xgbjob_worker.output.html_report.markup import Card, Document, Html, by_metric, facts, figures, number
 
 TOP_TRIALS = 10
-ENDINGS = {"trials": "all trials were run", "grid": "the grid was used up", "budget": "the time budget ran out"}
+ENDINGS = {
+    "trials": "all trials were run",
+    "grid": "the grid was used up",
+    "budget": "the time budget ran out",
+}
 
 
 def search(report: Document) -> Iterator[Card]:
@@ -32,7 +36,12 @@ def search(report: Document) -> Iterator[Card]:
     ]
     yield Card("The search", facts(summary))
     rows = (
-        [each["trial"], f"{each['score']:.6g}", each["rounds"], *(each["params"].get(n, "default") for n in space)]
+        [
+            each["trial"],
+            f"{each['score']:.6g}",
+            each["rounds"],
+            *(each["params"].get(n, "default") for n in space),
+        ]
         for each in ranked[:TOP_TRIALS]
     )
     yield Card("The best trials", figures(rows, ["trial", tuning["metric"], "rounds", *space]), width="full")
@@ -46,7 +55,9 @@ def curves(report: Document) -> Iterator[Card]:
     folds = (report.get("crossValidation") or {}).get("folds")
     note = f"Validation is the mean of {folds} folds, and train is the final fit." if folds else ""
     for metric, values in by_metric(report.get("history", {})).items():
-        yield Card(f"{metric} by round", learning_curve(values, report.get("bestRound"), recoveries), note, "third")
+        yield Card(
+            f"{metric} by round", learning_curve(values, report.get("bestRound"), recoveries), note, "third"
+        )
     yield Card("Parameters", facts(report.get("params", {}).items()), width="third")
 
 
@@ -59,10 +70,17 @@ def _progress(tuning: Document, ranked: list[Document]) -> tuple[Html, str]:
     scored = sorted((t["score"] for t in trials if t["score"] is not None), reverse=tuning["higherIsBetter"])
     # A trial that has diverged would flatten all others.
     reach = 10 * abs(scored[len(scored) // 2] - scored[0]) or float("inf")
-    near = [score for score in scored if abs(score - scored[0]) <= reach] + [complete[0][1], ranked[0]["score"]]
-    chart = Chart(Axis("trial", 0, trials[-1]["trial"] + 0.5, whole=True), Axis.around(tuning["metric"], near))
+    near = [score for score in scored if abs(score - scored[0]) <= reach] + [
+        complete[0][1],
+        ranked[0]["score"],
+    ]
+    chart = Chart(
+        Axis("trial", 0, trials[-1]["trial"] + 0.5, whole=True), Axis.around(tuning["metric"], near)
+    )
     best = accumulate((score for _, score in complete), better)
-    chart.steps("best", [(trial, so_far) for (trial, _), so_far in zip(complete, best, strict=True)], "best so far")
+    chart.steps(
+        "best", [(trial, so_far) for (trial, _), so_far in zip(complete, best, strict=True)], "best so far"
+    )
     chart.dots("guide", ((t["trial"], t["score"]) for t in trials if t["state"] == "pruned"), "pruned", 3)
     chart.dots("train", complete, "complete")
     chart.mark("best", tuning["best"], f"best: trial {tuning['best']}")
