@@ -55,7 +55,7 @@ def _try_on_own_rows(setup: TrainingSetup) -> None:
     rows = rows[:TRIED_ROWS]
     columns = {"feature_types": feature_types(setup.shard.schema), "enable_categorical": True}
     matrix = xgboost.DMatrix(rows.features, nthread=1, **columns, **MetaInfo.of([rows]).fields())
-    params = setup.booster_params | {"eval_metric": [], "nthread": 1, "verbosity": 0}
+    params = setup.unscored_params | {"nthread": 1, "verbosity": 0}
     try:
         with xgboost.config_context(verbosity=0):
             xgboost.Booster(params, [matrix]).update(matrix, 0)

@@ -117,7 +117,7 @@ class Chart:
             f"{''.join(grid + self._shapes)}</svg>"
         )
         legend = f'<div class="legend">{"".join(self._legend)}</div>' if self._legend else ""
-        return Html(svg + legend if self._shapes else "")
+        return Html(f"<figure>{svg}{legend}</figure>" if self._shapes else "")
 
     def _add(self, kind: str, shapes: str, name: str) -> None:
         if shapes:
