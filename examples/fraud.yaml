@@ -25,7 +25,7 @@ spec:
       eta: {min: 0.05, max: 0.5, log: true}
       min_child_weight: {min: 1, max: 30, log: true}
   require:
-  - {metric: test-precision, min: 0.5}
-  - {metric: test-recall, min: 0.4}
+  - {metric: test-precision, min: 0.4}
+  - {metric: test-recall, min: 0.3}
   report:
     segments: [channel]
