@@ -2,9 +2,9 @@
 
 import logging
 import math
-from collections.abc import Callable, Iterator, Sequence
+import time
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,6 @@ from xgbjob_worker.boosting.findings.segments import segments
 from xgbjob_worker.boosting.findings.shap import shap_importance
 from xgbjob_worker.boosting.findings.subject import Subject
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.data import Batch
 from xgbjob_worker.errors import gist
 from xgbjob_worker.rank.collective import is_lost_peer
 from xgbjob_worker.rank.tracker_client import Interrupted
@@ -39,6 +38,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
     A finding that fails is named under `omitted`. The predictions are results, so they fail the job.
     """
     predictions.write(subject, held_out)
+    began = time.monotonic()
     omitted: dict[str, str] = {}
 
     def attempt(name: str, find: Callable[..., Any], *arguments: Any) -> Any:
@@ -69,6 +69,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
                 if found := attempt(f"{rows.dataset} segments by {column}", segments, column, rows, light):
                     entries["segments"].setdefault(column, {})[rows.dataset] = found
     entries["baseline"] = all_light and attempt("baseline", baseline, all_light)
+    log.info("Made the report's findings in %.2f s", time.monotonic() - began)
     return {key: _plain(value) for key, value in (entries | {"omitted": omitted}).items() if value}
 
 
