@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -37,6 +38,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
     A finding that fails is named under `omitted`. The predictions are results, so they fail the job.
     """
     predictions.write(subject, held_out)
+    began = time.monotonic()
     omitted: dict[str, str] = {}
 
     def attempt(name: str, find: Callable[..., Any], *arguments: Any) -> Any:
@@ -67,6 +69,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
                 if found := attempt(f"{rows.dataset} segments by {column}", segments, column, rows, light):
                     entries["segments"].setdefault(column, {})[rows.dataset] = found
     entries["baseline"] = all_light and attempt("baseline", baseline, all_light)
+    log.info("Made the report's findings in %.2f s", time.monotonic() - began)
     return {key: _plain(value) for key, value in (entries | {"omitted": omitted}).items() if value}
 
 
