@@ -1,19 +1,26 @@
 """A search's trials and model follow from its spec, whatever befalls it."""
 
+import gc
 import json
 import os
 import random
 import signal
+import threading
+import weakref
+from dataclasses import replace
 
 import pyarrow.parquet as pq
 import pytest
+import xgboost
 import yaml
 
 from tests.runtime.jobs import LocalJob, run
 from tests.runtime.searches import ThreadedTask
 from tests.runtime.test_any_layout import BINARY, FEATURES, TABLE
+from xgbjob.manifest import documents
 from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.tuning import results
 
 SPACE = {
     "max_depth": {"min": 1, "max": 5},
@@ -142,6 +149,96 @@ def test_best_yaml_keeps_a_split_column_out_of_the_features_and_leaves_the_outpu
     found = ThreadedTask(tmp_path, search).run()
     assert "output" not in found.best_spec
     assert ThreadedTask(tmp_path, found.best_spec).run().model == found.model
+
+
+def test_best_yaml_reads_back_as_it_is_meant_and_has_no_signature(spec, tmp_path):
+    TABLE.assign(**{"y": TABLE["sign"], "1e3": 0}).to_parquet(path := tmp_path / "named.parquet")
+    search = spec(trials=1, rounds=1)
+    search["data"] |= {"train": str(path), "label": "y", "features": ["a", "1e3"]}
+    found = ThreadedTask(tmp_path, search).run()
+    assert documents.parse(found.files["best.yaml"])[0]["spec"]["data"]["features"] == ["a", "1e3"]
+    assert b'label: "y"' in found.files["best.yaml"]  # kubectl reads a bare one as true.
+    job = found.tasks[0]._setup
+    data = job.spec.data.replace(train="{https://me:pw@a.test/1.csv,https://a.test/2.csv?sig=pw}")
+    written = results.best_manifest(replace(job, spec=job.spec.replace(data=data)), found.log.trials[0], None)
+    assert yaml.safe_load(written)["spec"]["data"]["train"] == "{https://a.test/1.csv,https://a.test/2.csv}"
+
+
+def test_best_yaml_drops_no_split_column_that_it_may_not(spec, tmp_path):
+    (sparse := tmp_path / "rows.libsvm").write_text(
+        "".join(f"{n % 2} qid:{n // 4} 0:{n % 3} 1:{n % 2}\n" for n in range(80))
+    )
+    search = spec(trials=1, rounds=1)
+    ranking = {"rounds": 1, "params": {"objective": "rank:ndcg"}}
+    by_query = search | {"train": ranking, "data": {"train": str(sparse), "split": {"folds": 2, "by": "qid"}}}
+    earlier = ThreadedTask(tmp_path, search | {"tune": None}).run()
+    (model := tmp_path / "earlier.ubj").write_bytes(earlier.model)
+    in_time = search | {"train": search["train"] | {"initialModel": str(model)}}
+    in_time["data"] = search["data"] | {"features": None, "split": {"folds": 2, "time": "few"}}
+    for each in (by_query, in_time):
+        found = ThreadedTask(tmp_path, each).run()
+        assert ThreadedTask(tmp_path, found.best_spec).run().model == found.model
+
+
+def test_all_trials_have_the_metric_of_the_first(spec, tmp_path):
+    search = spec(trials=2, rounds=2, space={"lambdarank_num_pair_per_sample": {"values": [1]}}, prune=False)
+    search["data"] |= {"label": "grade", "group": "query"}
+    search["train"]["params"] = {"objective": "rank:ndcg"}
+    found = ThreadedTask(tmp_path, search).run()
+    search["train"]["params"] |= {"lambdarank_num_pair_per_sample": 1, "eval_metric": "ndcg@32"}
+    plain = ThreadedTask(tmp_path, search | {"tune": None}).run()
+    assert found.log.metric == "validation-ndcg@32"
+    assert found.trials[1]["score"] == pytest.approx(plain.result.metrics[found.log.metric], rel=1e-9)
+
+
+def test_no_trial_fails_for_the_rows_that_a_rank_begins_with(spec, tmp_path):
+    TABLE.assign(late=(TABLE.index >= 300) * 1.0).to_parquet(path := tmp_path / "weighted.parquet")
+    search = spec(trials=2, rounds=1, prune=False)
+    search["data"] |= {"train": str(path), "weight": "late"}
+    assert [trial["state"] for trial in ThreadedTask(tmp_path, search).run().trials] == ["complete"] * 2
+
+
+def test_a_trial_fails_if_early_stopping_has_nothing_to_go_by(spec, tmp_path):
+    rows = TABLE.assign(sign=TABLE["sign"] * (TABLE["query"] < TABLE["query"].median()))
+    rows.to_parquet(path := tmp_path / "ends-in-one-class.parquet")
+    search = spec({"folds": 2, "time": "query"}, trials=1, metric="logloss")
+    search["data"]["train"], search["train"]["earlyStopping"]["metric"] = str(path), "auc"
+    with pytest.raises(JobError, match=r"Every trial has failed.*validation-auc has no finite value"):
+        ThreadedTask(tmp_path, search).run()
+
+
+def test_a_space_can_tie_a_search_to_its_layout(spec, tmp_path):
+    assert ThreadedTask(tmp_path, spec(space=None)).loaded.layout_bound is None
+    light = ThreadedTask(tmp_path, spec(space={"min_child_weight": {"min": 0, "max": 9}}))
+    assert "tune.space.min_child_weight has 0" in light.loaded.layout_bound
+
+
+def test_folds_that_are_grown_again_may_stop_sooner(spec, tmp_path):
+    search = spec(FOLDS, rounds=30, trials=1)
+    search["train"]["earlyStopping"]["minDelta"] = 1
+    first = ThreadedTask(tmp_path, search).run()
+    on_other_workers = first.log.replace(trials=[first.log.trials[0].replace(rounds=9)], folds_of=None)
+    first.journal.segments[:] = [on_other_workers.segment(None)]
+    assert ThreadedTask(tmp_path, search, journal=first.journal).run().result.round == 9
+
+
+def test_a_trial_frees_its_boosters_at_once_and_on_their_own_thread(spec, tmp_path, monkeypatch):
+    """XGBoost keeps a booster's predictions by thread, and frees only those of the thread that deletes it."""
+    ends, update = {}, xgboost.Booster.update
+
+    def watched(booster, matrix, round_):
+        if round_ == 1 and matrix.num_row() > 100:
+            ends[key := object()], used_on = "alive", threading.get_ident()
+            weakref.finalize(booster, lambda: ends.update({key: threading.get_ident() == used_on}))
+        update(booster, matrix, round_)
+
+    monkeypatch.setattr(xgboost.Booster, "update", watched)
+    gc.disable()
+    try:
+        search = ThreadedTask(tmp_path, spec(FOLDS, trials=2, rounds=2), world=2).run()
+        assert list(ends.values()) == [True] * (2 * 2 * 2) + ["alive"] * len(search.tasks)
+    finally:
+        gc.enable()
 
 
 def test_a_search_loses_a_worker_and_its_tracker_and_is_made_again(spec, tmp_path):

@@ -38,9 +38,13 @@ class EarlyStopper:
     def stopped(self) -> bool:
         return self.rule is not None and self.seen - self.best >= self.rule.rounds
 
+    @property
+    def has_a_best(self) -> bool:
+        return not (self.rule and self.key and math.isnan(self._best_value))
+
     def require_a_best(self) -> None:
         """Fails a job whose metric never had a value, of which XGBoost's callback would keep round 1."""
-        if self.rule and self.key and math.isnan(self._best_value):
+        if not self.has_a_best:
             raise JobError(
                 Reason.INVALID_PARAMETER,
                 f"train.earlyStopping watches {self.key}, which was NaN in every round, as when the "

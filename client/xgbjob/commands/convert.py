@@ -1,6 +1,5 @@
 """`xgbjob convert`, which prints a Kubeflow manifest as ours."""
 
-import re
 import shlex
 from collections.abc import Iterator
 from typing import IO, Any
@@ -34,6 +33,7 @@ def convert(file: IO[bytes], entrypoint: list[str]) -> None:
     standard error, and in comments. FILE may be - for standard input.
     """
     from xgbjob.manifest import documents, kubeflow
+    from xgbjob_worker.manifest_text import dump
 
     printed, notes = [], []
     try:
@@ -47,7 +47,7 @@ def convert(file: IO[bytes], entrypoint: list[str]) -> None:
                 document, own = conversion.job, [" ".join(note.split()) for note in conversion.notes]
                 notes += [f"{document['metadata'].get('name', 'the job')}: {note}" for note in own]
                 comments = "".join(f"# {note}\n" for note in own)
-            printed.append(comments + _dump(document))
+            printed.append(comments + dump(document))
     except ManifestError as error:
         lines = str(error).replace("\n", "\n  ")
         raise ManifestError(f"the manifest cannot be converted:\n  {lines}") from None
@@ -61,28 +61,3 @@ def _resources(found: list[Any]) -> Iterator[Any]:
     for document in found:
         listed = isinstance(document, dict) and str(document.get("kind")).endswith("List")
         yield from (document.get("items") or ()) if listed else [document]
-
-
-def _dump(document: Any) -> str:
-    """Writes a document as YAML that kubectl reads back unchanged."""
-    import yaml
-
-    from xgbjob_api.text import printable_lines
-
-    class Dumper(yaml.SafeDumper):
-        def ignore_aliases(self, data: Any) -> bool:
-            return True
-
-    def text(dumper: Dumper, value: str) -> yaml.Node:
-        """Chooses the quoting of a string.
-
-        PyYAML would leave bare some that kubectl reads as numbers or booleans. Control characters are escaped
-        as they are printed, which YAML undoes only in double quotes.
-        """
-        doubtful = re.fullmatch(r"[yYnN]|[-+]?[\d._]+([eE][-+]?\d+)?|0o\d+", value)
-        quoted = doubtful or printable_lines(value) != value
-        style = '"' if quoted else "|" if "\n" in value else None
-        return dumper.represent_scalar("tag:yaml.org,2002:str", value, style)
-
-    Dumper.add_representer(str, text)
-    return yaml.dump(document, Dumper=Dumper, sort_keys=False, allow_unicode=True, width=120)

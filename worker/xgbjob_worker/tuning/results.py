@@ -6,13 +6,15 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from xgbjob_api.job import GROUP, KIND, VERSION
 from xgbjob_api.spec import Data, JobSpec
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.trials import Trial, TrialLog
+from xgbjob_worker.data import Schema
+from xgbjob_worker.manifest_text import dump
 from xgbjob_worker.storage import public
+from xgbjob_worker.storage.inputs import alternatives
 from xgbjob_worker.tuning.space import COUNTS, Space, with_params
 
 TRIALS, BEST = "trials.parquet", "best.yaml"
@@ -65,13 +67,13 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
     train, data, require = spec.train, spec.data, spec.require
     if data.folds:
         train = train.replace(rounds=best.rounds, early_stopping=None, threshold=threshold)
-        data = _without_folds(data)
+        data = _without_folds(data, job.shard.schema)
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
     train = train.replace(initial_model=train.initial_model and public(train.initial_model))
     data = data.replace(
-        **{n: public(at) for n in ("train", "validation", "test") if (at := getattr(data, n))}
+        **{n: _unsigned(at) for n in ("train", "validation", "test") if (at := getattr(data, n))}
     )
     own_output = spec.output if "{name}" in (spec.output or "") or "{uid}" in (spec.output or "") else None
     spec = spec.replace(
@@ -95,16 +97,26 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         f"# Trains the model of trial {best.trial} of the job {name}, with no search.\n"
         "# Add that job's templates, scheduling, literal env values and signatures of URLs, if it had any.\n"
     )
-    return (heading + yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)).encode()
+    return (heading + dump(manifest)).encode()
 
 
-def _without_folds(data: Data) -> Data:
+def _unsigned(location: str) -> str:
+    """Each of the addresses in `{a,b}` may have a password or a signature of its own."""
+    given = alternatives(location)
+    if (bare := list(map(public, given))) == given:
+        return location
+    return "{" + ",".join(bare) + "}" if bare[1:] else bare[0]
+
+
+def _without_folds(data: Data, schema: Schema) -> Data:
     """The same training and test rows, with the same features."""
     assert data.split
     if data.split.test:
         return data.replace(split=data.split.replace(folds=None))
     column = data.split.time if data.split.by is None else data.split.by
-    if column is None or data.features or column in (data.drop or ()):
+    roles = [schema.label.column, schema.label.weight, schema.label.group] if schema.label else []
+    settled = [*(data.drop or ()), *roles, *(feature.column for feature in schema.features)]
+    if column is None or data.features or column in settled:
         return data.replace(split=None)
     return data.replace(split=None, drop=[*(data.drop or ()), column])
 

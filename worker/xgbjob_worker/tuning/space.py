@@ -26,6 +26,8 @@ _FIXED = {
     "most of its values do not work on several workers": {"updater"},
 }  # fmt: skip
 _OF_AN_INITIAL_MODEL = {"booster", "num_parallel_tree", "one_drop", "rate_drop"}
+_NAME_A_METRIC = {"lambdarank_num_pair_per_sample", "lambdarank_pair_method", "tweedie_variance_power"}
+"""An objective's default metric follows these, as in `ndcg@32`."""
 MOST_BINNINGS = 4
 """How many values `max_bin` may take. Each has a matrix, which stays in memory."""
 MOST_POINTS = 100_000
@@ -63,6 +65,11 @@ class Space:
         """Every parameter at its first value, and every parameter at its last."""
         return [{name: _ends(name, each)[end] for name, each in self.dimensions.items()} for end in (0, -1)]
 
+    @property
+    def ends(self) -> list[tuple[str, Any]]:
+        """Each parameter with each of its values, or with each end of its range."""
+        return [(name, value) for name, each in self.dimensions.items() for value in _ends(name, each)]
+
     def document(self) -> dict[str, Any]:
         return {name: dimension.document() for name, dimension in self.dimensions.items()}
 
@@ -76,11 +83,10 @@ class Space:
                 return str(error)
             return next((text for text in warnings if text.startswith(f"params.{name} ")), None)
 
-        for name, dimension in self.dimensions.items():
-            for value in _ends(name, dimension):
-                cause = fault(name, {name: value})
-                if cause and all(fault(name, corner | {name: value}) for corner in self.corners):
-                    raise invalid(f"tune.space.{name} has {value}, which no trial could use. {cause}")
+        for name, value in self.ends:
+            cause = fault(name, {name: value})
+            if cause and all(fault(name, corner | {name: value}) for corner in self.corners):
+                raise invalid(f"tune.space.{name} has {value}, which no trial could use. {cause}")
 
 
 def check_space(spec: JobSpec) -> None:
@@ -93,7 +99,7 @@ def with_params(spec: JobSpec, chosen: TrainingParams, params: Mapping[str, Any]
     """The job with a trial's parameters over its own. They do not change which metrics it has."""
     assert spec.train
     own = {name: value for name, value in spec.train.params.items() if ALIASES.get(name, name) not in params}
-    if "tweedie_variance_power" in params:  # It is in the name of that objective's metric.
+    if _NAME_A_METRIC.intersection(params):
         own["eval_metric"] = chosen.metrics
     return spec.replace(train=spec.train.replace(params=own | dict(params)))
 

@@ -49,13 +49,16 @@ def setup_of(job: TrainingSetup, fit: Fit) -> TrainingSetup:
 
 
 def _try_on_own_rows(setup: TrainingSetup) -> None:
-    """Finds what XGBoost refuses only with these columns and constraints, or on this device."""
+    """Finds what XGBoost refuses only with these columns and constraints, or on this device.
+
+    The rows give no weights and no intercept: these few may weigh nothing, and they follow the layout.
+    """
     if (rows := next(setup.shard.batches("train"), None)) is None:
         return
-    rows = rows[:TRIED_ROWS]
+    rows = replace(rows[:TRIED_ROWS], weight=None)
     columns = {"feature_types": feature_types(setup.shard.schema), "enable_categorical": True}
     matrix = xgboost.DMatrix(rows.features, nthread=1, **columns, **MetaInfo.of([rows]).fields())
-    params = setup.unscored_params | {"nthread": 1, "verbosity": 0}
+    params = {"base_score": 0.5} | setup.unscored_params | {"nthread": 1, "verbosity": 0}
     try:
         with xgboost.config_context(verbosity=0):
             xgboost.Booster(params, [matrix]).update(matrix, 0)
@@ -121,8 +124,9 @@ class TrialRun:
         )
         if not self._setup.spec.tune:
             stopper.require_a_best()
-        elif not math.isfinite(stopper.score):
-            return trial.replace(state=TrialState.FAILED, error=f"{stopper.tuned} has no finite value.")
+        elif not (stopper.has_a_best and math.isfinite(stopper.score)):
+            lacking = stopper.tuned if stopper.has_a_best else stopper.key
+            return trial.replace(state=TrialState.FAILED, error=f"{lacking} has no finite value.")
         finite = {step: score for step, score in rungs.items() if math.isfinite(score)}
         return trial.replace(score=stopper.score if math.isfinite(stopper.score) else None, rungs=finite)
 

@@ -4,7 +4,9 @@ import itertools
 import json
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from statistics import fmean
+from typing import Any
 
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.training.resumable import HeldRounds, ResumableBooster
@@ -72,14 +74,10 @@ class Folds(ResumableBooster):
 
     def boost(self, confirm: Callable[[], None]) -> dict[str, float]:
         """A fold's round is confirmed by growing those of the others, so it is finished in all or in none."""
-
-        def boost_from(number: int) -> None:
-            if number == len(self._folds):
-                confirm()
-            else:
-                self._folds[number].boost(lambda: boost_from(number + 1))
-
-        boost_from(0)
+        grow: Callable[[], Any] = confirm
+        for fold in reversed(self._folds):
+            grow = partial(fold.boost, grow)
+        grow()
         scores = [fold.history[-1] for fold in self._folds]
         self.history.append(rounded({key: fmean(each[key] for each in scores) for key in scores[0]}))
         return self.history[-1]

@@ -118,9 +118,12 @@ class TrainTask(Task):
 
     def _load(self, peers: Peers) -> LoadResult:
         self._setup = setup = self._set_up(peers)
-        if cause := why_sketch_and_replay(setup):
+        if cause := self._why_layout_bound(setup):
             log.info("A loss will replay all trees, and other workers may grow other trees: %s", cause)
         return self._take_up(setup).replace(layout_bound=cause)
+
+    def _why_layout_bound(self, setup: TrainingSetup) -> str | None:
+        return why_sketch_and_replay(setup)
 
     def _take_up(self, setup: TrainingSetup) -> LoadResult:
         """Gets ready to train on the rows that have just been loaded."""

@@ -1,6 +1,7 @@
 """A rank's work for a `train` job that tunes or cross-validates: its trials, and then the final training."""
 
 import logging
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,7 +9,7 @@ from xgbjob_api.protocol.report import Step
 from xgbjob_api.reasons import Reason
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.boosting.training.choice import booster_for
+from xgbjob_worker.boosting.training.choice import booster_for, why_sketch_and_replay
 from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
 from xgbjob_worker.boosting.training.loop import Trained, TrainingLoop, TrainingMethod, checkpoint, submit
 from xgbjob_worker.boosting.training.setup import TrainingSetup
@@ -17,6 +18,7 @@ from xgbjob_worker.checkpoint.trials import Fit, Trial, TrialLog, TrialState, fo
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.train.task import TrainTask
+from xgbjob_worker.peers import Peers
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.collective import alone, first_text
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -42,6 +44,10 @@ class TrialsTask(TrainTask):
         self._trial: TrialRun | JobError | None = None
         """The running trial, or why its parameters do not work. The final training is `_method`."""
 
+    def load(self, peers: Peers) -> LoadResult:
+        self._trial = None  # It holds the matrices of the former rows.
+        return super().load(peers)
+
     def prepare(self, tracker: TrackerView) -> None:
         if not (self._setup and self._setup.shard.own_rows.get("train")):  # It sits out.
             return
@@ -65,8 +71,16 @@ class TrialsTask(TrainTask):
     def rounds_when_stuck(self, start: int) -> Segment | None:
         return self._head if start < self._log.start else super().rounds_when_stuck(start)
 
+    def _why_layout_bound(self, setup: TrainingSetup) -> str | None:
+        """One trial that follows the layout can change all later ones."""
+        for own in [{}, *({name: value} for name, value in self._space.ends)]:
+            chosen = replace(setup.chosen, params=setup.chosen.params | own)
+            varied = replace(setup, chosen=chosen, model_params=setup.model_params | own)
+            if cause := why_sketch_and_replay(varied):
+                return cause + "".join(f" (tune.space.{name} has {value})" for name, value in own.items())
+        return None
+
     def _take_up(self, setup: TrainingSetup) -> LoadResult:
-        self._trial = None
         loaded = setup.load_result(setup.shard.digest, {})
         parts = loaded.fingerprint.parts | Fingerprint.of(self._search(setup)).parts
         return loaded.replace(fingerprint=Fingerprint(parts=parts))
@@ -86,7 +100,7 @@ class TrialsTask(TrainTask):
         """Goes on from the journal to the scored model. Returns None if it has stopped for a changeover."""
         self.context.steps.begin(Step.RESUMING)
         journal = group.journal()[0]
-        alone(self._follow, journal)
+        self._follow(journal)
         if group.rank == 0:
             group.announce_start(journal[-1].end if journal else 0)
         segments = rounds_of_fit(journal, self._log.start)
@@ -139,7 +153,7 @@ class TrialsTask(TrainTask):
             params = Fit.model_validate_json(first_text(mine)).params
         head = after.replace(fit=Fit(trial=number, params=params, final=final), start=done + 1).segment(folds)
         checkpoint(group, head)
-        alone(self._follow, [head])
+        self._follow([head])
 
     def _suggest(self, after: TrialLog) -> dict[str, Any]:
         from xgbjob_worker.tuning.study import suggest  # A job that only cross-validates needs no Optuna.
@@ -152,11 +166,11 @@ class TrialsTask(TrainTask):
         assert self._setup
         latest = TrialLog.of(journal)
         if (latest.start, latest.fit) != (self._log.start, self._log.fit):
-            self._trial = self._method = None
+            self._trial = self._method = None  # XGBoost frees a booster's buffers only on its own thread.
             self._loop = TrainingLoop(self._spec_of(latest), latest.start)
         self._head, self._log = journal[0] if latest.start else None, latest
         if not (self._trial or self._method):
-            self._set_up_fit(self._setup, latest)
+            alone(self._set_up_fit, self._setup, latest)
 
     def _set_up_fit(self, job: TrainingSetup, latest: TrialLog) -> None:
         try:
@@ -183,8 +197,10 @@ class TrialsTask(TrainTask):
         return self.spec.replace(train=self._train.replace(rounds=rounds, early_stopping=None))
 
     def _out_of_fold(self, setup: TrainingSetup) -> HeldOut:
+        """Folds that follow the layout may have stopped sooner when they were grown again."""
         assert self._head
-        return out_of_fold(setup, folds_in(self._head), self._best.rounds)
+        folds = folds_in(self._head)
+        return out_of_fold(setup, folds, min(self._best.rounds, folds.end))
 
     def _folds(self) -> Segment | None:
         return folds_in(self._head) if self._head and self._log.folds_of else None
