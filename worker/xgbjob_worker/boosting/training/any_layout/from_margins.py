@@ -112,13 +112,13 @@ class FromMargins(ResumableBooster):
         setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
         self._kept = margins = self._margins_to_start_from(group)
         self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
-        params = self._params | self._draws.params | {"base_score": self._intercept.base_score}
+        own = self._draws.params | {"base_score": self._intercept.base_score}
         self._scorer, self._held_out_scorers = None, {}
         if not setup.is_trial:
-            scored = {"train": matrix.matrix}
+            params, scored = self._params | own, {"train": matrix.matrix}
             self._scorer = RoundScorer(params, scored, any_layout=True, numbers=setup.shard.numbers)
         self._booster = matrix.booster(
-            self._scorer.params if self._scorer else params | {"eval_metric": []}, margins.values["train"]
+            self._scorer.params if self._scorer else setup.unscored_params | own, margins.values["train"]
         )
         self._rounds.follow(self._booster.booster)
         return setup.context.device.name
