@@ -7,6 +7,7 @@ ran. It prunes them by its own scores, and then trains the best again. It prints
 """
 
 import json
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -17,23 +18,25 @@ import xgboost
 from benchmarks.bare import read
 from benchmarks.flights import LABEL
 
-FIRST_RUNG, REDUCTION_FACTOR = 2, 3
+FIRST_RUNG = 10
 """As in `xgbjob_worker.tuning.study`, whose imports would cost this program time."""
 
 
 class Pruning(xgboost.callback.TrainingCallback):
-    """Reports the best score so far at each rung, and ends the trial when the pruner says so."""
+    """Reports the score that the trial is heading for at each rung, and ends it when the pruner says so."""
 
-    def __init__(self, trial: optuna.Trial, eta: float) -> None:
-        self.trial, self.eta, self.step = trial, eta, 1
+    def __init__(self, trial: optuna.Trial, rounds: int) -> None:
+        self.trial, self.rounds, self.rung = trial, rounds, FIRST_RUNG
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         self.trial.set_user_attr("rounds_run", epoch + 1)
-        while (epoch + 1) * self.eta >= FIRST_RUNG * self.step:
-            self.trial.report(min(evals_log["validation"]["logloss"]), self.step)
+        if epoch + 1 == self.rung < self.rounds:
+            scores = evals_log["validation"]["logloss"]
+            gain = min(scores) - min(scores[: self.rung // 2])
+            self.trial.report(min(scores) + min(1, math.log2(self.rounds / self.rung)) * gain, self.rung)
             if self.trial.should_prune():
                 raise optuna.TrialPruned
-            self.step *= REDUCTION_FACTOR
+            self.rung *= 2
         return False
 
 
@@ -55,14 +58,14 @@ def main(folder: Path, rounds: int, patience: int) -> None:
             rounds,
             evals=[(validation, "validation")],
             early_stopping_rounds=patience,
-            callbacks=[Pruning(trial, trials[trial.number]["eta"])],
+            callbacks=[Pruning(trial, rounds)],
             verbose_eval=False,
         )
         trial.set_user_attr("rounds", booster.best_iteration + 1)
         return booster.best_score
 
     optuna.logging.set_verbosity(optuna.logging.WARNING)
-    pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION_FACTOR)
+    pruner = optuna.pruners.SuccessiveHalvingPruner(min_resource=FIRST_RUNG, reduction_factor=2)
     study = optuna.create_study(pruner=pruner)
     study.optimize(objective, len(trials))
     best = study.best_trial

@@ -31,7 +31,7 @@ from benchmarks.contest import (
     run_job,
 )
 from benchmarks.paired_loss import difference, row_losses
-from xgbjob_worker.tuning.study import FIRST_RUNG, REDUCTION_FACTOR
+from xgbjob_worker.tuning.study import FIRST_RUNG
 
 ROUNDS, PATIENCE = 100, 10
 MEMORY_ROUNDS = 10
@@ -85,7 +85,7 @@ def show(name: str, seconds: float, baseline: float, note: str) -> None:
 
 
 def against_a_loop(search: Search, ours: Finished) -> None:
-    assert (optuna_loop.FIRST_RUNG, optuna_loop.REDUCTION_FACTOR) == (FIRST_RUNG, REDUCTION_FACTOR)
+    assert optuna_loop.FIRST_RUNG == FIRST_RUNG
     trials = [FIRST | {name: trial[f"param_{name}"] for name in SPACE} for trial in trials_of(ours)]
     (search.folder / "trials.json").write_text(json.dumps(trials))
     arguments = map(str, (search.folder, ROUNDS, PATIENCE))

@@ -29,10 +29,10 @@ ONE_SPLIT, FOLDS = {"validation": 0.3, "test": 0.1}, {"folds": 2, "stratify": Tr
 def spec(tmp_path):
     TABLE.to_parquet(path := tmp_path / "rows.parquet")
 
-    def spec(split=ONE_SPLIT, rounds=12, **tune):
+    def spec(split=ONE_SPLIT, rounds=14, **tune):
         return {
             "data": {"train": str(path), "features": FEATURES, "label": "sign", "split": split},
-            "train": {"rounds": rounds, "params": STUMPS, "earlyStopping": {"rounds": 2}},
+            "train": {"rounds": rounds, "params": STUMPS, "earlyStopping": {"rounds": 4}},
             "tune": {"trials": 4, "space": SPACE} | tune,
         }
 

@@ -52,7 +52,9 @@ def test_users_text_stays_text_and_the_page_loads_nothing():
 
 def test_sizes_are_drawn_as_steps_over_the_whole_job():
     svg = ElementTree.fromstring(chart.workers_over_time([(0, 4), (25, 2), (50, 4)], 100))
-    points = [tuple(map(float, point.split(","))) for point in svg.find("svg/g/polyline").get("points").split()]
+    points = [
+        tuple(map(float, point.split(","))) for point in svg.find("svg/g/polyline").get("points").split()
+    ]
     across = [(x - chart.LEFT) / (chart.RIGHT - chart.LEFT) for x, _ in points]
     up = [4 * (chart.BOTTOM - y) / (chart.BOTTOM - chart.TOP) for _, y in points]
     assert (across, up) == ([0, 0.25, 0.25, 0.5, 0.5, 1], [4, 4, 2, 2, 4, 4])
@@ -64,6 +66,8 @@ def test_every_curve_stays_inside_its_frame(seed):
     centre, spread = seeded.choice([0, 0.5, -3e12]), seeded.choice([0, 1e-17, 1e-7, 1, 1e30])
     curve = [centre + spread * seeded.random() for _ in range(seeded.choice([1, 2, 5000]))]
     svg = ElementTree.fromstring(chart.learning_curve({"train": curve}, 1, [0, len(curve)]))
-    points = [tuple(map(float, point.split(","))) for point in svg.find("svg/g/polyline").get("points").split()]
+    points = [
+        tuple(map(float, point.split(","))) for point in svg.find("svg/g/polyline").get("points").split()
+    ]
     assert 0 < len(points) <= chart.MAX_POINTS + 1
     assert all(chart.LEFT <= x <= chart.RIGHT and chart.TOP <= y <= chart.BOTTOM for x, y in points)

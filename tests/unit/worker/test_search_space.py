@@ -80,18 +80,17 @@ def test_tpe_finds_a_narrow_optimum_sooner_than_chance():
 
 
 @pytest.mark.parametrize(
-    ("eta", "quality", "pruned_at"), [(0.01, 1.1, None), (0.5, 0.9, 4), (0.01, 0.9, 200)]
+    ("pace", "limit", "pruned_at"), [(0.12, 0.9, None), (0.5, 0.7, 10), (0.001, 1, 10), (0.15, 0.79, 80)]
 )
-def test_a_trial_is_pruned_for_learning_less_and_not_for_learning_slowly(eta, quality, pruned_at):
-    def rounds_until_pruned(pruner, eta, quality):
-        scores = ((n, quality * n * eta / (1 + n * eta)) for n in range(1, int(20 / eta)))
-        return next((n for n, score in scores if pruner.prunes(n, score)), None)
+def test_a_trial_is_pruned_for_where_it_is_heading_and_not_for_being_behind(pace, limit, pruned_at):
+    def rounds_until_pruned(pruner, pace, limit):
+        return next((n for n in range(1, 100) if pruner.prunes(limit * (1 - (1 - pace) ** n))), None)
 
     log = TrialLog(metric="validation-auc")
-    first = study.Pruner(log, 0.25)
-    assert rounds_until_pruned(first, 0.25, 1) is None
-    log = log.replace(trials=[Trial(trial=1, state="complete", params={}, score=1, rungs=first.rungs)])
-    assert rounds_until_pruned(study.Pruner(log, eta), eta, quality) == pruned_at
+    first = study.Pruner(log, 100)
+    assert rounds_until_pruned(first, 0.5, 0.8) is None
+    log = log.replace(trials=[Trial(trial=1, state="complete", params={}, score=0.8, rungs=first.rungs)])
+    assert rounds_until_pruned(study.Pruner(log, 100), pace, limit) == pruned_at
 
 
 def test_the_ranks_that_write_best_yaml_get_references_to_secrets_and_no_values():

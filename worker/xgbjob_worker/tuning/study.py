@@ -3,6 +3,7 @@
 Each decision gets a new study, since the state of a sampler or a pruner would be lost with its process.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -16,11 +17,8 @@ from xgbjob_worker.tuning.space import COUNTS, Space
 
 DIGITS = 3
 """A drawn number has no more. They are enough, read well, and hide how a processor rounds."""
-FIRST_RUNG = 2
-"""Trials are first compared when their rounds times their `eta` reach this. A round with half the `eta`
-learns half as much, so comparing them round by round would prune every trial that is only slow."""
-REDUCTION_FACTOR = 3
-"""Each rung is so many times as far as the last, and one in so many trials passes it."""
+FIRST_RUNG = 10
+"""The round after which trials are first compared. They are compared again whenever the rounds double."""
 
 _STATES = {
     TrialState.COMPLETE: optuna.trial.TrialState.COMPLETE,
@@ -53,25 +51,30 @@ def suggest(tune: Tune, space: Space, log: TrialLog) -> dict[str, Any]:
 
 
 class Pruner:
-    """Prunes one trial by successive halving."""
+    """Prunes one trial by successive halving, on the score that it is heading for.
 
-    def __init__(self, log: TrialLog, eta: float) -> None:
+    By its score so far, a trial that is only slow, with a low `eta` or shallow trees, would lose to one that
+    has already stalled. So each is credited with what it has gained since half its rounds, once more.
+    """
+
+    def __init__(self, log: TrialLog, rounds: int) -> None:
         self.rungs: dict[int, float] = {}
-        self._eta = eta
-        halving = pruners.SuccessiveHalvingPruner(min_resource=1, reduction_factor=REDUCTION_FACTOR)
+        self._rounds, self._scores = rounds, list[float]()
+        halving = pruners.SuccessiveHalvingPruner(min_resource=FIRST_RUNG, reduction_factor=2)
         study = _study(log, sampler=samplers.RandomSampler(0), pruner=halving)
         for earlier in log.trials:
             _replay(study, earlier)
         self._trial = study.ask()
 
-    def prunes(self, rounds: int, score: float) -> bool:
+    def prunes(self, score: float) -> bool:
         """Takes the trial's score after each round."""
-        while rounds * self._eta >= FIRST_RUNG * (step := REDUCTION_FACTOR ** len(self.rungs)):
-            self.rungs[step] = score
-            self._trial.report(score, step)
-            if self._trial.should_prune():
-                return True
-        return False
+        self._scores.append(score)
+        if (done := len(self._scores)) != FIRST_RUNG * 2 ** len(self.rungs):
+            return False
+        doublings = min(1, math.log2(self._rounds / done))
+        self.rungs[done] = score + doublings * (score - self._scores[done // 2 - 1])
+        self._trial.report(self.rungs[done], done)
+        return self._trial.should_prune()
 
 
 def _replay(study: optuna.Study, earlier: Trial) -> None:
@@ -121,4 +124,4 @@ def _rounded(value: float, dimension: Dimension) -> float:
     if isinstance(value, int):
         return value
     scale = min(abs(value) or 1, dimension.max - dimension.min)
-    return min(max(round(value, DIGITS - 1 - int(np.floor(np.log10(scale)))), dimension.min), dimension.max)
+    return min(max(round(value, DIGITS - 1 - math.floor(math.log10(scale))), dimension.min), dimension.max)

@@ -23,7 +23,6 @@ from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.steps import Steps
 from xgbjob_worker.tuning.space import with_params
 
-DEFAULT_ETA = 0.3
 TRIED_ROWS = 64
 """On so many of its rows a rank tries a trial's parameters alone, where an error stalls no peer."""
 
@@ -68,14 +67,14 @@ class _TrialStopper(EarlyStopper):
     """Also stops a trial that is pruned."""
 
     tuned: str | None = None
-    prunes: Callable[[int, float], bool] = lambda *_: False
+    prunes: Callable[[float], bool] = lambda _: False
     pruned: bool = False
     _scores: list[float] = field(default_factory=list)
 
     def record(self, metrics: dict[str, float]) -> None:
         super().record(metrics)
         self._scores.append(metrics[self.tuned] if self.tuned else 0)
-        self.pruned = self.prunes(self.seen, self.score)
+        self.pruned = self.prunes(self.score)
 
     @property
     def score(self) -> float:
@@ -135,7 +134,7 @@ class TrialRun:
             return stopper, {}
         from xgbjob_worker.tuning.study import Pruner  # A job that only cross-validates needs no Optuna.
 
-        pruner = Pruner(log, float(chosen.params.get("eta", DEFAULT_ETA)))
+        pruner = Pruner(log, spec.train.rounds)
         spared = log.best(spec.tune) is None  # Some trial must get to its end.
-        stopper.prunes = lambda rounds, score: pruner.prunes(rounds, score) and not spared
+        stopper.prunes = lambda score: pruner.prunes(score) and not spared
         return stopper, pruner.rungs
