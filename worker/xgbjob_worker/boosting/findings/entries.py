@@ -2,6 +2,7 @@
 
 import logging
 import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,6 +39,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
     """
     predictions.write(subject, held_out)
     omitted: dict[str, str] = {}
+    began = time.process_time()
 
     def attempt(name: str, find: Callable[..., Any], *arguments: Any) -> Any:
         subject.group.check()
@@ -53,7 +55,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
 
     shap = attempt("SHAP importance", shap_importance)
     listed = attempt("list of features", features, shap["positions"] if shap else [])
-    entries: dict[str, Any] = {"data": describe(subject), "features": listed, "heldOut": {}, "segments": {}}
+    entries: dict[str, Any] = {"features": listed, "heldOut": {}, "segments": {}}
     if shap:
         entries["shap"] = {key: value for key, value in shap.items() if key != "positions"}
     find = BY_FAMILY.get(subject.objective.partition(":")[0], regression.regression)
@@ -67,7 +69,9 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
                 if found := attempt(f"{rows.dataset} segments by {column}", segments, column, rows, light):
                     entries["segments"].setdefault(column, {})[rows.dataset] = found
     entries["baseline"] = all_light and attempt("baseline", baseline, all_light)
-    return {key: _plain(value) for key, value in (entries | {"omitted": omitted}).items() if value}
+    entries = {"data": attempt("description of the data", describe), **_plain(entries), "omitted": omitted}
+    log.info("The report's findings took %.2f s of CPU time", time.process_time() - began)
+    return {key: value for key, value in entries.items() if value}
 
 
 def _segment_columns(subject: Subject) -> list[str]:

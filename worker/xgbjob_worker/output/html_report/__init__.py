@@ -14,13 +14,14 @@ from xgbjob_worker.output.html_report.style import STYLE
 log = logging.getLogger(__name__)
 
 Cards = Callable[[Document], Iterable[Card]]
-CHAPTERS: dict[str, list[Cards]] = {
-    "What is predicted": [subject.cards],
-    "How well": [scores.cards, held_out.cards, scores.segments],
-    "From what": [importance.cards, subject.features],
-    "How it was trained": [training.search, training.curves],
-    "The run": [run.cards],
+CHAPTERS: dict[str, list[list[Cards]]] = {
+    "What is predicted": [[subject.cards]],
+    "How well": [[scores.final, held_out.summaries, scores.folds], [held_out.charts], [scores.segments]],
+    "From what": [[importance.cards, subject.features]],
+    "How it was trained": [[training.search], [training.curves, training.parameters]],
+    "The run": [[run.cards]],
 }
+"""Each has groups of cards, and each group starts on a line of its own."""
 UNDRAWN = "A part of this page could not be drawn. Its figures are in the JSON report."
 
 
@@ -39,9 +40,9 @@ def render(report: Document) -> str:
     notices = [f'<p class="notice failure">{escape(failure["message"])}</p>'] if failure else []
     notices += [f'<p class="notice">{escape(warning)}</p>' for warning in [*report["warnings"], *omitted]]
     chapters = "".join(
-        f'<h2>{title}</h2><div class="cards">{cards}</div>'
-        for title, parts in CHAPTERS.items()
-        if (cards := "".join(card for part in parts for card in _drawn(part, report)))
+        f"<h2>{title}</h2>{body}"
+        for title, groups in CHAPTERS.items()
+        if (body := "".join(_group(parts, report) for parts in groups))
     )
     return (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
@@ -50,6 +51,11 @@ def render(report: Document) -> str:
         f"<header><h1>{escape(job['name'])}</h1><p>{escape(' · '.join(facts))}</p></header>"
         f"{''.join(notices)}<main>{chapters}</main></html>\n"
     )
+
+
+def _group(parts: list[Cards], report: Document) -> str:
+    cards = "".join(card for part in parts for card in _drawn(part, report))
+    return cards and f'<div class="cards">{cards}</div>'
 
 
 def _drawn(cards: Cards, report: Document) -> Iterator[str]:

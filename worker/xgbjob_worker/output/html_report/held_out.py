@@ -1,6 +1,7 @@
 """The charts of held-out rows. Each draws what its kind of objective has, and otherwise nothing."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 from xgbjob_worker.output.html_report.chart import Axis, Chart, Point
@@ -9,26 +10,34 @@ from xgbjob_worker.output.html_report.markup import Card, Document, Html, figure
 DIAGONAL = [(0, 0), (1, 1)]
 
 
-def cards(report: Document) -> Iterator[Card]:
-    found = report.get("heldOut", {})
+def summaries(report: Document) -> Iterator[Card]:
+    """What stands beside the final metrics."""
+    rule = report.get("data", {}).get("label", {}).get("positive")
+    confusion = partial(_confusion, names=["negative", "positive"] if rule else None)
+    drawers = {"coverage": _coverage, "positions": _positions, "survival": _survival, "classes": _classes}
+    yield from _cards(report, {"confusion": confusion, **drawers})
+
+
+def charts(report: Document) -> Iterator[Card]:
     drawers = {
-        "confusion": _confusion,
         "curve": _curves,
-        "classes": _classes,
+        "classes": _class_curves,
         "calibration": _calibration,
-        "coverage": _coverage,
         "residuals": _residuals,
-        "positions": _positions,
-        "survival": _survival,
     }
+    yield from _cards(report, drawers)
+
+
+def _cards(report: Document, drawers: Mapping[str, Callable[[Document], Iterator[Card]]]) -> Iterator[Card]:
+    """Gives each drawer the data sets that have its finding."""
     for key, draw in drawers.items():
-        if having := {dataset: each for dataset, each in found.items() if each.get(key)}:
+        if having := {name: found for name, found in report.get("heldOut", {}).items() if found.get(key)}:
             yield from draw(having)
 
 
-def _confusion(found: Document) -> Iterator[Card]:
+def _confusion(found: Document, names: list[str] | None) -> Iterator[Card]:
     dataset, confusion = _last(found, "confusion")
-    names = ["all others" if name is None else str(name) for name in confusion["classes"]]
+    names = names or ["all others" if name is None else str(name) for name in confusion["classes"]]
     rows = (
         [f"is {name}", *(_heat(cell, sum(cells)) for cell in cells)]
         for name, cells in zip(names, confusion["matrix"], strict=True)
@@ -39,8 +48,9 @@ def _confusion(found: Document) -> Iterator[Card]:
     if "recall" in confusion:
         note += f" Precision is {percent(confusion['precision'])}, and recall {percent(confusion['recall'])}."
     header = ["", *(f"predicted {name}" if len(names) < 4 else name for name in names)]
-    width: Any = "full" if len(names) > 6 else "half"
-    yield Card(f"Confusion, on the {dataset} rows", figures(rows, header), note, width)
+    yield Card(
+        f"Confusion, on the {dataset} rows", figures(rows, header), note, "full" if len(names) > 6 else "half"
+    )
 
 
 def _curves(found: Document) -> Iterator[Card]:
@@ -63,7 +73,11 @@ def _classes(found: Document) -> Iterator[Card]:
     rows = ([str(each["class"]), f"{each['rows']:,}", *(number(each[n]) for n in names)] for each in classes)
     cut = None in found[dataset]["confusion"]["classes"]
     note = f"The {len(classes)} most frequent classes." if cut else ""
-    yield Card(f"By class, on the {dataset} rows", figures(rows, ["", "rows", *names]), note, "full")
+    yield Card(f"By class, on the {dataset} rows", figures(rows, ["", "rows", *names]), note)
+
+
+def _class_curves(found: Document) -> Iterator[Card]:
+    dataset, classes = _last(found, "classes")
     roc, gains = _curve_charts()
     if drawn := [each for each in classes if each.get("curve")]:
         for place, each in enumerate(drawn):
@@ -93,7 +107,7 @@ def _coverage(found: Document) -> Iterator[Card]:
         chart.dots(dataset, _points(each["coverage"], "alpha", "observed"), dataset, 5)
     dataset, coverage = _last(found, "coverage")
     crossed = f"Quantiles are out of order in {percent(coverage['crossed'])} of the {dataset} rows."
-    yield Card("Coverage", chart.markup(), crossed if len(coverage["alpha"]) > 1 else "", "third")
+    yield Card("Coverage", chart.markup(), crossed if len(coverage["alpha"]) > 1 else "")
 
 
 def _residuals(found: Document) -> Iterator[Card]:

@@ -36,7 +36,7 @@ def facts(rows: Iterable[Sequence[Any]], header: Sequence[str] = ()) -> Html:
 
 def figures(rows: Iterable[Sequence[Any]], header: Sequence[str]) -> Html:
     """A table of numbers, which scrolls where it does not fit."""
-    rounded = ([number(cell) if isinstance(cell, float) else cell for cell in row] for row in rows)
+    rounded = ([f"{cell:.4g}" if isinstance(cell, float) else cell for cell in row] for row in rows)
     table = _table("figures", rounded, header)
     return Html(table and f'<div class="scroll">{table}</div>')
 
@@ -54,7 +54,8 @@ def number(value: float | None) -> str:
     """Four digits, or all of a whole part that is longer."""
     if value is None:
         return "n/a"
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+    whole = abs(value) >= 999.95 or value == round(value)
+    return f"{value:,.0f}" if whole and abs(value) < 1e12 else f"{value:#.4g}"
 
 
 def percent(share: float | None) -> str:

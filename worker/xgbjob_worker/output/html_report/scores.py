@@ -1,7 +1,6 @@
 """The metrics: beside the baseline's, by fold and by segment."""
 
 from collections.abc import Iterator
-from html import escape
 from typing import Any
 
 from xgbjob_api.protocol.report import split_metric
@@ -10,7 +9,7 @@ from xgbjob_worker.output.html_report.markup import Card, Document, Html, by_met
 DATASETS = ("train", "validation", "test")
 
 
-def cards(report: Document) -> Iterator[Card]:
+def final(report: Document) -> Iterator[Card]:
     metrics, baseline = report["metrics"], report.get("baseline") or {}
     named = dict.fromkeys(split_metric(key)[0] for key in metrics)
     datasets = [
@@ -35,10 +34,13 @@ def cards(report: Document) -> Iterator[Card]:
     )
     note = f"The baseline {_baseline(baseline)}. It is scored on the {compared[0]} rows." if compared else ""
     yield Card("Final metrics", figures(rows, ["", *datasets, *["baseline"] * len(compared)]), note)
+
+
+def folds(report: Document) -> Iterator[Card]:
     if validation := report.get("crossValidation"):
         scores = validation["metrics"]
-        folds = zip(*(score["values"] for score in scores.values()), strict=True)
-        table = [[f"fold {fold}", *map(number, values)] for fold, values in enumerate(folds)]
+        by_fold = zip(*(score["values"] for score in scores.values()), strict=True)
+        table = [[f"fold {fold}", *map(number, values)] for fold, values in enumerate(by_fold)]
         table += [[name, *(number(score[name]) for score in scores.values())] for name in ("mean", "std")]
         yield Card(f"{validation['folds']} folds", figures(table, ["", *scores]))
 
@@ -60,7 +62,7 @@ def segments(report: Document) -> Iterator[Card]:
 def _value(segment: Document) -> Any:
     if segment["value"] is not None:
         return segment["value"]
-    return Html(f"<i>{escape('all other values' if segment.get('rest') else 'missing')}</i>")
+    return Html("<i>all other values</i>" if segment.get("rest") else "<i>missing</i>")
 
 
 def _baseline(baseline: Document) -> str:

@@ -9,17 +9,20 @@ body { font: 15px/1.45 system-ui, sans-serif; color: var(--ink); background: lig
   max-width: 1120px; margin: 0 auto; padding: 24px 16px; overflow-wrap: anywhere }
 h1 { margin: 0; font-size: 26px } h2 { margin: 24px 0 10px; font-size: 19px }
 h3 { margin: 0 0 8px; font-size: 15px } header p { margin: 2px 0 16px }
-header p, th, small { color: var(--soft); font-weight: normal } section > small { display: block; margin-top: 8px }
-.cards { display: flex; flex-wrap: wrap; gap: 14px }
+header p, th, small { color: var(--soft); font-weight: normal }
+section > small { display: block; margin-top: 8px }
+.cards { display: flex; flex-wrap: wrap; gap: 14px; margin-bottom: 14px }
 section, .notice { background: var(--card); border: 1px solid var(--line); border-radius: 8px;
   padding: 14px 16px; box-sizing: border-box; min-width: 0 }
 .third { flex: 1 1 max(320px, 30%) } .half { flex: 1 1 max(440px, 45%) } .full { flex: 1 1 100% }
 .notice { border-left: 4px solid var(--orange) } .failure { border-left-color: var(--red) }
 .scroll { overflow: auto; max-height: 660px }
 table { width: 100%; border-collapse: collapse; font-variant-numeric: tabular-nums; font-size: 14px }
-th, td { text-align: left; padding: 3px 12px 3px 0; vertical-align: top } tr > :last-child { padding-right: 0 }
+th, td { text-align: left; padding: 3px 12px 3px 0; vertical-align: top }
+tr > :last-child { padding-right: 0 }
 th { position: sticky; top: 0; background: var(--card); vertical-align: bottom; overflow-wrap: normal }
 tr > :first-child { min-width: 6.5em } .facts td:first-child { width: 32%; color: var(--soft) }
+.facts td:first-child { overflow-wrap: break-word }
 .figures tr > :not(:first-child) { text-align: right } .figures td:not(:first-child) { white-space: nowrap }
 .figures tr + tr td { border-top: 1px solid var(--line) }
 td:has(.bar) { width: 40%; vertical-align: middle } samp { white-space: pre-wrap; font-size: 12px }
@@ -29,7 +32,8 @@ td:has(.bar) { width: 40%; vertical-align: middle } samp { white-space: pre-wrap
   background: color-mix(in srgb, var(--blue) var(--share), transparent) }
 figure { margin: 0 } svg { display: block; width: 100%; max-width: 500px; margin: 0 auto; font-size: 12px; overflow: visible }
 svg text { fill: var(--soft) } svg line { stroke: var(--line) }
-svg polyline { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin: round; stroke: currentColor }
+svg polyline { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin: round;
+  stroke: currentColor }
 svg circle, svg rect, svg g text { fill: currentColor } svg circle { stroke: var(--card) }
 svg g line, svg .guide polyline { stroke: currentColor; stroke-width: 1; stroke-dasharray: 4 3 }
 .legend { display: flex; flex-wrap: wrap; justify-content: center; gap: 0 14px; font-size: 13px }

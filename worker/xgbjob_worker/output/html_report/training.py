@@ -40,7 +40,7 @@ def search(report: Document) -> Iterator[Card]:
             each["trial"],
             f"{each['score']:.6g}",
             each["rounds"],
-            *(each["params"].get(n, "default") for n in space),
+            *(each["params"].get(n, "as written") for n in space),
         ]
         for each in ranked[:TOP_TRIALS]
     )
@@ -58,6 +58,9 @@ def curves(report: Document) -> Iterator[Card]:
         yield Card(
             f"{metric} by round", learning_curve(values, report.get("bestRound"), recoveries), note, "third"
         )
+
+
+def parameters(report: Document) -> Iterator[Card]:
     yield Card("Parameters", facts(report.get("params", {}).items()), width="third")
 
 
