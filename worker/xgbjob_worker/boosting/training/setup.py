@@ -23,6 +23,7 @@ from xgbjob_worker.boosting.training.matrix_cache import MatrixCache
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.data import Shard
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.metrics import without_own_metrics
 from xgbjob_worker.protocol import LoadResult
 from xgbjob_worker.rank.task import RankContext
 
@@ -93,6 +94,11 @@ class TrainingSetup:
     def booster_params(self) -> dict[str, Any]:
         """The job's parameters, for a booster on this rank."""
         return self.model_params | self.device_params
+
+    @property
+    def unscored_params(self) -> dict[str, Any]:
+        """The same, for a booster that computes no metric."""
+        return without_own_metrics(self.booster_params) | {"eval_metric": []}
 
     def margins(
         self, booster: xgboost.Booster, dataset: str, before: Sequence[NDArray[np.float32]] | None = None
