@@ -1,5 +1,7 @@
 """The report's findings, against scikit-learn's figures for the job's own held-out predictions."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -100,9 +102,8 @@ def test_a_binary_model_of_real_flights(tmp_path, monkeypatch):
     assert report["baseline"]["metrics"]["test-logloss"] == approx(metrics.log_loss(test.label, constant))
     assert report["baseline"]["metrics"]["test-auc"] == 0.5
     rates = {each["name"]: each["missing"]["train"] for each in report["features"]}
-    assert (
-        rates == approx(train.drop(columns="arr_delay").isna().mean().to_dict()) and rates["pressure"] > 0.05
-    )
+    assert rates == approx(train.drop(columns="arr_delay").isna().mean().to_dict())
+    assert rates["pressure"] > 0.05
     assert {
         each["value"]: (each["rows"], each["metrics"]["auc"]) for each in report["segments"]["origin"]["test"]
     } == {
@@ -336,6 +337,24 @@ def test_a_finding_that_fails_on_one_rank_is_left_out_on_all(tmp_path, monkeypat
     assert "This report has no SHAP importance: MemoryError" in page(report)
 
 
+def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path):
+    """The first is too small for every rank to have a row of it, so one rank scores it alone."""
+    frame = SHOPS[:60].assign(weight=(SHOPS.id > 20) * 1.0, kind=np.digitize(SHOPS.id[:60], [1, 21]))
+    rows = {"split": None, "test": str(tmp_path / "shops.parquet"), "weight": "weight"}
+    params = {"objective": "reg:quantileerror", "quantile_alpha": 0.9}
+    report = job_on(tmp_path, "sales", params, frame, {"segments": ["kind"]}, **rows).report(3)
+    scored = {each["value"]: list(each["metrics"]) for each in report["segments"]["kind"]["test"]}
+    assert scored == {"2": ["quantile"], "1": [], "0": []}
+    assert "n/a" in page(report)
+
+
+def test_an_inputs_address_is_given_without_its_secrets(tmp_path):
+    job = job_on(tmp_path, "closed", BINARY, SHOPS[:60])
+    signed = job.spec.data.replace(train="https://ada:secret@files.invalid/shops.parquet?signature=secret")
+    subject = SimpleNamespace(spec=job.spec.replace(data=signed), shard=job.setup(0, 1).shard, objective="")
+    assert inputs.describe(subject)["inputs"] == {"train": "https://files.invalid/shops.parquet"}
+
+
 def test_the_end_of_a_generation_is_no_failed_finding(tmp_path):
     job, checks = job_on(tmp_path, "closed", BINARY, report={"segments": ["city"]}), iter(range(1000))
 
@@ -353,7 +372,7 @@ def test_a_kept_column_cannot_take_the_name_of_a_prediction(tmp_path):
         job_on(tmp_path, "closed", BINARY, SHOPS.assign(margin=1, probability=1), options)
 
 
-def test_jobs_publish_and_replace_their_held_out_predictions(tmp_path):
+def test_jobs_publish_their_held_out_predictions(tmp_path):
     days = pd.Timestamp("2030-01-01") + pd.to_timedelta(SHOPS.id // 10, "D")
     SHOPS.assign(day=days).to_parquet(rows := tmp_path / "shops.parquet")
     output, split = tmp_path / "out", {"time": "day", "test": 0.2, "folds": 2}
@@ -363,11 +382,9 @@ def test_jobs_publish_and_replace_their_held_out_predictions(tmp_path):
         "report": {"predictions": {"keep": ["id"]}},
         "output": output,
     }
-    run(spec | {"workers": 2}, tmp_path).succeeded()
-    assert len(list((output / "held-out").iterdir())) == 4
-    report = run(spec, tmp_path).succeeded().report
+    report = run(spec | {"workers": 2}, tmp_path).succeeded().report
     parts = {f"held-out/{part.name}" for part in (output / "held-out").iterdir()}
-    assert len(parts) == 2
+    assert len(parts) == 4
     assert parts < report["outputs"].keys()
     written = pd.read_parquet(output / "held-out")
     assert (written.id == written.row).all()

@@ -69,7 +69,7 @@ class Job:
         outcome = TaskResult(
             metrics={"validation-rmse": self.losses[-1]},
             parts=list(self.files) if spec.predict else [],
-            written={name: digest(content) for name, content in self.files.items() if spec.script},
+            written={name: digest(content) for name, content in self.files.items() if not spec.predict},
             data_schema={"of": self.work} if spec.train else None,
             details={"files": [{"location": each} for each in self.inputs]} | history | details,
         )

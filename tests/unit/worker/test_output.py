@@ -216,6 +216,25 @@ def test_what_an_interrupted_start_of_a_script_wrote_is_not_published(tmp_path):
     assert downloaded(tmp_path) == on_disk(tmp_path)
 
 
+def test_held_out_predictions_are_those_of_the_last_generation_and_go_with_their_job(tmp_path):
+    names, asked = [f"held-out/part-00000{number}.parquet" for number in range(3)], {"predictions": {}}
+    job = Job("train", tmp_path, "a", files=names[:2], report=asked).start()
+    for name in names:
+        job.output.write(name, b"of three ranks")
+    job.stage().conclude()
+    assert downloaded(tmp_path) == (before := on_disk(tmp_path))
+    assert {name: content for name, content in before.items() if name in names} == job.files
+
+    Job("train", tmp_path, "weak", files=names, report=asked, require=GATE, overwrite=True).run()
+    assert {name: content for name, content in on_disk(tmp_path).items() if "rejected/" not in name} == before
+    Job("train", tmp_path, "b", overwrite=True).run()
+    assert not on_disk(tmp_path).keys() & names
+
+    Folder(str(tmp_path)).write(names[2], b"mine")
+    message = refusal(tmp_path, Job("train", tmp_path, "c", report=asked, overwrite=True).start)
+    assert f"{names[2]} is in the way" in message
+
+
 def test_a_missed_gate_leaves_a_report_that_blocks_nothing_and_harms_nothing(tmp_path):
     assert Job("train", tmp_path, "weak", require=GATE).start().conclude().output == str(tmp_path)
     assert on_disk(tmp_path).keys() == {"report.json", "report.html"}

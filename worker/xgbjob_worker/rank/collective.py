@@ -4,6 +4,7 @@ None of these calls uses `xgboost.collective.broadcast`, which unpickles what a 
 """
 
 import contextlib
+import json
 import os
 import socket
 import stat
@@ -179,6 +180,13 @@ def first_text(mine: str) -> str:
     """The text of the first rank that has any, on every rank."""
     joined = allgather(np.frombuffer(f"{mine}\0".encode("utf-32-le"), np.int32)).tobytes()
     return joined.decode("utf-32-le").lstrip("\0").partition("\0")[0]
+
+
+def exchange(mine: Any) -> list[Any]:
+    """Every rank's value, which travels as JSON."""
+    line = json.dumps(mine).encode() + b"\n"
+    words = np.frombuffer(b" " * (-len(line) % 4) + line, np.int32)
+    return [json.loads(each) for each in allgather(words).tobytes().splitlines()]
 
 
 def same_on_all_ranks(digest: str) -> bool:

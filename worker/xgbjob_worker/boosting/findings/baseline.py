@@ -131,7 +131,7 @@ def _boosted(subject: Subject, label: Array, upper: Array, weight: Array, offset
     nothing = scipy.sparse.csr_matrix((len(label), 1), dtype=np.float32)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of settings that this objective does not read.
-        matrix = xgboost.DMatrix(nothing, base_margin=base, nthread=1, **fields)  # type: ignore[arg-type]
+        matrix = xgboost.DMatrix(nothing, base_margin=base, nthread=1, **fields)
         booster = xgboost.train(params | {"nthread": 1}, matrix, BOOSTED_ROUNDS)
     return np.asarray(booster.predict(matrix, output_margin=True, strict_shape=True)[0] - offset[0])
 

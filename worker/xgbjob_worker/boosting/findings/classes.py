@@ -97,7 +97,7 @@ def _curve(rows: HeldOut, scores: Scores, positives: Positives, steps: int) -> d
 
     def some(among: Callable[[Batch], Array], shares: Array) -> Array:
         (values,) = sample(rows, SAMPLE_ROWS, 1, lambda _, m: [scores(m)], lambda batch, _: among(batch))
-        return np.quantile(values, shares, method="nearest") if len(values) else values
+        return np.asarray(np.quantile(values, shares, method="nearest") if len(values) else values)
 
     # Where positives are rare, the few negatives that score highest decide the precision.
     highest = 1 - np.geomspace(1 / SAMPLE_ROWS, 0.1, steps // 2)

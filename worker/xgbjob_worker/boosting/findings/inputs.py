@@ -8,6 +8,7 @@ import numpy as np
 
 from xgbjob_worker.boosting.findings.ranks import locally
 from xgbjob_worker.boosting.findings.subject import Subject
+from xgbjob_worker.boosting.prediction.feature_text import feature_at, name_of
 from xgbjob_worker.data.values import Array
 from xgbjob_worker.rank.collective import allreduce_sum
 from xgbjob_worker.storage import public
@@ -27,7 +28,7 @@ def describe(subject: Subject) -> dict[str, Any]:
         "classes": len(subject.classes) if subject.objective.startswith(("binary:", "multi:")) else None,
         "features": schema.num_features,
         "inputs": {dataset: public(location) for dataset, location in inputs.items() if location},
-        "filter": data.filter and [condition.model_dump(mode="json") for condition in data.filter],
+        "filter": [condition.model_dump(mode="json") for condition in data.filter or ()],
         "split": data.split and data.split.document(),
         "periods": subject.shard.periods and subject.shard.periods.document(),
         "gapRows": subject.shard.gap_rows,
@@ -45,12 +46,9 @@ def features(subject: Subject, important: Sequence[int]) -> list[dict[str, Any]]
     )
     described = []
     for position, missing in zip(listed.tolist(), counts.T, strict=True):
-        feature = schema.features[position] if schema.features else None
-        entry: dict[str, Any] = {
-            "name": subject.feature_name(position),
-            "type": feature.type if feature else "number",
-        }
-        if feature and feature.categories is not None:
+        feature = feature_at(schema, position)
+        entry: dict[str, Any] = {"name": name_of(schema, position), "type": feature.type}
+        if feature.categories is not None:
             entry["categories"] = len(feature.categories)
         rates = {name: count / rows for (name, rows), count in zip(shard.rows.items(), missing, strict=True)}
         described.append(entry | {"missing": rates})

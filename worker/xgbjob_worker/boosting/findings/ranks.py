@@ -3,7 +3,6 @@
 A rank that left a finding alone would take its peers' next collective call for another.
 """
 
-import json
 import logging
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -15,7 +14,7 @@ from xgbjob_worker.data import Batch
 from xgbjob_worker.data.hashing import splitmix64
 from xgbjob_worker.data.values import Array
 from xgbjob_worker.errors import gist
-from xgbjob_worker.rank.collective import allgather, allreduce_sum, on_any_rank
+from xgbjob_worker.rank.collective import allgather, allreduce_sum, exchange, on_any_rank
 from xgbjob_worker.rank.tracker_client import Interrupted
 
 log = logging.getLogger(__name__)
@@ -44,13 +43,6 @@ def locally(work: Callable[[], T]) -> T:
     if on_any_rank(not results):
         raise UnavailableError(next(filter(None, exchange(cause))))
     return results[0]
-
-
-def exchange(mine: Any) -> list[Any]:
-    """Every rank's value, which travels as JSON."""
-    line = json.dumps(mine).encode() + b"\n"
-    words = np.frombuffer(b" " * (-len(line) % 4) + line, np.int32)
-    return [json.loads(each) for each in allgather(words).tobytes().splitlines()]
 
 
 def total(rows: HeldOut, shape: int | tuple[int, ...], part: OfBatch) -> Array:

@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
+from xgboost.core import XGBoostError
 
-from xgbjob_worker.boosting.findings.ranks import exchange, locally
+from xgbjob_worker.boosting.findings.ranks import locally
 from xgbjob_worker.boosting.findings.subject import Subject
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
 from xgbjob_worker.data import Batch
 from xgbjob_worker.data.values import Array, arrow_numbers, arrow_strings
-from xgbjob_worker.rank.collective import allreduce_sum
+from xgbjob_worker.rank.collective import allreduce_sum, exchange, is_lost_peer
 
 LISTED = 30
 COUNTED = 2000
@@ -41,7 +42,7 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
     others[[*listed, missing]] = False
 
     def segment(members: Array) -> dict[str, Any]:
-        scores = subject.score(locally(lambda: _subset(light, [members[each] for each in codes])))
+        scores = _scores(subject, locally(lambda: _subset(light, [members[each] for each in codes])))
         metrics = {key.removeprefix(f"{rows.dataset}-"): score for key, score in scores.items()}
         return {"rows": counts[members].sum(), "metrics": metrics}
 
@@ -49,6 +50,16 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
     named += [(missing, None)] if counts[missing] else []
     found = [{"value": value, **segment(np.arange(rest + 1) == code)} for code, value in named]
     return found + ([{"value": None, "rest": True, **segment(others)}] if counts[others].any() else [])
+
+
+def _scores(subject: Subject, rows: HeldOut) -> dict[str, float]:
+    """Empty for rows that XGBoost refuses to score, as it does for some metrics if they weigh nothing."""
+    try:
+        return subject.score(rows)
+    except XGBoostError as error:
+        if is_lost_peer(error):
+            raise
+        return {}
 
 
 def _candidates(subject: Subject, column: str, rows: HeldOut) -> tuple[list[str], bool]:
@@ -78,7 +89,7 @@ def _surplus(counts: Array) -> int:
 def _codes(subject: Subject, column: str, batch: Batch, values: list[str]) -> Array:
     """Each row's place in `values`, which a missing value follows, and then any other."""
     places = pc.index_in(_texts(subject, column, batch), arrow_strings([*values, None]))
-    return np.from_dlpack(places.fill_null(arrow_numbers(np.int32([len(values) + 1]))[0]))
+    return np.from_dlpack(places.fill_null(arrow_numbers(np.full(1, len(values) + 1, np.int32))[0]))
 
 
 def _texts(subject: Subject, column: str, batch: Batch) -> pa.Array:

@@ -10,6 +10,7 @@ import xgboost
 from xgbjob_worker.boosting.findings.ranks import UnavailableError, locally, picked, weights
 from xgbjob_worker.boosting.findings.subject import Subject
 from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.prediction.feature_text import name_of
 from xgbjob_worker.data import Batch
 from xgbjob_worker.data.values import Array
 from xgbjob_worker.rank.collective import allreduce_sum, alone
@@ -27,7 +28,7 @@ _NODES = re.compile(rb"num_nodesSL\0{7}.(\d+)", re.DOTALL)
 
 
 def shap_importance(subject: Subject) -> dict[str, Any]:
-    """Explains test rows, or else validation rows, or else training rows. `positions` go with `importance`."""
+    """Explains test rows, or else validation or training rows. `positions` go with `importance`."""
     dataset = next(name for name in ("test", "validation", "train") if name in subject.shard.rows)
     model = locally(lambda: alone(subject.forest))
     share = _affordable_rows(subject, model) / subject.shard.rows[dataset]
@@ -35,11 +36,11 @@ def shap_importance(subject: Subject) -> dict[str, Any]:
     rows, weight = sums[-2:]
     if not weight:
         raise UnavailableError("no row of its sample has any weight")
-    # Contributions are float32, and XGBoost's releases add them up in different orders.
-    means = np.array([float(f"{mean:.6g}") for mean in sums[:-2][sums[:-2] > 0] / weight])
-    order = np.argsort(-means, kind="stable")[:LISTED]
-    positions = np.flatnonzero(sums[:-2] > 0)[order].tolist()
-    importance = dict(zip(map(subject.feature_name, positions), means[order], strict=True))
+    if not np.isfinite(sums).all():
+        raise UnavailableError("the model's trees do not say how much weight reached each node")
+    means = sums[:-2] / weight
+    positions = [p for p in np.argsort(-means, kind="stable")[:LISTED].tolist() if means[p]]
+    importance = {name_of(subject.shard.schema, p): means[p] for p in positions}
     return {"dataset": dataset, "rows": int(rows), "importance": importance, "positions": positions}
 
 

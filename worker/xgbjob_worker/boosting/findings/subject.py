@@ -88,7 +88,3 @@ class Subject:
                 yield batch
 
         return read
-
-    def feature_name(self, position: int) -> str:
-        features = self.shard.schema.features
-        return features[position].name if features else f"f{position}"

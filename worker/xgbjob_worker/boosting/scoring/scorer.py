@@ -15,6 +15,7 @@ import numpy as np
 import scipy.sparse
 import xgboost
 from numpy.typing import NDArray
+from xgboost.core import XGBoostError
 
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.meta_info import MetaInfo
@@ -31,7 +32,14 @@ from xgbjob_worker.metrics import (
     parse_metrics,
     ranks_all_rows,
 )
-from xgbjob_worker.rank.collective import allgather, allreduce_sum, alone, gather_to_first, on_any_rank
+from xgbjob_worker.rank.collective import (
+    allgather,
+    allreduce_sum,
+    alone,
+    exchange,
+    gather_to_first,
+    on_any_rank,
+)
 from xgbjob_worker.rank.device import Device
 
 METRIC_SETTINGS = {
@@ -215,13 +223,16 @@ class MarginScorer:
             self._order, self._numbers = self._input_order(), None
         if (order := self._order) is not None:
             fields = {name: each.reshape(len(order), -1)[order].ravel() for name, each in fields.items()}
-        values = np.zeros(len(metrics))
+        values, refusal = np.zeros(len(metrics)), ""
         if xgboost.collective.get_rank() == 0:
-            values[:] = list(alone(self._scorer.evaluate, self._dataset, fields, metrics).values())
-        return {
-            f"{self._dataset}-{m}": value
-            for m, value in zip(metrics, allreduce_sum(values).tolist(), strict=True)
-        }
+            try:
+                values[:] = list(alone(self._scorer.evaluate, self._dataset, fields, metrics).values())
+            except XGBoostError as error:
+                refusal = str(error)
+        *scores, refused = allreduce_sum(np.append(values, bool(refusal))).tolist()
+        if refused:  # All ranks raise it, so that a caller who goes on finds them in step.
+            raise XGBoostError(exchange(refusal)[0])
+        return {f"{self._dataset}-{m}": score for m, score in zip(metrics, scores, strict=True)}
 
     def _input_order(self) -> NDArray[np.intp] | None:
         """On rank 0, what sorts the pooled rows as the input has them. Queries stay as they are."""

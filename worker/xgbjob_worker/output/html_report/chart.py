@@ -51,7 +51,7 @@ class Axis:
 
 @dataclass
 class Chart:
-    """Shapes on two axes. A shape's `kind` is its class in the style sheet, and its `name` goes in the legend."""
+    """Shapes on two axes. A shape's `kind` is its CSS class, and its `name` goes in the legend."""
 
     across: Axis
     up: Axis
@@ -110,7 +110,7 @@ class Chart:
         across, up = escape(self.across.title), escape(self.up.title)
         grid += [
             f'<text x="{(LEFT + RIGHT) / 2}" y="{HEIGHT - 6}" text-anchor="middle">{across}</text>',
-            f'<text transform="translate(8 {(TOP + BOTTOM) / 2}) rotate(-90)" text-anchor="middle">{up}</text>',
+            f'<text x="{-(TOP + BOTTOM) / 2}" y="8" transform="rotate(-90)" text-anchor="middle">{up}</text>',
         ]
         svg = (
             f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{up} by {across}">'

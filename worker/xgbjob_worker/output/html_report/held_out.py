@@ -89,8 +89,8 @@ def _class_curves(found: Document) -> Iterator[Card]:
 
 def _calibration(found: Document) -> Iterator[Card]:
     of_top = any("classes" in each for each in found.values())
-    titles = ("probability of the predicted class", "share that is right")
-    chart = Chart(*map(Axis, titles if of_top else ("predicted probability", "share that is positive")))
+    across = "probability of the predicted class" if of_top else "predicted probability"
+    chart = Chart(Axis(across), Axis("share that is right" if of_top else "share that is positive"))
     chart.line("guide", DIAGONAL)
     for dataset, each in found.items():
         bins = each["calibration"]

@@ -30,7 +30,9 @@ td:has(.bar) { width: 40%; vertical-align: middle } samp { white-space: pre-wrap
 .bar { height: 10px; min-width: 1px; border-radius: 2px; background: var(--blue) }
 .figures td:has(.heat) { padding: 1px } .heat { padding: 2px 8px; border-radius: 3px;
   background: color-mix(in srgb, var(--blue) var(--share), transparent) }
-figure { margin: 0 } svg { display: block; width: 100%; max-width: 500px; margin: 0 auto; font-size: 12px; overflow: visible }
+figure { margin: 0 }
+svg { display: block; width: 100%; max-width: 500px; margin: 0 auto; font-size: 12px;
+  overflow: visible }
 svg text { fill: var(--soft) } svg line { stroke: var(--line) }
 svg polyline { fill: none; stroke-width: 2; stroke-linecap: round; stroke-linejoin: round;
   stroke: currentColor }
