@@ -5,6 +5,7 @@ All have the same cores, and the same files of training, validation and test row
 
 import argparse
 import json
+import re
 import sys
 import tempfile
 import time
@@ -45,7 +46,7 @@ SPACE: dict[str, dict[str, Any]] = {
 }
 FIRST = PARAMS | {"min_child_weight": 1.0, "lambda": 1.0, "colsample_bytree": 1.0}
 LABELLED = {"label": flights.LABEL, "positive": {"above": 0}}
-PARTS = ("loop", "jobs", "memory")
+PARTS = ("loop", "jobs", "memory", "report")
 
 
 @dataclass(frozen=True)
@@ -138,6 +139,18 @@ def memory_of_folds(search: Search) -> None:
         print(f"  {name:12}" + "   ".join(cells), flush=True)
 
 
+def cost_of_the_report(folder: Path, rows: int) -> None:
+    """Compares the time that the speed benchmark's job logs for its findings with the rest of its time."""
+    flights.write_parquet(file := folder / "speed.parquet", rows)
+    print(f"\nThe report's findings, {rows:,} rows, 50 rounds (target: at most 5% more time)")
+    for name, held_out in ("as it is", {}), ("a fifth held out", {"split": {"test": 0.2}}):
+        data = LABELLED | {"train": str(file)} | held_out
+        job = run_job(layout(WORKERS) | {"data": data, "train": {"rounds": 50, "params": PARAMS}}, folder)
+        log = (job.output / "logs/train.log").read_text()
+        seconds = max(map(float, re.findall(r"findings in ([\d.]+) s", log)))
+        print(f"  {name:18}{seconds:.2f} s of {job.seconds:.2f} s: {seconds / (job.seconds - seconds):+.1%}")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=500_000, help="to train on; a fifth as many validate")
@@ -160,6 +173,8 @@ def main() -> None:
             against_a_job_each(search, ours)
         if "memory" in options.only:
             memory_of_folds(search)
+        if "report" in options.only:
+            cost_of_the_report(search.folder, 4 * options.rows)
 
 
 if __name__ == "__main__":

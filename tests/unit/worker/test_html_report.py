@@ -98,7 +98,7 @@ def test_a_search_on_folds():
         "recoveries": [REPORT["recoveries"][0] | {"trial": 2}],
     }
     texts = Outline(html_report.render(report)).texts
-    assert {"0.7000 ± 0.1", "auc by round", "trial 2, round 1, after 0.5 s", "0.1 to 1, log scale"} <= set(
+    assert {"0.7000 ±0.1", "auc by round", "trial 2, round 1, after 0.5 s", "0.1 to 1, log scale"} <= set(
         texts
     )
     assert not {"recovery", "auc-std", html_report.UNDRAWN} & set(texts)

@@ -38,8 +38,8 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
     A finding that fails is named under `omitted`. The predictions are results, so they fail the job.
     """
     predictions.write(subject, held_out)
+    began = time.monotonic()
     omitted: dict[str, str] = {}
-    began = time.process_time()
 
     def attempt(name: str, find: Callable[..., Any], *arguments: Any) -> Any:
         subject.group.check()
@@ -70,7 +70,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
                     entries["segments"].setdefault(column, {})[rows.dataset] = found
     entries["baseline"] = all_light and attempt("baseline", baseline, all_light)
     entries = {"data": attempt("description of the data", describe), **_plain(entries), "omitted": omitted}
-    log.info("The report's findings took %.2f s of CPU time", time.process_time() - began)
+    log.info("Made the report's findings in %.2f s", time.monotonic() - began)
     return {key: value for key, value in entries.items() if value}
 
 

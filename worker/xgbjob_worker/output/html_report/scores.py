@@ -22,7 +22,7 @@ def final(report: Document) -> Iterator[Card]:
     def cell(key: str) -> str:
         deviation = metrics.get(f"{key}-std")
         shown = number(metrics[key]) if key in metrics else ""
-        return shown if deviation is None else f"{shown} ± {deviation:.2g}"
+        return shown if deviation is None else f"{shown} ±{deviation:.2g}"
 
     rows = (
         [

@@ -53,8 +53,9 @@ def search(report: Document) -> Iterator[Card]:
 def curves(report: Document) -> Iterator[Card]:
     recoveries = [recovery["round"] for recovery in report["recoveries"] if recovery.get("trial") is None]
     folds = (report.get("crossValidation") or {}).get("folds")
-    note = f"Validation is the mean of {folds} folds, and train is the final fit." if folds else ""
     for metric, values in by_metric(report.get("history", {})).items():
+        averaged = folds and "validation" in values
+        note = f"Validation is the mean of {folds} folds, and train is the final fit." if averaged else ""
         yield Card(
             f"{metric} by round", learning_curve(values, report.get("bestRound"), recoveries), note, "third"
         )
