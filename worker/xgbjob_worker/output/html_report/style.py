@@ -42,7 +42,8 @@ svg g line, svg .guide polyline { stroke: currentColor; stroke-width: 1; stroke-
 .train, .series0 { color: var(--blue) } .validation, .series1 { color: var(--orange) }
 .test, .series2 { color: var(--violet) } .best, .series3 { color: var(--green) }
 .recovery, .series4 { color: var(--red) } .series5 { color: var(--teal) } .guide { color: var(--soft) }
-@media (max-width: 480px) { body { padding: 16px 8px } section { padding: 12px 10px } table { font-size: 12px }
+@media (max-width: 480px) { body { padding: 16px 8px } section { padding: 12px 10px }
+  table { font-size: 12px }
   th, td { padding-right: 7px } tr > :first-child { min-width: 5.5em } td:has(.bar) { width: 30% }
   .figures td:not(:first-child) { white-space: normal; overflow-wrap: normal } }
 @media print { .scroll { max-height: none } section { break-inside: avoid } }
