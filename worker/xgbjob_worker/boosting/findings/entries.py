@@ -55,7 +55,7 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
 
     shap = attempt("SHAP importance", shap_importance)
     listed = attempt("list of features", features, shap["positions"] if shap else [])
-    entries: dict[str, Any] = {"data": describe(subject), "features": listed, "heldOut": {}, "segments": {}}
+    entries: dict[str, Any] = {"features": listed, "heldOut": {}, "segments": {}}
     if shap:
         entries["shap"] = {key: value for key, value in shap.items() if key != "positions"}
     find = BY_FAMILY.get(subject.objective.partition(":")[0], regression.regression)
@@ -69,8 +69,9 @@ def report_entries(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, A
                 if found := attempt(f"{rows.dataset} segments by {column}", segments, column, rows, light):
                     entries["segments"].setdefault(column, {})[rows.dataset] = found
     entries["baseline"] = all_light and attempt("baseline", baseline, all_light)
+    entries = {"data": attempt("description of the data", describe), **_plain(entries), "omitted": omitted}
     log.info("Made the report's findings in %.2f s", time.monotonic() - began)
-    return {key: _plain(value) for key, value in (entries | {"omitted": omitted}).items() if value}
+    return {key: value for key, value in entries.items() if value}
 
 
 def _segment_columns(subject: Subject) -> list[str]:

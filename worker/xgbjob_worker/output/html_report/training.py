@@ -40,7 +40,7 @@ def search(report: Document) -> Iterator[Card]:
             each["trial"],
             f"{each['score']:.6g}",
             each["rounds"],
-            *(each["params"].get(n, "default") for n in space),
+            *(each["params"].get(n, "as written") for n in space),
         ]
         for each in ranked[:TOP_TRIALS]
     )
@@ -53,11 +53,15 @@ def search(report: Document) -> Iterator[Card]:
 def curves(report: Document) -> Iterator[Card]:
     recoveries = [recovery["round"] for recovery in report["recoveries"] if recovery.get("trial") is None]
     folds = (report.get("crossValidation") or {}).get("folds")
-    note = f"Validation is the mean of {folds} folds, and train is the final fit." if folds else ""
     for metric, values in by_metric(report.get("history", {})).items():
+        averaged = folds and "validation" in values
+        note = f"Validation is the mean of {folds} folds, and train is the final fit." if averaged else ""
         yield Card(
             f"{metric} by round", learning_curve(values, report.get("bestRound"), recoveries), note, "third"
         )
+
+
+def parameters(report: Document) -> Iterator[Card]:
     yield Card("Parameters", facts(report.get("params", {}).items()), width="third")
 
 
