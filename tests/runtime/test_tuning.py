@@ -12,8 +12,10 @@ import yaml
 from tests.runtime.jobs import LocalJob, run
 from tests.runtime.searches import ThreadedTask
 from tests.runtime.test_any_layout import BINARY, FEATURES, TABLE
+from xgbjob_api.protocol.launch import Assignment
 from xgbjob_worker.boosting.training.matrices import RowSplitMatrixBuilder
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.output.completion import find_committed
 
 SPACE = {
     "max_depth": {"min": 1, "max": 5},
@@ -41,7 +43,7 @@ def spec(tmp_path):
 
 @pytest.mark.parametrize("split", [ONE_SPLIT, FOLDS], ids=["one split", "folds"])
 def test_no_fault_or_resize_changes_the_trials_and_best_yaml_gives_the_model(spec, tmp_path, split):
-    search = spec(split, trials=13 if split is ONE_SPLIT else 4, metric="auc")
+    search = spec(split, trials=13 if split is ONE_SPLIT else 6, metric="auc")
     search["train"]["threshold"] = {"maximize": "f1"}
     search["require"] = [{"metric": "validation-auc", "min": 0.5}]
     unbroken, broken, dice = (
@@ -135,12 +137,14 @@ def test_a_search_in_which_no_trial_has_a_score_fails(spec, tmp_path):
         ThreadedTask(tmp_path, search).run()
 
 
-def test_best_yaml_keeps_a_split_column_out_of_the_features_and_leaves_the_output_alone(spec, tmp_path):
-    TABLE[[*FEATURES, "sign", "query"]].to_parquet(path := tmp_path / "grouped.parquet")
+def test_best_yaml_finds_the_same_rows_and_columns_and_leaves_the_output_alone(spec, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    TABLE[[*FEATURES, "sign", "query"]].to_parquet(path := "grouped.parquet")
     search = spec(trials=2, rounds=3, space=None) | {"output": "/models/fixed"}
     search["data"] = {"train": str(path), "label": "sign", "split": {"folds": 2, "by": "query"}}
     found = ThreadedTask(tmp_path, search).run()
     assert "output" not in found.best_spec
+    monkeypatch.chdir(tmp_path.parent)
     assert ThreadedTask(tmp_path, found.best_spec).run().model == found.model
 
 
@@ -173,5 +177,7 @@ def test_a_search_loses_a_worker_and_its_tracker_and_is_made_again(spec, tmp_pat
         best.score,
     )
     assert yaml.safe_load((more.output / "best.yaml").read_text())["metadata"]["name"] == "test-best"
+    again = Assignment(name="test", uid=more.report["job"]["uid"], home=str(tmp_path), spec=search)
+    assert find_committed(again)().tuning.document() == tuning  # As a tracker that comes after the save.
     fewer = run(search | {"tune": search["tune"] | {"trials": 2}}, tmp_path)
     assert "the best of 4 trials" in fewer.failed("OutputExists")

@@ -56,6 +56,7 @@ def conclude(
         "model": report.model and report.model.document(),
         "rows": report.rows,
         "progress": report.progress and report.progress.document(),
+        **({"tuningStatus": report.tuning.document()} if report.tuning else {}),
         "checkpoint": report.checkpoint and report.checkpoint.document(),
         "workers": [rank.document() for rank in report.ranks],
         "timings": {activity: round(seconds, 2) for activity, seconds in timeline.seconds.items()},
@@ -90,7 +91,7 @@ def find_committed(assignment: Assignment) -> Callable[[], Report] | None:
         return None
     metrics = {key: value for key, value in document["metrics"].items() if value is not None}
     known = {"stage": Stage.SUCCEEDED, "metrics": metrics, "ranks": document["workers"], "output": folder.uri}
-    report = Report.model_validate(document | known)
+    report = Report.model_validate(document | known | {"tuning": document.get("tuningStatus")})
 
     def finish() -> Report:
         try:

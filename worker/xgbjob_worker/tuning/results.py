@@ -1,7 +1,9 @@
 """What a search has found: its entry in report.json, trials.parquet and best.yaml."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -9,6 +11,7 @@ import pyarrow.parquet as pq
 import yaml
 
 from xgbjob_api.job import GROUP, KIND, VERSION
+from xgbjob_api.locations import is_plain
 from xgbjob_api.spec import Data, JobSpec
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.trials import Trial, TrialLog
@@ -69,10 +72,8 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
-    train = train.replace(initial_model=train.initial_model and public(train.initial_model))
-    data = data.replace(
-        **{n: public(at) for n in ("train", "validation", "test") if (at := getattr(data, n))}
-    )
+    train = train.replace(initial_model=_published(train.initial_model, spec))
+    data = data.replace(**{n: _published(getattr(data, n), spec) for n in ("train", "validation", "test")})
     own_output = spec.output if "{name}" in (spec.output or "") or "{uid}" in (spec.output or "") else None
     spec = spec.replace(
         train=train,
@@ -96,6 +97,13 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         "# Add that job's templates, scheduling, literal env values and signatures of URLs, if it had any.\n"
     )
     return (heading + yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)).encode()
+
+
+def _published(location: str | None, spec: JobSpec) -> str | None:
+    """A location without secrets. best.yaml lies elsewhere, so a path that is no upload is made absolute."""
+    if location and is_plain(location) and not (spec.upload or location.startswith("~")):
+        return os.path.join(Path.cwd(), location)  # noqa: PTH118  It keeps a folder's last slash.
+    return location and public(location)
 
 
 def _without_folds(data: Data) -> Data:
