@@ -1,13 +1,16 @@
 """What a search has found: its entry in report.json, trials.parquet and best.yaml."""
 
 import json
+import os
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from xgbjob_api.job import GROUP, KIND, VERSION
+from xgbjob_api.locations import is_plain
 from xgbjob_api.spec import Data, JobSpec
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.trials import Trial, TrialLog
@@ -71,10 +74,8 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
-    train = train.replace(initial_model=train.initial_model and public(train.initial_model))
-    data = data.replace(
-        **{n: _unsigned(at) for n in ("train", "validation", "test") if (at := getattr(data, n))}
-    )
+    train = train.replace(initial_model=_published(train.initial_model, spec))
+    data = data.replace(**{n: _published(getattr(data, n), spec) for n in ("train", "validation", "test")})
     own_output = spec.output if "{name}" in (spec.output or "") or "{uid}" in (spec.output or "") else None
     spec = spec.replace(
         train=train,
@@ -100,12 +101,18 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
     return (heading + dump(manifest)).encode()
 
 
-def _unsigned(location: str) -> str:
-    """Each of the addresses in `{a,b}` may have a password or a signature of its own."""
-    given = alternatives(location)
-    if (bare := list(map(public, given))) == given:
-        return location
-    return "{" + ",".join(bare) + "}" if bare[1:] else bare[0]
+def _published(location: str | None, spec: JobSpec) -> str | None:
+    """A location without secrets. best.yaml lies elsewhere, so a path that is no upload is made absolute."""
+
+    def one(given: str) -> str:
+        if is_plain(given) and not (spec.upload or given.startswith("~")):
+            return os.path.join(Path.cwd(), given)  # noqa: PTH118  It keeps a folder's last slash.
+        return public(given)
+
+    if location is None:
+        return None
+    each = list(map(one, alternatives(location)))  # In `{a,b}`, each may have a root or a password.
+    return one(location) if alternatives(one(location)) == each else "{" + ",".join(each) + "}"
 
 
 def _without_folds(data: Data, schema: Schema) -> Data:
