@@ -1,7 +1,8 @@
 """The baseline of a search: a careful Optuna loop in one process, with one shared matrix.
 
-It is told the vocabularies in advance, and the parameters of each trial, so that it runs the trials that ours
-ran. It prunes them by its own scores, and then trains the best again. It prints the rounds that it ran.
+It is told the vocabularies in advance, and each trial's parameters and where ours pruned it, since other bins
+would tip some decisions. It still asks the pruner, and then trains the best again.
+It prints the rounds that it ran.
 
     python -m benchmarks.optuna_loop FOLDER ROUNDS PATIENCE
 """
@@ -23,10 +24,10 @@ FIRST_RUNG = 10
 
 
 class Pruning(xgboost.callback.TrainingCallback):
-    """Reports the score that the trial is heading for at each rung, and ends it when the pruner says so."""
+    """Reports the score that the trial is heading for at each rung, and ends it where ours ended."""
 
-    def __init__(self, trial: optuna.Trial, rounds: int) -> None:
-        self.trial, self.rounds, self.rung = trial, rounds, FIRST_RUNG
+    def __init__(self, trial: optuna.Trial, rounds: int, pruned_at: int | None) -> None:
+        self.trial, self.rounds, self.pruned_at, self.rung = trial, rounds, pruned_at, FIRST_RUNG
 
     def after_iteration(self, model: Any, epoch: int, evals_log: Any) -> bool:
         self.trial.set_user_attr("rounds_run", epoch + 1)
@@ -34,7 +35,8 @@ class Pruning(xgboost.callback.TrainingCallback):
             scores = evals_log["validation"]["logloss"]
             gain = min(scores) - min(scores[: self.rung // 2])
             self.trial.report(min(scores) + min(1, math.log2(self.rounds / self.rung)) * gain, self.rung)
-            if self.trial.should_prune():
+            self.trial.should_prune()
+            if self.rung == self.pruned_at:
                 raise optuna.TrialPruned
             self.rung *= 2
         return False
@@ -47,7 +49,7 @@ def matrix(path: Path, ref: xgboost.DMatrix | None = None) -> xgboost.DMatrix:
 
 
 def main(folder: Path, rounds: int, patience: int) -> None:
-    trials = json.loads((folder / "trials.json").read_text())
+    trials, pruned_at = json.loads((folder / "trials.json").read_text())
     train = matrix(folder / "train.parquet")
     validation = matrix(folder / "validation.parquet", train)
 
@@ -58,7 +60,7 @@ def main(folder: Path, rounds: int, patience: int) -> None:
             rounds,
             evals=[(validation, "validation")],
             early_stopping_rounds=patience,
-            callbacks=[Pruning(trial, rounds)],
+            callbacks=[Pruning(trial, rounds, pruned_at[trial.number])],
             verbose_eval=False,
         )
         trial.set_user_attr("rounds", booster.best_iteration + 1)

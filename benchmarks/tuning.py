@@ -87,7 +87,8 @@ def show(name: str, seconds: float, baseline: float, note: str) -> None:
 def against_a_loop(search: Search, ours: Finished) -> None:
     assert optuna_loop.FIRST_RUNG == FIRST_RUNG
     trials = [FIRST | {name: trial[f"param_{name}"] for name in SPACE} for trial in trials_of(ours)]
-    (search.folder / "trials.json").write_text(json.dumps(trials))
+    pruned_at = [trial["rounds_run"] if trial["state"] == "pruned" else None for trial in trials_of(ours)]
+    (search.folder / "trials.json").write_text(json.dumps([trials, pruned_at]))
     arguments = map(str, (search.folder, ROUNDS, PATIENCE))
     seconds, rounds = run_command([sys.executable, "-m", "benchmarks.optuna_loop", *arguments])
     print("\nThe same trials and pruner (target: at most 1.1x)")

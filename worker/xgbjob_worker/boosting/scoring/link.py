@@ -64,10 +64,10 @@ def objective_of(learner: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def identity_booster(params: Mapping[str, Any]) -> xgboost.Booster:
-    """Makes a model that has learnt nothing. It returns its base margins, so it can score any model's."""
+    """Makes a model with no trees. It returns its base margins, so it can score any model's."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
-        return dry_run.fit({**params, "eta": 0})
+        return xgboost.train({"base_score": 0.5, **params}, dry_run.rows(), 0)
 
 
 def _no_features(rows: int) -> NDArray[np.float32]:

@@ -132,10 +132,19 @@ class ModelScorer:
 
     def evaluate(self, dataset: str, fields: Fields, metrics: Sequence[str]) -> dict[str, float]:
         """XGBoost's own figures for the `base_margin` among `fields`."""
-        rows = len(fields["label"])
-        fields = {**fields, "base_margin": fields["base_margin"].reshape(rows, -1)}
-        nothing = scipy.sparse.csr_matrix((rows, 1), dtype=np.float32)
-        matrix = xgboost.DMatrix(nothing, nthread=int(self._params["nthread"]), **fields)
+        others = {name: values for name, values in fields.items() if name != "base_margin"}
+        return self.evaluate_at(fields["base_margin"], self.matrix_of(others), dataset, metrics)
+
+    def matrix_of(self, fields: Fields) -> xgboost.DMatrix:
+        """A matrix with these fields and no features, which can be scored at one margin after another."""
+        nothing = scipy.sparse.csr_matrix((len(fields["label"]), 1), dtype=np.float32)
+        return xgboost.DMatrix(nothing, nthread=int(self._params["nthread"]), **fields)
+
+    def evaluate_at(
+        self, margins: NDArray[np.float32], matrix: xgboost.DMatrix, dataset: str, metrics: Sequence[str]
+    ) -> dict[str, float]:
+        """XGBoost's own figures for these margins. A booster with no trees has no margins to cache."""
+        matrix.set_base_margin(margins.reshape(matrix.num_row(), -1))
         # Making one is collective, so one that a rank has made alone must not spare it that.
         if (key := (xgboost.collective.is_distributed(), *metrics)) not in self._identities:
             # `ams` sorts ties in an order that follows the number of threads.
@@ -155,6 +164,7 @@ class MarginScorer:
         self._names = [name for name in FIELDS if on_any_rank(name in fields)]
         self._some_rank_empty = on_any_rank(not fields)
         self._auc: DistributedAuc | None = None
+        self._matrix: xgboost.DMatrix | None = None
         self._outputs = 0
         self._order: NDArray[np.intp] | None = None
 
@@ -176,9 +186,8 @@ class MarginScorer:
             metric for metric in (theirs if self._some_rank_empty else others) if metric not in by_histogram
         ]
         summed = [metric for metric in theirs if metric not in by_histogram + pooled]
-        fields = {**self._fields, "base_margin": margins}
-        results = self._scorer.evaluate(self._dataset, fields, summed) if summed else {}
-        results |= self._pool(fields, pooled) if pooled else {}
+        results = self._summed(margins, summed) if summed else {}
+        results |= self._pool({**self._fields, "base_margin": margins}, pooled) if pooled else {}
         if by_histogram:
             areas = self._areas(margins)
             results |= {f"{self._dataset}-{metric}": areas[metric] for metric in by_histogram}
@@ -186,6 +195,11 @@ class MarginScorer:
             values = self._own.score(self._by_row(margins), own)
             results |= {f"{self._dataset}-{metric}": value for metric, value in values.items()}
         return {key: results[key] for m in metrics if (key := f"{self._dataset}-{m}") in results} | results
+
+    def _summed(self, margins: NDArray[np.float32], metrics: list[str]) -> dict[str, float]:
+        if self._matrix is None:
+            self._matrix = self._scorer.matrix_of(self._fields)
+        return self._scorer.evaluate_at(margins, self._matrix, self._dataset, metrics)
 
     def _areas(self, margins: NDArray[np.float32]) -> dict[str, float]:
         if self._auc is None:
