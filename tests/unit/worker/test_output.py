@@ -40,6 +40,13 @@ def test_a_users_file_under_a_name_that_we_need_stops_the_job_before_round_1(tmp
     assert f"{tmp_path}/{name.removesuffix('/a')} is in the way" in message
 
 
+@pytest.mark.parametrize("name", ["best.yaml", "trials.parquet"])
+def test_a_users_file_under_a_name_of_a_search_stops_it_before_trial_1(tmp_path, name):
+    (tmp_path / name).write_text("mine")
+    assert f"{name} is in the way" in refusal(tmp_path, Job("train", tmp_path, "a", tune={"trials": 2}).start)
+    Job("train", tmp_path, "a").run()
+
+
 @pytest.mark.parametrize("gate", [None, GATE], ids=["a model", "the report of a missed gate"])
 def test_the_same_job_in_another_namespace_replaces_nothing(tmp_path, gate):
     Job("train", tmp_path, "a", namespace="one", require=gate).run()

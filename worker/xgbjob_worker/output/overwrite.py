@@ -18,11 +18,13 @@ from xgbjob_worker.metrics import ranks_all_rows
 from xgbjob_worker.output.commit import MARKER, REPORT, Digests, Snapshot, parents
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.published import (
+    BEST,
     HELD_OUT,
     PART,
     PARTS,
     SCHEMA,
     SCORING,
+    TRIALS,
     Owner,
     ReportSummary,
     Result,
@@ -109,6 +111,8 @@ class OverwriteRules:
             needed |= {f"{PARTS}/part-000000.parquet", *filter(PART.fullmatch, parts)}
         elif self._task not in SCORING:
             needed |= {MODEL, *[SCHEMA] * (self._task == "train")}
+        if self._job.spec.tune:
+            needed |= {TRIALS, BEST}
         if (report := self._job.spec.report) and report.predictions:
             folder = HELD_OUT[self._task]
             names = ["part-000000.parquet", *(self._folder / folder).names()]

@@ -30,6 +30,7 @@ PARTS = "predictions"
 PART = re.compile(rf"{PARTS}/part-\d{{6,}}\.parquet")
 HELD_OUT = {"train": "held-out", "evaluate": "evaluate-held-out"}
 """The folder of `report.predictions`, by task. An evaluation may lie beside the model's own."""
+TRIALS, BEST = "trials.parquet", "best.yaml"
 REJECTED = "rejected"
 SCORING = ("predict", "evaluate")
 """The tasks whose results may lie beside a model."""

@@ -18,7 +18,6 @@ from xgbjob_worker.checkpoint.trials import Trial, TrialLog
 from xgbjob_worker.storage import public
 from xgbjob_worker.tuning.space import COUNTS, Space, with_params
 
-TRIALS, BEST = "trials.parquet", "best.yaml"
 _COLUMNS = {
     "trial": pa.int64(),
     "state": pa.string(),

@@ -17,6 +17,7 @@ from xgbjob_worker.checkpoint.trials import Fit, Trial, TrialLog, TrialState, fo
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.kinds.train.task import TrainTask
+from xgbjob_worker.output.published import BEST, TRIALS
 from xgbjob_worker.protocol import Activity, LoadResult, TaskResult
 from xgbjob_worker.rank.collective import alone, first_text
 from xgbjob_worker.rank.process_group import ProcessGroup
@@ -204,8 +205,8 @@ class TrialsTask(TrainTask):
         if tune:
             details["tuning"] = results.summary(self.spec, self._space, self._log)
             trials = results.trials_file(self._space, self._log.counted(tune), self._setup.chosen.params)
-            group.write(results.TRIALS, trials)
-            group.write(results.BEST, results.best_manifest(self._setup, self._best, result.threshold))
+            group.write(TRIALS, trials)
+            group.write(BEST, results.best_manifest(self._setup, self._best, result.threshold))
         return result.replace(details=details)
 
 
