@@ -140,10 +140,12 @@ def test_a_search_in_which_no_trial_has_a_score_fails(spec, tmp_path):
 def test_best_yaml_finds_the_same_rows_and_columns_and_leaves_the_output_alone(spec, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     TABLE[[*FEATURES, "sign", "query"]].to_parquet(path := "grouped.parquet")
-    search = spec(trials=2, rounds=3, space=None) | {"output": "/models/fixed"}
+    search = spec(trials=2, rounds=3, space=None) | {"output": "/models/fixed", "report": {"predictions": {}}}
     search["data"] = {"train": str(path), "label": "sign", "split": {"folds": 2, "by": "query"}}
     found = ThreadedTask(tmp_path, search).run()
     assert "output" not in found.best_spec
+    with pytest.raises(JobError, match="report needs held-out rows"):
+        ThreadedTask(tmp_path, found.best_spec | {"report": search["report"]})
     monkeypatch.chdir(tmp_path.parent)
     assert ThreadedTask(tmp_path, found.best_spec).run().model == found.model
 

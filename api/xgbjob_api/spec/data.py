@@ -191,3 +191,7 @@ class Data(Section):
     @property
     def has_validation(self) -> bool:
         return bool(self.validation or self.folds or (self.split and self.split.validation))
+
+    @property
+    def has_test(self) -> bool:
+        return bool(self.test or (self.split and self.split.test))

@@ -79,6 +79,7 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         data=data,
         require=require,
         tune=None,
+        report=spec.report if data.has_validation or data.has_test else None,
         env=spec.env or None,
         upload=None,
         output=own_output,

@@ -1,7 +1,6 @@
 """`report.segments`: the metrics of the rows that have each value of a column."""
 
 from collections import Counter
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -42,7 +41,7 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
     others[[*listed, missing]] = False
 
     def segment(members: Array) -> dict[str, Any]:
-        scores = _scores(subject, locally(lambda: _subset(light, [members[each] for each in codes])))
+        scores = _scores(subject, locally(lambda: light.only(members[each] for each in codes)))
         metrics = {key.removeprefix(f"{rows.dataset}-"): score for key, score in scores.items()}
         return {"rows": counts[members].sum(), "metrics": metrics}
 
@@ -100,11 +99,3 @@ def _texts(subject: Subject, column: str, batch: Batch) -> pa.Array:
     absent = [f"{each:.15g}" if isinstance(each, float) else str(each) for each in spellings]
     absent += ["nan"] if pa.types.is_floating(batch.kept[column].type) else []
     return pc.if_else(pc.is_in(texts, arrow_strings(absent)), pa.nulls(len(texts), pa.string()), texts)
-
-
-def _subset(rows: HeldOut, masks: list[Array]) -> HeldOut:
-    places = map(np.flatnonzero, masks)
-    parts = [
-        (batch[own], margins[own]) for (batch, margins), own in zip(rows, places, strict=True) if len(own)
-    ]
-    return replace(rows, batches=lambda: [batch for batch, _ in parts], margins=[each for _, each in parts])

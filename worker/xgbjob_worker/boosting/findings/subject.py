@@ -13,13 +13,11 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.prediction.predictor import Predictor
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.boosting.scoring.link import class_codes
+from xgbjob_worker.boosting.scoring.link import WITH_PROBABILITIES, class_codes
 from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.data import Batch, Shard
 from xgbjob_worker.data.values import Array
 from xgbjob_worker.rank.process_group import ProcessGroup
-
-_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 
 
 @dataclass(frozen=True)
@@ -60,7 +58,7 @@ class Subject:
 
     def predictions(self, margins: Array) -> Array:
         """What the model predicts at these margins. For a classifier, its probabilities, if it has any."""
-        return self.scorer.link(_WITH_PROBABILITIES.get(self.objective, self.objective))(margins)
+        return self.scorer.link(WITH_PROBABILITIES.get(self.objective, self.objective))(margins)
 
     def class_codes(self, margins: Array) -> Array:
         """The class that a `predict` job would give each row."""

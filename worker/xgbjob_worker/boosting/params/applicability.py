@@ -34,6 +34,12 @@ def check_task(spec: JobSpec) -> None:
         raise _ignored("split.seed", "a split by time is not random")
     if split and split.stratify and spec.data.group is not None:
         raise _ignored("split.stratify", "it picks single rows, and the queries of data.group stay whole")
+    asks = spec.report and (spec.report.segments or spec.report.predictions)
+    if asks and not (spec.data.has_validation or spec.data.has_test):
+        raise JobError(
+            Reason.INVALID_PARAMETER,
+            "report needs held-out rows: set data.split, data.validation or data.test, or remove it.",
+        )
 
 
 def check_objective(spec: JobSpec, objective: str, metrics: Sequence[str]) -> None:

@@ -75,7 +75,7 @@ def required_metrics(spec: JobSpec, dataset: str | None = None) -> list[str]:
     present = {
         "train": spec.train,
         "validation": spec.train and data.has_validation,
-        "test": data.test or (data.split and data.split.test),
+        "test": data.has_test,
     }
     datasets = [name for name, has in present.items() if has]
     keys = [bound.metric.partition("-") for bound in spec.require or []]

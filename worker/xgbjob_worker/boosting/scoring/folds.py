@@ -2,15 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
 from xgbjob_worker.boosting.scoring.scorer import ModelScorer
-from xgbjob_worker.data import Batch
 from xgbjob_worker.metrics import DEVIATION
 
 
@@ -25,7 +22,8 @@ class FoldScores:
     def of(cls, rows: HeldOut, folds: int, scorer: ModelScorer, metrics: Sequence[str]) -> Self:
         """Scores out-of-fold rows. Collective."""
         rows = rows.without_features()
-        scores = [rows.only(partial(_in_fold, fold)).score(scorer, metrics) for fold in range(folds)]
+        apart = (rows.only(batch.fold == fold for batch in rows.batches()) for fold in range(folds))
+        scores = [each.score(scorer, metrics) for each in apart]
         return cls(folds, {key.partition("-")[2]: [each[key] for each in scores] for key in scores[0]})
 
     def metrics(self) -> dict[str, float]:
@@ -44,7 +42,3 @@ class FoldScores:
                 for name, values in self.values.items()
             }
         return {"folds": self.folds, "metrics": summaries}
-
-
-def _in_fold(fold: int, batch: Batch) -> NDArray[np.bool_]:
-    return np.asarray(batch.fold == fold)

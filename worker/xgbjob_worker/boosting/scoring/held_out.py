@@ -38,10 +38,10 @@ class HeldOut:
         ]
         return replace(self, batches=lambda: batches)
 
-    def only(self, picks: Callable[[Batch], NDArray[np.bool_]]) -> "HeldOut":
-        """The rows that `picks` marks in each batch, in memory."""
-        picked = ((batch, margins, np.flatnonzero(picks(batch))) for batch, margins in self)
-        parts = [(batch[rows], margins[rows]) for batch, margins, rows in picked if len(rows)]
+    def only(self, masks: Iterable[Any]) -> "HeldOut":
+        """The rows that a mask for each batch marks, in memory."""
+        picked = zip(self, map(np.flatnonzero, masks), strict=True)
+        parts = [(batch[rows], margins[rows]) for (batch, margins), rows in picked if len(rows)]
         return HeldOut(self.dataset, lambda: [batch for batch, _ in parts], [each for _, each in parts])
 
     def score(self, scorer: ModelScorer, metrics: Sequence[str]) -> dict[str, float]:

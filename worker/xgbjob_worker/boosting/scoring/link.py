@@ -14,6 +14,9 @@ from numpy.typing import NDArray
 from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.rank.collective import alone
 
+WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
+"""For a classifier that predicts no probabilities, the objective that gives them at the same margins."""
+
 
 class Link:
     """An objective's transformation of margins. XGBoost applies it, so it has `predict`'s every bit."""

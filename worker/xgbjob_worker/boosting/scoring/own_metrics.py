@@ -7,14 +7,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from xgbjob_worker.boosting.scoring.link import Link, class_codes
+from xgbjob_worker.boosting.scoring.link import WITH_PROBABILITIES, Link, class_codes
 from xgbjob_worker.boosting.scoring.weights import positive_share, sums_by, whole_weights
 from xgbjob_worker.metrics import THRESHOLDED, rounded
 from xgbjob_worker.rank.collective import allreduce_sum
 
 Array = NDArray[Any]
 
-_WITH_PROBABILITIES = {"binary:logitraw": "binary:logistic", "multi:softmax": "multi:softprob"}
 _NO_SPREAD = 1e-12
 """Labels that deviate by less than this share of their mean are all the same float32."""
 
@@ -45,7 +44,7 @@ class OwnMetrics:
             multi = self._objective.startswith("multi:")
             values |= self._macro(codes, margins.shape[1]) if multi else self._binary(codes)
         if "brier" in metrics:
-            other = _WITH_PROBABILITIES.get(self._objective)
+            other = WITH_PROBABILITIES.get(self._objective)
             values |= rounded({"brier": self._brier(self._link_of(other)(margins) if other else scores)})
         if "r2" in metrics:
             values["r2"] = self._r2(scores[:, 0])
