@@ -79,6 +79,15 @@ def test_five_folds_give_the_scores_of_plain_xgboost(job, case):
         assert changing.result.metrics == pytest.approx(ours.result.metrics)
 
 
+def test_the_baseline_learns_from_each_folds_own_rows_and_is_their_mean(job):
+    done = job(*SHARED["in time"][:2], {}, world=2).run()
+    shard, errors = job(*SHARED["in time"][:2], {}).tasks[0]._setup.shard, []
+    for fold in map(shard.fold, range(5)):
+        learnt, held = (TABLE.amount.iloc[fold.numbers(name)] for name in ("train", "validation"))
+        errors.append(np.sqrt(np.mean((held - learnt.mean()) ** 2)))
+    assert done.result.details["baseline"]["metrics"] == {"validation-rmse": pytest.approx(np.mean(errors))}
+
+
 def test_it_stops_on_the_mean_and_trains_so_long_on_all_but_the_test_rows(job, tmp_path, monkeypatch):
     built = []
     monkeypatch.setattr(

@@ -34,10 +34,8 @@ def baseline(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, Any]:
     Rows of a query that all had one score would stay in the order of the input, so they are shuffled.
     """
     entry: dict[str, Any] = {"method": "random", "metrics": {}}
-    constant = None
-    if not subject.objective.startswith("rank:"):
-        fitted_on = _training_rows(subject) if "train" in subject.shard.rows else held_out[-1]
-        constant = np.asarray(_fit(subject, fitted_on), np.float32).reshape(subject.outputs)
+    fitted_on = _training_rows(subject) if "train" in subject.shard.rows else held_out[-1]
+    if (constant := _constant(subject, fitted_on)) is not None:
         entry |= {
             "method": "constant",
             "fittedOn": fitted_on.dataset,
@@ -45,9 +43,28 @@ def baseline(subject: Subject, held_out: Sequence[HeldOut]) -> dict[str, Any]:
             "prediction": subject.predictions(constant[None])[0],
         }
     for rows in held_out:
-        margins = [_margins(constant, batch) for batch in rows.batches()]
-        entry["metrics"] |= subject.score(replace(rows, margins=margins))
+        folded = rows.dataset == "validation" and subject.shard.folds
+        entry["metrics"] |= _mean_of_folds(subject, rows) if folded else _scores(subject, constant, rows)
     return entry
+
+
+def _mean_of_folds(subject: Subject, rows: HeldOut) -> dict[str, float]:
+    """Treats the constant as the model was treated: one fitted on all rows would know each fold's future."""
+    scores = []
+    for number in range(len(subject.shard.folds)):
+        fold = replace(subject, shard=subject.shard.fold(number))
+        scores.append(_scores(subject, _constant(fold, _training_rows(fold)), rows.in_fold(number)))
+    return {key: float(np.mean([each[key] for each in scores])) for key in scores[0]}
+
+
+def _scores(subject: Subject, constant: Array | None, rows: HeldOut) -> dict[str, float]:
+    return subject.score(replace(rows, margins=[_margins(constant, batch) for batch in rows.batches()]))
+
+
+def _constant(subject: Subject, rows: HeldOut) -> Array | None:
+    if subject.objective.startswith("rank:"):
+        return None
+    return np.asarray(_fit(subject, rows), np.float32).reshape(subject.outputs)
 
 
 def _margins(constant: Array | None, batch: Batch) -> Array:

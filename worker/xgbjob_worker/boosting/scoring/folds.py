@@ -22,8 +22,7 @@ class FoldScores:
     def of(cls, rows: HeldOut, folds: int, scorer: ModelScorer, metrics: Sequence[str]) -> Self:
         """Scores out-of-fold rows. Collective."""
         rows = rows.without_features()
-        apart = (rows.only(batch.fold == fold for batch in rows.batches()) for fold in range(folds))
-        scores = [each.score(scorer, metrics) for each in apart]
+        scores = [rows.in_fold(fold).score(scorer, metrics) for fold in range(folds)]
         return cls(folds, {key.partition("-")[2]: [each[key] for each in scores] for key in scores[0]})
 
     def metrics(self) -> dict[str, float]:

@@ -44,6 +44,10 @@ class HeldOut:
         parts = [(batch[rows], margins[rows]) for (batch, margins), rows in picked if len(rows)]
         return HeldOut(self.dataset, lambda: [batch for batch, _ in parts], [each for _, each in parts])
 
+    def in_fold(self, fold: int) -> "HeldOut":
+        """The rows that one fold has held out, in memory."""
+        return self.only(batch.fold == fold for batch in self.batches())
+
     def score(self, scorer: ModelScorer, metrics: Sequence[str]) -> dict[str, float]:
         """Computes any metrics over all ranks' rows, keyed as in `status.metrics`. Collective."""
 

@@ -33,6 +33,8 @@ def final(report: Document) -> Iterator[Card]:
         for metric in by_metric(metrics)
     )
     note = f"The baseline {_baseline(baseline)}. It is scored on the {compared[0]} rows." if compared else ""
+    if compared == ["validation"] and "crossValidation" in report and "prediction" in baseline:
+        note = "The baseline predicts the constant that fits each fold's training rows best."
     yield Card("Final metrics", figures(rows, ["", *datasets, *["baseline"] * len(compared)]), note)
 
 
