@@ -348,6 +348,13 @@ def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path):
     assert "n/a" in page(report)
 
 
+def test_a_segment_of_one_row_has_no_r2(tmp_path):
+    job = job_on(tmp_path, "sales", {"eval_metric": "r2"}, report={"segments": ["id"]})
+    *single, rest = job.report(2)["segments"]["id"]["test"]
+    assert {each["metrics"]["r2"] for each in single} == {None}
+    assert rest["metrics"]["r2"] > 0
+
+
 def test_an_inputs_address_is_given_without_its_secrets(tmp_path):
     job = job_on(tmp_path, "closed", BINARY, SHOPS[:60])
     signed = job.spec.data.replace(train="https://ada:secret@files.invalid/shops.parquet?signature=secret")

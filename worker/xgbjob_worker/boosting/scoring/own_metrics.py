@@ -96,6 +96,9 @@ class OwnMetrics:
         return float(total / weight) if weight else math.nan
 
     def _label_variance(self) -> float:
+        """NaN for a single row, which so has no R2."""
+        if allreduce_sum(np.array([len(self._label)]))[0] < 2:
+            return math.nan
         label = self._label.astype(np.float64)
         mean = self._mean(label)
         variance = self._mean((label - mean) ** 2)
