@@ -8,14 +8,16 @@ from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-import yaml
 
 from xgbjob_api.job import GROUP, KIND, VERSION
 from xgbjob_api.locations import is_plain
 from xgbjob_api.spec import Data, JobSpec
 from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.checkpoint.trials import Trial, TrialLog
+from xgbjob_worker.data import Schema
+from xgbjob_worker.manifest_text import dump
 from xgbjob_worker.storage import public
+from xgbjob_worker.storage.inputs import alternatives
 from xgbjob_worker.tuning.space import COUNTS, Space, with_params
 
 _COLUMNS = {
@@ -67,7 +69,7 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
     train, data, require = spec.train, spec.data, spec.require
     if data.folds:
         train = train.replace(rounds=best.rounds, early_stopping=None, threshold=threshold)
-        data = _without_folds(data)
+        data = _without_folds(data, job.shard.schema)
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
@@ -96,23 +98,32 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         f"# Trains the model of trial {best.trial} of the job {name}, with no search.\n"
         "# Add that job's templates, scheduling, literal env values and signatures of URLs, if it had any.\n"
     )
-    return (heading + yaml.safe_dump(manifest, sort_keys=False, allow_unicode=True)).encode()
+    return (heading + dump(manifest)).encode()
 
 
 def _published(location: str | None, spec: JobSpec) -> str | None:
     """A location without secrets. best.yaml lies elsewhere, so a path that is no upload is made absolute."""
-    if location and is_plain(location) and not (spec.upload or location.startswith("~")):
-        return os.path.join(Path.cwd(), location)  # noqa: PTH118  It keeps a folder's last slash.
-    return location and public(location)
+
+    def one(given: str) -> str:
+        if is_plain(given) and not (spec.upload or given.startswith("~")):
+            return os.path.join(Path.cwd(), given)  # noqa: PTH118  It keeps a folder's last slash.
+        return public(given)
+
+    if location is None:
+        return None
+    each = list(map(one, alternatives(location)))  # In `{a,b}`, each may have a root or a password.
+    return one(location) if alternatives(one(location)) == each else "{" + ",".join(each) + "}"
 
 
-def _without_folds(data: Data) -> Data:
+def _without_folds(data: Data, schema: Schema) -> Data:
     """The same training and test rows, with the same features."""
     assert data.split
     if data.split.test:
         return data.replace(split=data.split.replace(folds=None))
     column = data.split.time if data.split.by is None else data.split.by
-    if column is None or data.features or column in (data.drop or ()):
+    roles = [schema.label.column, schema.label.weight, schema.label.group] if schema.label else []
+    settled = [*(data.drop or ()), *roles, *(feature.column for feature in schema.features)]
+    if column is None or data.features or column in settled:
         return data.replace(split=None)
     return data.replace(split=None, drop=[*(data.drop or ()), column])
 
