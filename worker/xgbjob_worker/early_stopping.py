@@ -48,5 +48,6 @@ class EarlyStopper:
             raise JobError(
                 Reason.INVALID_PARAMETER,
                 f"train.earlyStopping watches {self.key}, which was NaN in every round, as when the "
-                "validation rows hold one class. Watch another metric, or hold out other rows.",
+                "validation rows, or those of one fold, hold one class. Watch another metric, or hold out "
+                "other rows, as with data.split.stratify.",
             )

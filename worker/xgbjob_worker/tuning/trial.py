@@ -125,7 +125,11 @@ class TrialRun:
             stopper.require_a_best()
         elif not (stopper.has_a_best and math.isfinite(stopper.score)):
             lacking = stopper.tuned if stopper.has_a_best else stopper.key
-            return trial.replace(state=TrialState.FAILED, error=f"{lacking} has no finite value.")
+            error = (
+                f"{lacking} has no finite value, as when training diverges, or when the validation rows or "
+                "those of one fold hold one class, which data.split.stratify prevents."
+            )
+            return trial.replace(state=TrialState.FAILED, error=error)
         finite = {step: score for step, score in rungs.items() if math.isfinite(score)}
         return trial.replace(score=stopper.score if math.isfinite(stopper.score) else None, rungs=finite)
 
