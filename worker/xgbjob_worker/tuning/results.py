@@ -20,7 +20,6 @@ from xgbjob_worker.storage import public
 from xgbjob_worker.storage.inputs import alternatives
 from xgbjob_worker.tuning.space import COUNTS, Space, with_params
 
-TRIALS, BEST = "trials.parquet", "best.yaml"
 _COLUMNS = {
     "trial": pa.int64(),
     "state": pa.string(),
@@ -82,6 +81,7 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         data=data,
         require=require,
         tune=None,
+        report=spec.report if data.has_validation or data.has_test else None,
         env=spec.env or None,
         upload=None,
         output=own_output,
