@@ -98,7 +98,7 @@ def test_it_stops_on_the_mean_and_trains_so_long_on_all_but_the_test_rows(job, t
     ours = job(rows, split, params, rounds=50, earlyStopping={"rounds": 3}).run()
     assert sum(matrix.num_row() > 100 for matrix in built) == 1
     means = np.mean([fold["logloss"] for fold in plain_folds(ours, rows, params, 20, shared_bins=True)], 0)
-    best = int(np.argmin(means)) + 1
+    best = next(n for n in range(1, 17) if np.argmin(means[: n + 3]) == n - 1)
     assert ours.result.details["bestRound"] == ours.result.round == best
     assert len(ours.result.details["history"]["validation-logloss"]) == best + 3 < 20
     spec = ours.spec.document()
