@@ -36,6 +36,7 @@ from xgbjob_worker.tuning.study import FIRST_RUNG
 ROUNDS, PATIENCE = 100, 10
 MEMORY_ROUNDS = 10
 WORKERS = 2
+SEEDS = 3
 METRIC = "validation-logloss"
 SPACE: dict[str, dict[str, Any]] = {
     "max_depth": {"min": 3, "max": 8},
@@ -125,6 +126,11 @@ def against_a_job_each(search: Search, ours: Finished) -> None:
     print(f"\nTPE on the same space, {WORKERS} workers (target: at most 0.33x, and as good within noise)")
     show("a job for each trial", seconds, seconds, f"test log loss {theirs.mean():.5f}")
     show("xgbjob", ours.seconds, seconds, f"test log loss {own.mean():.5f}: {difference(own, theirs)}")
+    for seed in range(1, SEEDS):  # Two searches also differ by what they happen to draw.
+        spec = search.tuned(WORKERS)
+        job = run_job(spec | {"tune": spec["tune"] | {"seed": seed}}, search.folder)
+        own = row_losses(job.output, rows, rows[flights.LABEL] > 0)
+        show(f"xgbjob, seed {seed}", job.seconds, seconds, f"{own.mean():.5f}: {difference(own, theirs)}")
 
 
 def memory_of_folds(search: Search) -> None:

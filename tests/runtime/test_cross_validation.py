@@ -124,3 +124,10 @@ def test_ranks_that_would_lack_a_fold_sit_out(tmp_path, params):
     one, four = (ThreadedTask(tmp_path, spec, world).run() for world in (1, 4))
     assert four.loaded.ranks < 4
     assert four.result.metrics == pytest.approx(one.result.metrics)
+
+
+def test_a_fold_of_one_class_is_named_as_the_cause_of_a_missing_mean(tmp_path):
+    TABLE[:50].assign(sign=[1] * 2 + [0] * 48).to_parquet(path := tmp_path / "rare.parquet")
+    data = {"train": str(path), "features": ["a"], "label": "sign", "split": {"folds": 3}}
+    result = ThreadedTask(tmp_path, {"data": data, "train": {"rounds": 1, "params": BINARY}}).run().result
+    assert [warning.split(",")[0] for warning in result.warnings] == ["validation-auc has no mean"]

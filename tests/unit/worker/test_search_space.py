@@ -101,3 +101,16 @@ def test_the_ranks_that_write_best_yaml_get_references_to_secrets_and_no_values(
     }
     told = json.loads(Assignment(name="a", uid="1", home="/h", spec=spec_of(more=env)).encode())["spec"]
     assert (told["env"], told["envFrom"]) == ([reference], env["envFrom"])
+
+
+@pytest.mark.parametrize(("rounds", "stopped_at", "pruned"), [(2000, 40, False), (100, 100, True)])
+def test_a_low_eta_gets_more_rounds_only_if_it_has_the_room_to_finish(rounds, stopped_at, pruned):
+    def is_pruned(pruner, eta, floor):
+        return any(pruner.prunes(floor + (1 - eta) ** n) for n in range(1, min(rounds, int(25 / eta))))
+
+    log = TrialLog(metric="validation-rmse")
+    pruner = study.Pruner(log, rounds)
+    is_pruned(pruner, 0.3, floor=0.2)
+    first = Trial(trial=1, state="complete", params={}, rounds=30, rounds_run=stopped_at, rungs=pruner.rungs)
+    patience = study.patience_for(0.02, 0.3, first, rounds)
+    assert is_pruned(study.Pruner(log.replace(trials=[first]), rounds, patience), 0.02, floor=0.1) == pruned

@@ -38,7 +38,7 @@ class Trial(Record):
     rounds_run: int = 0
     seconds: float = 0
     rungs: dict[int, float] = Field(default_factory=dict)
-    """By round, the score that it was heading for when it was compared with the others for pruning."""
+    """By rung, the score that it was heading for when it was compared with the others for pruning."""
     error: str | None = None
 
 

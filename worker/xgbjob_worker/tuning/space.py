@@ -28,6 +28,7 @@ _FIXED = {
 _OF_AN_INITIAL_MODEL = {"booster", "num_parallel_tree", "one_drop", "rate_drop"}
 _NAME_A_METRIC = {"lambdarank_num_pair_per_sample", "lambdarank_pair_method", "tweedie_variance_power"}
 """An objective's default metric follows these, as in `ndcg@32`."""
+DEFAULT_ETA = 0.3
 MOST_BINNINGS = 4
 """How many values `max_bin` may take. Each has a matrix, which stays in memory."""
 MOST_POINTS = 100_000

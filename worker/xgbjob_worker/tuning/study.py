@@ -13,12 +13,12 @@ from optuna import distributions, pruners, samplers
 
 from xgbjob_api.spec import Dimension, Tune
 from xgbjob_worker.checkpoint.trials import Trial, TrialLog, TrialState
-from xgbjob_worker.tuning.space import COUNTS, Space
+from xgbjob_worker.tuning.space import COUNTS, DEFAULT_ETA, Space
 
 DIGITS = 3
 """A drawn number has no more. They are enough, read well, and hide how a processor rounds."""
 FIRST_RUNG = 10
-"""The round after which trials are first compared. They are compared again whenever the rounds double."""
+"""The round after which a trial at the default `eta` is first compared. Each next rung is twice as far."""
 
 _STATES = {
     TrialState.COMPLETE: optuna.trial.TrialState.COMPLETE,
@@ -53,13 +53,13 @@ def suggest(tune: Tune, space: Space, log: TrialLog) -> dict[str, Any]:
 class Pruner:
     """Prunes one trial by successive halving, on the score that it is heading for.
 
-    By its score so far, a trial that is only slow, with a low `eta` or shallow trees, would lose to one that
-    has already stalled. So each is credited with what it has gained since half its rounds, once more.
+    By its score so far, a trial that is only slow would lose to one that has already stalled. So each is
+    credited with what it has gained since half its rounds, once more. `patience` stretches its rungs.
     """
 
-    def __init__(self, log: TrialLog, rounds: int) -> None:
+    def __init__(self, log: TrialLog, rounds: int, patience: float = 1) -> None:
         self.rungs: dict[int, float] = {}
-        self._rounds, self._scores = rounds, list[float]()
+        self._rounds, self._patience, self._scores = rounds, patience, list[float]()
         halving = pruners.SuccessiveHalvingPruner(min_resource=FIRST_RUNG, reduction_factor=2)
         study = _study(log, sampler=samplers.RandomSampler(0), pruner=halving)
         for earlier in log.trials:
@@ -69,12 +69,23 @@ class Pruner:
     def prunes(self, score: float) -> bool:
         """Takes the trial's score after each round."""
         self._scores.append(score)
-        if (done := len(self._scores)) != FIRST_RUNG * 2 ** len(self.rungs):
+        rung = FIRST_RUNG * 2 ** len(self.rungs)
+        if (done := len(self._scores)) < rung * self._patience:
             return False
         doublings = min(1, math.log2(self._rounds / done))
-        self.rungs[done] = score + doublings * (score - self._scores[done // 2 - 1])
-        self._trial.report(self.rungs[done], done)
+        self.rungs[rung] = score + doublings * (score - self._scores[done // 2 - 1])
+        self._trial.report(self.rungs[rung], rung)
         return self._trial.should_prune()
+
+
+def patience_for(eta: float, first_eta: float, first: Trial | None, rounds: int) -> float:
+    """How many times as many rounds a trial gets to reach a rung, since half the `eta` learns half as fast.
+
+    That goes only as far as `rounds` leaves it the room to finish, judging by where the `first` trial has
+    stopped early. Where they all run out of rounds, to be slow is to be behind.
+    """
+    needed = first_eta * first.rounds / rounds if first and first.rounds_run < rounds else DEFAULT_ETA
+    return DEFAULT_ETA / min(DEFAULT_ETA, max(eta, needed) or DEFAULT_ETA)
 
 
 def _replay(study: optuna.Study, earlier: Trial) -> None:

@@ -11,7 +11,7 @@ from xgboost.core import XGBoostError
 from xgbjob_worker.boosting.meta_info import MetaInfo
 from xgbjob_worker.boosting.model.export import feature_types
 from xgbjob_worker.boosting.params.errors import invalid
-from xgbjob_worker.boosting.params.train_params import prepare_params
+from xgbjob_worker.boosting.params.train_params import TrainingParams, prepare_params
 from xgbjob_worker.boosting.training.choice import booster_for, folds_for
 from xgbjob_worker.boosting.training.loop import TrainingLoop
 from xgbjob_worker.boosting.training.setup import TrainingSetup
@@ -21,7 +21,7 @@ from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import gist
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.steps import Steps
-from xgbjob_worker.tuning.space import with_params
+from xgbjob_worker.tuning.space import DEFAULT_ETA, with_params
 
 TRIED_ROWS = 64
 """On so many of its rows a rank tries a trial's parameters alone, where an error stalls no peer."""
@@ -96,8 +96,9 @@ class _TrialStopper(EarlyStopper):
 class TrialRun:
     """One trial on one load of a rank's rows. It goes on in each generation until it ends."""
 
-    def __init__(self, setup: TrainingSetup, log: TrialLog) -> None:
-        self._setup, self._log = setup, log
+    def __init__(self, setup: TrainingSetup, log: TrialLog, written: TrainingParams) -> None:
+        """`written` are the parameters of the first trial."""
+        self._setup, self._log, self._written = setup, log, written
         self.booster = folds_for(setup) if setup.spec.data.folds else booster_for(setup)
         self._seconds = 0.0
 
@@ -140,9 +141,11 @@ class TrialRun:
         stopper = _TrialStopper(spec.train.early_stopping, chosen.watched, tuned=chosen.tuned)
         if not (spec.tune and spec.tune.prune) or log.fit.trial <= len(log.trials):
             return stopper, {}
-        from xgbjob_worker.tuning.study import Pruner  # A job that only cross-validates needs no Optuna.
+        from xgbjob_worker.tuning.study import Pruner, patience_for  # Folds alone need no Optuna.
 
-        pruner = Pruner(log, spec.train.rounds)
+        eta, first_eta = (float(own.params.get("eta", DEFAULT_ETA)) for own in (chosen, self._written))
+        patience = patience_for(eta, first_eta, next(iter(log.trials), None), spec.train.rounds)
+        pruner = Pruner(log, spec.train.rounds, patience)
         spared = log.best(spec.tune) is None  # Some trial must get to its end.
         stopper.prunes = lambda score: pruner.prunes(score) and not spared
         return stopper, pruner.rungs

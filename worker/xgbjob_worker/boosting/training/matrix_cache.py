@@ -12,11 +12,11 @@ class MatrixCache:
     def __init__(self) -> None:
         self._kept: dict[tuple[object, str], Any] = {}
 
-    def get(self, make: Callable[[], T], binning: str) -> T:
-        """What `make` has made for one `TrainingSetup.binning`."""
-        if (make, binning) not in self._kept:
-            self._kept[make, binning] = make()
-        return cast(T, self._kept[make, binning])
+    def get(self, make: Callable[[], T], key: str) -> T:
+        """What `make` has made for one key, such as a `TrainingSetup.binning`."""
+        if (make, key) not in self._kept:
+            self._kept[make, key] = make()
+        return cast(T, self._kept[make, key])
 
     def clear(self) -> None:
         self._kept.clear()

@@ -1,6 +1,7 @@
 """A rank's work for a `train` job that tunes or cross-validates: its trials, and then the final training."""
 
 import logging
+import math
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -182,9 +183,10 @@ class TrialsTask(TrainTask):
             self._trial = error
             return
         if not latest.fit.final:
-            self._trial = TrialRun(setup, latest)
+            self._trial = TrialRun(setup, latest, job.chosen)
             self._loop.pass_on(self._trial.booster)
             return
+        setup = replace(setup, spec=setup.spec.replace(train=self._spec_of(latest).train))
         booster = booster_for(setup)
         self._loop.pass_on(booster)
         held_out = partial(self._out_of_fold, setup) if self.spec.data.folds else None
@@ -213,17 +215,18 @@ class TrialsTask(TrainTask):
     def _with_findings(self, group: ProcessGroup, result: TaskResult) -> TaskResult:
         """Adds the folds' learning curves and the trials to the report, and writes the search's files."""
         assert self._setup
-        details, tune = dict(result.details), self.spec.tune
+        details, warnings, tune = dict(result.details), list(result.warnings), self.spec.tune
         if folds := self._folds():
             means = {key: [each[key] for each in folds.history] for key in folds.history[0]}
             details["history"] = details["history"] | means
             details["bestRound"] = self._best.rounds if self._train.early_stopping else None
+            warnings += _unscored(details["crossValidation"]["metrics"])
         if tune:
             details["tuning"] = results.summary(self.spec, self._space, self._log)
             trials = results.trials_file(self._space, self._log.counted(tune), self._setup.chosen.params)
             group.write(TRIALS, trials)
             group.write(BEST, results.best_manifest(self._setup, self._best, result.threshold))
-        return result.replace(details=details)
+        return result.replace(details=details, warnings=warnings)
 
 
 def _next_fit(log: TrialLog, spec: JobSpec) -> tuple[int, bool]:
@@ -233,6 +236,15 @@ def _next_fit(log: TrialLog, spec: JobSpec) -> tuple[int, bool]:
     if (best := log.best(spec.tune)) is None:
         raise JobError(Reason.INVALID_PARAMETER, f"Every trial has failed. The first: {log.trials[0].error}")
     return best.trial, not spec.data.folds or log.folds_of == best.trial
+
+
+def _unscored(metrics: dict[str, Any]) -> list[str]:
+    return [
+        f"validation-{name} has no mean, since a fold has no value of it, as when its rows are of one class. "
+        "Set data.split.stratify, or use fewer folds."
+        for name, summary in metrics.items()
+        if math.isnan(summary["mean"])
+    ]
 
 
 def _outcome(trial: Trial, log: TrialLog) -> str:

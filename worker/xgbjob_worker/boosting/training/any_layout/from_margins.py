@@ -91,7 +91,9 @@ class FromMargins(ResumableBooster):
                 self._kept = self._caught_up(self._kept, tracker.check)
 
     def restore(self, segments: list[Segment], ranks: int) -> None:
-        self._check.forget_after(self._rounds.restore(segments))
+        kept = self._rounds.restore(segments)
+        if "_check" in vars(self):  # Making it takes a pass over the rows, which most trials never need.
+            self._check.forget_after(kept)
         if self._kept and self._kept.round > len(self._rounds):
             self._kept = None
         if segments:

@@ -16,10 +16,12 @@ from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.offset import base_margins, with_offset
 from xgbjob_worker.boosting.training.any_layout.intercept import Intercept
 from xgbjob_worker.boosting.training.setup import TrainingSetup
-from xgbjob_worker.data import Batch
+from xgbjob_worker.data import Batch, Shard
 from xgbjob_worker.rank.collective import alone
 from xgbjob_worker.rank.margins import Margins
 
+HELD_VALUES = 1 << 22
+"""Up to so many of a rank's validation values stay in memory through a job's trials."""
 CHECKED_ROWS = 256
 """About how many rows of each data set a rank checks the margins of."""
 
@@ -38,7 +40,10 @@ class RawRows:
         """All of this rank's."""
         shard = setup.shard
         counts = {name: shard.own_rows.get(name, 0) for name in shard.rows if name != "test"}
-        return cls(setup, counts, shard.batches)
+        held = setup.matrices.get(_HeldBatches, str(setup.fold))
+        if setup.spec.has_trials and not held and _is_small(shard, "validation"):
+            held["validation"] = list(shard.batches("validation"))
+        return cls(setup, counts, lambda name: held.get(name) or shard.batches(name))
 
     def at_start(self, intercept: Intercept) -> Margins:
         """The margins before round 1: any offset, plus the initial model's or else our intercept."""
@@ -83,6 +88,14 @@ class RawRows:
         start = 0
         for batch in self.batches(dataset):
             yield slice(start, start := start + len(batch)), batch
+
+
+class _HeldBatches(dict[str, list[Batch]]):
+    """By data set, the batches that stay in memory."""
+
+
+def _is_small(shard: Shard, dataset: str) -> bool:
+    return shard.own_rows.get(dataset, 0) * shard.schema.num_features <= HELD_VALUES
 
 
 class MarginCheck:
