@@ -68,7 +68,7 @@ def compare(task: str, folder: Path, trials: int, most_rows: int | None) -> None
     print(f"\n{task}: {len(rows):,} rows, of which a fifth validate and a fifth test")
     losses = {}
     for name, fields in contenders.items():
-        job = run_job(layout(1) | {"data": data} | fields, folder)
+        job = run_job(layout(2) | {"data": data} | fields, folder)
         losses[name] = row_losses(job.output, test, test[LABEL])
         print(f"  {name:26}test {loss} {losses[name].mean():<10.6g} {job.seconds:6.1f} s", flush=True)
     _, tuned = losses.popitem()

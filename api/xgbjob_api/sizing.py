@@ -197,7 +197,8 @@ def needs(workload: Workload, workers: int) -> Needs:
     else:
         matrix = _matrices(workload, held, trained) * workload.matrices
         building = batches + _sketch(table, trained)
-        working += boosters * _growing(workload, trained)
+        resting = (boosters - 1) * trained * (4 + 20 * workload.outputs)  # Gradients and margins.
+        working += _growing(workload, trained) + resting
         if workload.external_memory:
             scratch, working = scratch + matrix, working + batches
         else:

@@ -92,12 +92,16 @@ class MarginBooster:
         if seed is not None:
             self.booster.set_param({"seed": seed})
             if XGBOOST_VERSION < RESEEDS_SINCE:
-                self.booster.load_config(self.booster.save_config())
+                self.renew_updaters()
         with self._owner.lent(self._uncached, rows) as matrix:
             self.booster.update(matrix, round_)
             if self._uncached is not None and self._way is Caching.PREDICTION:
                 self.booster.predict(matrix, output_margin=True, validate_features=False)
         self._uncached = None
+
+    def renew_updaters(self) -> None:
+        """Frees the histograms and the rows of each node, and resets the samplers. The margins stay."""
+        self.booster.load_config(self.booster.save_config())
 
     def margins(self) -> NDArray[np.float32]:
         """A copy of the margins: a row for each of the matrix's, and a column for each output."""

@@ -128,6 +128,8 @@ class FromMargins(ResumableBooster):
     def boost(self, confirm: Callable[[], None]) -> dict[str, float]:
         round_, booster = len(self._rounds), self._booster.booster
         self._booster.update(round_, self._draws.seed(round_), self._drawn(round_))
+        if self._setup.is_trial and self._setup.spec.data.folds:  # So only one fold at a time has its own.
+            self._booster.renew_updaters()
         held_out = {
             name: self._rows.after_last_round(name, before, booster)
             for name, before in self._held_out.items()
