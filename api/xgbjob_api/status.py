@@ -179,6 +179,38 @@ class ModelStatus(Record):
     """The score from which it predicts the positive class, if `train.threshold` gave it one."""
 
 
+class Verdict(StrEnum):
+    PROMOTED = "Promoted"
+    KEPT = "Kept"
+    INCOMPARABLE = "Incomparable"
+
+
+class Promotion(Record):
+    """How the job's model, the challenger, fared against the current one, the champion."""
+
+    verdict: Verdict
+    """`Promoted`: it became the current model. `Kept`: the champion stays, since the challenger is not better
+    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike."""
+    message: Printable = ""
+    """The verdict and its cause, in one sentence."""
+    metric: Printable
+    """What they were compared by."""
+    challenger_score: float | None = None
+    """The job's own value of the metric, if that is finite."""
+    champion_score: float | None = None
+    """The champion's value on the same rows, if there was a champion and that is finite."""
+    to: str
+    """The folder that names the current model."""
+    model: str | None = None
+    """The folder in `to` that holds the job's model, if it was promoted."""
+    champion: str | None = None
+    """The folder in `to` that holds the champion, if there was one."""
+
+    @property
+    def promoted(self) -> bool:
+        return self.verdict is Verdict.PROMOTED
+
+
 class ResultStatus(Record):
     """What a function returned or raised, as a pickle."""
 
@@ -254,6 +286,7 @@ class JobStatus(Record):
     checkpoint: CheckpointStatus | None = None
     resumed: Resumption | None = None
     model: ModelStatus | None = None
+    promotion: Promotion | None = None
     result: ResultStatus | None = None
     output: str | None = None
     """The folder that holds the results."""

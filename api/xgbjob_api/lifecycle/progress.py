@@ -41,6 +41,8 @@ def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
         )
     if report.positive_class is not None:
         status = status.replace(positive_class=shorten(report.positive_class))
+    if promotion := report.promotion:
+        status = status.replace(promotion=promotion.replace(message=shorten(promotion.message)))
     if report.answer:
         status = status.replace(result=ResultStatus(sha256=report.answer.sha256))
     warnings = dict.fromkeys([*status.warnings, *map(shorten, report.warnings)])

@@ -20,7 +20,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
-from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Resumption, Tuning
+from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Promotion, Resumption, Tuning
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
@@ -192,6 +192,7 @@ class Report(Record):
     """Why the latest checkpoint could not be written."""
     resumed: Resumption | None = None
     model: ModelStatus | None = None
+    promotion: Promotion | None = None
     answer: CallResult | None = None
     awaits_upload: bool = False
     """Whether some of `spec.upload` has yet to be stored."""

@@ -6,6 +6,7 @@ from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.job import JobSpec
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import HeldOutPredictions, ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import (
@@ -38,6 +39,7 @@ __all__ = [
     "PartyData",
     "Positive",
     "Predict",
+    "Promote",
     "ReportOptions",
     "Requirement",
     "Resources",

@@ -14,6 +14,7 @@ from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
@@ -78,6 +79,7 @@ class JobSpec(Section):
     federated: Federated | None = None
     require: list[Requirement] | None = Field(None, max_length=32)
     """A quality gate. A miss fails the job, keeps the report and publishes no model."""
+    promote: Promote | None = None
     report: ReportOptions | None = None
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     output: Location | None = None
@@ -128,6 +130,11 @@ class JobSpec(Section):
             "report is for evaluate, and for a train job that is not federated: remove it",
             "!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))",
             lambda spec: not spec.report or bool(spec.evaluate) or spec.changes_over,
+        ),
+        Rule(
+            "only a train job that is not federated can promote its model: remove promote",
+            "!has(self.promote) || (has(self.train) && !has(self.federated))",
+            lambda spec: not spec.promote or spec.changes_over,
         ),
         Rule(
             "minWorkers cannot be above workers: lower it, or raise workers",
