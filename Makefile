@@ -17,6 +17,8 @@ GPU := .venv/gpu/bin
 SERVING := .venv/serving
 # Tests compare our figures with scikit-learn's. It lies apart, since XGBoost imports it wherever it finds it.
 REFERENCE := .venv/reference
+# All of MLflow, for real tracking and model servers. It has pins of its own, and lacks our package.
+MLFLOW := .venv/mlflow
 
 REGISTRY ?=
 TAG ?= $(shell sed -n 's/^appVersion: //p' charts/xgboost-operator/Chart.yaml)
@@ -38,7 +40,7 @@ check: $(NEWEST)/.ready ## Run the linters and the unit tier
 
 # The cluster tier mostly waits for pods, so the others run beside it. It takes longest, so they give way.
 test: ## Run the linters and all three tiers of tests
-	@$(MAKE) --jobs 3 --output-sync=line servers lint bytecode $(SERVING)/.ready $(REFERENCE)/.ready
+	@$(MAKE) --jobs 3 --output-sync=line servers lint bytecode $(SERVING)/.ready $(REFERENCE)/.ready $(MLFLOW)/.ready
 	@$(MAKE) --jobs 2 --keep-going --output-sync=line test-cluster test-local NICE="nice -n 7"
 
 lint: $(NEWEST)/.ready ## Run ruff, mypy and import-linter
@@ -53,17 +55,17 @@ test-unit: $(NEWEST)/.ready ## Run the unit tier
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
 NEWEST_ONLY := azure data_imports elastic final_save findings functions host input_folders kept_logs nccl \
-	own_metrics process sagemaker saving scaling scripts spot storage terminal tuning uploads
+	own_metrics process sagemaker saving scaling scripts spot storage terminal tracking tuning uploads
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime
 
-test-local: bytecode servers test-unit $(SERVING)/.ready $(REFERENCE)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
+test-local: bytecode servers test-unit $(SERVING)/.ready $(REFERENCE)/.ready $(MLFLOW)/.ready ## Run the unit tier, and the runtime tier on both XGBoosts
 	PATH="$$(hack/install azurite)/bin:$$PATH"; $(TOOLS) $(NICE) $(NEWEST)/pytest $(RUNTIME) $(call without,$(OLDEST_ONLY))
 	@# Federated jobs run on the oldest XGBoost, so their unit tests run there too.
 	$(TOOLS) $(NICE) $(OLDEST)/pytest $(RUNTIME) $(call without,$(NEWEST_ONLY)) tests/unit/federated
 
-test-cluster: bytecode ## Run the cluster tier, on a throwaway cluster
+test-cluster: bytecode $(MLFLOW)/.ready ## Run the cluster tier, on a throwaway cluster
 	hack/test-cluster $(NEWEST)/pytest -q -rfEs $(TESTS)
 
 cluster-demo: ## Start a local cluster, install the chart, and watch the example train
@@ -77,7 +79,7 @@ cluster-demo: ## Start a local cluster, install the chart, and watch the example
 deploy: ## Rebuild the images and upgrade the chart on the running local cluster
 	hack/cluster deploy
 
-retest: bytecode ## Run TESTS on the running local cluster, and leave it up
+retest: bytecode $(MLFLOW)/.ready ## Run TESTS on the running local cluster, and leave it up
 	hack/cluster run $(NEWEST)/pytest $(TESTS)
 
 cluster-down: ## Stop the local cluster
@@ -101,12 +103,14 @@ generate: $(NEWEST)/.ready ## Write the CRD and docs/reference.md from the model
 constraints: | $(UV) ## Pin what pyproject.toml and the GPU images newly need; with UPGRADE=1, renew every pin
 	$(UV) pip compile -q pyproject.toml -o constraints.txt --universal --python-version 3.11 --no-annotate \
 		--custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade) \
-		--group={setup,test,lint,scripts,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
+		--extra mlflow --group={setup,test,lint,scripts,bench} --no-emit-package={xgboost,nvidia-nccl-cu12,nvidia-nccl-cu13}
 	@# CUDA 12 and 13 need different releases of the same packages, so each GPU image has pins of its own.
 	for flavor in worker/requirements/gpu{,-cuda12}; do \
 		$(UV) pip compile -q $$flavor.in -c constraints.txt -o $$flavor.txt --python-version 3.12 --no-annotate \
 			--python-platform x86_64-manylinux_2_36 --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade); \
 	done
+	$(UV) pip compile -q tests/requirements/mlflow.in -o tests/requirements/mlflow.txt --universal --python-version 3.12 \
+		--no-annotate --no-emit-package=nvidia-nccl-cu{12,13} --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade)
 
 bench: $(NEWEST)/.ready ## Measure us against bare XGBoost and Dask; ARGS go to the benchmarks
 	@$(call install,$(NEWEST),$(CPU_ONLY) --group bench)
@@ -152,7 +156,7 @@ $(OLDEST)/.ready: pyproject.toml constraints.txt Makefile | $(UV)
 $(NEWEST)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/cpu.txt | $(UV)
 	@echo "Setting up $(dir $(@D))"
 	@$(UV) venv -q --allow-existing --python "$$(hack/install python)/bin/python" $(dir $(@D))
-	@$(call install,$(@D),$(CPU_ONLY) -e . -r worker/requirements/cpu.txt --group test --group lint)
+	@$(call install,$(@D),$(CPU_ONLY) -e ".[mlflow]" -r worker/requirements/cpu.txt --group test --group lint)
 	@# The bytecode that comes with this Python does not match its files' times.
 	@$(@D)/python -m compileall -q -x 'site-packages|/(tests?|idlelib)/' "$$(hack/install python)"/lib/python3.??
 	@touch $@
@@ -163,6 +167,12 @@ $(SERVING)/.ready: $(OLDEST)/.ready
 
 $(REFERENCE)/.ready: $(NEWEST)/.ready
 	@$(call install,$(NEWEST),--target $(@D) --no-deps scikit-learn joblib narwhals threadpoolctl)
+	@touch $@
+
+$(MLFLOW)/.ready: tests/requirements/mlflow.txt | $(NEWEST)/.ready
+	@echo "Setting up $(@D)/"
+	@$(UV) venv -q --allow-existing --python $(NEWEST)/python $(@D)
+	@$(UV) pip install -q --python $(@D)/bin/python --no-deps -r $<
 	@touch $@
 
 $(GPU)/.ready: pyproject.toml constraints.txt Makefile worker/requirements/gpu.txt | $(UV)

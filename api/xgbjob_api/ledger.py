@@ -40,6 +40,17 @@ class Loss(Record):
     """Where its pod ran, if that is known."""
 
 
+class HeldFailure(Record):
+    """A failure that becomes the job's once the tracker has recorded it in MLflow."""
+
+    reason: str
+    """The cause, in one word."""
+    message: PrintableLines
+    """The cause, in one sentence."""
+    until: datetime
+    """The job fails then at the latest."""
+
+
 class Floor(Record):
     """The fewest workers on which a job fits."""
 
@@ -110,6 +121,7 @@ class Ledger(Record):
     """Whether the tracker has stored all of `spec.upload`."""
     leave_by: datetime | None = None
     """Workers of a finished job may take until then to exit by themselves, which keeps their logs."""
+    held_failure: HeldFailure | None = None
     failed_with: str | None = None
     """While the job is failed, a digest of the settings whose change retries it."""
     retries: int = 0

@@ -25,6 +25,7 @@ class Reason(StrEnum):
     AWAITING_PARTIES = "AwaitingParties"
     RETRYING = "Retrying"
     WAITING_FOR_UPLOAD = "WaitingForUpload"
+    RECORDING = "Recording"
     SUSPENDING = "Suspending"
     SUSPENDED = "Suspended"
 
@@ -90,3 +91,13 @@ class Reason(StrEnum):
     # The condition CheckpointHealthy
     CHECKPOINT_WRITTEN = "CheckpointWritten"
     CHECKPOINT_FAILED = "CheckpointFailed"
+
+    # The condition TrackingHealthy
+    TRACKING_CURRENT = "TrackingCurrent"
+    TRACKING_FAILED = "TrackingFailed"
+    TRACKING_COMPLETE = "TrackingComplete"
+    TRACKING_INCOMPLETE = "TrackingIncomplete"
+
+
+OUTAGES = (Reason.CHECKPOINT_FAILED, Reason.TRACKING_FAILED, Reason.TRACKING_INCOMPLETE)
+"""The reasons of conditions that users are warned of, though the job goes on."""

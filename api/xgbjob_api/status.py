@@ -220,6 +220,17 @@ class ResultStatus(Record):
     """The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`."""
 
 
+class TrackingStatus(Record):
+    """The job's run in MLflow."""
+
+    run_id: Printable
+    """Its ID."""
+    url: Printable
+    """Its page, under `spec.tracking.mlflow.uri`."""
+    version: Printable | None = None
+    """The version of `registerAs` that the job's model has become."""
+
+
 def watched_text(key: str | None, metrics: Mapping[str, float | None]) -> str | None:
     """The metric that matters most, with its value, as `status.watched` shows it."""
     value = metrics.get(key or "")
@@ -288,6 +299,7 @@ class JobStatus(Record):
     model: ModelStatus | None = None
     promotion: Promotion | None = None
     result: ResultStatus | None = None
+    tracking: TrackingStatus | None = None
     output: str | None = None
     """The folder that holds the results."""
     warnings: list[Printable] = Field(default_factory=list)

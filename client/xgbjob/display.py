@@ -9,7 +9,7 @@ from importlib import import_module
 from threading import RLock
 from typing import TYPE_CHECKING, Any, Self
 
-from xgbjob_api.reasons import Reason
+from xgbjob_api.reasons import OUTAGES, Reason
 from xgbjob_api.status import JobStatus, Phase, Tuning
 from xgbjob_api.text import printable, printable_lines
 
@@ -33,7 +33,7 @@ class Display:
         self._bar: tqdm[Any] | None = None
         self._last_state: tuple[Phase, str | None, str | None] | None = None
         self._said: set[str] = set()
-        self._checkpoints_fail = False
+        self._outages: set[str] = set()
         self._shrunk = False
         self._drawn = time.monotonic()
         self._position: tuple[int, int] | None = None
@@ -64,10 +64,11 @@ class Display:
             if line not in self._said:
                 self._said.add(line)
                 self.say(f"{self._prefix}{line}")
-        failure = next((each for each in status.conditions if each.reason == Reason.CHECKPOINT_FAILED), None)
-        if failure and not self._checkpoints_fail:  # Once for each outage.
-            self.say(f"{self._prefix}warning: {failure.message}")
-        self._checkpoints_fail = failure is not None
+        outages = {each.reason: each.message for each in status.conditions if each.reason in OUTAGES}
+        for reason, message in outages.items():
+            if reason not in self._outages:  # Once for each outage.
+                self.say(f"{self._prefix}warning: {message}")
+        self._outages = set(outages)
 
     def show(self, status: JobStatus) -> None:
         """Prints what is new in a status, and updates the bar."""
@@ -195,6 +196,8 @@ def summary(name: str, status: JobStatus) -> str:
         lines.append(f"recoveries: {status.restarts}")
     if status.model:
         lines.append(f"model: {status.model.uri}")
+    if status.tracking:
+        lines.append(f"mlflow: {status.tracking.url}")
     if status.tuning and status.output:
         lines.append(f"manifest: {status.output.rstrip('/')}/best.yaml")
     if status.output:

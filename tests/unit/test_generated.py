@@ -77,7 +77,8 @@ def names(lines):
 
 @pytest.mark.parametrize("path", ["operator/requirements.txt", "worker/requirements/base.txt"])
 def test_images_install_only_pinned_dependencies_of_the_project(path):
-    project = names(tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
+    declared = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    project = names([*declared["dependencies"], *declared["optional-dependencies"]["mlflow"]])
     pinned = names((ROOT / "constraints.txt").read_text().splitlines())
     assert names((ROOT / path).read_text().splitlines()) <= project & pinned
 

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from xgbjob_api.lifecycle import tracking
 from xgbjob_api.lifecycle.clock import stamp
 from xgbjob_api.lifecycle.phase import shorten
 from xgbjob_api.protocol.report import Report
@@ -10,6 +11,8 @@ from xgbjob_api.status import Condition, JobStatus, Phase
 
 CHECKPOINT_HEALTHY = "CheckpointHealthy"
 """False with the reason `CheckpointFailed`, true with `CheckpointWritten`, and absent before either."""
+TRACKING_HEALTHY = "TrackingHealthy"
+"""Whether MLflow has all that the job has done so far. Absent until the server has been tried."""
 FINISHED = "Finished"
 """True once the job has succeeded or failed, with that phase as its reason."""
 
@@ -47,4 +50,8 @@ def derive(status: JobStatus, report: Report | None, now: datetime) -> list[Cond
         conditions.append(condition(CHECKPOINT_HEALTHY, True, Reason.CHECKPOINT_WRITTEN))
     elif CHECKPOINT_HEALTHY in before:
         conditions.append(before[CHECKPOINT_HEALTHY].replace(observed_generation=status.observed_generation))
+    if health := tracking.health(status, report):
+        conditions.append(condition(TRACKING_HEALTHY, *health))
+    elif TRACKING_HEALTHY in before:
+        conditions.append(before[TRACKING_HEALTHY].replace(observed_generation=status.observed_generation))
     return conditions

@@ -22,6 +22,7 @@ from xgbjob_api.lifecycle import (
     retries,
     startup_timeout,
     suspend,
+    tracking,
     upload,
 )
 from xgbjob_api.lifecycle.clock import after, stamp
@@ -44,8 +45,13 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
         return _clean_up(job, stored)
 
     job = upload.before_suspension(job)
-    status, table, phase_reason = _apply_policies(job, progress.copy_report(job.status, seen.report), stored)
-    status = _next_status(job, status, table, exhaustion.advise(job, status, table, phase_reason))
+    status = progress.copy_report(job.status, seen.report)
+    if held := stored.ledger.held_failure:
+        table, phase_reason = tracking.release(job, stored, held)
+    else:
+        status, table, phase_reason = _apply_policies(job, status, stored)
+        table, phase_reason = tracking.hold(job, table, exhaustion.advise(job, status, table, phase_reason))
+    status = _next_status(job, status, table, phase_reason)
     stoppable = [replica for replica in seen.replicas if not changeover.is_spared(table, replica)]
     stop = list(filter(stored.is_former, stoppable))
     if status.phase.finished:
@@ -53,7 +59,7 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
 
     policy = job.spec.run_policy
     suspending = suspend.applies(stored, policy)
-    may_start = not suspending and table.ledger.not_before is None
+    may_start = not suspending and table.ledger.not_before is None and not table.ledger.held_failure
     directive = Directive(
         worker_states=table.worker_states(),
         leaving=changeover.leaving_workers(table) if job.spec.changes_over else [],
@@ -62,19 +68,21 @@ def decide(job: XGBoostJob, seen: Observation) -> Decision:
         stall_timeout_seconds=policy.stall_timeout,
         watch_script=bool(job.spec.script and policy.stall_timeout_seconds),
         losses=table.ledger.losses,
+        failure=tracking.told(held),
     )
     more_to_stop = sum(map(table.is_former, stoppable)) > len(stop)
     resuming = status.phase is Phase.SUSPENDED and not policy.suspend and status != job.status
     upload_changed = status.ledger.uploaded != job.status.ledger.uploaded
     startable = upload.startable(job, table) if may_start and not upload_changed else []
     start = [replica_id for replica_id in startable if not table.replica(replica_id)]
+    at_once = more_to_stop or resuming or upload_changed or table.ledger.held_failure != held
     return Decision(
         status,
         start=start,
         together=elasticity.together(table, job.min_workers, start),
         stop=stop,
         directive=None if suspending and not table.replica(table.tracker) else directive,
-        recheck_in=0 if more_to_stop or resuming or upload_changed else _next_change(job, status, table),
+        recheck_in=0 if at_once else _next_change(job, status, table),
     )
 
 
@@ -165,6 +173,7 @@ def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> flo
     essential = elasticity.essential(table, job.min_workers)
     moments = [
         table.ledger.not_before,
+        table.ledger.held_failure and table.ledger.held_failure.until,
         completion.deadline(status, policy),
         startup_timeout.deadline(table, essential, policy.startup_timeout_seconds),
         *suspend.deadlines(table),

@@ -43,6 +43,8 @@ def copy_report(status: JobStatus, report: Report | None) -> JobStatus:
         status = status.replace(positive_class=shorten(report.positive_class))
     if promotion := report.promotion:
         status = status.replace(promotion=promotion.replace(message=shorten(promotion.message)))
+    if report.tracking and report.tracking.status:
+        status = status.replace(tracking=report.tracking.status)
     if report.answer:
         status = status.replace(result=ResultStatus(sha256=report.answer.sha256))
     warnings = dict.fromkeys([*status.warnings, *map(shorten, report.warnings)])

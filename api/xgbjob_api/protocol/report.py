@@ -20,7 +20,7 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
-from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Promotion, Resumption, Tuning
+from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Promotion, Resumption, TrackingStatus, Tuning
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"
@@ -28,6 +28,8 @@ UPLOAD_PATH = "/v1/upload"
 HEALTH_PATH = "/healthz"
 TOKEN_HEADER = "X-Xgbjob-Token"
 """Not `Authorization`, which the API server's pod proxy keeps for itself."""
+LONGEST_RECORDING_SECONDS = 600
+"""The most that a tracker delays a job's end for `spec.tracking`, even while it makes progress."""
 RAN_OUT = (Reason.OOM_KILLED, Reason.OUT_OF_GPU_MEMORY, Reason.SCRATCH_FULL, Reason.SCRATCH_EXCEEDED)
 """The failures of a worker that smaller shards may prevent."""
 
@@ -59,6 +61,13 @@ class LeavingWorker(WorkerId):
     """Its notice, counted from when this is first said. With None it may stay for as long as it is of use."""
 
 
+class Failure(Record):
+    """Why a job fails or waits: a reason in one word, and a message."""
+
+    reason: Printable
+    message: PrintableLines
+
+
 class Directive(Record):
     """What a supervisor tells a tracker: the settings and the workers, which can change while it runs."""
 
@@ -75,6 +84,8 @@ class Directive(Record):
     """A script that prints nothing for that long has stalled."""
     losses: list[Loss] = Field(default_factory=list)
     """The latest failures of replicas, for the report and the kept logs."""
+    failure: Failure | None = None
+    """End the job with this. Only a tracker that has an MLflow run to end is told."""
 
 
 class Stage(StrEnum):
@@ -102,13 +113,6 @@ class Step(StrEnum):
     SCORING = "Scoring"
     RUNNING = "Running"
     """A user's script or function."""
-
-
-class Failure(Record):
-    """Why a job fails or waits: a reason in one word, and a message."""
-
-    reason: Printable
-    message: PrintableLines
 
 
 class UnhealthyWorker(Record):
@@ -157,6 +161,16 @@ class CallResult(Record):
     logbook: Logbook = Field(default_factory=Logbook)
 
 
+class TrackingReport(Record):
+    """How far the job has been recorded in MLflow."""
+
+    status: TrackingStatus | None = None
+    error: Printable | None = None
+    """Why the run is behind, or once it is closed, what it lacks."""
+    closed: bool = False
+    """Whether nothing more will be recorded."""
+
+
 class Report(Record):
     """What a tracker tells its supervisor: the whole state of the job."""
 
@@ -194,6 +208,7 @@ class Report(Record):
     model: ModelStatus | None = None
     promotion: Promotion | None = None
     answer: CallResult | None = None
+    tracking: TrackingReport | None = None
     awaits_upload: bool = False
     """Whether some of `spec.upload` has yet to be stored."""
     output: str | None = None

@@ -18,6 +18,7 @@ from xgbjob_api.spec.tasks import (
     ThresholdGoal,
     Train,
 )
+from xgbjob_api.spec.tracking import Mlflow, Tracking
 from xgbjob_api.spec.tune import Dimension, Tune
 from xgbjob_api.spec.upload import Upload
 
@@ -34,6 +35,7 @@ __all__ = [
     "Function",
     "HeldOutPredictions",
     "JobSpec",
+    "Mlflow",
     "Offset",
     "Party",
     "PartyData",
@@ -48,6 +50,7 @@ __all__ = [
     "Script",
     "Split",
     "ThresholdGoal",
+    "Tracking",
     "Train",
     "Tune",
     "Upload",

@@ -18,6 +18,7 @@ from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tracking import TRACKING_RULES, Tracking
 from xgbjob_api.spec.tune import Tune
 from xgbjob_api.spec.upload import Upload
 from xgbjob_api.templates import containers, is_mounted
@@ -87,6 +88,7 @@ class JobSpec(Section):
     Default: beside the checkpoints."""
     overwrite: bool = False
     """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
+    tracking: Tracking | None = None
     run_policy: RunPolicy = Field(default_factory=RunPolicy)
     scheduling: Scheduling | None = None
     upload: Upload | None = None
@@ -179,6 +181,7 @@ class JobSpec(Section):
             lambda spec: not (spec.upload and (spec.function or spec.federated)),
         ),
         *FEDERATED_RULES,
+        *TRACKING_RULES,
     )
 
     @property

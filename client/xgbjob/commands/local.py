@@ -147,6 +147,7 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
         raise click.UsageError("--claim and --json need --estimate")
     from xgbjob import manifest
     from xgbjob.errors import ManifestError
+    from xgbjob_worker import tracking
     from xgbjob_worker.errors import JobError
 
     loaded = manifest.load(file)
@@ -159,6 +160,8 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
         check_space(job.spec)
     except JobError as error:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
+    if job.spec.tracking and not tracking.is_installed():
+        warnings = [*warnings, f"to run this job here, spec.tracking needs MLflow's client: {tracking.INSTALL}"]
     for warning in warnings:
         echo(f"warning: {warning}", err=True)
     echo(f"{job.metadata.name} is valid", err=estimating)

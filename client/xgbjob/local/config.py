@@ -22,6 +22,7 @@ from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, Worker
 from xgbjob_api.quantity import amount
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
+from xgbjob_worker import tracking
 
 DEFAULT_HOME = "xgbjob-runs"
 
@@ -54,6 +55,8 @@ class JobConfig:
         self._options = options
         self._node = node
         self._spec = spec = manifest.job.spec
+        if spec.tracking and not tracking.is_installed():
+            raise ManifestError(f"spec.tracking needs MLflow's client: {tracking.INSTALL}")
         self._gpus = self._visible_gpus()
         self._variables = self._literal_variables()
         locations = [*spec.inputs, options.output, options.checkpoint_dir]

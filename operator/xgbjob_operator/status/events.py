@@ -3,7 +3,7 @@
 from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
-from xgbjob_api.reasons import Reason
+from xgbjob_api.reasons import OUTAGES, Reason
 from xgbjob_api.status import JobStatus, Phase
 from xgbjob_api.text import printable
 from xgbjob_operator.kube import Body
@@ -14,6 +14,7 @@ _ORDINARY = (
     Reason.STARTING,
     Reason.LOADING,
     Reason.QUEUED,
+    Reason.RECORDING,
     Reason.RETRYING,
     Reason.SUSPENDING,
     Reason.SUSPENDED,
@@ -44,7 +45,7 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
     changes += [
         (condition.reason, condition.message, True)
         for condition in after.conditions
-        if condition.reason == Reason.CHECKPOINT_FAILED and (condition.type, condition.reason) not in known
+        if condition.reason in OUTAGES and (condition.type, condition.reason) not in known
     ]
     return [_event(job, now, *item) for item in changes]
 

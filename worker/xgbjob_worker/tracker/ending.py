@@ -16,15 +16,23 @@ class Ending:
         lock: threading.RLock,
         before_final: Callable[[Report], None],
         on_final: Callable[[Report], None],
+        record: Callable[[Report], Report] | None = None,
     ) -> None:
-        """`before_final` runs without the lock, before the report is stored. `on_final` runs under it."""
-        self.final = stored.final
+        """`before_final` runs without the lock, before the report is stored. `on_final` runs under it.
+
+        Between them `record` tells MLflow, also without the lock.
+        """
+        recorded = stored.final and stored.final.tracking and stored.final.tracking.closed
+        self.unrecorded = stored.final if record and not recorded else None
+        """The final report of an earlier tracker that was lost while it told MLflow."""
+        self.final = None if self.unrecorded else stored.final
         self.begun = self.final is not None
         """From then on no generation starts, and nothing but the final report is stored."""
         self._stored = stored
         self._lock = lock
         self._before_final = before_final
         self._on_final = on_final
+        self._record = record
 
     def begin(self, make_report: Callable[[], Report]) -> None:
         """Ends the job with what `make_report` returns, on a thread, unless it has already begun to end."""
@@ -42,6 +50,9 @@ class Ending:
         final = make_report().replace(retries=self._stored.retries)
         self._before_final(final)
         self._stored.store(final).result()
+        if self._record:
+            final = self._record(final)
+            self._stored.store(final).result()
         with self._lock:
             self.final = final
             self._on_final(final)

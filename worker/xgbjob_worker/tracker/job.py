@@ -33,6 +33,7 @@ from xgbjob_worker.tracker.membership import Membership, RankState
 from xgbjob_worker.tracker.rendezvous import Rendezvous, RendezvousRunner
 from xgbjob_worker.tracker.storage import JobStorage
 from xgbjob_worker.tracker.stored_state import StoredState
+from xgbjob_worker.tracker.tracking import RunKeeper
 from xgbjob_worker.tracker.uploads import UploadStore
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,10 @@ class TrackedJob:
         self.uploads = UploadStore(assignment)
         stored_logs = kept_logs.StoredLogs(Folder(assignment.folder) / kept_logs.FOLDER)
         self.logs = LogKeeper(stored_logs, assignment.uid, launch.attempt)
-        self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final)
+        tracked = assignment.spec.tracking is not None
+        self.run = RunKeeper(assignment, self.storage, self.lock, self.advance) if tracked else None
+        record = self.run.close if self.run else None
+        self.ending = Ending(self.stored, self.lock, self._clean_up, self._on_final, record)
         self.revision = reporting.Revision()
         self._resumed: Resumption | None = None
         self._draining = False
@@ -97,9 +101,14 @@ class TrackedJob:
         """Ends the job if an earlier tracker has committed its results, or else checks its storage."""
         if self.ending.begun:
             return
+        if final := self.ending.unrecorded:
+            self.ending.begin(lambda: final)
+            return
         if self.stored.is_successor and (finish := completion.find_committed(self.assignment)):
             self.ending.begin(finish)
             return
+        if self.run:
+            self.run.start()
         try:
             self.uploads.open()
         except JobError as error:
@@ -113,6 +122,8 @@ class TrackedJob:
 
     def apply(self, directive: Directive) -> None:
         self.directive = directive
+        if directive.failure:
+            self.fail(directive.failure)
         self.membership.update(directive.worker_states, self.clock.now, directive.leaving, directive.active)
         self.advance()
         if not self.generations.plan:
@@ -142,6 +153,7 @@ class TrackedJob:
         report = reporting.describe(self.assignment.spec, membership, running, self.storage, stage).replace(
             awaits_upload=bool(self.uploads.missing),
             resumed=self._resumed,
+            tracking=self.run.report() if self.run else None,
             terminating=reporting.workers_of(self._terminating()),
         )
         if self.directive.active is not None:
@@ -158,6 +170,8 @@ class TrackedJob:
                 self._regroup()
             if (running := self.generations.current) and self.kind.is_done(running.ranks):
                 self.ending.begin(lambda: self.storage.measured(self._conclude(running.ranks)))
+        if self.run:
+            self.run.note(stopped=self.directive.suspend or self._draining)
         self.revision.update(self.report())
         self.changed.notify_all()
 
@@ -265,7 +279,7 @@ class TrackedJob:
         """Whether no rank is working, and every finished round has been written."""
         working = self.generations.current or self.ending.begun
         unsent = any(rank.has_unsent_rounds for rank in (*self.membership.current, *self._terminating()))
-        return not working and not unsent and self.storage.at_rest
+        return not working and not unsent and self.storage.at_rest and (not self.run or self.run.at_rest)
 
     def _on_storage_change(self) -> None:
         self.store()

@@ -25,7 +25,7 @@ class Revision:
     def update(self, report: Report) -> None:
         started = bool(report.progress and report.progress.all_rounds)
         ranks = [(rank.rank, rank.attempt, rank.pid) for rank in report.ranks]
-        problems = report.unhealthy_workers, report.warnings, report.checkpoint_error
+        problems = report.unhealthy_workers, report.warnings, report.checkpoint_error, report.tracking
         steps = [(rank.step, rank.needs) for rank in report.ranks]
         workers = ranks, steps, report.training, report.terminating, report.active_workers, report.floor
         milestones = report.stage, report.awaits_upload, problems, started, workers, report.resumed
