@@ -109,6 +109,7 @@ constraints: | $(UV) ## Pin what pyproject.toml and the GPU images newly need; w
 		$(UV) pip compile -q $$flavor.in -c constraints.txt -o $$flavor.txt --python-version 3.12 --no-annotate \
 			--python-platform x86_64-manylinux_2_36 --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade); \
 	done
+	@# All of MLflow takes no pyarrow as new as ours.
 	$(UV) pip compile -q tests/requirements/mlflow.in -o tests/requirements/mlflow.txt --universal --python-version 3.12 \
 		--no-annotate --no-emit-package=nvidia-nccl-cu{12,13} --custom-compile-command "make constraints" $(if $(UPGRADE),--upgrade)
 
