@@ -95,11 +95,11 @@ def recorded(claim: dict[str, Any]) -> Template | None:
     return template | {"metadata": marks} if "image" in template["spec"]["containers"][0] else None
 
 
-def pod(template: Template, claims: list[str], command: list[str]) -> Template:
-    """The metadata and spec of a pod that runs `command` once, with these claims mounted read-only."""
+def pod(template: Template, claims: list[str], command: list[str], writable: str | None = None) -> Template:
+    """The metadata and spec of a pod that runs `command`, and can write to no claim but `writable`."""
     names = {f"xgbjob-claim-{number}": claim for number, claim in enumerate(claims)}
     mounts = [
-        {"name": name, "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": True}
+        {"name": name, "mountPath": f"{CLAIM_MOUNTS}/{claim}", "readOnly": claim != writable}
         for name, claim in names.items()
     ]
     spec = {
@@ -109,7 +109,7 @@ def pod(template: Template, claims: list[str], command: list[str]) -> Template:
         "enableServiceLinks": False,
         "containers": [{"name": CONTAINER, "command": command, "volumeMounts": mounts}],
         "volumes": [
-            {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": True}}
+            {"name": name, "persistentVolumeClaim": {"claimName": claim, "readOnly": claim != writable}}
             for name, claim in names.items()
         ],
     }

@@ -183,6 +183,7 @@ class Verdict(StrEnum):
     PROMOTED = "Promoted"
     KEPT = "Kept"
     INCOMPARABLE = "Incomparable"
+    UNWRITABLE = "Unwritable"
 
 
 class Promotion(Record):
@@ -190,7 +191,8 @@ class Promotion(Record):
 
     verdict: Verdict
     """`Promoted`: it became the current model. `Kept`: the champion stays, since the challenger is not better
-    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike."""
+    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike. `Unwritable`: the
+    challenger has won, but could not be stored in `to`."""
     message: Printable = ""
     """The verdict and its cause, in one sentence."""
     metric: Printable

@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from xgbjob.commands import cluster, convert, local, outputs, party, runs
+from xgbjob.commands import cluster, convert, local, outputs, party, promote, runs
 from xgbjob.errors import ManifestError, XgbjobError
 
 
@@ -52,5 +52,6 @@ main.add_command(party.party)
 for command in (local.run, local.validate, cluster.submit, cluster.watch, cluster.logs, cluster.download):
     main.add_command(command)
 main.add_command(outputs.outputs)
+main.add_command(promote.promote)
 main.add_command(runs.runs)
 main.add_command(cluster.retry)

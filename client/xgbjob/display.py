@@ -195,6 +195,10 @@ def summary(name: str, status: JobStatus) -> str:
         lines.append(f"recoveries: {status.restarts}")
     if status.model:
         lines.append(f"model: {status.model.uri}")
+    if promotion := status.promotion:
+        lines.append(promotion.message)
+        if current := promotion.model or promotion.champion:
+            lines.append(f"champion: {current}")
     if status.tuning and status.output:
         lines.append(f"manifest: {status.output.rstrip('/')}/best.yaml")
     if status.output:

@@ -168,6 +168,8 @@ class Provisioner:
 
     async def _ensure_claims(self, job: XGBoostJob, roles: set[Role]) -> frozenset[str]:
         """Checks the claims that these roles mount, and returns those that only one node can have."""
+        if failure := claims.unkept(job):
+            raise TerminalError(failure)
         wanted = {claim for role in roles for claim in claims.mounted_by(job, role)}
         managed, one_node = claims.managed_name(job), set()
         for name in sorted(wanted, key=lambda name: (name == managed, name)):

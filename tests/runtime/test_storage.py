@@ -21,6 +21,7 @@ from tests.runtime.servers import (
     seaweedfs,
 )
 from tests.unit.data.ranks import load_all, load_one, refusal
+from tests.unit.worker.test_promoted import race
 from xgbjob import Executor
 from xgbjob_worker.storage import FileChangedError, Folder, Input, bucket, regions
 
@@ -245,3 +246,7 @@ def test_what_is_slow_to_import_stays_out(tmp_path, program, modules):
     flights.write_parquet(tmp_path / "d/a.parquet", 1000)
     command = [sys.executable, "-c", f"{program}; import sys; print(set({modules}) & set(sys.modules))"]
     assert subprocess.run(command, cwd=tmp_path, capture_output=True, check=True).stdout == b"set()\n"
+
+
+def test_of_writers_that_race_in_a_bucket_one_moves_the_pointer(s3):
+    race(s3)

@@ -18,6 +18,7 @@ from xgbjob_api.locations import CLAIM_SCHEME
 from xgbjob_api.status import watched_text
 from xgbjob_worker.output import published
 from xgbjob_worker.output.commit import HIDDEN, REPORTS, Snapshot
+from xgbjob_worker.output.promoted import MODEL_FOLDER
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import UNFINISHED, Disk
 
@@ -65,6 +66,8 @@ def _results(
     for name, file in files.items():
         inner, base = posixpath.split(name)
         if _CHECKPOINT.match(name) or not (base in REPORTS or base.startswith(HIDDEN)):
+            continue
+        if MODEL_FOLDER.fullmatch(posixpath.basename(inner)):  # A promoted copy is no job's output.
             continue
         snapshot = Snapshot(root / inner if inner else root)
         for result in published.results(snapshot):

@@ -5,7 +5,7 @@ of date, and its next heartbeat's answer will say how; 410 tells the rank to exi
 """
 
 from enum import IntEnum, StrEnum
-from typing import Any
+from typing import Any, Self
 
 from pydantic import ConfigDict, Field
 
@@ -182,6 +182,39 @@ class Generation(Message):
     """Whether it can go on while the next gets ready, and then stop at a round's end."""
 
 
+class Champion(Message):
+    """The current model in `promote.to`, as the ranks of one generation get it."""
+
+    number: int = 0
+    """That of the pointer's value. 0 if there is none."""
+    model: str = ""
+    """Its folder inside `to`."""
+    sha256: str = ""
+    problem: str | None = None
+    """Why it cannot be read."""
+
+    def pack(self, schema: bytes = b"", model: bytes = b"") -> bytes:
+        return b"\n".join([self.encode(), b"%d" % len(schema), schema + model])
+
+    @classmethod
+    def unpack(cls, packed: bytes) -> tuple[Self, bytes, bytes]:
+        """Also gives its schema.json and its model file."""
+        head, size, files = packed.split(b"\n", 2)
+        return cls.model_validate_json(head), files[: int(size)], files[int(size) :]
+
+
+class Comparison(Message):
+    """The job's model and the champion, scored on the same rows."""
+
+    metric: str
+    challenger_score: float
+    champion: Champion
+    champion_score: float | None = None
+    """None if there is no champion, or an obstacle."""
+    obstacle: str | None = None
+    """Why the champion has no score that means the same."""
+
+
 class TaskResult(Message):
     """A rank's result. The job's is rank 0's, with the files of all ranks."""
 
@@ -192,6 +225,7 @@ class TaskResult(Message):
     best_iteration: int | None = None
     trees_sha256: str | None = None
     threshold: float | None = None
+    comparison: Comparison | None = None
     parts: list[str] = Field(default_factory=list)
     """The files under `predictions/` that this rank answers for, in whichever generation it wrote them."""
     written: dict[str, str] = Field(default_factory=dict)

@@ -244,6 +244,11 @@ class JobSpec(Section):
         checkpoint = self.checkpoint.replace(uri=lasting(self.checkpoint.uri))
         return self.replace(output=lasting(self.output), checkpoint=checkpoint)
 
+    @property
+    def promote_to(self) -> str:
+        """Where the tracker reads the champion and promotes the model. Empty without `promote`."""
+        return self.promote.to if self.promote else ""
+
     def worker_output(self, index: int) -> str:
         """Where a worker writes results itself, which only a party does. Otherwise it is empty."""
         return (self.federated and self.federated.parties[index].output) or ""

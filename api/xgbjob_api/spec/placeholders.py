@@ -33,6 +33,11 @@ PLACEHOLDER_RULES = (
     _rule("spec.output", _known("self.spec.output"), lambda spec: [spec.output]),
     _rule("spec.checkpoint.uri", _known("self.spec.checkpoint.uri"), lambda spec: [spec.checkpoint.uri]),
     _rule(
+        "spec.promote.to",
+        f"!has(self.spec.promote) || {_known('self.spec.promote.to')}",
+        lambda spec: [spec.promote_to],
+    ),
+    _rule(
         "a party's output",
         f"!has(self.spec.federated) || self.spec.federated.parties.all(p, {_known('p.output')})",
         lambda spec: map(spec.worker_output, range(spec.size)),

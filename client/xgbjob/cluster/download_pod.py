@@ -42,9 +42,11 @@ _FATAL_WAITING_REASONS = (
 )
 
 
-def build(template: reader.Template, claims: Sequence[str], node: str | None) -> Object:
+def build(
+    template: reader.Template, claims: Sequence[str], node: str | None, writable: str | None = None
+) -> Object:
     """Returns the pod's metadata and spec."""
-    pod = reader.pod(template, list(claims), ["python", "-c", _UNTIL_IDLE, str(IDLE_SECONDS)])
+    pod = reader.pod(template, list(claims), ["python", "-c", _UNTIL_IDLE, str(IDLE_SECONDS)], writable)
     return pod | {"spec": pod["spec"] | {"nodeName": node}}
 
 
@@ -57,10 +59,11 @@ def running(
     claims: Sequence[str],
     *,
     wait_for_room: bool = True,
+    writable: str | None = None,
 ) -> Iterator[str]:
     """Creates a pod that mounts the claims, yields its API path once it runs, and then deletes it."""
     prefix, deadline = f"{slug(name, 'xgbjob')}-download-", time.monotonic() + _START_SECONDS
-    pod = build(template, claims, _node_holding(connection, namespace, claims))
+    pod = build(template, claims, _node_holding(connection, namespace, claims), writable)
     pod = _admitted(connection, namespace, prefix, pod, deadline if wait_for_room else 0)
     spec = {
         "template": pod,

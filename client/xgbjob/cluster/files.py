@@ -33,6 +33,13 @@ class Files:
     execute: Callable[[Sequence[str], IO[bytes]], None]
     """Runs a command and copies what it prints. If it fails, raises ClusterError with its standard error."""
 
+    def output_of(self, command: Sequence[str]) -> bytes:
+        """Runs a command, and returns what it prints."""
+        with tempfile.TemporaryFile() as printed:
+            self.execute(command, printed)
+            printed.seek(0)
+            return printed.read()
+
     def fetch(self, location: str, folder: Path, *names: str) -> None:
         """Copies the named files under a location, or all of them, into an empty folder."""
         command = ["python", "-m", "xgbjob_worker.export", location, *names]
@@ -92,9 +99,10 @@ class StoredFiles:
         )
 
     @contextlib.contextmanager
-    def open(self, *locations: str, wait_for_room: bool = True) -> Iterator[Files]:
-        """Runs a download pod that can read these locations, for the length of the block."""
+    def open(self, *locations: str, wait_for_room: bool = True, writable: str = "") -> Iterator[Files]:
+        """Runs a pod that can read these locations and write to `writable`, for the length of the block."""
         mounted = sorted({claim[0] for claim in map(split_claim, locations) if claim})
         where = self.connection, self.namespace, self.name, self.template, mounted
-        with download_pod.running(*where, wait_for_room=wait_for_room) as pod:
+        written, _ = split_claim(writable) or (None, "")
+        with download_pod.running(*where, wait_for_room=wait_for_room, writable=written) as pod:
             yield Files(partial(self.connection.execute, pod, reader.CONTAINER))

@@ -234,7 +234,7 @@ def _is_leaving(metadata: Object, live_jobs: Collection[str | None]) -> bool:
 def _claims_named_by(job: XGBoostJob) -> Collection[str]:
     spec = job.spec
     locations = [*spec.inputs, spec.output or "", *map(spec.worker_output, spec.internal_workers)]
-    locations += [] if spec.function else [claims.home(job)]
+    locations += [] if spec.function else [claims.home(job), spec.promote_to]
     named = {claim[0] for claim in map(split_claim, locations) if claim}
     for template in (spec.template, spec.tracker_template):
         with contextlib.suppress(KeyError, TypeError, AttributeError):  # There is none, or it is malformed.

@@ -65,6 +65,10 @@ class JobConfig:
         spec = spec.replace(
             output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
         )
+        if spec.promote:
+            local = str(Path.cwd() / DEFAULT_HOME / metadata.name / "promoted")
+            to = self._reachable(spec.promote.to, "promote.to") or local
+            spec = spec.replace(promote=spec.promote.replace(to=to))
         job = manifest.job.replace(metadata=metadata, spec=spec)
         self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
         self.job = job.replace(spec=self.kind.localize(spec, self._reachable))

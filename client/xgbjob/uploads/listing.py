@@ -10,6 +10,7 @@ from pathlib import Path
 from xgbjob_api.spec import Script
 from xgbjob_worker.output.commit import HIDDEN, MARKER, REPORT
 from xgbjob_worker.output.model_file import MODEL, output_folders
+from xgbjob_worker.output.promoted import PromotedModels
 from xgbjob_worker.output.published import SCHEMA
 from xgbjob_worker.storage import File, Folder, Input
 from xgbjob_worker.storage.folder import locate
@@ -46,8 +47,10 @@ def code(location: str, hidden: list[str]) -> list[File]:
 
 
 def model(location: str) -> list[File]:
-    """A model file, or what tells of the model in a job's output folder."""
+    """A model file, or what tells of the model in a job's output folder, or of a promoted one."""
     file = locate(location).stat()
+    if not file and (current := PromotedModels(to := Folder(location)).current()):
+        return [*to.find([current.name]).values(), *model((to / current.model).uri)]
     for folder in map(Folder, output_folders(location, is_file=file is not None)):
         if any(name.startswith(HIDDEN) for name in folder.names()):
             raise OSError(f"a job has not finished saving {folder.uri}: wait for it, or run it again")

@@ -10,10 +10,11 @@ from xgbjob_api.claims import home as home
 from xgbjob_api.claims import managed_name as managed_name
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
-from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
+from xgbjob_api.locations import CLAIM_MOUNTS, is_plain, split_claim
 from xgbjob_api.protocol.report import Failure
 from xgbjob_api.quantity import amount
 from xgbjob_api.reasons import Reason
+from xgbjob_api.templates import containers, is_mounted
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
 
@@ -21,7 +22,7 @@ from xgbjob_operator.resources import names
 def mounted_by(job: XGBoostJob, role: Role) -> list[str]:
     """The claims that a role's pods mount. No GPU pod is tied to the checkpoint volume's node."""
     if role is Role.TRACKER:
-        return _claims_in([home(job), job.spec.output or ""])
+        return _claims_in([home(job), job.spec.output or "", job.spec.promote_to])
     return _claims_in(
         [*job.spec.inputs, *(job.spec.worker_output(index) for index in job.spec.internal_workers)]
     )
@@ -71,7 +72,7 @@ def checkpoint_claim(job: XGBoostJob) -> Body:
     Unless the job asks for that, such a claim is deleted if the job leaves it empty.
     """
     checkpoint, name = job.spec.checkpoint, names.claim_name(job)
-    holds_model = job.spec.output is None or name in _claims_in([job.spec.output])
+    holds_model = job.spec.output is None or name in _claims_in([job.spec.output, job.spec.promote_to])
     metadata = names.metadata(job, name)
     if (checkpoint.reclaim_policy or ("Retain" if holds_model else "Delete")) == "Retain":
         metadata = {"name": name, "namespace": metadata["namespace"]}
@@ -176,6 +177,15 @@ def unshareable(job: XGBoostJob, claim: Body) -> Failure | None:
     if pods > 1 and "ReadWriteOncePod" in claim["spec"]["accessModes"]:
         message = f"{pods} pods need the claim {name}, which is ReadWriteOncePod: use another access mode"
         return Failure(reason=Reason.CLAIM_NOT_SHAREABLE, message=message)
+    return None
+
+
+def unkept(job: XGBoostJob) -> Failure | None:
+    """Why a promoted model would be lost with the tracker's container."""
+    to = job.spec.promote_to
+    if to and is_plain(to) and not is_mounted(to, containers(job.spec.tracker_template or {}, "tracker")):
+        message = f"promote.to, {to}, is not on a volume: name a bucket or pvc://CLAIM/PATH"
+        return Failure(reason=Reason.OUTPUT_UNWRITABLE, message=message)
     return None
 
 

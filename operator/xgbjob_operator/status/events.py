@@ -4,7 +4,7 @@ from datetime import datetime
 
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.reasons import Reason
-from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.status import JobStatus, Phase, Verdict
 from xgbjob_api.text import printable
 from xgbjob_operator.kube import Body
 from xgbjob_operator.resources import names
@@ -18,6 +18,13 @@ _ORDINARY = (
     Reason.SUSPENDING,
     Reason.SUSPENDED,
 )
+_VERDICTS = {
+    Verdict.PROMOTED: ("Promoted", False),
+    Verdict.KEPT: ("ChampionKept", False),
+    Verdict.INCOMPARABLE: ("NotPromoted", True),
+    Verdict.UNWRITABLE: ("NotPromoted", True),
+}
+"""The Event's reason, and whether it is a warning."""
 
 
 def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
@@ -39,6 +46,9 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
         round_ = after.progress.round if after.progress else 0
         words = f"training on {size} of {job.spec.size} workers from round {round_}{after.position}"
         changes.append(("Resized", words, False))
+    if (promotion := after.promotion) and promotion != before.promotion:
+        reason, needs_attention = _VERDICTS[promotion.verdict]
+        changes.append((reason, promotion.message, needs_attention))
     changes += [("Warning", warning, True) for warning in after.warnings if warning not in before.warnings]
     known = {(condition.type, condition.reason) for condition in before.conditions}
     changes += [

@@ -16,7 +16,7 @@ from xgbjob_api.job import XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.protocol.report import Report, split_metric
 from xgbjob_api.quantity import amount
-from xgbjob_api.status import JobStatus, Phase
+from xgbjob_api.status import JobStatus, Phase, Verdict
 from xgbjob_operator import metrics
 from xgbjob_operator.observed.children import Pod
 from xgbjob_operator.status import usage
@@ -117,6 +117,27 @@ _LABELLED: _Series = {
         lambda job: (
             [(split_metric(tuning.metric), tuning.best.score)]
             if (tuning := job.status.tuning) and tuning.best
+            else []
+        ),
+    ),
+    "promotion": (
+        "1 for the verdict on the job's model, once it has one.",
+        ["verdict"],
+        lambda job: (
+            [((verdict.value,), verdict is promotion.verdict) for verdict in Verdict]
+            if (promotion := job.status.promotion)
+            else []
+        ),
+    ),
+    "promotion_score": (
+        "The challenger's and the champion's value of the metric that they were compared by.",
+        ["model", "dataset", "metric"],
+        lambda job: (
+            [
+                (("challenger", *split_metric(promotion.metric)), promotion.challenger_score),
+                (("champion", *split_metric(promotion.metric)), promotion.champion_score),
+            ]
+            if (promotion := job.status.promotion)
             else []
         ),
     ),

@@ -12,8 +12,8 @@ from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.prediction_parts import PredictionParts
 from xgbjob_worker.data.sampling import sample
 from xgbjob_worker.data.scan import Scan, ScanSummary
-from xgbjob_worker.data.schema import Feature, Label, Schema
-from xgbjob_worker.data.spool import Shard
+from xgbjob_worker.data.schema import Feature, Label, Schema, reads_alike
+from xgbjob_worker.data.spool import Shard, truth_digest
 
 __all__ = [
     "Batch",
@@ -30,7 +30,9 @@ __all__ = [
     "Schema",
     "Shard",
     "load",
+    "reads_alike",
     "sample",
     "table_of_files",
     "table_of_shard",
+    "truth_digest",
 ]

@@ -73,9 +73,7 @@ def load(
     loader = Loader(plan, scratch, scratch_limit, threads)
     if left and left.exists() and (kept := loader.kept(left, peers)):
         return kept
-    peers = recording = RecordingPeers(peers)
-    shard = loader.by_pieces(peers) if peers.world > 1 and plan.inventory.size > SMALL_BYTES else None
-    shard = replace(shard, as_released=loader.as_released) if shard else loader.by_rows(peers)
+    shard = loader.load(recording := RecordingPeers(peers))
     Manifest.of(shard, recording).write(shard.spool)
     pa.default_memory_pool().release_unused()
     return shard
@@ -93,6 +91,11 @@ class Loader:
         self._types = KnownTypes()
         self._scans = 0
         self._run_rows = partition.RUN_ROWS
+
+    def load(self, peers: Peers) -> Shard:
+        """Loads this rank's shard: by pieces, unless the input is too small for that."""
+        shard = self.by_pieces(peers) if peers.world > 1 and self._plan.inventory.size > SMALL_BYTES else None
+        return replace(shard, as_released=self.as_released) if shard else self.by_rows(peers)
 
     def kept(self, left: Path, peers: Peers) -> Shard | None:
         """Takes over the shard that this rank's last process has `left`. None unless it is still right."""

@@ -58,6 +58,26 @@ class LoadPlan:
         columns, names = self.columns.reporting(keep, DATASETS if self.split else ("validation", "test"))
         return replace(self, columns=columns, kept=names)
 
+    def for_model(self, model: Schema, own: Schema, dataset: str) -> Self:
+        """The plan that gives one data set's rows and labels again, with another model's features.
+
+        `own` is the schema that this plan has given. Only the files that hold those rows are read.
+        """
+        split = self.split if getattr(self.split, dataset, 0) else None
+        files = "train" if split else dataset
+        inventory = self.inventory.replace(
+            sources=[source for source in self.inventory.sources if source.file.dataset == files]
+        )
+        return replace(
+            self,
+            read=replace(self.read, parse=replace(self.read.parse, missing=())),
+            inventory=inventory,
+            columns=self.columns.for_model(model, own, inventory),
+            split=split,
+            datasets=[name for name in self.datasets if name == files or getattr(split, name, 0)],
+            kept={},
+        )
+
     def is_held_out(self, dataset: str) -> bool:
         """Whether some model scores the data set's rows without having learnt from them."""
         return dataset != "train" or bool(self.split and self.split.folds)

@@ -84,3 +84,9 @@ class Schema(Record):
         if rule := self.label and self.label.positive:
             return ", ".join(map(str, rule.values)) if rule.values else f"above {rule.above:.15g}"
         return str(self.classes[1]) if self.classes else None
+
+
+def reads_alike(one: Schema, other: Schema) -> bool:
+    """Whether the same cells give two models the same features and offsets."""
+    fields = ("features", "width", "named", "offset", "missing", *([] if one.named else ["columns"]))
+    return all(getattr(one, name) == getattr(other, name) for name in fields)

@@ -8,9 +8,11 @@ from datetime import UTC, datetime
 from xgbjob_api import __version__
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report, Stage
+from xgbjob_api.status import Promotion
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import finite
 from xgbjob_worker.output import quality_gate
+from xgbjob_worker.output.promotion import Promoter, Read
 from xgbjob_worker.output.timeline import Timeline
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.protocol import TaskResult
@@ -26,6 +28,7 @@ def conclude(
     results: Sequence[TaskResult],
     model: bytes | None,
     logs: bytes = b"",
+    promoter: Promoter | None = None,
 ) -> Report:
     """Publishes the results if they pass the quality gate, and returns the final report.
 
@@ -35,6 +38,9 @@ def conclude(
     metrics = finite(result.metrics)
     failure = quality_gate.judge(assignment.spec.require or [], metrics)
     described = output.describe(model, result.best_iteration) if model and not failure else None
+    if promoter and result.comparison and not failure:
+        leaks = promoter.leak_warnings(result.comparison, result.details["files"])
+        result = result.replace(warnings=result.warnings + leaks)
     report = report.replace(
         stage=Stage.FAILED if failure else Stage.SUCCEEDED,
         failure=failure,
@@ -72,7 +78,16 @@ def conclude(
         return report.replace(failure=failure.replace(message=message), output=folder.uri)
     parts = [part for each in results for part in each.parts]
     written = {name: digest for each in results for name, digest in each.written.items()}
-    output.publish(document, result.data_schema, model, parts, written, logs)
+
+    def publish(
+        promotion: Promotion | None = None, before_commit: Callable[[Read], None] | None = None
+    ) -> None:
+        whole = document | ({"promotion": promotion.document()} if promotion else {})
+        output.publish(whole, result.data_schema, model, parts, written, logs, before_commit=before_commit)
+
+    if promoter and result.comparison and described:
+        return report.replace(promotion=promoter.conclude(result.comparison, described.sha256, publish))
+    publish()
     return report
 
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from pydantic import Field, ValidationError
 
 from xgbjob_api.base import Record
+from xgbjob_worker.output import promoted
 from xgbjob_worker.output.commit import (
     HIDDEN,
     MARKER,
@@ -108,12 +109,13 @@ def own_paths(folder: str, files: Collection[str], folders: Collection[str]) -> 
     `files` and `folders` are the names directly in `folder`. Unless they look like an output or a checkpoint
     home, nothing is read, so a walk can ask this of every folder that it lists. It covers results (such as
     `report.json`, `predictions/part-000000.parquet` and a script's files), also those of release 0.1.0 and
-    those being saved, the reports of jobs that missed their gate, and checkpoints. It leaves out a user's own
-    files among them.
+    those being saved, the reports of jobs that missed their gate, promoted models, and checkpoints. It leaves
+    out a user's own files among them.
 
     Only an output's own folder gives its paths: `OUTPUT/predictions` has none, so it can be an input.
     """
     paths = {name for name in (*files, *folders) if name.startswith(HIDDEN)}
+    paths |= promoted.own_paths(folder, files, folders)
     if ".jobs" in folders or ".fingerprint.json" in files:
         paths |= {name for name in (*files, *folders) if name in (".jobs", ".fingerprint.json")}
         paths |= set(filter(_WORK.fullmatch, folders))

@@ -4,9 +4,9 @@ import errno
 import json
 import logging
 import time
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cache
+from functools import cache, partial
 from posixpath import dirname
 from typing import Any
 
@@ -128,14 +128,17 @@ class OutputWriter:
         parts: Collection[str] = (),
         written: Mapping[str, str] | None = None,
         logs: bytes = b"",
+        *,
+        before_commit: Callable[[Callable[[str], bytes]], None] | None = None,
     ) -> None:
         """Replaces the earlier results with these, or leaves them whole.
 
         `written` has the SHA-256 of staged files by name. `parts` names more, whose content never varies.
+        `before_commit` is given a way to read the results, once they are staged and may take their place.
         """
         given = {MODEL: model, SCHEMA: None if schema is None else _json(schema)}
         contents = {name: data for name, data in given.items() if data is not None}
-        self._save(report, contents, parts, written or {}, logs)
+        self._save(report, contents, parts, written or {}, logs, before_commit)
 
     def reject(self, report: dict[str, Any], logs: bytes = b"") -> Folder:
         """Keeps the report of a job that missed its gate, apart from any results that are already there."""
@@ -185,6 +188,7 @@ class OutputWriter:
         parts: Collection[str],
         written: Mapping[str, str],
         logs: bytes,
+        before_commit: Callable[[Callable[[str], bytes]], None] | None = None,
     ) -> None:
         """Commits the results and puts them in place, starting over if another writer commits first."""
 
@@ -196,6 +200,8 @@ class OutputWriter:
                 committed = None
                 while committed is None:
                     snapshot, manifest = consistently(self.folder, prepare, self._settled)
+                    if before_commit:
+                        before_commit(partial(self._read_staged, manifest))
                     committed = snapshot.commit(manifest)
                 finish(self.folder, committed)
             except (OSError, JobError) as error:
@@ -277,6 +283,9 @@ class OutputWriter:
 
     def _stage(self, name: str, data: bytes) -> None:
         (self.folder / self._staging).write(staged_name(name, digest(data)), data)
+
+    def _read_staged(self, manifest: CommitManifest, name: str) -> bytes:
+        return self.folder.read(manifest.staged(name) if name in manifest.moves else name)
 
     def _rules(self, snapshot: Snapshot) -> OverwriteRules:
         return OverwriteRules(snapshot, self._job, self.owner["fingerprint"], self._former)

@@ -141,6 +141,10 @@ class ProcessGroup(TrackerView):
         self.tracker.ask(route("output", name=name), data, wanted=self.wanted, timeout=STORE_SECONDS)
         self.written[name] = hashlib.sha256(data).hexdigest()
 
+    def champion(self) -> bytes:
+        """Fetches the current model of `promote.to`, as `Champion.pack` gives it."""
+        return self.tracker.ask("champion", wanted=self.wanted, timeout=STORE_SECONDS)
+
     def submit_model(self, model: bytes) -> None:
         """Gives the tracker the finished model, which it publishes if the job passes its quality gate."""
         if self._last_sent:

@@ -26,20 +26,26 @@ class Ending:
         self._before_final = before_final
         self._on_final = on_final
 
-    def begin(self, make_report: Callable[[], Report]) -> None:
+    def begin(self, make_report: Callable[[], Report | None]) -> None:
         """Ends the job with what `make_report` returns, on a thread, unless it has already begun to end."""
         with self._lock:
             if not self.begun:
                 self.begun = True
                 threading.Thread(target=self._finish, args=[make_report], name="ending", daemon=True).start()
 
+    def call_off(self) -> None:
+        """Lets the job go on. Only `make_report` calls this, under the lock, and it then returns None."""
+        self.begun = False
+
     def leave_to_successor(self) -> None:
         """Keeps a tracker that is about to exit from ending the job."""
         self.begun = True
 
-    def _finish(self, make_report: Callable[[], Report]) -> None:
+    def _finish(self, make_report: Callable[[], Report | None]) -> None:
         """Stores the final report before anyone hears of it, so that a successor would tell the same."""
-        final = make_report().replace(retries=self._stored.retries)
+        if (final := make_report()) is None:
+            return
+        final = final.replace(retries=self._stored.retries)
         self._before_final(final)
         self._stored.store(final).result()
         with self._lock:

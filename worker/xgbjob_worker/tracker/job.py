@@ -20,6 +20,7 @@ from xgbjob_api.status import Resumption
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
 from xgbjob_worker.output import completion, kept_logs
+from xgbjob_worker.output.promotion import OvertakenError
 from xgbjob_worker.protocol import Activity, HeartbeatResponse, TaskResult
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.tracker import changeover, reporting, watchdog
@@ -157,7 +158,7 @@ class TrackedJob:
             else:
                 self._regroup()
             if (running := self.generations.current) and self.kind.is_done(running.ranks):
-                self.ending.begin(lambda: self.storage.measured(self._conclude(running.ranks)))
+                self.ending.begin(lambda: self._conclude(running.ranks))
         self.revision.update(self.report())
         self.changed.notify_all()
 
@@ -289,10 +290,14 @@ class TrackedJob:
         if self.storage.output:
             self.storage.output.abandon()
         with self.lock:
-            return self.report().replace(stage=Stage.FAILED, failure=failure)
+            promotion = self.storage.promoter and self.storage.promoter.made
+            return self.report().replace(stage=Stage.FAILED, failure=failure, promotion=promotion)
 
-    def _conclude(self, ranks: Sequence[RankState]) -> Report:
-        """Waits for the last checkpoint, has the results published, and prunes. Runs without the lock."""
+    def _conclude(self, ranks: Sequence[RankState]) -> Report | None:
+        """Waits for the last checkpoint, has the results published, and prunes. Runs without the lock.
+
+        If the champion has been replaced meanwhile, one more generation scores the new one.
+        """
         with self.lock:
             self.changed.wait_for(lambda: self.storage.caught_up, self.stall_timeout)
             report = self.report().replace(ranks=reporting.rank_reports(ranks))  # Standbys had no part.
@@ -301,7 +306,13 @@ class TrackedJob:
         try:
             final = self.kind.conclude(report, results)
         except JobError as error:
-            return self._failed(error.failure)
+            return self.storage.measured(self._failed(error.failure))
+        except OvertakenError as cause:
+            with self.lock:
+                self.generations.end(str(cause), self.clock.now, broken=False)
+                self.ending.call_off()
+                self.advance()
+            return None
         if final.stage is Stage.SUCCEEDED:
             self.storage.prune()
-        return final
+        return self.storage.measured(final)

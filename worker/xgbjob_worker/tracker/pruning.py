@@ -50,7 +50,7 @@ class _Pruning:
     def __init__(self, job: Assignment, used: Collection[str]) -> None:
         self._job, self._used = job, used
         self._namesakes = Namesakes(job)
-        needed = [*job.spec.inputs, job.fill_in(job.spec.output or "")]
+        needed = [*job.spec.inputs, job.fill_in(job.spec.output or ""), job.fill_in(job.spec.promote_to)]
         self._needed = [f"{canonical(location)}/" for location in needed if location]
 
     def run(self) -> None:

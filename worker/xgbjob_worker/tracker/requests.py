@@ -50,10 +50,10 @@ class RankRequest:
         "heartbeat", "assignment", "uploaded", "frozen", "freeze", "offer", "gather", "step", "loaded",
         "handover", "join", "journal", "decline", "start", "segment", "output", "model", "finish", "fail",
         "notice", "stopped",
-        "log", "rounds", "bins", "room",
+        "log", "rounds", "bins", "room", "champion",
     })  # fmt: skip
     UNLOCKED = MARGIN_ROUTES | frozenset(
-        {"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output"}
+        {"uploaded", "loaded", "rounds", "journal", "decline", "segment", "output", "champion"}
     )
     """The routes that may be slow, and so take the job's lock themselves. The others run under it."""
 
@@ -279,10 +279,18 @@ class RankRequest:
         self._job.storage.stage(name, self._body)
         return b""
 
+    def champion(self) -> bytes:
+        """Answers with the model that the generation's is to be compared with."""
+        with self._job.lock:
+            self._require_generation()
+            generation = self._job.generations.ended + 1
+        assert self._job.storage.promoter
+        return self._job.storage.promoter.champion(generation)
+
     def model(self) -> bytes:
         """Takes the finished model."""
         self._require_generation()
-        self._job.storage.model = self._body
+        self._job.storage.take_model(self._body)
         return b""
 
     def finish(self) -> None:

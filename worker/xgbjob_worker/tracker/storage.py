@@ -19,6 +19,7 @@ from xgbjob_worker.checkpoint.trials import TrialLog
 from xgbjob_worker.checkpoint.writer import CheckpointWriter
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.fingerprint import Fingerprint
+from xgbjob_worker.output.promotion import Promoter
 from xgbjob_worker.output.writer import OutputWriter, named_folder
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.disk import Disk
@@ -55,6 +56,7 @@ class JobStorage:
         self.output: OutputWriter | None = None
         self.model: bytes | None = None
         """The finished model, from when rank 0 sends it until it is published."""
+        self.promoter = Promoter(assignment) if assignment.spec.promote else None
         self._assignment = assignment
         self._stored = stored
         self._lock = lock
@@ -113,7 +115,10 @@ class JobStorage:
         return final
 
     def check_output(self) -> None:
-        """Checks `spec.output` before the long load, and raises JobError if it is bad."""
+        """Checks `spec.output` and `promote.to` before the long load, and raises JobError if one is bad."""
+        if self.promoter:
+            with self._opening:
+                self.promoter.check()
         if folder := named_folder(self._assignment):
             with self._opening:
                 self._stored.found = OutputWriter(folder, self._assignment, None).claim(self._stored.found)
@@ -177,6 +182,12 @@ class JobStorage:
             if not self._make_room(error.__context__):
                 raise
             self.output.write(name, content)
+
+    def take_model(self, model: bytes) -> None:
+        """Holds the finished model in place of the champion, which has been scored by then."""
+        self.model = model
+        if self.promoter:
+            self.promoter.release()
 
     def rewind_margins(self) -> None:
         """Forgets those of rounds that the journal lacks, as a generation starts. This is quick."""

@@ -73,6 +73,7 @@ class Tracker:
             results,
             storage.model,
             job.logs.text(),
+            storage.promoter,
         )
 
     def _respond(self, request: Request) -> Response:

@@ -22,6 +22,7 @@ from xgbjob_worker.data.schema import SCHEMA_VERSION
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.output.commit import REPORT
 from xgbjob_worker.output.model_file import MODEL, output_folders, saved_by
+from xgbjob_worker.output.promoted import current_model
 from xgbjob_worker.output.published import model_and_schema, summarize
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
@@ -78,10 +79,12 @@ class TrainedModel:
 
 
 def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
-    """Reads the model at `location`, a job's output folder or a model file. Errors name the spec's `field`.
+    """Reads the model at `location`, a job's output folder, a `promote.to` or a model file.
 
-    A lone file tells what it can of its schema. The model must stay the same for the life of the job.
+    Errors name the spec's `field`. A lone file tells what it can of its schema. The model must stay the same
+    for the life of the job.
     """
+    location = promoted_folder(location, field, peers) or location
     with fetching(field):
         content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
@@ -91,8 +94,25 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     digest = hashed.hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
         raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
-    buffer, size = bytearray(content), len(content)
+    held = [bytearray(content)]
     del content  # XGBoost takes only a bytearray, and needs the room.
+    model = parse_model(held.pop(), stored, public(location), where)
+    if model.booster.attr(metadata.ATTRIBUTE) is None:
+        with fetching(field):
+            return replace(model, tree_params=_reported_params(folder, sha256))
+    return model
+
+
+def promoted_folder(location: str, field: str, peers: Peers) -> str | None:
+    """The model's folder that the pointer at `location` named when the job first looked, if there was one."""
+    with fetching(field):
+        inner = peers.once("pointer", lambda: current_model(location).encode()).decode()
+    return (Folder(location) / inner).uri if inner else None
+
+
+def parse_model(buffer: bytearray, stored: bytes | None, location: str, where: str) -> TrainedModel:
+    """Loads a model file, with its schema.json if it has one. Errors begin with `where`."""
+    sha256, size = hashlib.sha256(buffer).hexdigest(), len(buffer)
     booster = _load_booster(buffer, where)
     schema, trained_with = _own_schema(booster, buffer, where), _training_metadata(booster, where)
     del buffer
@@ -101,9 +121,8 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
         schema = trained_with.complete(schema)
     if stored:
         schema = _stored_schema(stored, schema, where, complete=trained_with is not None)
-    with fetching(field):
-        params = trained_with.params if trained_with else _reported_params(folder, sha256)
-    return TrainedModel(public(location), sha256, booster, schema, head["learner"], params, size)
+    params = trained_with.params if trained_with else {}
+    return TrainedModel(location, sha256, booster, schema, head["learner"], params, size)
 
 
 def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:

@@ -93,6 +93,28 @@ def required_metrics(spec: JobSpec, dataset: str | None = None) -> list[str]:
     return [metric.removesuffix(DEVIATION) for rows, _, metric in keys if dataset in (None, rows)]
 
 
+def compared_metric(spec: JobSpec, default: str | None) -> tuple[str, str]:
+    """The data set and the metric of `spec.promote`. With folds, the job's model has learnt from theirs."""
+    assert spec.promote
+    data = spec.data
+    present = {"test": data.has_test, "validation": data.has_validation and not data.folds}
+    held_out = [name for name, has in present.items() if has]
+    if not held_out:
+        folds = ". The final model has learnt from the rows of all folds" if data.folds else ""
+        raise invalid(f"promote needs held-out rows: set data.split.test or data.test{folds}")
+    if spec.promote.metric is None:
+        if default is None:
+            raise invalid("promote has no metric to compare by: set promote.metric")
+        return held_out[0], default
+    dataset, _, metric = spec.promote.metric.partition("-")
+    if dataset not in held_out:
+        raise invalid(
+            f"promote.metric is {dataset}-{metric}, but the job's model is scored on no {dataset} rows: "
+            f"write {held_out[0]}-{metric}"
+        )
+    return dataset, metric
+
+
 def _is_installed(metric: str) -> bool:
     """Whether this release of XGBoost has a metric, though it may not suit the made-up rows."""
     try:

@@ -46,6 +46,8 @@ class TrainingParams:
     threshold: float | ThresholdGoal | None = None
     deferred: dict[str, bool] = field(default_factory=dict)
     """The metrics that only the final model gets, each with whether it is wanted on training rows too."""
+    compared: str | None = None
+    """The metric of `spec.promote`, such as `test-auc`."""
 
     @property
     def objective(self) -> str:
@@ -55,12 +57,17 @@ class TrainingParams:
     def metrics(self) -> list[str]:
         return list(self.params["eval_metric"])
 
+    @property
+    def compared_metric(self) -> list[str]:
+        """That of `spec.promote` without its data set, if there is one. No round computes it for that."""
+        return [self.compared.partition("-")[2]] if self.compared else []
+
     def final_metrics(self, dataset: str) -> list[str]:
         """The metrics of the finished model on a data set."""
         if dataset == "train":
             return [*self.metrics, *(metric for metric, wanted in self.deferred.items() if wanted)]
         unasked = () if self.threshold is None else AT_THRESHOLD
-        return list(dict.fromkeys([*self.metrics, *unasked, *self.deferred]))
+        return list(dict.fromkeys([*self.metrics, *unasked, *self.deferred, *self.compared_metric]))
 
     @property
     def metric_settings(self) -> dict[str, float]:
@@ -152,7 +159,21 @@ def prepare_params(spec: JobSpec, inherited: Mapping[str, Any] | None = None) ->
         tuned=tuned and f"{dataset}-{tuned}",
         threshold=spec.train.threshold,
         deferred={metric: metric in on_train for metric in deferred},
+        compared=_compared(spec, params, tuned),
     )
+
+
+def _compared(spec: JobSpec, params: Mapping[str, Any], default: str | None) -> str | None:
+    """Checks the metric of `spec.promote`, and returns its key."""
+    if not spec.promote:
+        return None
+    dataset, metric = metric_names.compared_metric(spec, default)
+    if metric not in (known := _judge({**params, "eval_metric": [metric]})[0]):
+        raise invalid(f"promote.metric names {metric}, but XGBoost calls it {known[-1]}")
+    applicability.check_objective(
+        spec, str(params.get("objective", DEFAULT_OBJECTIVE)), [*params["eval_metric"], metric]
+    )
+    return f"{dataset}-{metric}"
 
 
 def _steering_metrics(spec: JobSpec, asked: list[str]) -> dict[str, str]:

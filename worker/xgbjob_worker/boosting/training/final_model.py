@@ -14,6 +14,7 @@ from xgbjob_worker.boosting.scoring.held_out import HeldOut
 from xgbjob_worker.boosting.scoring.scorer import ModelScorer
 from xgbjob_worker.boosting.training.resumable import ResumableBooster
 from xgbjob_worker.boosting.training.setup import TrainingSetup
+from xgbjob_worker.protocol import Comparison
 from xgbjob_worker.rank.process_group import ProcessGroup
 
 
@@ -27,6 +28,7 @@ class ScoredModel:
     """Further entries of report.json."""
     threshold: float | None = None
     """The one that `model` holds, whether it was given or chosen."""
+    comparison: Comparison | None = None
 
 
 class FinalModel(Protocol):

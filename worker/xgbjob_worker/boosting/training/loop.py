@@ -281,6 +281,7 @@ def _result(method: TrainingMethod, scored: ScoredModel, stopper: EarlyStopper) 
         best_iteration=model.layout.rounds - 1 if stopper.rule else None,
         trees_sha256=trees_sha256(model),
         threshold=scored.threshold,
+        comparison=scored.comparison,
         data_schema=setup.shard.schema.replace(threshold=scored.threshold).document(),
         details={
             "params": setup.chosen.params,

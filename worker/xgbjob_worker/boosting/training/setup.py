@@ -59,7 +59,7 @@ class TrainingSetup:
         initial: TrainedModel | None = None,
     ) -> Self:
         """Checks the parameters against the rows, and completes them."""
-        applicability.check_queries(shard, chosen.objective, chosen.metrics)
+        applicability.check_queries(shard, chosen.objective, [*chosen.metrics, *chosen.compared_metric])
         check_kept(spec, shard, chosen.objective)
         params = constraints.by_position(chosen.params, shard.schema) | chosen.metric_settings
         if chosen.objective.startswith("multi:"):

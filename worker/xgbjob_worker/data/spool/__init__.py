@@ -5,7 +5,7 @@ a `Shard`, which `manifest.py` lets a restarted rank take over.
 """
 
 from xgbjob_worker.data.spool.batching import SpooledDataset, batch_size, write_batches
-from xgbjob_worker.data.spool.digest import digest_of, row_hashes
+from xgbjob_worker.data.spool.digest import digest_of, row_hashes, truth_digest
 from xgbjob_worker.data.spool.manifest import Manifest, RecordingPeers, take_over
 from xgbjob_worker.data.spool.shard import Shard
 from xgbjob_worker.data.spool.store import Spool
@@ -20,5 +20,6 @@ __all__ = [
     "digest_of",
     "row_hashes",
     "take_over",
+    "truth_digest",
     "write_batches",
 ]

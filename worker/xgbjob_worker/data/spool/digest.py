@@ -46,6 +46,15 @@ def digest_of(hash_sums: Iterable[int]) -> int:
     return sum(hash_sums) % MODULUS
 
 
+def truth_digest(batches: Iterable[Batch]) -> int:
+    """Digests which rows these are, with their labels and weights. The ranks' add up, modulo `MODULUS`."""
+    bare = (
+        Batch(np.empty((len(batch), 0)), batch.label, batch.label_upper, batch.weight, number=batch.number)
+        for batch in batches
+    )
+    return digest_of(int(row_hashes(batch, np.asarray(batch.number)).sum()) for batch in bare)
+
+
 def _bits(values: NDArray[Any]) -> NDArray[np.uint64]:
     """The values' bits as float32. A NaN has many forms, so each becomes -inf, which no row may hold."""
     plain: NDArray[np.float32] = np.fmax(values, np.float32(-np.inf), dtype=np.float32)

@@ -97,7 +97,8 @@ class Converter:
     def __init__(self, plan: ColumnPlan, types: KnownTypes) -> None:
         roles = plan.roles
         self._missing = missing_values = MissingValues(plan.missing)
-        self.features = _feature_columns(plan, missing_values)
+        self._missing_in_features = MissingValues(plan.missing_in_features)
+        self.features = _feature_columns(plan, self._missing_in_features)
         self.label = None if plan.predicts else LabelColumn(plan, missing_values, types.label)
         self.filters = [
             FilterCondition(
@@ -105,7 +106,7 @@ class Converter:
                 rule,
                 missing_values,
                 plan.options.decimal,
-                types.filters.get(index) or _known(plan, column),
+                types.filters.get(index) or _known(plan.rows_of or plan, column),
             )
             for index, (column, rule) in enumerate(roles.filters)
         ]
@@ -259,7 +260,7 @@ class Converter:
 
     def _sparse(self, rows: SelectedRows) -> Any:
         matrix = rows.block.matrix if rows.count == rows.block.rows else rows.block.matrix[rows.positions]
-        matrix.data = self._missing.in_floats(matrix.data)
+        matrix.data = self._missing_in_features.in_floats(matrix.data)
         if (infinite := np.isinf(matrix.data)).any():
             raise _infinite(f"feature {matrix.indices[infinite][0]}", matrix.data[infinite][0])
         with self._lock:

@@ -8,6 +8,7 @@ from xgbjob_api.spec.data import Column, Offset, Positive
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.read import Inventory, Layout
 from xgbjob_worker.data.schema import Schema
+from xgbjob_worker.data.types import offsets, selection
 from xgbjob_worker.data.types.lookup import ColumnLookup
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.roles import Roles
@@ -28,6 +29,8 @@ class ColumnPlan:
     num_class: int | None = None
     reported_in: Collection[str] | None = None
     """Where the kept columns are the report's: the data sets whose files have held-out rows."""
+    rows_of: "ColumnPlan | None" = None
+    """Where `schema` is a rival model's: the job's own plan, which still chooses the rows."""
 
     @property
     def primary(self) -> str:
@@ -55,9 +58,16 @@ class ColumnPlan:
     @property
     def missing(self) -> list[Any]:
         """The spellings of a missing value: the model's, and then those that the job adds."""
+        if self.rows_of:
+            return self.rows_of.missing
         inherited = self.schema.missing if self.schema else []
         spelled = set(map(str, inherited))
         return [*inherited, *(value for value in self.options.missing if str(value) not in spelled)]
+
+    @property
+    def missing_in_features(self) -> list[Any]:
+        """The same for the features. A rival model has only its own, as it does when it is served."""
+        return self.schema.missing if self.schema and self.rows_of else self.missing
 
     @property
     def positive(self) -> Positive | None:
@@ -91,6 +101,30 @@ class ColumnPlan:
         names = {column: lookup.one(column, REPORT_FIELDS) for column in keep}
         roles = replace(self.roles, keep=list(dict.fromkeys(names.values())))
         return replace(self, roles=roles, reported_in=datasets), names
+
+    def for_model(self, model: Schema, own: Schema, inventory: Inventory) -> Self:
+        """The plan that reads a rival model's features and offset, with the labels of the schema `own`."""
+        lookup, splits = ColumnLookup(self.layout), "train" in inventory.datasets
+        options = replace(self.options, features=(), drop=(), offset=None, trains=False)
+        options = replace(options, stratify=options.stratify and splits)
+        unneeded = ("offset",) if splits else ("offset", "by", "time")
+        by_role = {role: name for role, name in self.roles.by_role.items() if role not in unneeded}
+        if offset := offsets.column_of(None, lookup, model):
+            by_role["offset"] = offset
+        features = []
+        if not self.layout.sparse:
+            features = selection.of_model(options, lookup, model, {*by_role.values()}, ())
+        elif model.named:
+            raise invalid("the model takes named columns, which libsvm and RecordIO do not have")
+        return replace(
+            self,
+            options=options,
+            inventory=inventory,
+            roles=replace(self.roles, features=features, by_role=by_role, keep=[]),
+            schema=model.replace(label=own.label, classes=own.classes),
+            reported_in=None,
+            rows_of=self,
+        )
 
     def check_objective(self) -> None:
         """Refuses an objective that lacks the bounds or the queries that it needs, or classes for strata."""

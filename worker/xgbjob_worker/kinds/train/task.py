@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
-from xgbjob_worker.boosting.model.reading import TrainedModel
+from xgbjob_worker.boosting.model.reading import TrainedModel, promoted_folder
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.params.train_params import TrainingParams, prepare_params
 from xgbjob_worker.boosting.training.choice import booster_for, why_sketch_and_replay
-from xgbjob_worker.boosting.training.final_model import RowSplitFinalModel
+from xgbjob_worker.boosting.training.final_model import FinalModel, RowSplitFinalModel
 from xgbjob_worker.boosting.training.former_fingerprint import former_inputs
 from xgbjob_worker.boosting.training.loop import TrainingLoop, TrainingMethod, submit
 from xgbjob_worker.boosting.training.migration import CheckpointMigration
@@ -20,6 +20,7 @@ from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.checkpoint.journal import Segment
 from xgbjob_worker.kinds.train import headroom
+from xgbjob_worker.kinds.train.champion import Challenger
 from xgbjob_worker.kinds.train.initial_model import read_initial_model
 from xgbjob_worker.kinds.train.single_rank import load_on_rank_zero
 from xgbjob_worker.peers import Peers
@@ -27,6 +28,7 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_view import TrackerView
+from xgbjob_worker.storage.folder import canonical
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +42,7 @@ class _Rows:
     shard: data.Shard
     params: TrainingParams
     initial: TrainedModel | None
+    plan: data.LoadPlan
 
 
 class TrainTask(Task):
@@ -56,6 +59,7 @@ class TrainTask(Task):
         self._setup: TrainingSetup | None = None
         self._method: TrainingMethod | None = None
         self._preloaded: _Rows | None = None
+        self._plan: data.LoadPlan | None = None
 
     def load(self, peers: Peers) -> LoadResult:
         if self._setup:
@@ -130,9 +134,16 @@ class TrainTask(Task):
         booster = booster_for(setup)
         self._loop.pass_on(booster)
         self._method = TrainingMethod(
-            setup, booster, RowSplitFinalModel(setup, booster), CheckpointMigration(setup)
+            setup, booster, self._contending(RowSplitFinalModel(setup, booster)), CheckpointMigration(setup)
         )
         return setup.load_result(setup.shard.digest, former_inputs(self.spec.data, setup.shard))
+
+    def _contending(self, final_model: RowSplitFinalModel) -> FinalModel:
+        """With `spec.promote`, has the champion scored after the job's own model."""
+        if not self.spec.promote:
+            return final_model
+        assert self._plan
+        return Challenger(final_model, final_model.setup, self._plan, self.scratch_limit)
 
     def _set_up(self, peers: Peers) -> TrainingSetup:
         """Takes the rows that were preloaded, or else reads them."""
@@ -143,6 +154,7 @@ class TrainTask(Task):
             self.scratch_limit,
             lambda workload: self.context.steps.expect(workload, peers.world, rough=True),
         )
+        self._plan = rows.plan
         return TrainingSetup.of(self.spec, self.context, rows.shard, rows.params, rows.initial)
 
     def _read(
@@ -150,12 +162,17 @@ class TrainTask(Task):
     ) -> _Rows:
         """Reads the initial model, if there is one, and then this rank's rows in that model's columns."""
         params, initial = self._params, None
-        if self._train.initial_model:
+        if self._is_first_of_its_line(peers):
+            note = "No model has been promoted to train.initialModel yet, so this job starts from none."
+            params = replace(params, warnings=[*params.warnings, note])
+        elif self._train.initial_model:
             initial = read_initial_model(self._train.initial_model, params, peers)
             params = prepare_params(self.spec, initial.params)
         work = Work(self.spec, threads, params, initial)
+        plans = []
 
         def check(plan: data.LoadPlan) -> None:
+            plans.append(plan)
             require_pageable(self.spec, params, self.context.device, plan)
             on_plan(work.on_files(plan))
 
@@ -172,4 +189,11 @@ class TrainTask(Task):
             left=self.context.left,
             keep=self.spec.report.columns if self.spec.report else (),
         )
-        return _Rows(peers.rank, peers.world, shard, params, initial)
+        return _Rows(peers.rank, peers.world, shard, params, initial, plans[0])
+
+    def _is_first_of_its_line(self, peers: Peers) -> bool:
+        """Whether the job continues its own `promote.to`, and that had no model when the job started."""
+        initial, to = self._train.initial_model, self.spec.promote_to
+        if not (initial and to) or canonical(initial) != canonical(to):
+            return False
+        return promoted_folder(initial, "train.initialModel", peers) is None

@@ -190,7 +190,8 @@ class TrialsTask(TrainTask):
         booster = booster_for(setup)
         self._loop.pass_on(booster)
         held_out = partial(self._out_of_fold, setup) if self.spec.data.folds else None
-        self._method = TrainingMethod(setup, booster, RowSplitFinalModel(setup, booster, held_out), None)
+        final_model = self._contending(RowSplitFinalModel(setup, booster, held_out))
+        self._method = TrainingMethod(setup, booster, final_model, None)
 
     def _spec_of(self, latest: TrialLog) -> JobSpec:
         """After cross-validation, the final training has the best trial's rounds and nothing to watch."""

@@ -16,7 +16,12 @@ log = logging.getLogger(__name__)
 Cards = Callable[[Document], Iterable[Card]]
 CHAPTERS: dict[str, list[list[Cards]]] = {
     "What is predicted": [[subject.cards]],
-    "How well": [[scores.final, held_out.summaries], [held_out.charts], [scores.folds, scores.segments]],
+    "How well": [
+        [scores.promotion],
+        [scores.final, held_out.summaries],
+        [held_out.charts],
+        [scores.folds, scores.segments],
+    ],
     "From what": [[importance.cards, subject.features]],
     "How it was trained": [[training.search], [training.curves, training.parameters]],
     "The run": [[run.cards]],

@@ -4,9 +4,22 @@ from collections.abc import Iterator
 from typing import Any
 
 from xgbjob_api.protocol.report import split_metric
-from xgbjob_worker.output.html_report.markup import Card, Document, Html, by_metric, figures, number
+from xgbjob_worker.output.html_report.markup import Card, Document, Html, by_metric, facts, figures, number
 
 DATASETS = ("train", "validation", "test")
+
+
+def promotion(report: Document) -> Iterator[Card]:
+    if found := report.get("promotion"):
+        rows = [
+            ["verdict", found["verdict"]],
+            [f"this model's {found['metric']}", found.get("challengerScore")],
+            [f"the champion's {found['metric']}", found.get("championScore")],
+            ["the champion", found.get("champion")],
+            ["promoted to", found.get("model")],
+        ]
+        message = found["message"]
+        yield Card("Champion and challenger", facts(rows), f"{message[:1].upper()}{message[1:]}.", "full")
 
 
 def final(report: Document) -> Iterator[Card]:
