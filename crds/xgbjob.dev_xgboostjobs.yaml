@@ -87,6 +87,8 @@ spec:
               message: 'tune needs validation rows: set data.validation, data.split.validation or data.split.folds'
             - rule: '!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
               message: 'report is for evaluate, and for a train job that is not federated: remove it'
+            - rule: '!has(self.promote) || (has(self.train) && !has(self.federated))'
+              message: 'only a train job that is not federated can promote its model: remove promote'
             - rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
               message: 'minWorkers cannot be above workers: lower it, or raise workers'
             - rule: '!has(self.minWorkers) || (has(self.train) && !has(self.federated))'
@@ -205,6 +207,10 @@ spec:
               message: 'require cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .require
+            - rule: 'has(self.promote) ? has(oldSelf.promote) && self.promote == oldSelf.promote : !has(oldSelf.promote)'
+              message: 'promote cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .promote
             - rule: 'has(self.report) ? has(oldSelf.report) && self.report == oldSelf.report : !has(oldSelf.report)'
               message: 'report cannot change once the job exists: delete the job first, or apply it under a new
                 name'
@@ -1307,6 +1313,31 @@ spec:
                     max:
                       type: number
                       description: The highest value that passes.
+              promote:
+                type: object
+                required:
+                - to
+                description: Scores the current model on this job's held-out rows, and replaces it if the new one
+                  is better.
+                properties:
+                  to:
+                    type: string
+                    minLength: 1
+                    maxLength: 2048
+                    description: The folder that keeps the promoted models and names the current one; `{name}`,
+                      `{namespace}` and `{uid}` are filled in.
+                  metric:
+                    type: string
+                    maxLength: 128
+                    pattern: ^(validation|test)-.+$
+                    description: 'What both models are compared by, such as `test-auc`. Default: the metric that
+                      the job watches, on the test rows if there are any, or else on the validation rows.'
+                  minGain:
+                    type: number
+                    minimum: 0
+                    description: 'By how much the new model must be better, at least. A tie keeps the current one.
+                      Default: `0`.'
+                    default: 0
               report:
                 type: object
                 description: What the report of a `train` or `evaluate` job has beyond the usual.
@@ -1768,6 +1799,41 @@ spec:
                     type: number
                     description: The score from which it predicts the positive class, if `train.threshold` gave
                       it one.
+              promotion:
+                type: object
+                description: How the job's model, the challenger, fared against the current one, the champion.
+                properties:
+                  verdict:
+                    enum:
+                    - Promoted
+                    - Kept
+                    - Incomparable
+                    - Unwritable
+                    type: string
+                    description: '`Promoted`: it became the current model. `Kept`: the champion stays, since the
+                      challenger is not better by `minGain`. `Incomparable`: the champion stays, since it could
+                      not be scored alike. `Unwritable`: the challenger has won, but could not be stored in `to`.'
+                  message:
+                    type: string
+                    description: The verdict and its cause, in one sentence.
+                  metric:
+                    type: string
+                    description: What they were compared by.
+                  challengerScore:
+                    type: number
+                    description: The job's own value of the metric, if that is finite.
+                  championScore:
+                    type: number
+                    description: The champion's value on the same rows, if there was a champion and that is finite.
+                  to:
+                    type: string
+                    description: The folder that names the current model.
+                  model:
+                    type: string
+                    description: The folder in `to` that holds the job's model, if it was promoted.
+                  champion:
+                    type: string
+                    description: The folder in `to` that holds the champion, if there was one.
               result:
                 type: object
                 description: What a function returned or raised, as a pickle.
@@ -1808,6 +1874,8 @@ spec:
         - rule: has(self.status) || !has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
           message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are filled
             in'
+        - rule: has(self.status) || !has(self.spec.promote) || !has(self.spec.promote.to) || self.spec.promote.to.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
+          message: 'spec.promote.to has an unknown placeholder: only {name}, {namespace} and {uid} are filled in'
         - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output)
             || p.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$'))
           message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are filled
