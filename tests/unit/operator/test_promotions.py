@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry
 
 from tests.unit.operator.builders import job
 from xgbjob_api.lifecycle.observation import Role
-from xgbjob_api.status import Promotion
+from xgbjob_api.status import Images, Promotion
 from xgbjob_operator.resources import claims, names
 from xgbjob_operator.status import events
 from xgbjob_operator.status.series import JobSeries, JobView
@@ -19,6 +19,7 @@ def test_only_the_tracker_mounts_to_and_a_claim_that_holds_it_outlives_the_job()
     assert "served" not in claims.mounted_by(asked, Role.WORKER)
     assert "ownerReferences" in claims.checkpoint_claim(asked)["metadata"]
     own = job(promote={"to": f"pvc://{names.claim_name(asked)}/current"}, output="s3://models/a")
+    own = own.replace(status=own.status.replace(images=Images(worker="worker", tracker="worker")))
     assert "ownerReferences" not in claims.checkpoint_claim(own)["metadata"]
     assert claims.unkept(asked) is None
     assert "not on a volume" in claims.unkept(job(promote={"to": "current"})).message

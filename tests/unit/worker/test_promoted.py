@@ -31,7 +31,7 @@ def add(models, number, job):
 
 
 def race(folder, writers=4, rounds=3):
-    """Has writers that all saw the same value move the pointer. One must win each time, and leave no orphan."""
+    """Has writers that saw the same value move the pointer. One must win each time, and leave no orphan."""
     models, start = PromotedModels(folder), threading.Barrier(writers, timeout=60)
 
     def write(number, job):
