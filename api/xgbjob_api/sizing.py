@@ -128,9 +128,12 @@ class Workload(Record):
 
     @property
     def claim_bytes(self) -> int:
-        """The volume on which checkpoints and results leave twice the room that the margins take."""
+        """The volume on which checkpoints and results leave twice the room that the margins take.
+
+        The trees are on it three times: in the checkpoints, the model file and the MLflow folder.
+        """
         rows = self.table.rows.get("train", 0) + self.table.rows.get("validation", 0)
-        return int(2 * rows * self.outputs * _STORED_MARGIN_BYTES) + 2 * self.final_model_bytes
+        return int(2 * rows * self.outputs * _STORED_MARGIN_BYTES) + 3 * self.final_model_bytes
 
 
 class Needs(Record):

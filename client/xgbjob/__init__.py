@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from xgbjob.functions.executor import Executor, get_future, list_futures, remote
     from xgbjob.functions.future import RemoteFuture
     from xgbjob.runs.run import Run, load_run
+    from xgbjob.serving import Model, load
 
 __all__ = [
     "Client",
@@ -25,6 +26,7 @@ __all__ = [
     "Job",
     "JobFailed",
     "ManifestError",
+    "Model",
     "Output",
     "RemoteFuture",
     "RemoteTraceback",
@@ -32,6 +34,7 @@ __all__ = [
     "XgbjobError",
     "get_future",
     "list_futures",
+    "load",
     "load_run",
     "remote",
 ]
@@ -43,6 +46,7 @@ _ON_FIRST_USE = {
     "RemoteFuture": "xgbjob.functions.future",
     **dict.fromkeys(["Executor", "get_future", "list_futures", "remote"], "xgbjob.functions.executor"),
     **dict.fromkeys(["Run", "load_run"], "xgbjob.runs.run"),
+    **dict.fromkeys(["Model", "load"], "xgbjob.serving"),
 }
 """The module of each name that is imported lazily. The Kubernetes library is too slow for `xgbjob --help`."""
 

@@ -182,6 +182,13 @@ class Generation(Message):
     """Whether it can go on while the next gets ready, and then stop at a round's end."""
 
 
+class Signature(Message):
+    """The columns that a model takes, and those that it gives, each with MLflow's name for its type."""
+
+    inputs: list[str]
+    outputs: dict[str, str]
+
+
 class TaskResult(Message):
     """A rank's result. The job's is rank 0's, with the files of all ranks."""
 
@@ -199,6 +206,8 @@ class TaskResult(Message):
     warnings: list[str] = Field(default_factory=list)
     data_schema: dict[str, Any] | None = None
     """Becomes schema.json."""
+    signature: Signature | None = None
+    """That of the MLflow model folder."""
     details: dict[str, Any] = Field(default_factory=dict)
     """Further entries of report.json."""
     answer: CallResult | None = None

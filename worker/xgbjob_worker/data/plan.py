@@ -46,7 +46,7 @@ class LoadPlan:
         inventory = Inventory.model_validate_json(
             peers.once("files", lambda: Inventory.discover(read).model_dump_json().encode())
         )
-        options = _column_options(spec)
+        options = column_options(spec)
         roles = assign_roles(options, inventory.layout, schema, keep, labelled=labelled, key=key)
         columns = ColumnPlan(options, inventory, roles, objective, schema, num_class)
         if labelled and not columns.predicts:
@@ -93,7 +93,8 @@ def _read_options(spec: Data, *, ranking: bool) -> ReadOptions:
     )
 
 
-def _column_options(spec: Data) -> ColumnOptions:
+def column_options(spec: Data) -> ColumnOptions:
+    """The settings of the types stage."""
     return ColumnOptions(
         label=spec.label,
         label_upper=spec.label_upper,

@@ -10,9 +10,11 @@ from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report, Stage
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import finite
-from xgbjob_worker.output import quality_gate
+from xgbjob_worker.output import mlflow_model, quality_gate
+from xgbjob_worker.output.model_file import MODEL
+from xgbjob_worker.output.published import SCHEMA
 from xgbjob_worker.output.timeline import Timeline
-from xgbjob_worker.output.writer import OutputWriter, named_folder
+from xgbjob_worker.output.writer import OutputWriter, as_json, named_folder
 from xgbjob_worker.protocol import TaskResult
 
 REPORT_VERSION = 1
@@ -72,8 +74,17 @@ def conclude(
         return report.replace(failure=failure.replace(message=message), output=folder.uri)
     parts = [part for each in results for part in each.parts]
     written = {name: digest for each in results for name, digest in each.written.items()}
-    output.publish(document, result.data_schema, model, parts, written, logs)
+    output.publish(document, _model_files(model, result), parts, written, logs)
     return report
+
+
+def _model_files(model: bytes | None, result: TaskResult) -> dict[str, bytes]:
+    """The model, its schema and its MLflow folder, as far as the job has them."""
+    schema = None if result.data_schema is None else as_json(result.data_schema)
+    files = {name: data for name, data in {MODEL: model, SCHEMA: schema}.items() if data is not None}
+    if model and schema and result.signature:
+        files |= mlflow_model.files(model, schema, result.signature, result.xgboost)
+    return files
 
 
 def find_committed(assignment: Assignment) -> Callable[[], Report] | None:

@@ -15,6 +15,7 @@ from xgbjob_api.spec import Train
 from xgbjob_worker.early_stopping import EarlyStopper
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import ranks_all_rows
+from xgbjob_worker.output import mlflow_model
 from xgbjob_worker.output.commit import MARKER, REPORT, Digests, Snapshot, parents
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.published import (
@@ -110,7 +111,7 @@ class OverwriteRules:
             parts = (f"{PARTS}/{name}" for name in (self._folder / PARTS).names())
             needed |= {f"{PARTS}/part-000000.parquet", *filter(PART.fullmatch, parts)}
         elif self._task not in SCORING:
-            needed |= {MODEL, *[SCHEMA] * (self._task == "train")}
+            needed |= {MODEL, *[SCHEMA, *mlflow_model.FILES] * (self._task == "train")}
         if self._job.spec.tune:
             needed |= {TRIALS, BEST}
         if (report := self._job.spec.report) and report.predictions:

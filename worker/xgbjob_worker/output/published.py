@@ -26,6 +26,8 @@ from xgbjob_worker.storage.files import public
 from xgbjob_worker.storage.folder import Folder, locate
 
 SCHEMA = "schema.json"
+MLFLOW = "mlflow"
+"""The folder that holds the model as MLflow's servers take it."""
 PARTS = "predictions"
 PART = re.compile(rf"{PARTS}/part-\d{{6,}}\.parquet")
 HELD_OUT = {"train": "held-out", "evaluate": "evaluate-held-out"}

@@ -33,7 +33,7 @@ from xgbjob_worker.output.commit import (
 )
 from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.overwrite import OverwriteRules
-from xgbjob_worker.output.published import HELD_OUT, PARTS, REJECTED, SCHEMA, ReportSummary, page_of, results
+from xgbjob_worker.output.published import HELD_OUT, MLFLOW, PARTS, REJECTED, ReportSummary, page_of, results
 from xgbjob_worker.storage import Folder
 from xgbjob_worker.storage.errors import fails_job
 from xgbjob_worker.storage.folder import canonical, locate, sha256
@@ -42,6 +42,7 @@ log = logging.getLogger(__name__)
 
 IDLE_SECONDS = 3600
 """On a full disk, files that another job staged longer ago than this are taken for a dead job's."""
+_MODEL_PLACES = ("", dirname(MODEL), MODEL)
 
 
 def named_folder(assignment: Assignment) -> Folder | None:
@@ -95,6 +96,7 @@ class OutputWriter:
             self._found = consistently(self.folder, check, self._settled)
             spec = self._job.spec
             folders = [] if spec.evaluate else [PARTS if spec.predict else dirname(MODEL)]
+            folders += [MLFLOW, f"{MLFLOW}/{dirname(MODEL)}"] if spec.train else []
             self.folder.probe(
                 folders + ([HELD_OUT[spec.task]] if spec.report and spec.report.predictions else [])
             )
@@ -123,8 +125,7 @@ class OutputWriter:
     def publish(
         self,
         report: dict[str, Any],
-        schema: dict[str, Any] | None,
-        model: bytes | None,
+        contents: dict[str, bytes],
         parts: Collection[str] = (),
         written: Mapping[str, str] | None = None,
         logs: bytes = b"",
@@ -133,8 +134,6 @@ class OutputWriter:
 
         `written` has the SHA-256 of staged files by name. `parts` names more, whose content never varies.
         """
-        given = {MODEL: model, SCHEMA: None if schema is None else _json(schema)}
-        contents = {name: data for name, data in given.items() if data is not None}
         self._save(report, contents, parts, written or {}, logs)
 
     def reject(self, report: dict[str, Any], logs: bytes = b"") -> Folder:
@@ -214,7 +213,7 @@ class OutputWriter:
         logs: bytes,
     ) -> CommitManifest:
         """Checks that the results may take their place, stages the rest of them, and lists it all."""
-        rules, document = self._rules(snapshot), json.loads(_json(report))
+        rules, document = self._rules(snapshot), json.loads(as_json(report))
         staged = set((self.folder / self._staging).names())
         contents = contents | {page_of(rules.report): html_report.render(document).encode()}
         outputs = self._digests(parts, staged, rules) | dict(written)
@@ -230,7 +229,7 @@ class OutputWriter:
         if logs and (name := self._stage_logs(logs, rules, outputs, going)):
             outputs[name] = digest(logs)
             staged.add(staged_name(name, outputs[name]))
-        contents[rules.report] = _json(document | {"outputs": dict(sorted(outputs.items()))})
+        contents[rules.report] = as_json(document | {"outputs": dict(sorted(outputs.items()))})
         outputs[rules.report] = digest(contents[rules.report])
         moves = {name: content for name, content in outputs.items() if going.get(name) != content}
         for name, content in moves.items():
@@ -291,7 +290,8 @@ class OutputWriter:
         The job would otherwise add its rounds to its own model.
         """
         train = self._job.spec.train
-        spellings = (canonical((self.folder / name).uri) for name in ("", dirname(MODEL), MODEL))
+        places = (folder / name for folder in (self.folder, self.folder / MLFLOW) for name in _MODEL_PLACES)
+        spellings = (canonical(place.uri) for place in places)
         if not (train and train.initial_model and canonical(train.initial_model) in spellings):
             return
         snapshot = Snapshot(self.folder)
@@ -339,6 +339,6 @@ class OutputWriter:
                 raise
 
 
-def _json(document: Any) -> bytes:
+def as_json(document: Any) -> bytes:
     """Strict JSON: a non-finite number becomes null."""
     return to_json(document, indent=2, inf_nan_mode="null") + b"\n"

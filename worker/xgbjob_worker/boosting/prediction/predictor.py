@@ -1,8 +1,9 @@
 """Names and types a model's predictions. It needs no rank, tracker or communicator."""
 
+import copy
 import json
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
@@ -47,6 +48,12 @@ class Predictor:
     def names(self) -> list[str]:
         """The names of the columns that `predict` gives."""
         return list(self.predict(Batch(np.zeros((1, self._schema.num_features), np.float32))))
+
+    def at_threshold(self, threshold: float) -> Self:
+        """The same predictor with another threshold. The two share the model."""
+        other = copy.copy(self)
+        other.threshold = threshold
+        return other
 
     def predict(self, batch: Batch) -> Columns:
         """Predicts a batch of one row or more."""

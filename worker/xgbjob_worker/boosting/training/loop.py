@@ -14,6 +14,7 @@ from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import export, metadata
 from xgbjob_worker.boosting.model.digest import trees_sha256
 from xgbjob_worker.boosting.model.forest import Forest
+from xgbjob_worker.boosting.prediction.signature import signature_of
 from xgbjob_worker.boosting.training import heap
 from xgbjob_worker.boosting.training.final_model import FinalModel, ScoredModel
 from xgbjob_worker.boosting.training.forecast import ModelForecast
@@ -282,6 +283,7 @@ def _result(method: TrainingMethod, scored: ScoredModel, stopper: EarlyStopper) 
         trees_sha256=trees_sha256(model),
         threshold=scored.threshold,
         data_schema=setup.shard.schema.replace(threshold=scored.threshold).document(),
+        signature=signature_of(model, setup.shard.schema),
         details={
             "params": setup.chosen.params,
             "bestRound": stopper.best if stopper.rule else None,

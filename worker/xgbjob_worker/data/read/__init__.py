@@ -4,11 +4,12 @@
 `formats/` parses a piece into blocks. `filters.py` compares cells and Hive partitions with `data.filter`.
 """
 
-from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
+from xgbjob_worker.data.read.column_names import ColumnNames, distinct, elements, respelled
 from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules
 from xgbjob_worker.data.read.formats import open_table
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
+from xgbjob_worker.data.read.formats.vectors import is_vector, lengths_of, unpacked
 from xgbjob_worker.data.read.inventory import DATASETS, InputFile, Inventory, Piece, SourceFile, partition_of
 from xgbjob_worker.data.read.layout import AbsentColumns, Layout
 from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files
@@ -37,8 +38,12 @@ __all__ = [
     "TextFile",
     "TextRules",
     "data_files",
+    "distinct",
     "elements",
+    "is_vector",
+    "lengths_of",
     "open_table",
     "partition_of",
     "respelled",
+    "unpacked",
 ]

@@ -8,11 +8,14 @@ own for categories. The ranks exchange what they saw (`profile.py`), each derive
 from xgbjob_worker.data.types.cardinality import Cardinality
 from xgbjob_worker.data.types.categories import cardinality_of
 from xgbjob_worker.data.types.classes import check_held_out
-from xgbjob_worker.data.types.columns import ColumnProfile, too_many_categories
-from xgbjob_worker.data.types.conversion import Converter, KnownTypes
+from xgbjob_worker.data.types.columns import ColumnProfile, ModelColumn, too_many_categories
+from xgbjob_worker.data.types.conversion import Converter, KnownTypes, check_sparse
 from xgbjob_worker.data.types.encoding import Encoder
 from xgbjob_worker.data.types.inference import infer_schema
 from xgbjob_worker.data.types.labels import LabelProfile
+from xgbjob_worker.data.types.lookup import ColumnLookup
+from xgbjob_worker.data.types.model_columns import FEW_ROWS, ModelColumns, Values, numbers_of
+from xgbjob_worker.data.types.offsets import margins_of
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.plan import ColumnPlan
 from xgbjob_worker.data.types.profile import TableProfile, corrected_types, profile_of
@@ -20,7 +23,9 @@ from xgbjob_worker.data.types.roles import Roles, assign_roles
 from xgbjob_worker.data.types.split_keys import SplitKeys, earlier_time, spelled_times
 
 __all__ = [
+    "FEW_ROWS",
     "Cardinality",
+    "ColumnLookup",
     "ColumnOptions",
     "ColumnPlan",
     "ColumnProfile",
@@ -28,15 +33,21 @@ __all__ = [
     "Encoder",
     "KnownTypes",
     "LabelProfile",
+    "ModelColumn",
+    "ModelColumns",
     "Roles",
     "SplitKeys",
     "TableProfile",
+    "Values",
     "assign_roles",
     "cardinality_of",
     "check_held_out",
+    "check_sparse",
     "corrected_types",
     "earlier_time",
     "infer_schema",
+    "margins_of",
+    "numbers_of",
     "profile_of",
     "spelled_times",
     "too_many_categories",

@@ -250,18 +250,12 @@ class Converter:
     def _dense(self, rows: SelectedRows) -> Array:
         matrix = np.empty((len(self.features), rows.count), np.float32)
         for values, column in zip(matrix, self.features, strict=True):
-            numbers = self._read(column, rows)
-            with np.errstate(over="ignore"):
-                values[:] = numbers
-            if numbers.dtype.kind == "f" and np.isinf(values).any():
-                raise _infinite(f"column {shown(column.name)}", numbers[np.isinf(values)][0])
+            store_feature(values, self._read(column, rows), column.name)
         return matrix.T
 
     def _sparse(self, rows: SelectedRows) -> Any:
         matrix = rows.block.matrix if rows.count == rows.block.rows else rows.block.matrix[rows.positions]
-        matrix.data = self._missing.in_floats(matrix.data)
-        if (infinite := np.isinf(matrix.data)).any():
-            raise _infinite(f"feature {matrix.indices[infinite][0]}", matrix.data[infinite][0])
+        check_sparse(matrix, self._missing)
         with self._lock:
             self.width = max(self.width, rows.block.matrix.shape[1])
         return matrix
@@ -331,6 +325,21 @@ class Converter:
             arrays[name] = kept.carried(array, rows.positions, from_text=from_text)
             types.add(kept.type_of(arrays[name], rows.decimal, from_text=from_text))
         return arrays
+
+
+def store_feature(values: Array, numbers: Array, name: str) -> None:
+    """Writes a column's numbers into the float32 `values`, and refuses one that is too large for that."""
+    with np.errstate(over="ignore"):
+        values[:] = numbers
+    if numbers.dtype.kind == "f" and np.isinf(values).any():
+        raise _infinite(f"column {shown(name)}", numbers[np.isinf(values)][0])
+
+
+def check_sparse(matrix: Any, missing_values: MissingValues) -> None:
+    """Sets a CSR matrix's missing values to NaN, and refuses an infinite one."""
+    matrix.data = missing_values.in_floats(matrix.data)
+    if (infinite := np.isinf(matrix.data)).any():
+        raise _infinite(f"feature {matrix.indices[infinite][0]}", matrix.data[infinite][0])
 
 
 def _feature_columns(plan: ColumnPlan, missing_values: MissingValues) -> list[Column]:

@@ -1,0 +1,130 @@
+"""Reads a model's features from values in memory, each value as if it had come alone.
+
+`ModelColumn` does the reading, as for a file. Its cost for a few rows is nearly all fixed, so the features
+that are read alike go through it as one long column, and the model's own categories go through it only once.
+"""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from itertools import chain
+from types import NoneType
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from xgbjob_worker.data.errors import invalid, shown
+from xgbjob_worker.data.schema import Feature
+from xgbjob_worker.data.types.columns import ModelColumn
+from xgbjob_worker.data.types.conversion import store_feature
+from xgbjob_worker.data.values import Array, TextCells, cells_of, literals
+from xgbjob_worker.data.values.missing import MissingValues
+from xgbjob_worker.errors import JobError
+
+Values = list[Any] | pa.Array
+"""One column of some rows: Python's objects, of any mix of types, or an Arrow array."""
+
+FEW_ROWS = 64
+"""Up to so many rows, a column costs more than its values do."""
+
+
+class ModelColumns:
+    """The readers of a model's features. They keep nothing of what they read, and threads may share them."""
+
+    def __init__(self, features: Sequence[Feature], missing: MissingValues) -> None:
+        self._features = features
+        self._columns = [ModelColumn(feature.column, missing, feature) for feature in features]
+        self._known = {
+            position: dict(zip(known, numbers_of(known, self._columns[position]).tolist(), strict=True))
+            for position, feature in enumerate(features)
+            if (known := feature.categories) is not None
+        }
+
+    def matrix(self, columns: Sequence[Values], rows: int) -> Array:
+        """The features of a `Batch`, from one column for each."""
+        matrix = np.empty((len(columns), rows), np.float32)
+        if not (rows <= FEW_ROWS and self._read_together(columns, matrix)):
+            for values, column, target in zip(columns, self._columns, matrix, strict=True):
+                store_feature(target, numbers_of(values, column), column.name)
+        return np.ascontiguousarray(matrix.T)
+
+    def _read_together(self, columns: Sequence[Values], matrix: Array) -> bool:
+        """Fills the matrix of a few rows. False for a bad value, whose column only a reading apart names."""
+        alike: dict[tuple[str, Any], list[int]] = defaultdict(list)
+        try:
+            for position, values in enumerate(columns):
+                if position in self._known:
+                    matrix[position] = self._codes(values, position)
+                else:
+                    stored = None if isinstance(values, list) else values.type
+                    alike[self._features[position].type, stored].append(position)
+            for (_, stored), positions in alike.items():
+                parts, column = [columns[position] for position in positions], self._columns[positions[0]]
+                joined = list(chain.from_iterable(parts)) if stored is None else pa.concat_arrays(parts)
+                store_feature(target := np.empty(len(joined), np.float32), numbers_of(joined, column), "")
+                matrix[positions] = target.reshape(len(positions), -1)
+        except (JobError, pa.ArrowException):
+            return False
+        return True
+
+    def _codes(self, values: Values, position: int) -> Array | list[Any]:
+        plain, known = values, self._known[position]
+        if not isinstance(values, list):
+            stored = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
+            exact = pa.types.is_integer(stored) or stored in (pa.string(), pa.large_string())
+            plain = values.to_pylist() if exact else []
+        codes = [np.nan if v is None else known.get(v) if type(v) in (str, int) else None for v in plain]
+        return codes if codes and None not in codes else numbers_of(values, self._columns[position])
+
+
+def numbers_of(values: Values, column: ModelColumn) -> Array:
+    """The values as the model takes them, with NaN where they are missing."""
+    if not isinstance(values, list):
+        return _read(values, column)
+    if len(set(map(type, values)) - {NoneType}) < 2:
+        return _read_objects(values, column)
+    by_type = defaultdict(list)
+    for row, value in enumerate(values):
+        if value is not None:
+            by_type[type(value)].append(row)
+    numbers = np.full(len(values), np.nan)
+    for rows in by_type.values():
+        numbers[rows] = _read_objects([values[row] for row in rows], column)
+    return numbers
+
+
+def _read_objects(values: list[Any], column: ModelColumn) -> Array:
+    """Reads values of one Python type, which may yet have no Arrow type in common."""
+    try:
+        array = pa.array(values, from_pandas=True)
+    except (pa.ArrowException, OverflowError, TypeError, ValueError):
+        if len(values) > 1:
+            return np.concatenate([_read_objects([value], column) for value in values])
+        if not isinstance(values[0], int):
+            raise _unreadable(column, shown(values[0])) from None
+        array = pa.array([str(values[0])])  # It has more than 64 bits.
+    return _read(array, column)
+
+
+def _read(array: pa.Array, column: ModelColumn) -> Array:
+    if pa.types.is_nested(array.type):
+        if array.null_count < len(array):
+            raise _unreadable(column, shown(array.drop_null()[0].as_py()))
+        array = pa.nulls(len(array))
+    cells = cells_of(array, column.name, from_text=False)
+    if column.kind != "number" or not isinstance(cells, TextCells):
+        return column.read(cells, "", "test")
+    # Text for a number may be booleans or dates. In a file most of the column decides, and here each value.
+    kinds = [
+        "number" if text is None or literals.as_number(text) is not None else literals.infer_kind([text], ".")
+        for text in cells.strings
+    ]
+    numbers = np.full(len(array), np.nan)
+    for kind in dict.fromkeys(kinds):
+        strings = [text if own == kind else None for text, own in zip(cells.strings, kinds, strict=True)]
+        numbers = np.fmax(numbers, column.read(cells.respelled(strings), "", "test"))
+    return numbers
+
+
+def _unreadable(column: ModelColumn, value: str) -> JobError:
+    return invalid(f"column {shown(column.name)} holds {value}, which is no number, text, boolean or date")

@@ -1,0 +1,137 @@
+"""The three forms of rows that a model takes: a pandas frame, an Arrow table and a list of dicts."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from xgbjob_worker.data.errors import invalid, shown
+from xgbjob_worker.data.read import ColumnNames
+from xgbjob_worker.data.types import FEW_ROWS, Values
+
+_SCALARS = frozenset((str, int, bool))
+
+
+class FrameRows:
+    """A pandas frame. The named levels of its index count as they do in a Parquet file."""
+
+    ordered = True
+
+    def __init__(self, frame: pd.DataFrame) -> None:
+        self.index, self.count = frame.index, len(frame)
+        labels = frame.columns.tolist()
+        levels = [name for name in frame.index.names if name is not None and name not in labels]
+        if levels:
+            frame = frame.copy(deep=False)
+            for level in levels:
+                frame[level] = frame.index.get_level_values(level)
+        self._frame, self._dtypes = frame, frame.dtypes.tolist()
+        self.names, self.indexes = tuple(map(str, labels + levels)), len(levels)
+        self.named = not all(isinstance(label, int) for label in labels)
+
+    @cached_property
+    def _objects(self) -> list[list[Any]]:
+        """All columns at once, since pandas takes longer to hand out one than we take to read it."""
+        return list(self._frame.to_numpy(object).T.tolist())
+
+    def column(self, position: int) -> Values:
+        dtype = self._dtypes[position]
+        if self.count <= FEW_ROWS:
+            stored = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
+            if stored.kind != "f" or stored.itemsize == 8:
+                return self._objects[position]
+            if isinstance(dtype, np.dtype):  # The 0.1 of a float32 is another than Python's.
+                return list(map(dtype.type, self._objects[position]))
+        series = self._frame.iloc[:, position]
+        if dtype != np.dtype(object):
+            try:
+                return _whole(pa.array(series, from_pandas=True))
+            except (pa.ArrowException, TypeError):  # Such as categories of several types.
+                pass
+        return list(series.tolist())
+
+    def nested(self) -> list[int]:
+        return [at for at, dtype in enumerate(self._dtypes) if dtype.kind in "OV" and dtype.type is not str]
+
+    def kept(self, position: int) -> Any:
+        return self._frame.iloc[:, position].array
+
+
+class ArrowRows:
+    """An Arrow table or record batch."""
+
+    index, indexes, named, ordered = None, 0, True, True
+
+    def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
+        self._columns = table.columns
+        self.count, self.names = table.num_rows, tuple(table.schema.names)
+
+    def column(self, position: int) -> Values:
+        return _whole(self._columns[position])
+
+    def nested(self) -> list[int]:
+        types = (getattr(column.type, "storage_type", column.type) for column in self._columns)
+        return [at for at, stored in enumerate(types) if stored.num_fields or pa.types.is_null(stored)]
+
+    def kept(self, position: int) -> Any:
+        return self._columns[position].to_pandas().array
+
+
+class DictRows:
+    """A list of dicts. Each must have every column that is read, with None for a missing value."""
+
+    index, indexes, named, ordered = None, 0, True, False
+
+    def __init__(self, rows: Sequence[Mapping[Any, Any]]) -> None:
+        for number, row in enumerate(rows):
+            if not isinstance(row, dict | Mapping):
+                raise invalid(f"row {number} is {shown(row)}, and not a dict of columns and their values")
+        self._rows, self._keys = rows, list(rows[0] if rows else ())
+        self.count, self.names = len(rows), tuple(map(str, self._keys))
+
+    def column(self, position: int) -> Values:
+        key = self._keys[position]
+        try:
+            return [row[key] for row in self._rows]
+        except KeyError:
+            return [self._respelled(number, str(key)) for number in range(self.count)]
+
+    def nested(self) -> list[int]:
+        return [
+            at
+            for at, (key, value) in enumerate(self._rows[0].items())
+            if type(value) not in _SCALARS
+            and not (isinstance(value, float) and value == value)
+            and all(key in row for row in self._rows)
+        ]
+
+    def kept(self, position: int) -> Any:
+        values = self.column(position)
+        mixed = len(set(map(type, values))) > 1  # Beside a None, pandas would round a long id.
+        return pd.Series(values, dtype=object if mixed else None).array
+
+    def _respelled(self, number: int, name: str) -> Any:
+        """A row's value under a name that may differ from the first row's in letter case."""
+        row = {str(key): value for key, value in self._rows[number].items()}
+        if len(like := ColumnNames(row).like(name)) != 1:
+            raise invalid(f"row {number} lacks {shown(name)}: give None for a missing value")
+        return row[like[0]]
+
+
+def rows_of(rows: Any) -> FrameRows | ArrowRows | DictRows:
+    if isinstance(rows, list | tuple):
+        return DictRows(rows)
+    if isinstance(rows, pd.DataFrame):
+        return FrameRows(rows)
+    if isinstance(rows, pa.Table | pa.RecordBatch):
+        return ArrowRows(rows)
+    raise invalid(f"give a pandas frame, an Arrow table or a list of dicts, and not {type(rows).__name__}")
+
+
+def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(column, pa.Array):
+        return column
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
