@@ -6,6 +6,7 @@ from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.job import JobSpec
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import HeldOutPredictions, ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import (
@@ -17,6 +18,7 @@ from xgbjob_api.spec.tasks import (
     ThresholdGoal,
     Train,
 )
+from xgbjob_api.spec.tracking import Mlflow, Tracking
 from xgbjob_api.spec.tune import Dimension, Tune
 from xgbjob_api.spec.upload import Upload
 
@@ -33,11 +35,13 @@ __all__ = [
     "Function",
     "HeldOutPredictions",
     "JobSpec",
+    "Mlflow",
     "Offset",
     "Party",
     "PartyData",
     "Positive",
     "Predict",
+    "Promote",
     "ReportOptions",
     "Requirement",
     "Resources",
@@ -46,6 +50,7 @@ __all__ = [
     "Script",
     "Split",
     "ThresholdGoal",
+    "Tracking",
     "Train",
     "Tune",
     "Upload",

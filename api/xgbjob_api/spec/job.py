@@ -14,9 +14,11 @@ from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tracking import TRACKING_RULES, Tracking
 from xgbjob_api.spec.tune import Tune
 from xgbjob_api.spec.upload import Upload
 from xgbjob_api.templates import containers, is_mounted
@@ -78,6 +80,7 @@ class JobSpec(Section):
     federated: Federated | None = None
     require: list[Requirement] | None = Field(None, max_length=32)
     """A quality gate. A miss fails the job, keeps the report and publishes no model."""
+    promote: Promote | None = None
     report: ReportOptions | None = None
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     output: Location | None = None
@@ -85,6 +88,7 @@ class JobSpec(Section):
     Default: beside the checkpoints."""
     overwrite: bool = False
     """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
+    tracking: Tracking | None = None
     run_policy: RunPolicy = Field(default_factory=RunPolicy)
     scheduling: Scheduling | None = None
     upload: Upload | None = None
@@ -130,6 +134,11 @@ class JobSpec(Section):
             lambda spec: not spec.report or bool(spec.evaluate) or spec.changes_over,
         ),
         Rule(
+            "only a train job that is not federated can promote its model: remove promote",
+            "!has(self.promote) || (has(self.train) && !has(self.federated))",
+            lambda spec: not spec.promote or spec.changes_over,
+        ),
+        Rule(
             "minWorkers cannot be above workers: lower it, or raise workers",
             "!has(self.minWorkers) || self.minWorkers <= self.workers",
             lambda spec: (spec.min_workers or 1) <= spec.workers,
@@ -172,6 +181,7 @@ class JobSpec(Section):
             lambda spec: not (spec.upload and (spec.function or spec.federated)),
         ),
         *FEDERATED_RULES,
+        *TRACKING_RULES,
     )
 
     @property
