@@ -54,7 +54,7 @@ test-unit: $(NEWEST)/.ready ## Run the unit tier
 
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
-NEWEST_ONLY := azure data_imports elastic final_save findings functions host input_folders kept_logs nccl \
+NEWEST_ONLY := azure data_imports elastic final_save findings functions host input_folders kept_logs model_server nccl \
 	own_metrics process sagemaker saving scaling scripts spot storage terminal tracking tuning uploads
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.

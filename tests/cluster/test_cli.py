@@ -13,6 +13,7 @@ from tests.cluster.driver import TIMEOUT, flights, run, until
 from tests.cluster.faults import endless
 from tests.runtime.jobs import loads
 from xgbjob import Client, ClusterError, JobFailed
+from xgbjob_worker.output import mlflow_model
 
 COMMAND = [sys.executable, "-m", "xgbjob"]
 
@@ -52,7 +53,8 @@ def test_submit_watch_logs_and_download_after_the_pods_are_gone(namespace, tmp_p
     assert "--overwrite" in refusal(namespace, "download", "flights", tmp_path)
     assert [path.name for path in tmp_path.iterdir()] == ["report.json"]
     files = xgbjob(namespace, "download", "flights", tmp_path, "--overwrite").stdout.splitlines()
-    expected = ["logs/train.log", "model/model.ubj", "report.html", "report.json", "schema.json", "_SUCCESS"]
+    expected = ["logs/train.log", *sorted(mlflow_model.FILES)]
+    expected += ["model/model.ubj", "report.html", "report.json", "schema.json", "_SUCCESS"]
     assert files == [str(tmp_path / name) for name in expected]
     assert (
         hashlib.sha256((tmp_path / "model/model.ubj").read_bytes()).hexdigest() == status["model"]["sha256"]

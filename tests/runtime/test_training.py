@@ -13,6 +13,7 @@ import xgboost
 
 from tests.runtime import shops
 from tests.runtime.jobs import manifest, round_of, run
+from xgbjob_worker.output import mlflow_model
 
 TRAIN, VALIDATION = shops.table(), shops.table(1000, seed=1)
 
@@ -25,6 +26,7 @@ def test_two_workers_write_a_model_that_plain_xgboost_loads(tmp_path):
     assert files == {
         "model/model.ubj",
         "schema.json",
+        *mlflow_model.FILES,
         "report.json",
         "report.html",
         "logs/train.log",

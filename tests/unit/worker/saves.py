@@ -49,7 +49,7 @@ class Job:
             name=name, namespace=namespace, uid=str(uuid.uuid4()), spec=spec, home=""
         )
         self.model = f"model of {self.work}, {len(losses)} rounds".encode() if task == "train" else None
-        self.found = None
+        self.found = self.signature = None
 
     def start(self, former=None):
         """What each of its trackers does before round 1."""
@@ -71,6 +71,7 @@ class Job:
             parts=list(self.files) if spec.predict else [],
             written={name: digest(content) for name, content in self.files.items() if not spec.predict},
             data_schema={"of": self.work} if spec.train else None,
+            signature=self.signature,
             details={"files": [{"location": each} for each in self.inputs]} | history | details,
         )
         report = Report(ranks=[RankReport(rank=0, index=0, attempt=0, pid=1)])

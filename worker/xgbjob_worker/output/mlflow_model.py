@@ -23,7 +23,7 @@ PINS = {
     "pydantic": "2.14.4",
     "scipy": "1.18.1",
 }
-"""What the loader needs beside XGBoost. A test holds them to constraints.txt."""
+"""What the loader needs beside XGBoost. They are those of tests/requirements/mlflow.txt, on which it is tested."""
 
 _NAMES = ("MLmodel", "code.zip", "conda.yaml", "python_env.yaml", "requirements.txt", MODEL, SCHEMA)
 FILES = tuple(f"{MLFLOW}/{name}" for name in _NAMES)
