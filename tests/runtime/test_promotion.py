@@ -13,6 +13,7 @@ import pytest
 import xgboost
 import yaml
 
+import xgbjob
 from tests.runtime.breakpoints import Breakpoints
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import LocalJob, eventually, manifest, run
@@ -258,6 +259,8 @@ def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_
     )
     assert json.loads((to / "current.json").read_text())["sha256"] == better.status["model"]["sha256"]
     assert {f"models/{path.name}" for path in (to / "models").iterdir()} == {each.model for each in history}
+    rows = [{"x": 1.0, "z": -999, "town": "new"}]
+    assert xgbjob.load(to).predict(rows).equals(xgbjob.load(better.output).predict(rows))
     current = read_model(str(to), "predict.model", Alone())
     assert current.sha256 == better.status["model"]["sha256"]
     assert current.booster.num_boosted_rounds() == first.status["progress"]["round"] + 15

@@ -17,7 +17,7 @@ from xgbjob_api.quantity import amount, size_of
 from xgbjob_api.sizing import HEADROOM, Needs, Workload, figure, needs
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
-from xgbjob_worker.boosting.model.reading import read_model
+from xgbjob_worker.boosting.model.reading import is_first_of_its_line, read_model
 from xgbjob_worker.boosting.params.train_params import prepare_params
 from xgbjob_worker.boosting.trial import with_measured_trees
 from xgbjob_worker.boosting.workload import Work
@@ -175,7 +175,7 @@ def _work(spec: JobSpec) -> Work:
     if applied := spec.evaluate or spec.predict:
         return Work(spec, threads, model=read_model(applied.model, f"{spec.task}.model", Alone()))
     assert spec.train
-    location = spec.train.initial_model
+    location = None if is_first_of_its_line(spec, Alone()) else spec.train.initial_model
     model = read_model(location, "train.initialModel", Alone()) if location else None
     chosen = prepare_params(spec, model.params if model else None)
     return Work(spec, chosen.threads or threads, chosen, model)

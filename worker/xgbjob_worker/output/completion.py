@@ -11,10 +11,12 @@ from xgbjob_api.protocol.report import Report, Stage
 from xgbjob_api.status import Promotion
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import finite
-from xgbjob_worker.output import quality_gate
+from xgbjob_worker.output import mlflow_model, quality_gate
+from xgbjob_worker.output.model_file import MODEL
 from xgbjob_worker.output.promotion import Promoter, Read
+from xgbjob_worker.output.published import SCHEMA
 from xgbjob_worker.output.timeline import Timeline
-from xgbjob_worker.output.writer import OutputWriter, named_folder
+from xgbjob_worker.output.writer import OutputWriter, as_json, named_folder
 from xgbjob_worker.protocol import TaskResult
 
 REPORT_VERSION = 1
@@ -83,12 +85,21 @@ def conclude(
         promotion: Promotion | None = None, before_commit: Callable[[Read], None] | None = None
     ) -> None:
         whole = document | ({"promotion": promotion.document()} if promotion else {})
-        output.publish(whole, result.data_schema, model, parts, written, logs, before_commit=before_commit)
+        output.publish(whole, _model_files(model, result), parts, written, logs, before_commit=before_commit)
 
     if promoter and result.comparison and described:
         return report.replace(promotion=promoter.conclude(result.comparison, described.sha256, publish))
     publish()
     return report
+
+
+def _model_files(model: bytes | None, result: TaskResult) -> dict[str, bytes]:
+    """The model, its schema and its MLflow folder, as far as the job has them."""
+    schema = None if result.data_schema is None else as_json(result.data_schema)
+    files = {name: data for name, data in {MODEL: model, SCHEMA: schema}.items() if data is not None}
+    if model and schema and result.signature:
+        files |= mlflow_model.files(model, schema, result.signature, result.xgboost)
+    return files
 
 
 def find_committed(assignment: Assignment) -> Callable[[], Report] | None:

@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
+from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import json_text, metadata
 from xgbjob_worker.boosting.model.forest import Forest, split
 from xgbjob_worker.boosting.model.head import forest_section
@@ -27,7 +28,7 @@ from xgbjob_worker.output.published import model_and_schema, summarize
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 from xgbjob_worker.storage.errors import fetching
-from xgbjob_worker.storage.folder import Folder, locate
+from xgbjob_worker.storage.folder import Folder, canonical, locate
 
 
 @dataclass(frozen=True)
@@ -84,7 +85,7 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     Errors name the spec's `field`. A lone file tells what it can of its schema. The model must stay the same
     for the life of the job.
     """
-    location = promoted_folder(location, field, peers) or location
+    location = _promoted_folder(location, field, peers) or location
     with fetching(field):
         content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
@@ -103,11 +104,19 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     return model
 
 
-def promoted_folder(location: str, field: str, peers: Peers) -> str | None:
+def _promoted_folder(location: str, field: str, peers: Peers) -> str | None:
     """The model's folder that the pointer at `location` named when the job first looked, if there was one."""
     with fetching(field):
         inner = peers.once("pointer", lambda: current_model(location).encode()).decode()
     return (Folder(location) / inner).uri if inner else None
+
+
+def is_first_of_its_line(spec: JobSpec, peers: Peers) -> bool:
+    """Whether a job continues its own `promote.to`, and that had no model when the job started."""
+    initial = spec.train.initial_model if spec.train else None
+    if not (initial and spec.promote) or canonical(initial) != canonical(spec.promote.to):
+        return False
+    return _promoted_folder(initial, "train.initialModel", peers) is None
 
 
 def parse_model(buffer: bytearray, stored: bytes | None, location: str, where: str) -> TrainedModel:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from xgbjob_api.sizing import Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
-from xgbjob_worker.boosting.model.reading import TrainedModel, promoted_folder
+from xgbjob_worker.boosting.model.reading import TrainedModel, is_first_of_its_line
 from xgbjob_worker.boosting.params.objectives import why_single_rank
 from xgbjob_worker.boosting.params.train_params import TrainingParams, prepare_params
 from xgbjob_worker.boosting.training.choice import booster_for, why_sketch_and_replay
@@ -28,7 +28,6 @@ from xgbjob_worker.protocol import LoadResult, TaskResult
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.task import RankContext, Task
 from xgbjob_worker.rank.tracker_view import TrackerView
-from xgbjob_worker.storage.folder import canonical
 
 log = logging.getLogger(__name__)
 
@@ -162,7 +161,7 @@ class TrainTask(Task):
     ) -> _Rows:
         """Reads the initial model, if there is one, and then this rank's rows in that model's columns."""
         params, initial = self._params, None
-        if self._is_first_of_its_line(peers):
+        if is_first_of_its_line(self.spec, peers):
             note = "No model has been promoted to train.initialModel yet, so this job starts from none."
             params = replace(params, warnings=[*params.warnings, note])
         elif self._train.initial_model:
@@ -190,10 +189,3 @@ class TrainTask(Task):
             keep=self.spec.report.columns if self.spec.report else (),
         )
         return _Rows(peers.rank, peers.world, shard, params, initial, plans[0])
-
-    def _is_first_of_its_line(self, peers: Peers) -> bool:
-        """Whether the job continues its own `promote.to`, and that had no model when the job started."""
-        initial, to = self._train.initial_model, self.spec.promote_to
-        if not (initial and to) or canonical(initial) != canonical(to):
-            return False
-        return promoted_folder(initial, "train.initialModel", peers) is None
