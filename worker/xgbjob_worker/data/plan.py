@@ -46,7 +46,7 @@ class LoadPlan:
         inventory = Inventory.model_validate_json(
             peers.once("files", lambda: Inventory.discover(read).model_dump_json().encode())
         )
-        options = _column_options(spec)
+        options = column_options(spec)
         roles = assign_roles(options, inventory.layout, schema, keep, labelled=labelled, key=key)
         columns = ColumnPlan(options, inventory, roles, objective, schema, num_class)
         if labelled and not columns.predicts:
@@ -57,6 +57,26 @@ class LoadPlan:
         """The same plan, with held-out rows that carry these input columns."""
         columns, names = self.columns.reporting(keep, DATASETS if self.split else ("validation", "test"))
         return replace(self, columns=columns, kept=names)
+
+    def for_model(self, model: Schema, own: Schema, dataset: str) -> Self:
+        """The plan that gives one data set's rows and labels again, with another model's features.
+
+        `own` is the schema that this plan has given. Only the files that hold those rows are read.
+        """
+        split = self.split if getattr(self.split, dataset, 0) else None
+        files = "train" if split else dataset
+        inventory = self.inventory.replace(
+            sources=[source for source in self.inventory.sources if source.file.dataset == files]
+        )
+        return replace(
+            self,
+            read=replace(self.read, parse=replace(self.read.parse, missing=())),
+            inventory=inventory,
+            columns=self.columns.for_model(model, own, inventory),
+            split=split,
+            datasets=[name for name in self.datasets if name == files or getattr(split, name, 0)],
+            kept={},
+        )
 
     def is_held_out(self, dataset: str) -> bool:
         """Whether some model scores the data set's rows without having learnt from them."""
@@ -93,7 +113,8 @@ def _read_options(spec: Data, *, ranking: bool) -> ReadOptions:
     )
 
 
-def _column_options(spec: Data) -> ColumnOptions:
+def column_options(spec: Data) -> ColumnOptions:
+    """The settings of the types stage."""
     return ColumnOptions(
         label=spec.label,
         label_upper=spec.label_upper,

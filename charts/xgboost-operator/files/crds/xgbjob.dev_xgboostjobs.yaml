@@ -87,6 +87,8 @@ spec:
               message: 'tune needs validation rows: set data.validation, data.split.validation or data.split.folds'
             - rule: '!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
               message: 'report is for evaluate, and for a train job that is not federated: remove it'
+            - rule: '!has(self.promote) || (has(self.train) && !has(self.federated))'
+              message: 'only a train job that is not federated can promote its model: remove promote'
             - rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
               message: 'minWorkers cannot be above workers: lower it, or raise workers'
             - rule: '!has(self.minWorkers) || (has(self.train) && !has(self.federated))'
@@ -138,6 +140,10 @@ spec:
                 && self.data.split.validation > 0.0) || self.federated.parties.exists(p, p.external || has(p.data.validation)
                 || (has(p.data.split) && p.data.split.validation > 0.0)))'
               message: 'train.earlyStopping needs validation rows: set each party''s data.validation, or data.split'
+            - rule: '!has(self.tracking) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
+              message: 'tracking is for evaluate, and for a train job that is not federated: remove it'
+            - rule: '!has(self.tracking) || !has(self.tracking.mlflow.registerAs) || has(self.train)'
+              message: 'only a train job has a model to register: remove tracking.mlflow.registerAs'
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.resources) ? has(oldSelf.resources)
                 && self.resources == oldSelf.resources : !has(oldSelf.resources))'
@@ -205,6 +211,10 @@ spec:
               message: 'require cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .require
+            - rule: 'has(self.promote) ? has(oldSelf.promote) && self.promote == oldSelf.promote : !has(oldSelf.promote)'
+              message: 'promote cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .promote
             - rule: 'has(self.report) ? has(oldSelf.report) && self.report == oldSelf.report : !has(oldSelf.report)'
               message: 'report cannot change once the job exists: delete the job first, or apply it under a new
                 name'
@@ -221,6 +231,10 @@ spec:
               message: 'overwrite cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .overwrite
+            - rule: 'has(self.tracking) ? has(oldSelf.tracking) && self.tracking == oldSelf.tracking : !has(oldSelf.tracking)'
+              message: 'tracking cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .tracking
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.scheduling) ? has(oldSelf.scheduling)
                 && self.scheduling == oldSelf.scheduling : !has(oldSelf.scheduling))'
@@ -1307,6 +1321,31 @@ spec:
                     max:
                       type: number
                       description: The highest value that passes.
+              promote:
+                type: object
+                required:
+                - to
+                description: Scores the current model on this job's held-out rows, and replaces it if the new one
+                  is better.
+                properties:
+                  to:
+                    type: string
+                    minLength: 1
+                    maxLength: 2048
+                    description: The folder that keeps the promoted models and names the current one; `{name}`,
+                      `{namespace}` and `{uid}` are filled in.
+                  metric:
+                    type: string
+                    maxLength: 128
+                    pattern: ^(validation|test)-.+$
+                    description: 'What both models are compared by, such as `test-auc`. Default: the metric that
+                      the job watches, on the test rows if there are any, or else on the validation rows.'
+                  minGain:
+                    type: number
+                    minimum: 0
+                    description: 'By how much the new model must be better, at least. A tie keeps the current one.
+                      Default: `0`.'
+                    default: 0
               report:
                 type: object
                 description: What the report of a `train` or `evaluate` job has beyond the usual.
@@ -1394,6 +1433,41 @@ spec:
                 description: 'Replaces another job''s results or a longer model in `output`, which otherwise fail
                   this job. Default: `false`.'
                 default: false
+              tracking:
+                type: object
+                required:
+                - mlflow
+                description: Records the job's parameters, metrics, report and model. A server that fails never
+                  fails the job.
+                properties:
+                  mlflow:
+                    type: object
+                    required:
+                    - uri
+                    description: Records the job as one MLflow run. Give credentials in `env` or `envFrom`, by MLflow's
+                      variables.
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^https?://[^/?#@ ]+(/[^?#@ ]*)?$')
+                      message: 'uri must be an http:// or https:// address with no password or query: put credentials
+                        in env'
+                    properties:
+                      uri:
+                        type: string
+                        maxLength: 1024
+                        description: The tracking server, such as `http://mlflow.mlflow:5000`. It is also the model
+                          registry.
+                      experiment:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'The experiment''s name. It is created if there is none. Default: `"Default"`.'
+                        default: Default
+                      registerAs:
+                        type: string
+                        maxLength: 256
+                        pattern: ^[^/:]+$
+                        description: A registered model, of which the job's becomes a version. On promotion it gets
+                          the alias `champion`.
               runPolicy:
                 type: object
                 description: Retries, deadlines and clean-up. These can be changed while the job runs.
@@ -1768,6 +1842,41 @@ spec:
                     type: number
                     description: The score from which it predicts the positive class, if `train.threshold` gave
                       it one.
+              promotion:
+                type: object
+                description: How the job's model, the challenger, fared against the current one, the champion.
+                properties:
+                  verdict:
+                    enum:
+                    - Promoted
+                    - Kept
+                    - Incomparable
+                    - Unwritable
+                    type: string
+                    description: '`Promoted`: it became the current model. `Kept`: the champion stays, since the
+                      challenger is not better by `minGain`. `Incomparable`: the champion stays, since it could
+                      not be scored alike. `Unwritable`: the challenger has won, but could not be stored in `to`.'
+                  message:
+                    type: string
+                    description: The verdict and its cause, in one sentence.
+                  metric:
+                    type: string
+                    description: What they were compared by.
+                  challengerScore:
+                    type: number
+                    description: The job's own value of the metric, if that is finite.
+                  championScore:
+                    type: number
+                    description: The champion's value on the same rows, if there was a champion and that is finite.
+                  to:
+                    type: string
+                    description: The folder that names the current model.
+                  model:
+                    type: string
+                    description: The folder in `to` that holds the job's model, if it was promoted.
+                  champion:
+                    type: string
+                    description: The folder in `to` that holds the champion, if there was one.
               result:
                 type: object
                 description: What a function returned or raised, as a pickle.
@@ -1778,6 +1887,19 @@ spec:
                   configMap:
                     type: string
                     description: The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`.
+              tracking:
+                type: object
+                description: The job's run in MLflow.
+                properties:
+                  runId:
+                    type: string
+                    description: Its ID.
+                  url:
+                    type: string
+                    description: Its page, under `spec.tracking.mlflow.uri`.
+                  version:
+                    type: string
+                    description: The version of `registerAs` that the job's model has become.
               output:
                 type: string
                 description: The folder that holds the results.
@@ -1808,6 +1930,8 @@ spec:
         - rule: has(self.status) || !has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
           message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are filled
             in'
+        - rule: has(self.status) || !has(self.spec.promote) || !has(self.spec.promote.to) || self.spec.promote.to.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
+          message: 'spec.promote.to has an unknown placeholder: only {name}, {namespace} and {uid} are filled in'
         - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output)
             || p.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$'))
           message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are filled

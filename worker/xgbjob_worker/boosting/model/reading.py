@@ -13,6 +13,7 @@ from pydantic import ValidationError
 from xgboost.core import XGBoostError
 
 from xgbjob_api.reasons import Reason
+from xgbjob_api.spec import JobSpec
 from xgbjob_worker.boosting.model import json_text, metadata
 from xgbjob_worker.boosting.model.forest import Forest, split
 from xgbjob_worker.boosting.model.head import forest_section
@@ -22,11 +23,12 @@ from xgbjob_worker.data.schema import SCHEMA_VERSION
 from xgbjob_worker.errors import JobError, gist
 from xgbjob_worker.output.commit import REPORT
 from xgbjob_worker.output.model_file import MODEL, output_folders, saved_by
+from xgbjob_worker.output.promoted import current_model
 from xgbjob_worker.output.published import model_and_schema, summarize
 from xgbjob_worker.peers import Peers
 from xgbjob_worker.storage import public
 from xgbjob_worker.storage.errors import fetching
-from xgbjob_worker.storage.folder import Folder, locate
+from xgbjob_worker.storage.folder import Folder, canonical, locate
 
 
 @dataclass(frozen=True)
@@ -78,10 +80,12 @@ class TrainedModel:
 
 
 def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
-    """Reads the model at `location`, a job's output folder or a model file. Errors name the spec's `field`.
+    """Reads the model at `location`, a job's output folder, a `promote.to` or a model file.
 
-    A lone file tells what it can of its schema. The model must stay the same for the life of the job.
+    Errors name the spec's `field`. A lone file tells what it can of its schema. The model must stay the same
+    for the life of the job.
     """
+    location = _promoted_folder(location, field, peers) or location
     with fetching(field):
         content, stored, folder = _fetch(location)
     where = f"{field}: {public(location)}"
@@ -91,8 +95,33 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
     digest = hashed.hexdigest().encode()
     if peers.once("model", lambda: digest) != digest:
         raise JobError(Reason.DATA_CHANGED, f"{where} was changed after the job started")
-    buffer, size = bytearray(content), len(content)
+    held = [bytearray(content)]
     del content  # XGBoost takes only a bytearray, and needs the room.
+    model = parse_model(held.pop(), stored, public(location), where)
+    if model.booster.attr(metadata.ATTRIBUTE) is None:
+        with fetching(field):
+            return replace(model, tree_params=_reported_params(folder, sha256))
+    return model
+
+
+def _promoted_folder(location: str, field: str, peers: Peers) -> str | None:
+    """The model's folder that the pointer at `location` named when the job first looked, if there was one."""
+    with fetching(field):
+        inner = peers.once("pointer", lambda: current_model(location).encode()).decode()
+    return (Folder(location) / inner).uri if inner else None
+
+
+def is_first_of_its_line(spec: JobSpec, peers: Peers) -> bool:
+    """Whether a job continues its own `promote.to`, and that had no model when the job started."""
+    initial = spec.train.initial_model if spec.train else None
+    if not (initial and spec.promote) or canonical(initial) != canonical(spec.promote.to):
+        return False
+    return _promoted_folder(initial, "train.initialModel", peers) is None
+
+
+def parse_model(buffer: bytearray, stored: bytes | None, location: str, where: str) -> TrainedModel:
+    """Loads a model file, with its schema.json if it has one. Errors begin with `where`."""
+    sha256, size = hashlib.sha256(buffer).hexdigest(), len(buffer)
     booster = _load_booster(buffer, where)
     schema, trained_with = _own_schema(booster, buffer, where), _training_metadata(booster, where)
     del buffer
@@ -101,9 +130,8 @@ def read_model(location: str, field: str, peers: Peers) -> TrainedModel:
         schema = trained_with.complete(schema)
     if stored:
         schema = _stored_schema(stored, schema, where, complete=trained_with is not None)
-    with fetching(field):
-        params = trained_with.params if trained_with else _reported_params(folder, sha256)
-    return TrainedModel(public(location), sha256, booster, schema, head["learner"], params, size)
+    params = trained_with.params if trained_with else {}
+    return TrainedModel(location, sha256, booster, schema, head["learner"], params, size)
 
 
 def _fetch(location: str) -> tuple[bytes, bytes | None, Folder | None]:
