@@ -36,7 +36,9 @@ spec:
 def table(numbers: int, categories: int, rows: int = 3000) -> pd.DataFrame:
     """A date as text, numbers of which half are whole and some are -999, and categories."""
     random = np.random.default_rng(0)
-    columns: dict[str, Any] = {"day": (np.datetime64("2025-01-01") + random.integers(365, size=rows)).astype(str)}
+    columns: dict[str, Any] = {
+        "day": (np.datetime64("2025-01-01") + random.integers(365, size=rows)).astype(str)
+    }
     for n in range(numbers):
         values = random.integers(100, size=rows) if n % 2 else random.normal(size=rows)
         columns[f"number{n}"] = np.where(random.random(rows) < 0.1, -999, values)

@@ -32,7 +32,9 @@ class ModelServer:
         return self.invoke(json.dumps({"dataframe_records": rows}))
 
     def invoke(self, body, content_type="application/json"):
-        request = urllib.request.Request(f"{self.url}/invocations", body.encode(), {"Content-Type": content_type})
+        request = urllib.request.Request(
+            f"{self.url}/invocations", body.encode(), {"Content-Type": content_type}
+        )
         try:
             with _DIRECT.open(request, timeout=TIMEOUT) as answer:
                 return json.load(answer)["predictions"]

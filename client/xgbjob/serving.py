@@ -75,7 +75,9 @@ def load(
     """
     location = os.fspath(location)
     if location.startswith("pvc://"):
-        raise XgbjobError(f"only pods can read {location}: fetch it with `xgbjob download`, and load the copy")
+        raise XgbjobError(
+            f"only pods can read {location}: fetch it with `xgbjob download`, and load the copy"
+        )
     if threads < 1:
         raise XgbjobError(f"threads is {threads}, and must be 1 or more")
     with _explained():

@@ -15,12 +15,25 @@ def table(rows=600, seed=0, strange=False):
     def gaps(values, type=None):
         return pa.array([None if random.random() < 0.1 else value for value in values], type)
 
-    day, hour, weeks = random.integers(365, size=rows), random.integers(24, size=rows), random.integers(1, 9, rows)
+    day, hour, weeks = (
+        random.integers(365, size=rows),
+        random.integers(24, size=rows),
+        random.integers(1, 9, rows),
+    )
     city = random.choice(["Quito", "Århus", "Tokyo", *["Atlantis"] * strange], rows)
     store = random.choice([3, 20, 100, *[7] * strange], rows)
     rate, gift = random.choice([0.1, 0.25], rows), random.random(rows) < 0.4
     cost = np.where(random.random(rows) < 0.2, -999, random.normal(50, 20, rows).round(2))
-    risk = day / 365 + hour / 24 + (city == "Quito") + (store == 20) + (rate == 0.1) + gift + (cost > 50) + weeks / 8
+    risk = (
+        day / 365
+        + hour / 24
+        + (city == "Quito")
+        + (store == 20)
+        + (rate == 0.1)
+        + gift
+        + (cost > 50)
+        + weeks / 8
+    )
     return pa.table(
         {
             "id": np.arange(rows),
@@ -39,3 +52,9 @@ def table(rows=600, seed=0, strange=False):
 
 def as_text(table):
     return table.cast(pa.schema([(name, pa.string()) for name in table.column_names]))
+
+
+def as_dicts(table):
+    """With 0.1 for the 0.1 of a float32, which Python would make 0.10000000149."""
+    rows = table.to_pylist()
+    return [row | {"rate": round(row["rate"], 2)} if isinstance(row["rate"], float) else row for row in rows]

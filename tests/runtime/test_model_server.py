@@ -22,7 +22,9 @@ def test_a_server_answers_raw_rows_as_a_predict_job_does(tmp_path):
     run(spec, tmp_path).succeeded()
     table = orders.table(80, seed=1, strange=True)
     pq.write_table(table, tmp_path / "test.parquet")
-    run({"data": {"test": "test.parquet"}, "predict": {"model": "out"}, "output": "scores"}, tmp_path).succeeded()
+    run(
+        {"data": {"test": "test.parquet"}, "predict": {"model": "out"}, "output": "scores"}, tmp_path
+    ).succeeded()
     scores = pd.read_parquet(tmp_path / "scores/predictions")
     folder = shutil.copytree(tmp_path / "out/mlflow", tmp_path / "elsewhere")
 
@@ -33,8 +35,7 @@ def test_a_server_answers_raw_rows_as_a_predict_job_does(tmp_path):
 
     expected = scores.to_dict("records")
     text = orders.as_text(table).to_pylist()
-    rows = [row | {"rate": row["rate"] and round(row["rate"], 2)} for row in table.to_pylist()]
-    rows = json.loads(json.dumps(rows, default=str).replace("-999.0", "-999"))
+    rows = json.loads(json.dumps(orders.as_dicts(table), default=str).replace("-999.0", "-999"))
     assert {"Atlantis", -999, None} <= {row[name] for row in rows for name in ("city", "cost[usd]")}
     with model_server.served(folder, tmp_path) as server:
         assert server.predict(rows) == expected

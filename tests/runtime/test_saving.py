@@ -19,6 +19,7 @@ from tests.runtime.test_scripts import shell
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from tests.unit.worker.test_published import RELEASED
 from xgbjob_worker.errors import JobError
+from xgbjob_worker.output import mlflow_model
 from xgbjob_worker.storage import bucket
 from xgbjob_worker.storage.bucket import Bucket
 from xgbjob_worker.storage.folder import locate
@@ -99,7 +100,7 @@ def test_a_job_of_release_0_1_0_is_made_again_with_no_checkpoints_and_no_overwri
     spec = yaml.safe_load(JOBS[name]) | {"output": f"pvc://shop/{name}"}
     run(manifest(spec, name), tmp_path, "--claim", f"shop={shop}").succeeded()
     results = {file for file in on_disk(shop / name) if not file.startswith("logs")}
-    assert results == on_disk(RELEASED / name).keys()
+    assert results == {*on_disk(RELEASED / name), *(mlflow_model.FILES if name == "trained" else ())}
     assert "report.html" in json.loads((shop / name / "report.json").read_text())["outputs"]
 
 

@@ -40,7 +40,7 @@ RELEASED = ROOT / "tests/released/fixtures/outputs"
 def trained(folder, file, objective, threshold=None, **data):
     """An output folder, and the model's signature."""
     job = ThreadedJob(folder, {"train": str(file), **data}, {"objective": objective}).resize(1).grow(8)
-    schema = job.boosters[0].setup.shard.schema.replace(threshold=threshold)
+    schema = job.boosters[0]._setup.shard.schema.replace(threshold=threshold)
     model = export_model(job.forest, schema, {})
     (folder / "out/model").mkdir(parents=True)
     (folder / "out/model/model.ubj").write_bytes(model.encode())
@@ -51,7 +51,9 @@ def trained(folder, file, objective, threshold=None, **data):
 def as_a_job(output, file, **options):
     """What `PredictTask` writes. test_model_server.py compares with a whole job."""
     model, spec = read_model(str(output), "model", Alone()), Predict(model="unused", **options)
-    predictor = Predictor(model.booster, model.schema, threshold=spec.threshold, contributions=spec.contributions)
+    predictor = Predictor(
+        model.booster, model.schema, threshold=spec.threshold, contributions=spec.contributions
+    )
     with tempfile.TemporaryDirectory() as scratch:
         data = Data(test=str(file))
         parts = PredictionParts(data, Alone(), Path(scratch), schema=model.schema, keep=spec.keep or [])
@@ -61,7 +63,9 @@ def as_a_job(output, file, **options):
 
 
 def assert_same(found, expected):
-    pd.testing.assert_frame_equal(found.reset_index(drop=True), expected.reset_index(drop=True), check_exact=True)
+    pd.testing.assert_frame_equal(
+        found.reset_index(drop=True), expected.reset_index(drop=True), check_exact=True
+    )
 
 
 def forms(table):
@@ -70,7 +74,7 @@ def forms(table):
     return [
         table,
         pa.concat_tables([table[:1], table[1:]]),
-        table.to_pylist(),
+        orders.as_dicts(table),
         frame,
         frame.astype(dict.fromkeys(text, "category")),
         table.to_pandas(types_mapper=pd.ArrowDtype),
@@ -105,7 +109,10 @@ def test_every_form_of_rows_gets_the_values_of_a_job(tmp_path, objective, data, 
     model = xgbjob.load(output, **options)
     assert (signature.inputs, signature.outputs) == (model.columns, outputs)
 
-    for table in (orders.table(100, seed=1, strange=True), orders.as_text(orders.table(100, 2, strange=True))):
+    for table in (
+        orders.table(100, seed=1, strange=True),
+        orders.as_text(orders.table(100, 2, strange=True)),
+    ):
         pq.write_table(table, tmp_path / "test.parquet")
         expected = as_a_job(output, tmp_path / "test.parquet", **options)
         for rows in (slice(0, 100), slice(0, 40), slice(7, 8)):
@@ -189,8 +196,12 @@ def test_columns_with_no_names_go_by_position_or_by_the_models_names(tmp_path):
 @pytest.mark.parametrize("width", [4, 30_000])
 def test_sparse_rows_are_maps_or_lists(tmp_path, width):
     rng = random.Random(0)
-    rows = [{n: rng.choice([0, 1, 2, -999]) for n in (0, 2, width - 1) if rng.random() < 0.7} for _ in range(60)]
-    lines = (" ".join([str(len(row) + row.get(2, 0) % 5), *(f"{n}:{v}" for n, v in row.items())]) for row in rows)
+    rows = [
+        {n: rng.choice([0, 1, 2, -999]) for n in (0, 2, width - 1) if rng.random() < 0.7} for _ in range(60)
+    ]
+    lines = (
+        " ".join([str(len(row) + row.get(2, 0) % 5), *(f"{n}:{v}" for n, v in row.items())]) for row in rows
+    )
     (tmp_path / "rows.libsvm").write_text("\n".join(lines))
     output, signature = trained(tmp_path, tmp_path / "rows.libsvm", "reg:squarederror", missing=[-999])
     model, expected = xgbjob.load(output), as_a_job(output, tmp_path / "rows.libsvm")
@@ -294,7 +305,9 @@ def test_the_docs_give_every_field_of_the_schema_and_an_example_that_a_job_write
     page = (ROOT / "docs/schema.md").read_text()
     described = Schema.model_json_schema()
     nested = {"Feature": "features[].", "Label": "label.", "Offset": "offset.", "Positive": "label.positive."}
-    fields = [prefix + name for key, prefix in nested.items() for name in described["$defs"][key]["properties"]]
+    fields = [
+        prefix + name for key, prefix in nested.items() for name in described["$defs"][key]["properties"]
+    ]
     assert described["$defs"].keys() == nested.keys()
     assert sorted(re.findall(r"^\| `([\w.\[\]]+)` \| \w[^|]* \| ", page, re.M)) == sorted(
         [*described["properties"], *fields]

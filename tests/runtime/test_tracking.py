@@ -80,7 +80,9 @@ def test_a_job_is_one_run_and_one_version_through_an_outage_and_lost_trackers(se
         assert server.history(recorded, f"round/{key.replace('@', '_at_')}") == list(enumerate(values, 1))
     assert server.history(recorded, "test-auc") == [(0, job.status["metrics"]["test-auc"])]
     files = {name: name for name in ("report.json", "report.html", "schema.json")}
-    files |= {name.replace("mlflow/", "model/", 1): name for name in job.report["outputs"] if "mlflow/" in name}
+    files |= {
+        name.replace("mlflow/", "model/", 1): name for name in job.report["outputs"] if "mlflow/" in name
+    }
     assert "model/MLmodel" in files
     for path, name in files.items():
         assert server.artifact(recorded, path) == (job.output / name).read_bytes()
@@ -104,7 +106,9 @@ def test_a_search_that_misses_its_gate_has_its_trials_and_report_but_no_version(
         (each["tags"]["mlflow.parentRunId"], each["params"]["max_depth"], each["metrics"]["validation-auc"])
         for each in children
     ] == [(parent["run_id"], str(each["params"].get("max_depth", 2)), each["score"]) for each in trials]
-    assert server.history(parent, "trial/validation-auc") == [(each["trial"], each["score"]) for each in trials]
+    assert server.history(parent, "trial/validation-auc") == [
+        (each["trial"], each["score"]) for each in trials
+    ]
 
 
 def test_a_failure_that_only_the_supervisor_sees_ends_the_run(server, rows, tmp_path):
@@ -131,7 +135,9 @@ def test_a_server_that_never_answers_fails_no_job_and_only_the_recorder_imports_
 
 def test_run_says_what_to_install_before_it_trains(rows, tmp_path):
     (tmp_path / "job.yaml").write_text(json.dumps(manifest(training(rows, "http://127.0.0.1:1", "none"))))
-    program = "import importlib.metadata as m, xgbjob.cli; m.distributions = lambda **_: (); xgbjob.cli.main()"
+    program = (
+        "import importlib.metadata as m, xgbjob.cli; m.distributions = lambda **_: (); xgbjob.cli.main()"
+    )
     command = [sys.executable, "-c", program, "run", "job.yaml"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
     assert (done.returncode, "pip install mlflow-skinny" in done.stderr) == (2, True)

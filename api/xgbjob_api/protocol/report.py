@@ -20,7 +20,15 @@ from xgbjob_api.reasons import Reason
 from xgbjob_api.run import Logbook
 from xgbjob_api.sizing import Needs
 from xgbjob_api.spec.function import INLINE_CHARACTERS, SHA256
-from xgbjob_api.status import CheckpointStatus, ModelStatus, Progress, Promotion, Resumption, TrackingStatus, Tuning
+from xgbjob_api.status import (
+    CheckpointStatus,
+    ModelStatus,
+    Progress,
+    Promotion,
+    Resumption,
+    TrackingStatus,
+    Tuning,
+)
 from xgbjob_api.text import Printable, PrintableLines
 
 SYNC_PATH = "/v1/sync"

@@ -161,7 +161,10 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
     except JobError as error:
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     if job.spec.tracking and not tracking.is_installed():
-        warnings = [*warnings, f"to run this job here, spec.tracking needs MLflow's client: {tracking.INSTALL}"]
+        warnings = [
+            *warnings,
+            f"to run this job here, spec.tracking needs MLflow's client: {tracking.INSTALL}",
+        ]
     for warning in warnings:
         echo(f"warning: {warning}", err=True)
     echo(f"{job.metadata.name} is valid", err=estimating)

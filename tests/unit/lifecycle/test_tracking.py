@@ -47,7 +47,8 @@ def test_the_supervisors_failure_waits_for_the_run_to_end_and_starts_nothing():
 
 
 @pytest.mark.parametrize(
-    ("stage", "failure"), [(Stage.SUCCEEDED, None), (Stage.FAILED, Failure(reason="QualityGate", message="low"))]
+    ("stage", "failure"),
+    [(Stage.SUCCEEDED, None), (Stage.FAILED, Failure(reason="QualityGate", message="low"))],
 )
 def test_a_deadline_does_not_undo_an_ending_that_waits_for_the_server(stage, failure):
     world = overdue().report(stage, 100, failure=failure, tracking=CLOSED)
@@ -66,4 +67,7 @@ def test_a_deadline_does_not_undo_an_ending_that_waits_for_the_server(stage, fai
 def test_the_failure_does_not_wait_for_a_tracker_that_cannot_record_it(fault):
     world = fault(overdue())
     world.settle()
-    assert (world.phase_reason, health(world)) == (("Failed", "DeadlineExceeded"), ("False", "TrackingIncomplete"))
+    assert (world.phase_reason, health(world)) == (
+        ("Failed", "DeadlineExceeded"),
+        ("False", "TrackingIncomplete"),
+    )

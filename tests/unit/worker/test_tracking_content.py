@@ -50,9 +50,15 @@ def test_parameters_have_no_secret_of_a_location_or_of_env():
 
 
 def test_an_error_loses_every_spelling_of_a_credential():
-    env = {"MLFLOW_TRACKING_USERNAME": "me", "MLFLOW_TRACKING_PASSWORD": 'p"w', "MLFLOW_TRACKING_TOKEN": "t\nk\n"}
+    env = {
+        "MLFLOW_TRACKING_USERNAME": "me",
+        "MLFLOW_TRACKING_PASSWORD": 'p"w',
+        "MLFLOW_TRACKING_TOKEN": "t\nk\n",
+    }
     login = base64.b64encode(b'me:p"w').decode()
-    error = f"Basic {login}, {json.dumps(env['MLFLOW_TRACKING_PASSWORD'])}, 't\\nk', https://s3/a?Signature=x end"
+    error = (
+        f"Basic {login}, {json.dumps(env['MLFLOW_TRACKING_PASSWORD'])}, 't\\nk', https://s3/a?Signature=x end"
+    )
     assert content.without_secrets(error, env) == "Basic ***, \"***\", '***', https://s3/a end"
 
 

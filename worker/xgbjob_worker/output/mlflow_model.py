@@ -16,10 +16,10 @@ from xgbjob_worker.protocol import Signature
 LOADER = "xgbjob_worker.serving.pyfunc"
 PYTHON = "3.12"
 PINS = {
-    "mlflow": "0",
+    "mlflow": "3.19.0",
     "numpy": "2.5.5",
     "pandas": "3.1.2",
-    "pyarrow": "27.0.0",
+    "pyarrow": "26.0.1",  # MLflow allows no later one.
     "pydantic": "2.14.4",
     "scipy": "1.18.1",
 }

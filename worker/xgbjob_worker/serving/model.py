@@ -28,7 +28,9 @@ class LoadedModel:
         self.trained = read_model(location, "model", Alone()).at_best_round()
         self.trained.booster.set_param({"device": "cpu", "nthread": threads})
         self._reader = RowReader(self.trained.schema)
-        self._predictors = lru_cache(3)(self._new_predictor)  # One with contributions has a copy of the trees.
+        self._predictors = lru_cache(3)(
+            self._new_predictor
+        )  # One with contributions has a copy of the trees.
 
     def predictor(self, options: Predict) -> Predictor:
         """Refuses options that do not suit the model."""

@@ -22,7 +22,9 @@ class PyfuncModel:
         self._long_ids = [
             feature.column if schema.named else feature.name
             for feature in schema.features
-            if any(isinstance(each, int) and abs(each) >= EXACT_IN_A_FLOAT for each in feature.categories or ())
+            if any(
+                isinstance(each, int) and abs(each) >= EXACT_IN_A_FLOAT for each in feature.categories or ()
+            )
         ]
 
     def predict(self, model_input: pd.DataFrame, params: dict[str, Any] | None = None) -> pd.DataFrame:

@@ -96,7 +96,9 @@ class RunKeeper:
                 missing = ", ".join(self._answer.missing) or "the job's results and the run's state"
                 error = f"Not recorded in MLflow: {missing}. Cause: {self._error or 'the server is too slow'}"
                 log.warning("%s", error)
-            return final.replace(tracking=TrackingReport(status=self._answer.status, error=error, closed=True))
+            return final.replace(
+                tracking=TrackingReport(status=self._answer.status, error=error, closed=True)
+            )
 
     @property
     def _version(self) -> tuple[int, bool, bool]:
@@ -136,7 +138,9 @@ class RunKeeper:
                 if self._closed:
                     break
                 if bool(error) != bool(self._error):
-                    log.warning("%s", f"Cannot record in MLflow: {error}" if error else "MLflow has caught up")
+                    log.warning(
+                        "%s", f"Cannot record in MLflow: {error}" if error else "MLflow has caught up"
+                    )
                 self._error, self._recorded = error, None if error else version
                 failures = failures + 1 if error and not self._final else 0
                 self._on_change()

@@ -69,7 +69,9 @@ def without_secrets(text: str, environment: Mapping[str, str]) -> str:
     secrets = [value.strip() for key, value in environment.items() if _SECRET_VARIABLE.search(key)]
     login = ":".join(environment.get(f"MLFLOW_TRACKING_{part}", "") for part in ("USERNAME", "PASSWORD"))
     secrets.append(base64.b64encode(login.encode(errors="replace")).decode())
-    spellings = {each for secret in secrets for each in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])}
+    spellings = {
+        each for secret in secrets for each in (secret, repr(secret)[1:-1], json.dumps(secret)[1:-1])
+    }
     for secret in sorted(filter(None, spellings), key=len, reverse=True):
         text = text.replace(secret, "***")
     return re.sub(r"\?[\w%.-]+=[^\s'\"]*", "", text)

@@ -154,7 +154,9 @@ class JobRun:
 
 def _point(run: Run, key: str, value: float | None, step: int) -> list[Metric]:
     """A finite value as a point. Its time is the run's start, so the server drops one that comes twice."""
-    return [Metric(key, value, run.info.start_time, step)] if value is not None and math.isfinite(value) else []
+    return (
+        [Metric(key, value, run.info.start_time, step)] if value is not None and math.isfinite(value) else []
+    )
 
 
 def _is_empty(run: Run) -> bool:

@@ -100,9 +100,10 @@ def _read_objects(values: list[Any], column: ModelColumn) -> Array:
     except (pa.ArrowException, OverflowError, TypeError, ValueError):
         if len(values) > 1:
             return np.concatenate([_read_objects([value], column) for value in values])
-        if not isinstance(values[0], int):
+        if not isinstance(values[0], int | np.datetime64):
             raise _unreadable(column, shown(values[0])) from None
-        array = pa.array([str(values[0])])  # It has more than 64 bits.
+        text = str(values[0])  # It has more than 64 bits, or a unit that Arrow lacks.
+        array = pa.array([None if text == "NaT" else text])
     return _read(array, column)
 
 
