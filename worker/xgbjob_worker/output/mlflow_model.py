@@ -17,7 +17,7 @@ LOADER = "xgbjob_worker.serving.pyfunc"
 PYTHON = "3.12"
 PINS = {
     "mlflow": "3.19.0",
-    "numpy": "2.5.5",
+    "numpy": "2.6.0",
     "pandas": "3.1.2",
     "pyarrow": "26.0.1",  # MLflow allows no later one.
     "pydantic": "2.14.4",
