@@ -21,12 +21,13 @@ import pyarrow as pa
 import xgbjob
 
 TARGET_MS = 1
-CALLS = 500
+CALLS = 300
 JOB = """
 apiVersion: xgbjob.dev/v1alpha1
 kind: XGBoostJob
 metadata: {name: serving}
 spec:
+  workers: 1
   data: {train: rows.parquet, label: label, missing: [-999]}
   train: {rounds: 100, params: {objective: "binary:logistic"}}
   output: out

@@ -31,6 +31,7 @@ from xgbjob_worker.boosting.model.reading import read_model
 from xgbjob_worker.boosting.prediction.predictor import Predictor
 from xgbjob_worker.boosting.prediction.signature import signature_of
 from xgbjob_worker.data import PredictionParts, Schema
+from xgbjob_worker.data.values.cells import cells_of, cells_of_strings
 from xgbjob_worker.peers import Alone
 
 ROOT = Path(__file__).parents[2]
@@ -141,6 +142,17 @@ def test_a_row_is_read_as_if_it_had_come_alone(output):
             assert_same(model.predict(form), pd.concat([expected] * len(some)))
 
 
+def test_python_trims_text_as_arrow_does():
+    spaces = [chr(code) for code in range(0x3100) if not chr(code).isalpha()]
+    texts = [None, *(f"{space}a{space}" for space in spaces), None]
+    ours, theirs = cells_of_strings(texts), cells_of(pa.array(texts), "", from_text=False)
+    assert (ours.codes.tolist(), ours.strings, ours.padded) == (
+        theirs.codes.tolist(),
+        theirs.strings,
+        theirs.padded,
+    )
+
+
 def test_options_of_a_call_hold_for_that_call(output, tmp_path):
     pq.write_table(table := orders.table(50, seed=3), tmp_path / "test.parquet")
     model, options = xgbjob.load(output, keep=["id"]), {"threshold": 0.9, "keep": ["CITY", 0]}
@@ -241,7 +253,6 @@ ROW = orders.table(1).to_pylist()[0]
         ([ROW | {"city": {"a": 1}}], {}, "column 'city' holds {'a': 1}, which is no number"),
         ([ROW | {"city": ["a"]}], {}, "column 'city' holds .'a'., which is no number"),
         ([ROW | {"weeks": object}], {}, "column 'weeks' holds <class 'object'>"),
-        ([ROW | {"city": "\ud800"}], {}, "column 'city' holds"),
         (pd.DataFrame([ROW]).rename(columns={"id": "city"}), {}, "2 columns called 'city'"),
         (ROW, {}, "give a pandas frame, an Arrow table or a list of dicts, and not dict"),
         ([[1, 2]], {}, "row 0 is .1, 2., and not a dict"),

@@ -15,7 +15,7 @@ import xgbjob_api
 import xgbjob_worker
 
 _ROOTS = {package.__name__: Path(package.__path__[0]) for package in (xgbjob_api, xgbjob_worker)}
-_IMPORT = re.compile(rb"^( *from )(xgbjob_(?:api|worker)[\w.]*)( import (?:\([^)]*\)|.*))", re.MULTILINE)
+_IMPORT = re.compile(rb"from (xgbjob_(?:api|worker)[\w.]*) import (\([^)]*\)|.*)")
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ def archive_of(module: str) -> CodeArchive:
     package = f"xgbjob_{hashed.hexdigest()[:12]}"
     with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
         for name, source in {"__init__.py": b"", **sources}.items():
-            moved = _IMPORT.sub(rb"\1%b.\2\3" % package.encode(), source)
+            moved = source.replace(b"from xgbjob_", b"from %b.xgbjob_" % package.encode())
             entry = zipfile.ZipInfo(f"{package}/{name}")
             entry.external_attr = 0o644 << 16
             archive.writestr(entry, moved, zipfile.ZIP_DEFLATED, compresslevel=1)
@@ -55,9 +55,16 @@ def _sources(first: str) -> dict[str, bytes]:
         root, *parts = module.split(".")
         path = _ROOTS[root].joinpath(*parts)
         file = path / "__init__.py" if path.is_dir() else path.with_suffix(".py")
-        if file.is_file() and module.islower():  # Otherwise it is a name in a module.
-            source = sources[f"{root}/{file.relative_to(_ROOTS[root]).as_posix()}"] = file.read_bytes()
-            for _, origin, names in _IMPORT.findall(source):
+        if file.is_file():  # Otherwise it is a name in a package.
+            source = sources["/".join([root, *file.parts[len(_ROOTS[root].parts) :]])] = file.read_bytes()
+            for origin, names in _IMPORT.findall(source):
                 waiting.append(origin := origin.decode())
-                waiting += [f"{origin}.{name}" for name in re.findall(r"\w+", names.decode())[1:]]
+                if _is_package(origin):
+                    waiting += [f"{origin}.{name}" for name in re.findall(r"\b[a-z_]\w*", names.decode())]
     return dict(sorted(sources.items()))
+
+
+@cache
+def _is_package(module: str) -> bool:
+    root, *parts = module.split(".")
+    return _ROOTS[root].joinpath(*parts).is_dir()

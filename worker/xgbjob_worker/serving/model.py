@@ -19,6 +19,10 @@ from xgbjob_worker.serving.rows import rows_of
 
 _TEXT: Any = pd.Series([""]).dtype
 """The type in which this release of pandas reads text from Parquet."""
+_from_blocks = getattr(getattr(pd.api, "internals", None), "create_dataframe_from_blocks", None)
+"""Since pandas 3, it makes a frame in a fraction of the constructor's time."""
+_FEW_COLUMNS = 50
+"""With many more blocks, pandas warns whoever adds a column."""
 
 
 class LoadedModel:
@@ -53,14 +57,25 @@ class LoadedModel:
             predicted = {name: array[:0] for name, array in predictor.predict(blank).items()}
         if taken := kept.keys() & predicted.keys():
             raise invalid(f"keep lists {min(taken)!r}, which the predictions use: remove it")
-        columns = {name: values.copy() for name, values in kept.items()}
-        columns |= {name: _for_pandas(array) for name, array in predicted.items()}
-        return pd.DataFrame(columns, index=rows.index, copy=False)
+        columns = {name: _for_pandas(array) for name, array in predicted.items()}
+        index = pd.RangeIndex(rows.count) if rows.index is None else rows.index.view()
+        if kept or _from_blocks is None or len(columns) > _FEW_COLUMNS:
+            return pd.DataFrame(kept | columns, index=index)
+        blocks = [
+            (values[None] if isinstance(values, np.ndarray) else values, np.array([position]))
+            for position, values in enumerate(columns.values())
+        ]
+        return _from_blocks(blocks, index=index, columns=_header(tuple(columns)).view())
 
     def _new_predictor(self, contributions: Contributions | None) -> Predictor:
         predictor = Predictor(self.trained.booster, self.trained.schema, contributions=contributions)
         _ = predictor.names  # Its first prediction sets up XGBoost's predictor, before threads share that.
         return predictor
+
+
+@lru_cache(16)
+def _header(names: tuple[str, ...]) -> pd.Index:
+    return pd.Index(names)
 
 
 def _for_pandas(array: pa.Array) -> Any:

@@ -1,7 +1,7 @@
 """The three forms of rows that a model takes: a pandas frame, an Arrow table and a list of dicts."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.read import ColumnNames
 from xgbjob_worker.data.types import FEW_ROWS, Values
 
+_OBJECT = np.dtype(object)
 _SCALARS = frozenset((str, int, bool))
 
 
@@ -28,33 +29,26 @@ class FrameRows:
             frame = frame.copy(deep=False)
             for level in levels:
                 frame[level] = frame.index.get_level_values(level)
-        self._frame, self._dtypes = frame, frame.dtypes.tolist()
+        self._frame = frame
         self.names, self.indexes = tuple(map(str, labels + levels)), len(levels)
         self.named = not all(isinstance(label, int) for label in labels)
-
-    @cached_property
-    def _objects(self) -> list[list[Any]]:
-        """All columns at once, since pandas takes longer to hand out one than we take to read it."""
-        return list(self._frame.to_numpy(object).T.tolist())
+        # Pandas takes longer to make a Series of a column than we take to read it.
+        arrays = getattr(frame, "_iter_column_arrays", lambda: (each.array for _, each in frame.items()))
+        self._arrays = list(arrays())
 
     def column(self, position: int) -> Values:
-        dtype = self._dtypes[position]
-        if self.count <= FEW_ROWS:
-            stored = dtype.categories.dtype if isinstance(dtype, pd.CategoricalDtype) else dtype
-            if stored.kind != "f" or stored.itemsize == 8:
-                return self._objects[position]
-            if isinstance(dtype, np.dtype):  # The 0.1 of a float32 is another than Python's.
-                return list(map(dtype.type, self._objects[position]))
-        series = self._frame.iloc[:, position]
-        if dtype != np.dtype(object):
-            try:
-                return _whole(pa.array(series, from_pandas=True))
-            except (pa.ArrowException, TypeError):  # Such as categories of several types.
-                pass
-        return list(series.tolist())
+        array = self._arrays[position]
+        if isinstance(array, np.ndarray) and self.count <= FEW_ROWS and array.dtype.char in "dlq?":
+            return list(array.tolist())
+        if array.dtype != _OBJECT:
+            plain = isinstance(array, np.ndarray) or hasattr(array, "__arrow_array__")
+            with suppress(pa.ArrowException, TypeError):  # Such as for categories of several types.
+                return _whole(pa.array(array if plain else self._frame.iloc[:, position], from_pandas=True))
+        return list(array)
 
     def nested(self) -> list[int]:
-        return [at for at, dtype in enumerate(self._dtypes) if dtype.kind in "OV" and dtype.type is not str]
+        types = (array.dtype for array in self._arrays)
+        return [at for at, dtype in enumerate(types) if dtype.kind in "OV" and dtype.type is not str]
 
     def kept(self, position: int) -> Any:
         return self._frame.iloc[:, position].array

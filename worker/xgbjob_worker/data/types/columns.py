@@ -224,6 +224,10 @@ class ModelColumn(Column):
             self._unseen += int(unseen.sum())
         return np.where(unseen, np.float32(np.nan), codes)
 
+    def in_floats(self, values: Array) -> Array:
+        """As `read`, for a column of numbers that a float64 holds exactly."""
+        return self._missing_values.in_floats(values)
+
     def _fits(self, kind: ValueKind | None, dataset: str) -> bool:
         """Whether cells of this kind may be in the column.
 

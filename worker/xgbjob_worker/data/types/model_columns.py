@@ -6,6 +6,7 @@ that are read alike go through it as one long column, and the model's own catego
 
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from types import NoneType
 from typing import Any
@@ -17,7 +18,8 @@ from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.schema import Feature
 from xgbjob_worker.data.types.columns import ModelColumn
 from xgbjob_worker.data.types.conversion import store_feature
-from xgbjob_worker.data.values import Array, TextCells, cells_of, literals
+from xgbjob_worker.data.values import Array, Cells, TextCells, cells_of, literals
+from xgbjob_worker.data.values.cells import EXACT_IN_A_FLOAT, cells_of_strings
 from xgbjob_worker.data.values.missing import MissingValues
 from xgbjob_worker.errors import JobError
 
@@ -26,6 +28,10 @@ Values = list[Any] | pa.Array
 
 FEW_ROWS = 64
 """Up to so many rows, a column costs more than its values do."""
+_FEW_VALUES = 1024
+"""Up to so many, Python is quicker than the calls into Arrow."""
+_AS_IN_PYTHON = frozenset((pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string()))
+"""The usual types whose values mean the same as Python's objects."""
 
 
 class ModelColumns:
@@ -71,8 +77,7 @@ class ModelColumns:
         plain, known = values, self._known[position]
         if not isinstance(values, list):
             stored = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-            exact = pa.types.is_integer(stored) or stored in (pa.string(), pa.large_string())
-            plain = values.to_pylist() if exact else []
+            plain = values.to_pylist() if stored in _AS_IN_PYTHON else []
         codes = [np.nan if v is None else known.get(v) if type(v) in (str, int) else None for v in plain]
         return codes if codes and None not in codes else numbers_of(values, self._columns[position])
 
@@ -80,8 +85,17 @@ class ModelColumns:
 def numbers_of(values: Values, column: ModelColumn) -> Array:
     """The values as the model takes them, with NaN where they are missing."""
     if not isinstance(values, list):
-        return _read(values, column)
-    if len(set(map(type, values)) - {NoneType}) < 2:
+        if len(values) > _FEW_VALUES or values.type not in _AS_IN_PYTHON:
+            return _read(values, column)
+        values = list(values.to_pylist())
+    types = set(map(type, values)) - {NoneType}
+    if column.kind == "number" and types <= {int, float}:
+        with suppress(OverflowError):
+            if not (np.abs(floats := np.array(values, np.float64)) >= EXACT_IN_A_FLOAT).any():
+                return column.in_floats(floats)
+    if types == {str} and len(values) <= _FEW_VALUES:
+        return _read_cells(cells_of_strings(values), column)
+    if len(types) < 2:
         return _read_objects(values, column)
     by_type = defaultdict(list)
     for row, value in enumerate(values):
@@ -112,7 +126,10 @@ def _read(array: pa.Array, column: ModelColumn) -> Array:
         if array.null_count < len(array):
             raise _unreadable(column, shown(array.drop_null()[0].as_py()))
         array = pa.nulls(len(array))
-    cells = cells_of(array, column.name, from_text=False)
+    return _read_cells(cells_of(array, column.name, from_text=False), column)
+
+
+def _read_cells(cells: Cells, column: ModelColumn) -> Array:
     if column.kind != "number" or not isinstance(cells, TextCells):
         return column.read(cells, "", "test")
     # Text for a number may be booleans or dates. In a file most of the column decides, and here each value.
@@ -120,7 +137,7 @@ def _read(array: pa.Array, column: ModelColumn) -> Array:
         "number" if text is None or literals.as_number(text) is not None else literals.infer_kind([text], ".")
         for text in cells.strings
     ]
-    numbers = np.full(len(array), np.nan)
+    numbers = np.full(len(cells.codes), np.nan)
     for kind in dict.fromkeys(kinds):
         strings = [text if own == kind else None for text, own in zip(cells.strings, kinds, strict=True)]
         numbers = np.fmax(numbers, column.read(cells.respelled(strings), "", "test"))

@@ -205,6 +205,15 @@ def cells_of(array: pa.Array, name: str, *, from_text: bool, decimal: str = ".")
     return TextCells(_codes(array), [*trimmed.to_pylist(), None], decimal, from_text, padded)
 
 
+def cells_of_strings(texts: Sequence[str | None]) -> TextCells:
+    """As `cells_of` for a few strings of Python, where the calls into Arrow would cost more than the rest."""
+    distinct = [text for text in dict.fromkeys(texts) if text is not None]
+    codes = {text: code for code, text in enumerate([*distinct, None])}
+    trimmed = [text.strip() for text in distinct]
+    padded = () if trimmed == distinct else distinct
+    return TextCells(np.array([codes[text] for text in texts], np.int32), [*trimmed, None], padded=padded)
+
+
 def _kind(stored: pa.DataType, name: str) -> ValueKind:
     types = pa.types
     if (

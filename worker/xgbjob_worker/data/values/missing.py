@@ -51,10 +51,11 @@ class MissingValues:
         return cells.respelled([None if string in missing else string for string in cells.strings])
 
     def in_floats(self, values: Array) -> Array:
-        """A sparse matrix's values, with NaN for those that are missing."""
+        """Floats, such as a sparse matrix's values, with NaN for those that are missing."""
         with np.errstate(over="ignore"):
-            numbers = np.array([number for kind, number in self._rounded if kind == "number"], values.dtype)
-        return np.where(np.isin(values, numbers), np.nan, values) if len(numbers) else values
+            for number in (number for kind, number in self._rounded if kind == "number"):
+                values = np.where(values == values.dtype.type(number), np.nan, values)
+        return values
 
     def evidence_in(self, cells: Cells) -> set[Evidence]:
         """The ways in which these cells are missing, other than those of `data.missing`."""
