@@ -77,6 +77,7 @@ alerts:
   staleCheckpointMinutes: 30
   pendingMinutes: 30
   restartsPerHour: 3
+  periodsWithoutSuccess: 1
 
 # ConfigMaps for Grafana's dashboard sidecar.
 dashboards:

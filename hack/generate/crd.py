@@ -4,6 +4,7 @@ from pydantic.alias_generators import to_camel
 
 from hack.generate.schema import RULES, Schema, reach, structural
 from xgbjob_api import defaults
+from xgbjob_api.cronjob import CRON_KIND, CRON_PLURAL, CronJobSpec, CronJobStatus, XGBoostCronJob
 from xgbjob_api.job import GROUP, KIND, PLURAL, VERSION, XGBoostJob
 from xgbjob_api.run import RUN_KIND, RUN_PLURAL, RunSpec, RunStatus, XGBoostRun
 from xgbjob_api.spec import JobSpec
@@ -46,6 +47,18 @@ _COLUMNS = (
     ("Active", "integer", ".status.activeWorkers", True),
     ("Message", "string", ".status.message", True),
 )
+_CRON_COLUMNS = (
+    ("Schedule", "string", ".spec.schedule", False),
+    ("Timezone", "string", ".spec.timeZone", False),
+    ("Reason", "string", '.status.conditions[?(@.type=="Ready")].reason', False),
+    ("Active", "string", ".status.active[0].name", False),
+    ("Last schedule", "date", ".status.lastScheduleTime", False),
+    ("Last success", "date", ".status.lastSuccessfulTime", False),
+    ("Next", "string", ".status.nextScheduleTime", False),  # A date in the future shows as <invalid>.
+    ("Age", "date", ".metadata.creationTimestamp", False),
+    ("Suspend", "boolean", ".spec.suspend", True),
+    ("Message", "string", '.status.conditions[?(@.type=="Ready")].message', True),
+)
 _RUN_COLUMNS = (
     ("Experiment", "string", ".spec.experiment", False),
     ("Run", "string", ".spec.name", False),
@@ -66,6 +79,17 @@ def definition() -> Schema:
         _ONLY_FAILED_IS_RETRIED,
     ]
     return _crd(KIND, PLURAL, "xgbjob", version)
+
+
+def cron_definition() -> Schema:
+    """Returns the CRD of XGBoostCronJob. Its template has a job's rules, but none that forbids a change."""
+    spec = structural(CronJobSpec, written_by_users=True)
+    _leave_to_the_chart(spec["properties"]["jobTemplate"]["properties"]["spec"])
+    parts = {"spec": spec, "status": structural(CronJobStatus, written_by_users=False)}
+    version = _version(XGBoostCronJob.__doc__, parts, _CRON_COLUMNS, subresources={"status": {}})
+    rules = [{"rule": rule.cel, "message": rule.message} for rule in XGBoostCronJob.rules]
+    version["schema"]["openAPIV3Schema"][RULES] = rules
+    return _crd(CRON_KIND, CRON_PLURAL, "xgbcron", version)
 
 
 def run_definition() -> Schema:
@@ -108,12 +132,17 @@ def _crd(kind: str, plural: str, short_name: str, version: Schema) -> Schema:
 
 def _spec() -> Schema:
     spec = structural(JobSpec, written_by_users=True)
-    for section, names in defaults.FIELDS.items():  # The operator must see which of these a job has set.
-        for name in names or ():
-            spec["properties"][section]["properties"][name].pop("default", None)
+    _leave_to_the_chart(spec)
     spec[RULES] += [reach(_fixed(name), spec) for name in spec["properties"] if name not in MUTABLE]
     spec[RULES].append(_SAME_DEVICE)
     return spec
+
+
+def _leave_to_the_chart(spec: Schema) -> None:
+    """Fills in no field that the chart can give a default: the operator must see which a job has set."""
+    for section, names in defaults.FIELDS.items():
+        for name in names or ():
+            spec["properties"][section]["properties"][name].pop("default", None)
 
 
 def _fixed(name: str) -> dict[str, str]:

@@ -4,11 +4,15 @@ from collections.abc import Iterator
 
 from hack.generate.crd import MUTABLE, MUTABLE_WHILE_SUSPENDED
 from hack.generate.schema import INT_OR_STRING, RULES, Schema
+from xgbjob_api.cronjob import CRON_KIND
 from xgbjob_api.job import GROUP, KIND, VERSION
 
+_SAME_AS = {f"{CRON_KIND}.spec.jobTemplate.spec": "spec"}
+"""Sections that are written once, under another path."""
 
-def reference(job: Schema, run: Schema) -> str:
-    parts = _root(job)["properties"] | {run["spec"]["names"]["kind"]: _root(run)}
+
+def reference(job: Schema, cron: Schema, run: Schema) -> str:
+    parts = _root(job)["properties"] | {crd["spec"]["names"]["kind"]: _root(crd) for crd in (cron, run)}
     introduction = [
         f"# {KIND} reference",
         f"`apiVersion: {GROUP}/{VERSION}`, `kind: {KIND}`, short name `xgbjob`."
@@ -56,7 +60,8 @@ def _section(path: str, schema: Schema) -> Iterator[str]:
     if messages:
         yield "Checked at `kubectl apply`:\n\n" + "\n".join(f"- {message}" for message in messages)
     for inner_path, inner in nested.values():
-        yield from _section(inner_path, inner)
+        if inner_path not in _SAME_AS:
+            yield from _section(inner_path, inner)
 
 
 def _type(field: Schema) -> str:
@@ -88,4 +93,4 @@ def _listed(names: tuple[str, ...], last: str = "and") -> str:
 
 
 def _anchor(path: str) -> str:
-    return "".join(filter(str.isalnum, path)).lower()
+    return "".join(filter(str.isalnum, _SAME_AS.get(path, path))).lower()

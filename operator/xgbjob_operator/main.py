@@ -22,8 +22,10 @@ from xgbjob_operator.kube.leader import Election
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.reclaim import claim_controller
 from xgbjob_operator.reconcile import job_controller
+from xgbjob_operator.schedules import schedule_controller
 from xgbjob_operator.scheduling.karpenter import drain_controller
 from xgbjob_operator.settings import Settings
+from xgbjob_operator.status.schedule_series import ScheduleSeries
 from xgbjob_operator.status.series import JobSeries
 
 SHORTEST_KEY = 16
@@ -140,9 +142,11 @@ async def _run(
     api, cache = await Api.connect(), Cache(kinds.container_state)
     disable_created_metrics()  # type: ignore[no-untyped-call]
     REGISTRY.register(series)
+    REGISTRY.register(schedule_series := ScheduleSeries())
     controllers = [
         job_controller(api, cache, settings, kinds.KINDS, series),
         claim_controller(api, cache, settings),
+        schedule_controller(api, cache, schedule_series),
     ]
     controllers += [each for kind in kinds.KINDS for each in kind.controllers(api, cache)]
     if not settings.namespaces:  # No Role gives rights on nodes.

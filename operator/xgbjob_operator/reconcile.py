@@ -41,6 +41,8 @@ from xgbjob_operator.trackers import TrackerPoller
 
 BLOCKED_BACKOFF = Backoff(0.5, 15)
 """No event tells us when a quota or a webhook would let a job's pods through, so the job keeps trying."""
+SCHEDULE_SECONDS = 1
+"""How often a job whose time to live is over looks whether its schedule has recorded it."""
 
 
 def job_controller(
@@ -127,6 +129,7 @@ class JobReconciler(Reconciler):
             write_in,
             check_in,
             ask_kueue_in,
+            SCHEDULE_SECONDS if decision.delete_job and self._cache.jobs.one(key) else None,
             groups.next_stuck_in(seen_at),
             blocked.until - time.monotonic() if blocked else None,
         ]
@@ -187,7 +190,8 @@ class JobReconciler(Reconciler):
         idle = (_wants_no_pods(job) and not working) or self._waits_for_quota_without_pods(job)
         if idle and (service := self._cache.services.one(uid)):
             await self._provisioner.release(job, service)
-        if decision.delete_job:  # The version spares a job that has just been retried.
+        if decision.delete_job and not self._cache.scheduled.is_awaited(uid):
+            # The version spares a job that has just been retried.
             await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid, meta.resource_version)
             self._cache.jobs.forget(uid)
         return None

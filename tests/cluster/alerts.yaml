@@ -135,6 +135,30 @@ tests:
               summary: ml/spot has waited to start or to recover for 30m
               description: "status.reason says for what: kubectl describe xgbjob -n ml spot"
 
+  - name: a schedule with no success for a period, or with no times, through a change of leader, unless it is suspended
+    interval: 1m
+    input_series:
+      - {series: 'xgbjob_cronjob_periods_without_success{namespace="ml", name="failing", pod="a"}', values: 0x9 1x7 stale}
+      - {series: 'xgbjob_cronjob_periods_without_success{namespace="ml", name="failing", pod="b"}', values: _x18 1x12 0x20}
+      - {series: 'xgbjob_cronjob_periods_without_success{namespace="ml", name="late", pod="a"}', values: 0x9 1x9 0x30}
+      - {series: 'xgbjob_cronjob_valid{namespace="ml", name="late"}', values: 1x50}
+      - {series: 'xgbjob_cronjob_valid{namespace="ml", name="typo"}', values: _x10 0x40}
+      - {series: 'xgbjob_cronjob_suspended{namespace="ml", name="typo"}', values: _x10 0x20 1x20}
+    alert_rule_test:
+      - {alertname: XGBoostCronJobNotSucceeding, eval_time: 24m}
+      - alertname: XGBoostCronJobNotSucceeding
+        eval_time: 26m
+        exp_alerts:
+          - exp_labels: {namespace: ml, name: failing, severity: warning}
+            exp_annotations:
+              summary: The schedule ml/failing has had no success for too long
+              description: See its jobs, and kubectl describe xgbcron -n ml failing
+          - exp_labels: {namespace: ml, name: typo, severity: warning}
+            exp_annotations:
+              summary: The schedule ml/typo has had no success for too long
+              description: See its jobs, and kubectl describe xgbcron -n ml typo
+      - {alertname: XGBoostCronJobNotSucceeding, eval_time: 33m}
+
   - name: no leader, whether the replicas stand by or are gone, whatever another release does
     interval: 1m
     input_series:

@@ -11,6 +11,7 @@ from tests.cluster.chart import MONITORING, of_kind, render
 from tests.cluster.driver import CHART, OPERATOR, RELEASE, ROOT, flights, run, until
 
 CRD = "xgboostjobs.xgbjob.dev"
+CRON_CRD = "xgboostcronjobs.xgbjob.dev"
 METRICS_TOKEN = {"name": f"{OPERATOR}-metrics", "key": "token"}
 pytestmark = pytest.mark.usefixtures("tools")
 
@@ -100,25 +101,29 @@ def allowed(client, user, *action):
 
 
 @pytest.mark.parametrize(("role", "writes"), [("view", False), ("edit", True), ("admin", True)])
-def test_built_in_roles_cover_jobs(namespace, role, writes):
+def test_built_in_roles_cover_jobs_and_schedules(namespace, role, writes):
     namespace.kubectl("create", "rolebinding", role, "--clusterrole", role, "--user", "someone")
     until(lambda: allowed(namespace, "someone", "watch", CRD), "the binding to take effect")
     assert allowed(namespace, "someone", "create", CRD) == writes
     assert allowed(namespace, "someone", "patch", CRD, "--subresource=scale") == writes
     assert not allowed(namespace, "someone", "patch", CRD, "--subresource=status")
+    assert allowed(namespace, "someone", "watch", CRON_CRD)
+    assert allowed(namespace, "someone", "create", CRON_CRD) == writes
+    assert not allowed(namespace, "someone", "patch", CRON_CRD, "--subresource=status")
 
 
-def test_the_documented_nightly_retrain_may_create_its_job(namespace):
-    page = (ROOT / "docs/operating.md").read_text()
-    manifests = page.partition("## Retrain every night")[2].split("```")[1].removeprefix("yaml")
-    applied = namespace.attempt("apply", "-f", "-", stdin=manifests)
-    assert (applied.returncode, applied.stderr) == (0, "")  # Pod Security only warns about a CronJob.
-    account = f"system:serviceaccount:{namespace.name}:retrain"
-    until(lambda: allowed(namespace, account, "create", CRD), "the binding to take effect")
-    job = namespace.get("configmap", "retrain")["data"]["job.yaml"]
-    assert "/delays-" in namespace.kubectl(
-        "create", "--as", account, "--dry-run=server", "-f", "-", stdin=job
-    )
+def test_the_documented_schedule_makes_a_job_that_goes_with_it(cluster, namespace):
+    documented = yaml.safe_load((ROOT / "docs/schedules.md").read_text().split("```")[1].removeprefix("yaml"))
+    documented["spec"]["schedule"] = "* * * * *"
+    documented["spec"]["jobTemplate"]["spec"]["runPolicy"]["suspend"] = True
+    namespace.apply(documented)
+    (active,) = until(lambda: namespace.get("xgbcron", "delays").get("status", {}).get("active"), "a job")
+    assert "xgbjob.dev/scheduled-at" in namespace.get("xgbjob", active["name"])["metadata"]["annotations"]
+    assert active["name"] in namespace.kubectl("get", "xgbcron")
+    namespace.kubectl("delete", "xgbcron", "delays")
+    until(lambda: not namespace.list("xgbjob"), "its job to be deleted")
+    operator = f"system:serviceaccount:{cluster.name}:{OPERATOR}"
+    assert not any(allowed(namespace, operator, verb, CRON_CRD) for verb in ("create", "patch", "delete"))
 
 
 @pytest.fixture(scope="module")
@@ -193,5 +198,7 @@ def test_jobs_outlive_an_uninstall_and_a_namespaced_install_serves_only_its_own(
     assert namespace.status("elsewhere") == {}
     operator = f"system:serviceaccount:{cluster.name}:{OPERATOR}"
     assert allowed(training, operator, "create", "pods")
+    assert allowed(training, operator, "watch", CRON_CRD)
+    assert not allowed(namespace, operator, "create", CRD)
     assert not allowed(training, operator, "get", "secrets")
     assert not allowed(namespace, operator, "list", "pods")

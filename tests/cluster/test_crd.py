@@ -7,6 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from tests.cluster.driver import ROOT
+from tests.unit.schedule.manifests import REFUSED, schedule
 from xgbjob import ManifestError
 from xgbjob.manifest import load
 from xgbjob_api.job import XGBoostJob
@@ -272,3 +273,27 @@ def test_kubectl_explains_fields_and_shows_columns(shared, change):
         "RESTARTS",
         "AGE",
     ]
+
+
+@pytest.mark.parametrize(("document", "advice"), REFUSED, ids=[advice for _, advice in REFUSED])
+def test_bad_schedule_is_refused(shared, document, advice):
+    here = merged(document, {"metadata": {"namespace": shared.name}})
+    assert advice in shared.attempt("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(here)).stderr
+
+
+def test_a_schedule_has_a_cron_job_s_defaults_and_a_template_that_is_a_job_s_but_free_to_change(shared):
+    job = manifest(FREE_FORM, "template")
+    shared.apply(schedule(job["spec"], namespace=shared.name, suspend=True))
+    spec = shared.get("xgbcron", "nightly")["spec"]
+    alone = shared.kubectl("apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(job))
+    assert spec.pop("jobTemplate")["spec"] == json.loads(alone)["spec"]
+    assert spec == {
+        "schedule": "0 2 * * *",
+        "timeZone": "UTC",
+        "concurrencyPolicy": "Allow",
+        "suspend": True,
+        "successfulJobsHistoryLimit": 3,
+        "failedJobsHistoryLimit": 1,
+    }
+    changes = {"train": {"params": {"eta": 0.2}}, "resources": {"gpu": 1}, "output": "s3://other/{name}"}
+    shared.patch("xgbcron", "nightly", {"spec": {"jobTemplate": {"spec": changes}}})

@@ -13,6 +13,7 @@ from tests.cluster.chart import MONITORING, of_kind, render
 from tests.cluster.driver import OPERATOR, flights, run, until
 from tests.cluster.faults import endless, small, worker_image
 from tests.cluster.prometheus import scraping
+from tests.unit.schedule.manifests import schedule
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +101,7 @@ def test_prometheus_sees_jobs_run_recover_and_fail(cluster, namespace, chart, ru
         fields = {"checkpoint": {"everySeconds": 1}, "resources": {"cpu": "50m", "memory": "1Gi"}}
         search = endless(namespace, flights("steady", tune={"trials": 1000, "prune": False}, **fields))
         search["spec"]["train"]["rounds"] = 10  # Five of them crawl: trials end, and the search does not.
-        namespace.apply(search, broken)
+        namespace.apply(search, broken, schedule(namespace=namespace.name, schedule="0 0 29 2 *"))
         sees(f"xgbjob_job_last_checkpoint_timestamp_seconds{{{steady}}}")
         sees(f'xgbjob_jobs_finished_total{{namespace="{namespace.name}", outcome="Failed"}}')
         sees(f'ALERTS{{alertname="XGBoostJobFailed", namespace="{namespace.name}", name="broken"}}')

@@ -15,10 +15,10 @@ HERE_DOCUMENT = re.compile(r"<<'?EOF'?\n(.*?)^EOF$", re.MULTILINE | re.DOTALL)
 
 
 def jobs_in(text):
-    """The XGBoostJobs among some YAML documents, and those that their ConfigMaps hold."""
+    """The jobs and schedules among some YAML documents, and those that their ConfigMaps hold."""
     for document in yaml.safe_load_all(text):
         kind = document.get("kind") if isinstance(document, dict) else None
-        if kind == "XGBoostJob":
+        if kind in ("XGBoostJob", "XGBoostCronJob"):
             yield document
         elif kind == "ConfigMap":
             for name, content in document["data"].items():

@@ -1,3 +1,4 @@
+import json
 import tomllib
 from typing import Any
 
@@ -19,6 +20,11 @@ def test_generated_files_are_fresh():
 def test_no_crd_holds_a_priority_of_zero():
     """The API server drops it, and Argo CD then finds the CRD out of sync for ever."""
     assert not [str(path) for path, text in generated_files().items() if "priority: 0" in text]
+
+
+def test_each_crd_fits_the_annotation_of_a_client_side_apply():
+    crds = [yaml.load(path.read_text(), yaml.CSafeLoader) for path in ROOT.glob("crds/*.yaml")]
+    assert max(len(json.dumps(crd)) for crd in crds) < 256 << 10
 
 
 class Inner(Section):

@@ -71,6 +71,19 @@ spec:
           annotations:
             summary: "{{ $job }} has waited to start or to recover for {{ .Values.alerts.pendingMinutes }}m"
             description: "status.reason says for what: {{ $describe }}"
+        - alert: XGBoostCronJobNotSucceeding
+          expr: |
+            (
+              min by (namespace, name) (last_over_time(xgbjob_cronjob_periods_without_success{ {{ $served }} }[1m]))
+                >= {{ .Values.alerts.periodsWithoutSuccess | default 1 }}
+              or max by (namespace, name) (last_over_time(xgbjob_cronjob_valid{ {{ $served }} }[1m])) == 0
+            )
+            unless max by (namespace, name) (last_over_time(xgbjob_cronjob_suspended[1m])) == 1
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "The schedule {{ $job }} has had no success for too long"
+            description: "See its jobs, and kubectl describe xgbcron -n {{ "{{ $labels.namespace }} {{ $labels.name }}" }}"
         - alert: XGBoostOperatorHasNoLeader
           expr: |
             absent(xgbjob_operator_leader{job="{{ include "xgbjob.name" . }}", namespace="{{ .Release.Namespace }}"} == 1)

@@ -37,8 +37,10 @@ metadata:
   {{- end }}
   labels: {{- include "xgbjob.labels" $ | nindent 4 }}
 rules:
-  - {apiGroups: [xgbjob.dev], resources: [xgboostjobs], verbs: [get, list, watch, delete]}
+  - {apiGroups: [xgbjob.dev], resources: [xgboostjobs], verbs: [get, list, watch, create, delete]}
   - {apiGroups: [xgbjob.dev], resources: [xgboostjobs/status, xgboostjobs/finalizers], verbs: [update]}
+  - {apiGroups: [xgbjob.dev], resources: [xgboostcronjobs], verbs: [get, list, watch]}
+  - {apiGroups: [xgbjob.dev], resources: [xgboostcronjobs/status], verbs: [update]}
   - {apiGroups: [xgbjob.dev], resources: [xgboostruns], verbs: [get, update]}
   - {apiGroups: [""], resources: [pods, services], verbs: [get, list, watch, create, patch, delete]}
   - {apiGroups: [""], resources: [persistentvolumeclaims], verbs: [get, list, watch, create, patch, delete]}

@@ -1,4 +1,4 @@
-{{- /* Kubernetes folds view into edit, and edit into admin. None of them may write a job's status. */}}
+{{- /* Kubernetes folds view into edit, and edit into admin. None of them may write the status of a job or a schedule. */}}
 {{- if .Values.rbac.aggregate }}
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -9,7 +9,7 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-view: "true"
 rules:
   - apiGroups: [xgbjob.dev]
-    resources: [xgboostjobs, xgboostjobs/status, xgboostjobs/scale, xgboostruns]
+    resources: [xgboostjobs, xgboostjobs/status, xgboostjobs/scale, xgboostcronjobs, xgboostcronjobs/status, xgboostruns]
     verbs: [get, list, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
@@ -21,6 +21,6 @@ metadata:
     rbac.authorization.k8s.io/aggregate-to-edit: "true"
     rbac.authorization.k8s.io/aggregate-to-admin: "true"
 rules:
-  - {apiGroups: [xgbjob.dev], resources: [xgboostjobs, xgboostruns], verbs: [create, update, patch, delete, deletecollection]}
+  - {apiGroups: [xgbjob.dev], resources: [xgboostjobs, xgboostcronjobs, xgboostruns], verbs: [create, update, patch, delete, deletecollection]}
   - {apiGroups: [xgbjob.dev], resources: [xgboostjobs/scale], verbs: [update, patch]}
 {{- end }}

@@ -22,6 +22,7 @@ from xgbjob.kube.connection import Connection
 from xgbjob.runs.run import open_run
 from xgbjob_api.lifecycle.upload import is_pending
 from xgbjob_api.locations import is_remote, split_claim
+from xgbjob_api.schedule.jobs import new_job
 from xgbjob_api.spec import JobSpec
 
 _SUBMITTED = ("name", "generateName", "labels", "annotations", "finalizers", "ownerReferences")
@@ -57,6 +58,11 @@ class Client:
         With `dry_run` the server only checks it. `timeout` limits the upload, and the wait for its pod.
         """
         loaded = source if isinstance(source, manifest.Manifest) else manifest.load(source)
+        if loaded.schedule:
+            raise ManifestError(
+                f"{loaded.job.metadata.name} is a schedule: create it with `kubectl apply`, "
+                f"and then `xgbjob submit --from {loaded.job.metadata.name}` runs its job at once"
+            )
         spec, namespace = loaded.job.spec.replace(upload=None), self._namespace_of(loaded)
         selection = uploads.select(loaded) if upload else uploads.Selection(spec)
         if progress:
@@ -73,6 +79,33 @@ class Client:
         with abandoning(job, resumable=not generated):
             Sender(self.connection, job, bundle, progress=progress, timeout=timeout).send()
         return job
+
+    def submit_from(self, schedule: str, *, dry_run: bool = False) -> Job:
+        """Creates a job now from the template of an XGBoostCronJob, whether or not that is suspended."""
+        body = new_job(self._schedule(schedule), None)
+        if run := open_run():
+            metadata = body["metadata"]
+            metadata["labels"] = run.label(self.connection.server, self.namespace) | metadata["labels"]
+        query = {"fieldValidation": "Strict", "dryRun": "All" if dry_run else None}
+        return Job(
+            self.connection, self.connection.request("POST", paths.jobs(self.namespace), body, **query)
+        )
+
+    def _schedule(self, name: str) -> dict[str, Any]:
+        try:
+            return self.connection.request("GET", paths.cron_jobs(self.namespace, name or " "))
+        except ClusterError as error:
+            if error.code == HTTPStatus.NOT_IMPLEMENTED:
+                message = "this cluster has no XGBoostCronJob resource: install or upgrade the chart first"
+                raise ClusterError(message, error.code) from None
+            if error.code != HTTPStatus.NOT_FOUND:
+                raise
+        known = self.connection.request("GET", paths.cron_jobs(self.namespace))["items"]
+        close = _did_you_mean(name, [each["metadata"]["name"] for each in known])
+        hint = close or "`kubectl get xgbcron -A` lists all, and -n chooses"
+        raise ClusterError(
+            f"there is no schedule {name} in the namespace {self.namespace}: {hint}", HTTPStatus.NOT_FOUND
+        )
 
     def _namespace_of(self, loaded: manifest.Manifest) -> str:
         namespace = loaded.job.metadata.namespace or self.namespace

@@ -22,6 +22,7 @@ Command = TypeVar("Command", bound=Callable[..., Any])
 _SECONDS = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 MANIFEST = click.Path(allow_dash=True, readable=False)
 _KIND_PREFIX = re.compile(r"^(xgbjob|xgboostjobs?)(\.xgbjob\.dev)?/", re.IGNORECASE)
+_CRON_PREFIX = re.compile(r"^(xgbcron|xgboostcronjobs?)(\.xgbjob\.dev)?/", re.IGNORECASE)
 
 
 def _remember(context: click.Context, option: click.Parameter, value: str | None) -> None:
@@ -123,9 +124,26 @@ def _follow(job: "Job", timeout: float | None, as_json: bool) -> None:
     echo(f"{summary(job.name, job.status)}\n{advice(job.resource)}", err=True)
 
 
+def _submit_file(file: str, **options: Any) -> "Job":
+    from xgbjob import manifest
+
+    loaded = manifest.load(file)
+    if loaded.others and not loaded.schedule:
+        echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
+    try:
+        return open_client().submit(loaded, **options)
+    except (XgbjobError, TimeoutError, KeyboardInterrupt) as error:
+        for note in getattr(error, "__notes__", ()):
+            echo(note, err=True)
+        if isinstance(error, TimeoutError):
+            raise XgbjobError(str(error)) from None
+        raise
+
+
 @click.command()
 @click.argument("file", type=MANIFEST, required=False)
 @click.option("-f", "--filename", type=MANIFEST, help="The same as FILE.")
+@click.option("--from", "schedule", metavar="NAME", help="In place of FILE, the XGBoostCronJob to run now.")
 @click.option("-w", "--watch", "watching", is_flag=True, help="Then follow the job, as `watch` does.")
 @click.option("--dry-run", is_flag=True, help="Let the API server check the job, and list what to upload.")
 @click.option("--no-upload", is_flag=True, help="Upload nothing: every plain path is one in the pods.")
@@ -135,6 +153,7 @@ def _follow(job: "Job", timeout: float | None, as_json: bool) -> None:
 def submit(
     file: str | None,
     filename: str | None,
+    schedule: str | None,
     watching: bool,
     dry_run: bool,
     no_upload: bool,
@@ -145,21 +164,12 @@ def submit(
 
     FILE may be - for standard input. With metadata.generateName, each call makes a new job.
     """
-    from xgbjob import manifest
-
-    if (file is None) == (filename is None):
-        raise click.UsageError("name one manifest")
-    loaded = manifest.load(file or filename or "")
-    if loaded.others:
-        echo(f"warning: left out {', '.join(loaded.others)}: `kubectl apply` creates those", err=True)
-    try:
-        job = open_client().submit(loaded, dry_run=dry_run, upload=not no_upload, timeout=timeout)
-    except (XgbjobError, TimeoutError, KeyboardInterrupt) as error:
-        for note in getattr(error, "__notes__", ()):
-            echo(note, err=True)
-        if isinstance(error, TimeoutError):
-            raise XgbjobError(str(error)) from None
-        raise
+    if [file, filename, schedule].count(None) != 2:
+        raise click.UsageError("name one manifest, or a schedule with --from")
+    if schedule is None:
+        job = _submit_file(file or filename or "", dry_run=dry_run, upload=not no_upload, timeout=timeout)
+    else:
+        job = open_client().submit_from(_CRON_PREFIX.sub("", schedule), dry_run=dry_run)
     echo(f"xgboostjob.xgbjob.dev/{job.name} created{' (dry run)' if dry_run else ''}", err=as_json)
     spec = job.resource.spec
     if spec.output and not spec.on_cluster().output:

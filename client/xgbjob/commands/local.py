@@ -4,12 +4,18 @@ import contextlib
 import signal
 import sys
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime
+from itertools import islice
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
 
 from xgbjob.commands.cluster import MANIFEST, connection_arguments
 from xgbjob.commands.printing import echo, echo_json
+
+if TYPE_CHECKING:
+    from xgbjob_api.cronjob import Timing
 
 _SECONDS_BETWEEN_UPDATES = 0.15
 
@@ -104,7 +110,7 @@ def run(
 
         namespace = namespace or connection_arguments().get("namespace")
         options = RunOptions(output, checkpoint_dir, claims, ranks, namespace)
-        config = JobConfig(manifest.load(file), options, node)
+        config = JobConfig(loaded := manifest.load(file), options, node)
         name = config.job.metadata.name
         display = Display(name)
 
@@ -114,6 +120,8 @@ def run(
 
         runner = Runner(node, config, _SECONDS_BETWEEN_UPDATES if as_json or display.live else 1, log)
         with config.exclusive(), display, _on_interrupt(runner.suspend) as signals:
+            if loaded.schedule:
+                display.say("note: this runs the schedule's jobTemplate once, under the schedule's name")
             for note in config.notes:
                 display.say(f"note: {note}")
             for status in runner.statuses():
@@ -133,13 +141,27 @@ def run(
     echo(summary(name, status), err=True)
 
 
+def _next_times(file: str, spec: "Timing") -> str:
+    """Words a schedule's next times. Raises ManifestError if it has none."""
+    from xgbjob.errors import ManifestError
+    from xgbjob_api.schedule.jobs import rfc3339
+    from xgbjob_api.schedule.times import Times, UnknownTimeZoneError
+
+    try:
+        times = Times(spec.schedule, spec.time_zone)
+    except ValueError as error:
+        field = "timeZone" if isinstance(error, UnknownTimeZoneError) else "schedule"
+        raise ManifestError(f"{file} is not valid:\n  spec.{field}: {error}") from None
+    return f", and its next times are {', '.join(map(rfc3339, islice(times.after(datetime.now(UTC)), 3)))}"
+
+
 @click.command()
 @click.argument("file", type=MANIFEST)
 @click.option("--estimate", "estimating", is_flag=True, help="Read a sample, and print the resources needed.")
 @_claim_option
 @click.option("--json", "as_json", is_flag=True, help="Print the estimate as JSON.")
 def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool) -> None:
-    """Check a manifest and its XGBoost parameters, offline.
+    """Check a job or a schedule, and its XGBoost parameters, offline.
 
     Only --estimate reads data. FILE may be - for standard input. Exit 0: valid; 1: no estimate; 2: not valid.
     """
@@ -151,6 +173,7 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
 
     loaded = manifest.load(file)
     job = loaded.job
+    times = _next_times(file, loaded.schedule.spec) if loaded.schedule else ""
     from xgbjob_worker.boosting.params.train_params import check_spec
     from xgbjob_worker.tuning.space import check_space
 
@@ -161,7 +184,7 @@ def validate(file: str, estimating: bool, claims: dict[str, Path], as_json: bool
         raise ManifestError(f"{file} is not valid:\n  {error}") from None
     for warning in warnings:
         echo(f"warning: {warning}", err=True)
-    echo(f"{job.metadata.name} is valid", err=estimating)
+    echo(f"{job.metadata.name} is valid{times}", err=estimating)
     if estimating:
         from xgbjob.local.estimate import estimate
 

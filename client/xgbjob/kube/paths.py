@@ -2,12 +2,17 @@
 
 from urllib.parse import quote
 
+from xgbjob_api.cronjob import CRON_PLURAL
 from xgbjob_api.job import GROUP, PLURAL, VERSION
 from xgbjob_api.run import RUN_PLURAL
 
 
 def jobs(namespace: str | None, name: str | None = None) -> str:
     return _path(f"/apis/{GROUP}/{VERSION}", namespace, PLURAL, name)
+
+
+def cron_jobs(namespace: str, name: str | None = None) -> str:
+    return _path(f"/apis/{GROUP}/{VERSION}", namespace, CRON_PLURAL, name)
 
 
 def pods(namespace: str, name: str | None = None) -> str:

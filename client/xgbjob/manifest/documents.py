@@ -113,7 +113,8 @@ def _retag(node: yaml.ScalarNode, path: str) -> None:
         )
     if kind == "str" and not node.style and _EXPONENT.fullmatch(text):
         node.tag = f"{_TAG}float"
-    word = kind == "bool" and text.lower() not in ("true", "false") and path.startswith(_TEXT_UNDER)
+    in_job = path.removeprefix("spec.jobTemplate.")
+    word = kind == "bool" and text.lower() not in ("true", "false") and in_job.startswith(_TEXT_UNDER)
     if word or kind in ("timestamp", "value") or (kind in ("int", "float") and ":" in text):
         node.tag = f"{_TAG}str"
 

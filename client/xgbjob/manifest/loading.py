@@ -1,4 +1,4 @@
-"""Loads a file or a dict as a validated `XGBoostJob`."""
+"""Loads a file or a dict as a validated `XGBoostJob`, which may be that of a schedule."""
 
 import sys
 from collections.abc import Mapping
@@ -12,7 +12,9 @@ from pydantic import ValidationError
 
 from xgbjob.errors import ManifestError
 from xgbjob.manifest import documents, validation
+from xgbjob_api.cronjob import CRON_KIND, CronJobSpec, XGBoostCronJob
 from xgbjob_api.job import GROUP, KIND, VERSION, XGBoostJob
+from xgbjob_api.spec import JobSpec
 
 Source = str | PathLike[str] | Mapping[str, Any] | XGBoostJob
 """A manifest's path (`-` is standard input), its content as a dict, or the model."""
@@ -32,6 +34,8 @@ class Manifest:
     """The file's other documents, as `Kind/name`."""
     config_map: Mapping[str, Any] | None = None
     """The ConfigMap that `script.configMap` names, if the file holds it."""
+    schedule: XGBoostCronJob | None = None
+    """What the file holds in place of a job. `job` is then its template, under the schedule's name."""
 
 
 def load(source: Source) -> Manifest:
@@ -53,21 +57,29 @@ def load(source: Source) -> Manifest:
 
 
 def _find_job(found: list[Any], folder: Path) -> Manifest:
-    """Picks the one job among a file's documents, and the ConfigMap that it names."""
+    """Picks the one job among a file's documents, or else the one schedule, and the ConfigMap that it names."""
     resources = [_without_nulls(document) for document in found if isinstance(document, dict)]
     jobs = [resource for resource in resources if resource.get("kind") == KIND]
+    jobs = jobs or [resource for resource in resources if resource.get("kind") == CRON_KIND]
     if len(jobs) > 1:
         raise ManifestError(f"it holds {_titles(jobs)}: put each job in a file of its own")
     if not jobs:
         kinds = _titles([resource for resource in resources if "kind" in resource])
         raise ManifestError(f"kind: no document has `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
-    job = _validate(jobs[0])
+    job, schedule = _validate(jobs[0]), None
+    if isinstance(job, XGBoostCronJob):
+        job, schedule = _job_of(job), job
     others = {_title(resource): resource for resource in resources if resource is not jobs[0]}
     config_map = others.pop(f"ConfigMap/{job.spec.script.config_map}", None) if job.spec.script else None
-    return Manifest(job, folder, jobs[0]["metadata"], list(others), config_map)
+    return Manifest(job, folder, jobs[0]["metadata"], list(others), config_map, schedule)
 
 
-def _validate(document: dict[str, Any]) -> XGBoostJob:
+def _job_of(schedule: XGBoostCronJob) -> XGBoostJob:
+    template = schedule.spec.job_template
+    return XGBoostJob(metadata=schedule.metadata.replace(**dict(template.metadata)), spec=template.spec)
+
+
+def _validate(document: dict[str, Any]) -> XGBoostJob | XGBoostCronJob:
     version = str(document.get("apiVersion"))
     if "kubeflow.org" in version:
         raise ManifestError(
@@ -80,10 +92,11 @@ def _validate(document: dict[str, Any]) -> XGBoostJob:
     metadata = document.get("metadata")
     if isinstance(metadata, dict) and "name" not in metadata and "generateName" in metadata:
         document["metadata"] = {**metadata, "name": str(metadata["generateName"]).rstrip("-")}
+    scheduled = document["kind"] == CRON_KIND
     try:
-        job = XGBoostJob.model_validate(document, by_name=False)
+        job = (XGBoostCronJob if scheduled else XGBoostJob).model_validate(document, by_name=False)
     except ValidationError as error:
-        raise ManifestError(validation.describe(error)) from None
+        raise ManifestError(validation.describe(error, CronJobSpec if scheduled else JobSpec)) from None
     if errors := list(islice(validation.server_side_errors(document, job), _MOST_NAMED)):
         raise ManifestError("\n".join(errors))
     return job

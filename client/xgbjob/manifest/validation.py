@@ -7,6 +7,7 @@ from typing import Any, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
+from xgbjob_api.cronjob import CronJobSpec, XGBoostCronJob
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.federated import ROWS_LINE_UP
@@ -14,6 +15,7 @@ from xgbjob_api.spec.placeholders import PLACEHOLDER_RULES
 from xgbjob_api.text import printable
 
 _MOST_LINES = 20
+_TEMPLATE = ["spec", "jobTemplate"]
 _UNION_BRANCHES = ("int", "str", "float", "dict")
 _QUANTITIES = ("cpu", "memory", "scratch", "size")
 _METADATA = (
@@ -28,17 +30,23 @@ _ADVICE = {
 }
 
 
-def describe(invalid: ValidationError) -> str:
-    """Returns one line for each field that is wrong."""
+def describe(invalid: ValidationError, spec: type[BaseModel] = JobSpec) -> str:
+    """Returns one line for each field that is wrong. `spec` is the model of the resource's."""
     lines: dict[str, str] = {}
     for error in invalid.errors():
         location = [part for part in error["loc"] if not _is_branch(part, error)]
         path = "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in location).lstrip(".")
-        lines.setdefault(path, _advice(error, [part for part in location if isinstance(part, str)]))
-    return "\n".join(printable(f"{path}: {advice}") for path, advice in list(lines.items())[:_MOST_LINES])
+        names, within = [part for part in location if isinstance(part, str)], spec
+        if spec is CronJobSpec and names[:3] == [*_TEMPLATE, "spec"]:
+            names, within = names[len(_TEMPLATE) :], JobSpec
+        lines.setdefault(path, _advice(error, names, within))
+    return "\n".join(
+        printable(f"{path}: {advice}".removeprefix(": "))
+        for path, advice in list(lines.items())[:_MOST_LINES]
+    )
 
 
-def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
+def server_side_errors(document: dict[str, Any], job: XGBoostJob | XGBoostCronJob) -> Iterator[str]:
     """Yields the errors that the models let pass and the API server would not."""
     for name in document["metadata"]:
         if name not in _METADATA:
@@ -46,9 +54,10 @@ def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[st
             yield f"metadata.{printable(name)}: unknown field" + (
                 f": did you mean {close[0]}?" if close else ""
             )
-    if not ROWS_LINE_UP.holds(job):
-        yield f"spec.federated: {ROWS_LINE_UP.message}"
-    yield from (rule.message for rule in PLACEHOLDER_RULES if not rule.holds(job))
+    if isinstance(job, XGBoostJob):  # A schedule's template has these among its rules.
+        if not ROWS_LINE_UP.holds(job):
+            yield f"spec.federated: {ROWS_LINE_UP.message}"
+        yield from (rule.message for rule in PLACEHOLDER_RULES if not rule.holds(job))
     yield from _booleans_as_numbers(document["spec"], job.spec.document(), "spec")
 
 
@@ -66,10 +75,10 @@ def _is_branch(part: int | str, error: ErrorDetails) -> bool:
     return part in _UNION_BRANCHES and (error["type"] != "extra_forbidden" or part != error["loc"][-1])
 
 
-def _advice(error: ErrorDetails, names: list[str]) -> str:
+def _advice(error: ErrorDetails, names: list[str], spec: type[BaseModel]) -> str:
     kind, given = error["type"], error["input"]
     if kind == "extra_forbidden":
-        return f"unknown field{_suggestion(names)}"
+        return f"unknown field{_suggestion(names, spec)}"
     if names == ["metadata", "name"] and kind == "string_pattern_mismatch":
         return "use lower-case letters, digits, - and ., and start and end with a letter or digit"
     if names and names[-1] in _QUANTITIES and isinstance(given, float):
@@ -84,10 +93,10 @@ def _advice(error: ErrorDetails, names: list[str]) -> str:
     return f"{message}, not {given!r:.60}" if isinstance(given, str | int | float) else message
 
 
-def _suggestion(names: list[str]) -> str:
+def _suggestion(names: list[str], spec: type[BaseModel]) -> str:
     """Suggests the field that was meant: one elsewhere in the spec, or one spelt much the same."""
     *parent, name = names
-    fields = [["apiVersion"], ["kind"], ["metadata"], ["spec"], *_fields(JobSpec, ["spec"])]
+    fields = [["apiVersion"], ["kind"], ["metadata"], ["spec"], *_fields(spec, ["spec"])]
     fields = [path for path in fields if "parties" not in path[:-1] or "federated" in parent]
     siblings = {path[-1].lower(): path[-1] for path in fields if path[:-1] == parent}
     wanted = name.lower().replace("_", "").replace("-", "")

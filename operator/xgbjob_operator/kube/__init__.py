@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 from urllib.parse import quote
 
+from xgbjob_api.cronjob import CRON_PLURAL
 from xgbjob_api.job import GROUP, PLURAL, VERSION
 from xgbjob_api.run import RUN_PLURAL
 
@@ -44,6 +45,7 @@ class ResourceType:
 
 
 JOBS = ResourceType(f"{GROUP}/{VERSION}", PLURAL)
+CRON_JOBS = ResourceType(f"{GROUP}/{VERSION}", CRON_PLURAL)
 RUNS = ResourceType(f"{GROUP}/{VERSION}", RUN_PLURAL)
 EVENTS = ResourceType("v1", "events")
 NODES = ResourceType("v1", "nodes")

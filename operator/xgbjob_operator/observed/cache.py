@@ -8,6 +8,7 @@ from xgbjob_operator import kube
 from xgbjob_operator.kube import Body
 from xgbjob_operator.kube.store import Store
 from xgbjob_operator.observed.children import Pod, Service
+from xgbjob_operator.observed.schedules import ScheduledJobs
 from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION, owner_uid
 
 POOL_PREFIX = "pool/"
@@ -19,13 +20,15 @@ _SOURCES_OF_FILES = ("volumeName", "dataSource", "dataSourceRef", "selector")
 
 
 class Cache:
-    """All jobs, their pods and Services, the claims that outlive them, and nodes that are going.
+    """All jobs, their schedules, pods and Services, the claims that outlive them, and nodes that are going.
 
     `container_state` gives the state of the container that speaks for a pod, or None for the usual one.
     """
 
     def __init__(self, container_state: Callable[[Body], Body | None]) -> None:
         self.jobs = Store(kube.JOBS, _trimmed)
+        self.schedules = Store(kube.CRON_JOBS, _trimmed)
+        self.scheduled = ScheduledJobs(self.jobs, self.schedules)
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
         self.claims = Store(kube.CLAIMS, _trimmed_claim, _kept_name, JOB_LABEL)

@@ -8,6 +8,7 @@ from xgbjob_api import reader
 from xgbjob_api.claims import DEFAULT_SIZE, ClaimRecord, Contents, Holds, SavedResults, is_kept
 from xgbjob_api.claims import home as home
 from xgbjob_api.claims import managed_name as managed_name
+from xgbjob_api.cronjob import CRON_LABEL
 from xgbjob_api.job import JOB_LABEL, XGBoostJob
 from xgbjob_api.lifecycle.observation import Role
 from xgbjob_api.locations import CLAIM_MOUNTS, split_claim
@@ -73,11 +74,12 @@ def checkpoint_claim(job: XGBoostJob) -> Body:
     checkpoint, name = job.spec.checkpoint, names.claim_name(job)
     holds_model = job.spec.output is None or name in _claims_in([job.spec.output])
     metadata = names.metadata(job, name)
-    if (checkpoint.reclaim_policy or ("Retain" if holds_model else "Delete")) == "Retain":
+    policy = checkpoint.reclaim_policy
+    if policy == "Delete" and CRON_LABEL in (job.metadata.labels or {}):
+        policy = None  # A schedule deletes its jobs, and never a model, whatever the chart's defaults say.
+    if (policy or ("Retain" if holds_model else "Delete")) == "Retain":
         metadata = {"name": name, "namespace": metadata["namespace"]}
-        record = ClaimRecord(
-            job=job.metadata.name, uid=job.metadata.uid, delete_if_empty=checkpoint.reclaim_policy is None
-        )
+        record = ClaimRecord(job=job.metadata.name, uid=job.metadata.uid, delete_if_empty=policy is None)
         metadata["labels"] = names.job_labels(job)
         metadata["annotations"] = record.annotation() | reader.annotation(reader.for_claims(job))
     spec: Body = {

@@ -7,6 +7,7 @@ same name. The checkpoint claim is the exception: it is meant to be found again.
 import hashlib
 
 from xgbjob_api import claims
+from xgbjob_api.cronjob import CRON_LABEL, Schedule
 from xgbjob_api.job import (
     ATTEMPT_LABEL,
     GROUP,
@@ -36,7 +37,7 @@ def job_label(job: XGBoostJob) -> str:
     return claims.job_label(job.metadata.name)
 
 
-def stem(job: XGBoostJob) -> str:
+def stem(job: XGBoostJob | Schedule) -> str:
     """The name of the job's Service, Secret, NetworkPolicy and PodGroup, and the start of its pods'."""
     name = job.metadata.name.replace(".", "-")
     name = name if name[0].isalpha() else f"job-{name}"  # A Service's name starts with a letter.
@@ -64,7 +65,9 @@ def selector(job: XGBoostJob) -> dict[str, str]:
 
 def job_labels(job: XGBoostJob) -> dict[str, str]:
     """The labels of everything that a job makes, even if it outlives the job: its own, and its name."""
-    return inherited(job.metadata.labels) | {JOB_LABEL: job_label(job)}
+    own = job.metadata.labels or {}
+    schedule = {CRON_LABEL: own[CRON_LABEL]} if CRON_LABEL in own else {}
+    return inherited(own) | schedule | {JOB_LABEL: job_label(job)}
 
 
 def replica_labels(replica_id: ReplicaId) -> dict[str, str]:

@@ -2,6 +2,7 @@
 
 from datetime import datetime
 
+from xgbjob_api.cronjob import Schedule
 from xgbjob_api.job import XGBoostJob
 from xgbjob_api.reasons import Reason
 from xgbjob_api.status import JobStatus, Phase
@@ -46,10 +47,10 @@ def between(job: XGBoostJob, after: JobStatus, now: datetime) -> list[Body]:
         for condition in after.conditions
         if condition.reason == Reason.CHECKPOINT_FAILED and (condition.type, condition.reason) not in known
     ]
-    return [_event(job, now, *item) for item in changes]
+    return [event(job, now, *item) for item in changes]
 
 
-def _event(job: XGBoostJob, now: datetime, reason: str, message: str, is_warning: bool) -> Body:
+def event(job: XGBoostJob | Schedule, now: datetime, reason: str, message: str, is_warning: bool) -> Body:
     meta, moment = job.metadata, now.strftime("%Y-%m-%dT%H:%M:%SZ")
     subject = {"name": meta.name, "namespace": meta.namespace, "uid": meta.uid}
     return {

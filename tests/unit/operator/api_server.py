@@ -19,6 +19,7 @@ _DISCOVERED = {
     kube.SERVICES: "Service",
     kube.NODES: "Node",
     kube.JOBS: "XGBoostJob",
+    kube.CRON_JOBS: "XGBoostCronJob",
     WIDGETS: "Widget",
     # kopf starts no watch until it has found these two.
     kube.ResourceType("v1", "namespaces"): "Namespace",
