@@ -10,6 +10,7 @@ from xgbjob_api.defaults import lay_under
 from xgbjob_api.labels import inherited
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.status import JobStatus
+from xgbjob_api.window import parse_time
 
 GROUP = "xgbjob.dev"
 VERSION = "v1alpha1"
@@ -22,6 +23,8 @@ INDEX_LABEL = f"{GROUP}/index"
 ATTEMPT_LABEL = f"{GROUP}/attempt"
 PARTY_LABEL = f"{GROUP}/party"
 UID_LABEL = f"{GROUP}/uid"
+SCHEDULED_AT = f"{GROUP}/scheduled-at"
+"""The annotation with the time that a job was scheduled for, in RFC 3339."""
 QUEUE_LABEL = "kueue.x-k8s.io/queue-name"
 NOT_ELASTIC_UNDER_KUEUE = (
     f"Kueue admits a pod group of one fixed size: remove minWorkers, or the label {QUEUE_LABEL}"
@@ -70,6 +73,28 @@ class XGBoostJob(Section):
         if not self.status.defaults:
             return self
         return self.replace(spec=lay_under(self.spec, self.status.defaults, inherited(self.metadata.labels)))
+
+    def with_windows(self, now: datetime) -> Self:
+        """The job with `status.asOf` and `status.windows`, if it has relative filters. It then keeps those.
+
+        `now` is for a job that no API server has created. Raises ValueError if the annotation is no time.
+        """
+        if self.status.as_of or not self.spec.relative_filters:
+            return self
+        time = self.metadata.creation_timestamp or now
+        if (scheduled := (self.metadata.annotations or {}).get(SCHEDULED_AT)) is not None:
+            try:
+                time = parse_time(scheduled)
+            except ValueError as error:
+                raise ValueError(f"metadata.annotations: {SCHEDULED_AT}: {error}") from None
+        time = time.replace(microsecond=0)
+        windows = dict.fromkeys(rule.pinned(time).window for rule in self.spec.relative_filters)
+        return self.replace(status=self.status.replace(as_of=time, windows=list(windows)))
+
+    @property
+    def pinned_spec(self) -> JobSpec:
+        """The spec as workers get it: with the time of `with_windows` in its relative filters."""
+        return self.spec.pinned(self.status.as_of) if self.status.as_of else self.spec
 
     def on_cluster(self) -> Self:
         """The job as the operator runs it: with its defaults, and without paths that no pod would keep."""

@@ -10,6 +10,7 @@ from pydantic import Field
 from xgbjob_api.base import Record
 from xgbjob_api.ledger import Ledger
 from xgbjob_api.text import Printable, PrintableLines
+from xgbjob_api.window import Window
 
 
 class Phase(StrEnum):
@@ -234,6 +235,10 @@ class JobStatus(Record):
     """With two classes, the one that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     """Rows used: `train`, `validation` and `test`."""
+    as_of: datetime | None = None
+    """The time that filters with `last` count back from: when the job was scheduled, or else created."""
+    windows: list[Window] | None = None
+    """What each of those filters keeps."""
     workers: list[RankStatus] = Field(default_factory=list)
     """The ranks."""
     parties: list[PartyStatus] | None = None

@@ -22,7 +22,7 @@ from xgbjob_operator.job_kind import JobKind
 from xgbjob_operator.kube.client import Api
 from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
-from xgbjob_operator.observed.jobs import read_job, with_settings
+from xgbjob_operator.observed.jobs import read_job, with_settings, with_windows
 from xgbjob_operator.observed.mounts import MountFailures
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
@@ -93,6 +93,11 @@ class JobReconciler(Reconciler):
         if body is None or "deletionTimestamp" in body["metadata"]:
             return await self._forget(key)
         stored, terminal_error = read_job(body)
+        timed, bad_time = with_windows(stored)
+        if timed.status.as_of != stored.status.as_of:  # Stored before a pod has it, so no edit can part them.
+            await self._statuses.write(stored, timed.status)
+            return 0
+        terminal_error = terminal_error or bad_time
         kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
         job = with_settings(stored, kind.images(stored, self._settings), self._settings)
         job = job.replace(spec=job.spec.on_cluster())

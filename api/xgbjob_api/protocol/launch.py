@@ -36,7 +36,7 @@ class Assignment(Record):
         """The assignment for a job. Its spec is not checked again, since it may be older than some rule."""
         meta = job.metadata
         return cls.model_construct(
-            name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.spec, home=home
+            name=meta.name, namespace=meta.namespace, uid=meta.uid or "", spec=job.pinned_spec, home=home
         )
 
     @property

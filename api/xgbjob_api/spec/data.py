@@ -1,12 +1,14 @@
 """`spec.data`: where the rows are, how they are written, and what each column is for."""
 
-from typing import Annotated, Any, Literal
+from datetime import datetime
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field
 
 from xgbjob_api import duration
 from xgbjob_api.base import Rule, Section, at_most_one
 from xgbjob_api.locations import Location
+from xgbjob_api.window import Window, parse_time, spelled
 
 Column = int | str
 """A column's name or 0-based position."""
@@ -29,15 +31,60 @@ class Positive(Section):
     )
 
 
+def _checked_length(last: str) -> str:
+    if not duration.seconds(last):
+        raise ValueError("write a duration above zero, such as 12h or 30d")
+    return last
+
+
+def _checked_time(time: str) -> str:
+    parse_time(time)
+    return time
+
+
 class Filter(Section):
-    """A condition that a row must meet."""
+    """A condition that a row must meet: a comparison, or a window of time."""
 
     column: Column
     """The column or Hive partition key to compare."""
-    op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in"]
+    op: Literal["==", "!=", "<", "<=", ">", ">=", "in", "not in"] | None = None
     """The comparison."""
-    value: Any
+    value: Any = None
     """What to compare with: a list for `in` and `not in`."""
+    last: Annotated[str, AfterValidator(_checked_length)] | None = Field(
+        None, json_schema_extra={"pattern": "^0*[1-9][0-9]*[smhdw]$"}
+    )
+    """In place of `op` and `value`, keeps the dates or timestamps of this long before `asOf`, such as `12h`
+    or `30d`. Days and weeks are whole days, which end at the last midnight UTC."""
+    as_of: Annotated[str, AfterValidator(_checked_time)] | None = None
+    """The date, or the time with its zone, that `last` counts back from. Default: the job's annotation
+    `xgbjob.dev/scheduled-at`, or else its creation time."""
+
+    rules = (
+        Rule(
+            "set either op and value, or last",
+            "has(self.op) == has(self.value) && has(self.op) != has(self.last)",
+            lambda rule: (rule.op is None) == (rule.value is None) != (rule.last is None),
+        ),
+        Rule(
+            "asOf is the time that last counts back from: set last, or remove asOf",
+            "!has(self.asOf) || has(self.last)",
+            lambda rule: rule.as_of is None or rule.last is not None,
+        ),
+    )
+
+    @property
+    def window(self) -> Window:
+        """The times that a filter with `last` keeps, once it is `pinned`."""
+        assert self.last
+        assert self.as_of
+        return Window.of(self.column, self.last, parse_time(self.as_of))
+
+    def pinned(self, time: datetime) -> Self:
+        """The filter with `asOf`, if it lacks one: the window's end, so that equal windows are spelt alike."""
+        if self.last is None or self.as_of:
+            return self
+        return self.replace(as_of=spelled(Window.of(self.column, self.last, time).end))
 
 
 class Offset(Section):
@@ -182,6 +229,10 @@ class Data(Section):
             lambda data: not (data.test and data.split and data.split.test),
         ),
     )
+
+    def pinned(self, time: datetime) -> Self:
+        """The same rows, with every window counted back from `time` unless it has its own."""
+        return self.replace(filter=[rule.pinned(time) for rule in self.filter]) if self.filter else self
 
     @property
     def folds(self) -> int:

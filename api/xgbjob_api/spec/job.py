@@ -1,6 +1,7 @@
 """The whole of `spec`."""
 
 import json
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import Field
@@ -9,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from xgbjob_api.base import Rule, Section
 from xgbjob_api.locations import Location, is_plain
 from xgbjob_api.overlay import overlay
-from xgbjob_api.spec.data import Data
+from xgbjob_api.spec.data import Data, Filter
 from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.pods import Resources, Scheduling
@@ -223,6 +224,20 @@ class JobSpec(Section):
             service_account_name=party.service_account_name or self.service_account_name,
             output=party.output,
         )
+
+    @property
+    def relative_filters(self) -> list[Filter]:
+        """The filters with `last`, those of parties included."""
+        holders = (self, *(self.federated.parties if self.federated else ()))
+        return [rule for holder in holders for rule in holder.data.filter or () if rule.last]
+
+    def pinned(self, time: datetime) -> Self:
+        """The job with an `asOf` in each of those, so that no process asks its own clock."""
+        spec = self.replace(data=self.data.pinned(time))
+        if self.federated is None:
+            return spec
+        parties = [party.replace(data=party.data.pinned(time)) for party in self.federated.parties]
+        return spec.replace(federated=self.federated.replace(parties=parties))
 
     def on_cluster(self, default_tracker_template: dict[str, Any] | None = None) -> Self:
         """The job without an `output` or a `checkpoint.uri` that would be lost with the tracker's container.

@@ -123,6 +123,8 @@ def run(
                     display.warn(status)
                 else:
                     display.show(status)
+                if status.phase.finished:
+                    config.note_finished()
 
     if status.phase is Phase.FAILED:
         raise JobFailed(name, status)

@@ -9,11 +9,13 @@ import secrets
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from datetime import UTC, datetime
 from pathlib import Path
 
 from xgbjob.errors import ManifestError, XgbjobError
 from xgbjob.local import kinds, probe
 from xgbjob.local.node import HOST, LocalNode
+from xgbjob.local.windows import KeptTime
 from xgbjob.manifest import Manifest
 from xgbjob_api.job import DNS_LABEL
 from xgbjob_api.lifecycle.observation import ReplicaId, Role
@@ -73,6 +75,7 @@ class JobConfig:
         self._token_file.write_text(self.token)
         self._assignment_file = node.scratch / "assignment.json"
         self._home = self._choose_home()
+        self._kept_time = self._choose_windows() if spec.relative_filters else None
         self._assignment = Assignment.of(self.job, self._home)
         self._assignment_file.write_text(self._assignment.encode(), encoding="utf-8")
 
@@ -97,7 +100,14 @@ class JobConfig:
             except OSError:
                 pass  # The tracker says what is wrong with a folder, and some file systems have no locks.
             self.notes += stack.enter_context(self.kind.running(Path.cwd() / DEFAULT_HOME / name))
+            if self._kept_time and self.job.status.as_of:
+                self._kept_time.write(self.job.status.as_of)
             yield
+
+    def note_finished(self) -> None:
+        """Lets the next run count its windows from its own start."""
+        if self._kept_time:
+            self._kept_time.forget()
 
     def launch(self, replica_id: ReplicaId, scratch: Path) -> Launch:
         """Returns a replica's launch settings, which on a cluster are in its pod."""
@@ -177,6 +187,16 @@ class JobConfig:
         if checkpoint.claim_name and checkpoint.claim_name in self._options.claims:
             return str(self._options.claims[checkpoint.claim_name].absolute())
         return self._reachable(checkpoint.uri, "checkpoint.uri") or str(Path.cwd() / DEFAULT_HOME)
+
+    def _choose_windows(self) -> KeptTime | None:
+        """Gives the job its windows. Returns where it keeps their time, if it is a job that can resume."""
+        home = str(Path.cwd() / DEFAULT_HOME) if "://" in self._home else self._home
+        kept = KeptTime.of(self._spec, Path(Assignment.of(self.job, home).folder)) if self._spec.train else None
+        earlier = kept.read() if kept else None
+        self.job = self.job.with_windows(earlier or datetime.now(UTC))
+        whose = ", as in the run that did not finish" if self.job.status.as_of == earlier else ""
+        self.notes += [f"the window is {window}{whose}" for window in self.job.status.windows or ()]
+        return kept
 
     def _output(self) -> str | None:
         if self._options.output:

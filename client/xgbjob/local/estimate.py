@@ -6,6 +6,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -95,7 +96,7 @@ class Estimate:
 
 def estimate(manifest: Manifest, claims: Mapping[str, Path]) -> list[Estimate]:
     """One estimate for the workers, or one for each party that has pods."""
-    spec = manifest.job.spec
+    spec = manifest.job.with_windows(datetime.now(UTC)).pinned_spec
     if spec.script or spec.function:
         raise ManifestError(
             f"a {spec.task} reads its own data, so its memory cannot be estimated: "
@@ -146,6 +147,7 @@ def _of_worker(job: JobSpec, index: int, scratch: Path) -> Estimate:
         workload = with_measured_trees(workload, chosen, sample.schema, sample.batches)
     if spec.train and workload.rounds < spec.train.rounds:
         notes = [*notes, f"train.earlyStopping is taken to end the job by round {workload.rounds:,}"]
+    notes = [*notes, *(f"the window is {rule.window}" for rule in spec.relative_filters)]
     party = federated.parties[index].name if federated else None
     if _fewest(spec) < spec.workers:
         notes = [*notes, "the figures are for minWorkers, on which the shards are largest"]

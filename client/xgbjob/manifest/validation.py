@@ -1,6 +1,7 @@
 """Turns pydantic's errors into a line for each field, with what was probably meant."""
 
 from collections.abc import Iterator
+from datetime import UTC, datetime
 from difflib import get_close_matches
 from typing import Any, get_args
 
@@ -39,7 +40,7 @@ def describe(invalid: ValidationError) -> str:
 
 
 def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[str]:
-    """Yields the errors that the models let pass and the API server would not."""
+    """Yields the errors that the models let pass and the cluster would not."""
     for name in document["metadata"]:
         if name not in _METADATA:
             close = get_close_matches(name, _METADATA, n=1)
@@ -49,6 +50,10 @@ def server_side_errors(document: dict[str, Any], job: XGBoostJob) -> Iterator[st
     if not ROWS_LINE_UP.holds(job):
         yield f"spec.federated: {ROWS_LINE_UP.message}"
     yield from (rule.message for rule in PLACEHOLDER_RULES if not rule.holds(job))
+    try:
+        job.with_windows(datetime.now(UTC))
+    except ValueError as error:
+        yield str(error)
     yield from _booleans_as_numbers(document["spec"], job.spec.document(), "spec")
 
 

@@ -1,6 +1,7 @@
 """Reads a stored XGBoostJob, whichever release admitted it."""
 
 import contextlib
+from datetime import UTC, datetime
 
 from pydantic import ValidationError
 
@@ -38,6 +39,14 @@ def read_job(body: Body) -> tuple[XGBoostJob, Failure | None]:
         job = job.replace(spec=job.spec.replace(run_policy=policy.replace(suspend=False)))
         job = job.with_defaults()
     return job, Failure(reason=Reason.INVALID_SPEC, message="; ".join(errors).replace("Value error, ", ""))
+
+
+def with_windows(job: XGBoostJob) -> tuple[XGBoostJob, Failure | None]:
+    """The job with the windows of its relative filters, or why it can have none."""
+    try:
+        return job.with_windows(datetime.now(UTC)), None
+    except ValueError as error:
+        return job, Failure(reason=Reason.INVALID_SPEC, message=str(error))
 
 
 def with_settings(job: XGBoostJob, images: Images, settings: Settings) -> XGBoostJob:

@@ -1,4 +1,5 @@
 import json
+from datetime import UTC, datetime, timedelta
 
 import numpy as np
 import pytest
@@ -29,6 +30,16 @@ def validate(tmp_path):
         return CliRunner().invoke(main, ["validate", str(tmp_path / "job.yaml"), "--estimate", *flags])
 
     return invoke
+
+
+def test_a_window_counts_back_from_now(validate, tmp_path):
+    today = datetime.now(UTC).date()
+    rows = [f"{today - timedelta(days)},{days},{days % 2}" for days in range(-5, 100)]
+    (tmp_path / "days.csv").write_text("\n".join(["date,a,y", *rows]))
+    data = {"train": "days.csv", "label": "y", "filter": [{"column": "date", "last": "30d"}]}
+    answer = json.loads(validate(TRAIN | {"data": data}, "--json").stdout)
+    assert answer["rows"] == {"train": 30}
+    assert any(note.startswith("the window is ") for note in answer["notes"])
 
 
 def test_the_answer_can_be_pasted_and_then_draws_no_warning(validate):

@@ -1,4 +1,6 @@
 import json
+import shutil
+from datetime import datetime
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -24,6 +26,26 @@ def fit(tmp_path, monkeypatch):
         return JobConfig(manifest.Manifest(job, tmp_path / "project"), RunOptions(**options), node)
 
     return fit
+
+
+def test_a_run_that_did_not_finish_lends_its_window_to_the_same_work(fit, tmp_path, monkeypatch):
+    def run(day, *, finishes=False, **train):
+        clock = SimpleNamespace(now=lambda zone: datetime(2026, 3, day, 23, 59, 59, 5, zone))
+        monkeypatch.setattr("xgbjob.local.config.datetime", clock)
+        shutil.rmtree(tmp_path / "scratch" / "claims", ignore_errors=True)
+        data = {"train": "t.csv", "filter": [{"column": "date", "last": "1d"}]}
+        config = fit({"data": data, "train": {"rounds": 1} | train})
+        with config.exclusive():
+            if finishes:
+                config.note_finished()
+        return config.notes
+
+    assert run(2) == ["the window is 2026-03-01 <= date < 2026-03-02"]
+    assert run(3, rounds=9, finishes=True) == [
+        "the window is 2026-03-01 <= date < 2026-03-02, as in the run that did not finish"
+    ]
+    assert run(4) == ["the window is 2026-03-03 <= date < 2026-03-04"]
+    assert run(5, params={"eta": 1}) == ["the window is 2026-03-04 <= date < 2026-03-05"]
 
 
 def worker(index):

@@ -1,6 +1,7 @@
 """The real reconciler against an API server in memory. Each test decides when a reconcile happens."""
 
 import contextlib
+import json
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,6 +10,7 @@ import pytest
 
 from tests.unit.operator.api_server import run_async, serving, until
 from tests.unit.operator.builders import PLACED, RUNNING, SETTINGS, containers, ended, manifest
+from xgbjob_api.job import SCHEDULED_AT
 from xgbjob_api.protocol import certificates
 from xgbjob_api.protocol.function_host import END_CALL_PATH, START_CALL_PATH
 from xgbjob_operator import kinds, kube
@@ -93,6 +95,38 @@ async def test_a_new_job_gets_its_objects_in_order_and_then_nothing_more():
         operator.server.writes.clear()
         await operator.reconcile()
         assert operator.server.writes == []
+
+
+@run_async
+async def test_a_window_is_stored_before_any_pod_and_no_edit_moves_it():
+    def schedule(time):
+        server.change("xgboostjobs", "flights", {"metadata": {"annotations": {SCHEDULED_AT: time}}})
+
+    def pinned(tracker):
+        annotations = server.objects["pods", operator.pods[tracker]]["metadata"]["annotations"]
+        (assignment,) = (json.loads(text) for text in annotations.values() if '"spec"' in text)
+        return assignment["spec"]["data"]["filter"]
+
+    async with serving() as (server, api), restarted(Operator(server, api)) as operator:
+        rule = {"column": "date", "last": "2d"}
+        for name in ("flights", "misdated"):
+            operator.submit(name, data={"train": "s3://lake/rows", "filter": [rule]})
+        schedule("2026-03-05T01:00:00+02:00")
+        assert (await operator.reconcile(), operator.pods) == (0, {})
+        window = {"column": "date", "start": "2026-03-02T00:00:00Z", "end": "2026-03-04T00:00:00Z"}
+        assert (operator.status()["asOf"], operator.status()["windows"]) == ("2026-03-04T23:00:00Z", [window])
+        for attempt, edit in enumerate(("2027-01-01", "no time")):
+            schedule(edit)
+            await operator.reconcile()
+            assert pinned(f"tracker-{attempt}") == [rule | {"asOf": "2026-03-04"}]
+            server.remove("pods", operator.pods[f"tracker-{attempt}"])
+        assert operator.status()["windows"] == [window]
+
+        server.change("xgboostjobs", "misdated", {"metadata": {"annotations": {SCHEDULED_AT: "today"}}})
+        await operator.reconcile("misdated")
+        status = operator.status("misdated")
+        assert (status["phase"], status["reason"]) == ("Failed", "InvalidSpec")
+        assert "scheduled-at: write a date or a time with its zone" in status["message"]
 
 
 @run_async

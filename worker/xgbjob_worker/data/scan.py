@@ -21,6 +21,7 @@ from xgbjob_worker.data.errors import reading
 from xgbjob_worker.data.partition import RowSelection, own_rows
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import (
+    named_windows,
     Parse,
     Piece,
     QuerySizes,
@@ -167,7 +168,8 @@ class Scan:
             rows[self._dataset_of(count.piece)] += count.rows
         for dataset in self._plan.inventory.datasets:
             if not rows[dataset]:
-                filtered = " that passes data.filter" if self._plan.read.filters else ""
+                filters = self._plan.read.filters
+                filtered = f" that passes data.filter{named_windows(filters)}" if filters else ""
                 which = " with a label" if self._unlabelled()[dataset] else filtered
                 location = public(self._plan.read.locations[dataset])
                 raise JobError(Reason.NO_ROWS, f"data.{dataset}: {location} has no row{which}")

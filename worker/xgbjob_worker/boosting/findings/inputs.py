@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from xgbjob_api.spec import Filter
 from xgbjob_worker.boosting.findings.ranks import locally
 from xgbjob_worker.boosting.findings.subject import Subject
 from xgbjob_worker.boosting.prediction.feature_text import feature_at, name_of
@@ -28,12 +29,16 @@ def describe(subject: Subject) -> dict[str, Any]:
         "classes": len(subject.classes) if subject.objective.startswith(("binary:", "multi:")) else None,
         "features": schema.num_features,
         "inputs": {dataset: public(location) for dataset, location in inputs.items() if location},
-        "filter": [condition.model_dump(mode="json") for condition in data.filter or ()],
+        "filter": [_condition(rule) for rule in data.filter or ()],
         "split": data.split and data.split.document(),
         "periods": subject.shard.periods and subject.shard.periods.document(),
         "gapRows": subject.shard.gap_rows,
     }
     return {key: value for key, value in described.items() if value}
+
+
+def _condition(rule: Filter) -> dict[str, Any]:
+    return rule.document() | (rule.window.document() if rule.last else {})
 
 
 def features(subject: Subject, important: Sequence[int]) -> list[dict[str, Any]]:

@@ -5,7 +5,7 @@
 """
 
 from xgbjob_worker.data.read.column_names import ColumnNames, elements, respelled
-from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules
+from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules, condition_of
 from xgbjob_worker.data.read.formats import open_table
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
@@ -14,6 +14,7 @@ from xgbjob_worker.data.read.layout import AbsentColumns, Layout
 from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files
 from xgbjob_worker.data.read.options import ParseOptions, ReadOptions
 from xgbjob_worker.data.read.query_sizes import QuerySizes
+from xgbjob_worker.data.read.windows import folder_date, named_windows
 
 __all__ = [
     "DATASETS",
@@ -36,8 +37,11 @@ __all__ = [
     "TableFile",
     "TextFile",
     "TextRules",
+    "condition_of",
     "data_files",
     "elements",
+    "folder_date",
+    "named_windows",
     "open_table",
     "partition_of",
     "respelled",

@@ -16,7 +16,8 @@ from pydantic import Field
 from xgbjob_api.base import Record
 from xgbjob_api.spec.data import Filter
 from xgbjob_worker.data.errors import invalid, shown
-from xgbjob_worker.data.values import literals, missing
+from xgbjob_worker.data.read.windows import folder_date
+from xgbjob_worker.data.values import dates, literals, missing
 from xgbjob_worker.data.values.cells import Array, Cells, NumericCells, TextCells
 from xgbjob_worker.data.values.literals import PLURALS, ExactValue, ValueKind
 from xgbjob_worker.data.values.missing import Evidence, MissingValues
@@ -106,7 +107,7 @@ class FilterCondition:
         self.column = column
         self._field = field
         self._missing_values = missing_values
-        self._order = ORDERINGS.get(rule.op)
+        self._order = ORDERINGS.get(rule.op or "")
         self._negated = rule.op in ("!=", "not in")
         self._operands = [Operand.of(value, decimal) for value in given]
         self._texts = {operand.text for operand in self._operands}
@@ -275,6 +276,51 @@ class FilterCondition:
         )
 
 
+class WindowCondition(FilterCondition):
+    """A filter with `last`: `>=` the start of its window, and `<` the end."""
+
+    def __init__(
+        self, column: str, rule: Filter, missing_values: MissingValues, decimal: str, rules: TextRules
+    ) -> None:
+        start, end = (time.isoformat() for time in (rule.window.start, rule.window.end))
+        super().__init__(column, Filter(column=column, op=">=", value=start), missing_values, decimal, rules)
+        self._start, self._end = (value for time in (start, end) if (value := literals.exact(time)))
+
+    def passing(self, cells: Cells) -> Array:
+        cells = self.masked(cells)
+        if isinstance(cells, TextCells):
+            return cells.translate(lambda string: self._within(string, cells), False, bool)
+        if not cells.present.any():
+            return cells.present
+        if cells.kind != "date":
+            raise self._unfit(self._operands[0], cells.kind)
+        return np.asarray(cells.compared(operator.ge, self._start) & cells.compared(operator.lt, self._end))
+
+    def _within(self, string: str, cells: TextCells) -> bool:
+        if (instant := dates.instant(string)) is not None:
+            return self._start.amount <= instant < self._end.amount
+        kind = literals.infer_kind(cells.strings, cells.decimal) or "date"
+        if kind != "date":
+            raise self._unfit(self._operands[0], kind)
+        raise invalid(
+            f"data.filter: last needs dates, and {shown(self.column)} holds {shown(string)}: "
+            + literals.advice(string, self.column, cells.decimal, trained=True)
+        )
+
+    def _unfit(self, operand: Operand, kind: ValueKind) -> JobError:
+        return invalid(
+            f"data.filter: last needs dates, and {shown(self.column)} holds {PLURALS[kind]}: "
+            "name a column with dates as 2024-12-31 or timestamps, or use op and value"
+        )
+
+
+def condition_of(
+    column: str, rule: Filter, missing_values: MissingValues, decimal: str, rules: TextRules
+) -> FilterCondition:
+    """The condition for one entry of `data.filter`."""
+    return (WindowCondition if rule.last else FilterCondition)(column, rule, missing_values, decimal, rules)
+
+
 def matching_partitions(
     filters: Sequence[Filter], missing_values: Collection[Any], partitions: Sequence[Mapping[str, str | None]]
 ) -> list[bool]:
@@ -285,11 +331,10 @@ def matching_partitions(
         if isinstance(rule.column, str) and (
             files := [n for n, keys in enumerate(partitions) if key in keys]
         ):
-            strings = sorted({string for file in files if (string := partitions[file][key]) is not None})
+            values = [folder_date(rule, partitions[file]) or partitions[file][key] for file in files]
+            strings = sorted({value for value in values if value is not None})
             codes = {string: code for code, string in enumerate([*strings, None])}
-            cells = TextCells(
-                np.array([codes[partitions[file][key]] for file in files]), list(codes), from_text=True
-            )
+            cells = TextCells(np.array([codes[value] for value in values]), list(codes), from_text=True)
             admitted[files] &= _passing_all(key, rule, MissingValues(missing_values), cells, _KEYS)
     return list(admitted.tolist())
 
@@ -298,7 +343,7 @@ def _passing_all(
     key: str, rule: Filter, missing_values: MissingValues, cells: TextCells, rules: TextRules
 ) -> Array:
     """Tests all values of a partition key, and again if they show that they were misread."""
-    condition = FilterCondition(key, rule, missing_values, ".", rules)
+    condition = condition_of(key, rule, missing_values, ".", rules)
     condition.note(cells, evidence=True)
     passes = condition.passing(cells)
     better = condition.review([condition.profile()])

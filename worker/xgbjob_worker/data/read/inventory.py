@@ -24,6 +24,7 @@ from xgbjob_worker.data.read.formats.table import TableFile
 from xgbjob_worker.data.read.layout import FileColumns, Layout, merged
 from xgbjob_worker.data.read.listing import GROUP_SUFFIXES, data_files, without_overlap
 from xgbjob_worker.data.read.options import ReadOptions
+from xgbjob_worker.data.read.windows import named_windows
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.storage import File, Input, public
 from xgbjob_worker.storage.errors import fetching
@@ -161,7 +162,7 @@ def _inspect_dataset(
         compress(files, matching_partitions(filters, options.parse.missing, list(map(partition_of, files))))
     )
     if files and not admitted:
-        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}")
+        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}{named_windows(filters)}")
     with ThreadPoolExecutor(INSPECTING_THREADS) as pool:
         found = [(source, columns) for source, columns in pool.map(inspect, admitted) if columns.columns]
     if not found:

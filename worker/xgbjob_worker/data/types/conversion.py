@@ -15,12 +15,13 @@ from xgbjob_worker.data.batch import Batch
 from xgbjob_worker.data.errors import invalid, listed, shown
 from xgbjob_worker.data.read import (
     Block,
-    FilterCondition,
     Parse,
     QuerySizes,
     SourceFile,
     TableFile,
     TextRules,
+    condition_of,
+    folder_date,
     partition_of,
 )
 from xgbjob_worker.data.types import kept, offsets, split_keys
@@ -100,7 +101,7 @@ class Converter:
         self.features = _feature_columns(plan, missing_values)
         self.label = None if plan.predicts else LabelColumn(plan, missing_values, types.label)
         self.filters = [
-            FilterCondition(
+            condition_of(
                 column,
                 rule,
                 missing_values,
@@ -196,7 +197,10 @@ class Converter:
         rows = SelectedRows(source, block, from_text, self._plan.options.decimal, np.arange(block.rows))
         chosen_by = partition_of(source.file)
         for condition, (_, rule) in zip(self.filters, self._plan.roles.filters, strict=True):
-            if not (condition.column in own and rule.column in chosen_by):
+            if date := folder_date(rule.replace(column=condition.column), source.partition):
+                dated = TextCells(np.zeros(rows.count, np.intp), [date])
+                rows = replace(rows, positions=rows.positions[condition.passing(dated)])
+            elif not (condition.column in own and rule.column in chosen_by):
                 condition.note(
                     rows.whole(condition.column), evidence=source.file.dataset == self._plan.primary
                 )

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
+from xgbjob_api.window import Window
 from xgbjob_worker.output.html_report.markup import Card, Document, facts, figures, percent
 
 LISTED_FEATURES = 200
@@ -35,11 +36,17 @@ def cards(report: Document) -> Iterator[Card]:
     rows = [
         *((f"data.{dataset}", location) for dataset, location in data["inputs"].items()),
         ("files", f"{len(report['files']):,}" if report.get("files") else None),
-        ("filter", [f"{each['column']} {each['op']} {each['value']}" for each in data.get("filter", ())]),
+        ("filter", list(map(_condition, data.get("filter", ())))),
         ("split", _split(data["split"], data.get("gapRows", 0)) if "split" in data else None),
         *spans,
     ]
     yield Card("The rows", facts(rows))
+
+
+def _condition(rule: Document) -> str:
+    if "last" in rule:
+        return f"{Window.model_validate(rule)} (the last {rule['last']})"
+    return f"{rule['column']} {rule['op']} {rule['value']}"
 
 
 def features(report: Document) -> Iterator[Card]:
