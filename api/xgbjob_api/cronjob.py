@@ -85,6 +85,11 @@ class JobTemplate(Section):
             ),
         ),
         Rule(
+            "each job would have a promote.to of its own, and no model to beat: remove {name} and {uid} from it",
+            f"!has(self.spec.promote) || !self.spec.promote.to.matches('{_OF_ONE_JOB}')",
+            lambda template: template.spec.promote is None or _is_shared(template.spec.promote.to),
+        ),
+        Rule(
             "a schedule never deletes a model: remove checkpoint.reclaimPolicy, or set an output",
             "has(self.spec.output) || !has(self.spec.checkpoint.reclaimPolicy)"
             " || self.spec.checkpoint.reclaimPolicy != 'Delete'",

@@ -6,12 +6,11 @@ from datetime import UTC, datetime
 from typing import Any, Self
 
 from xgbjob_api.cronjob import CRON_KIND, CRON_LABEL, CronJobStatus
-from xgbjob_api.job import GROUP, KIND, VERSION
+from xgbjob_api.job import GROUP, KIND, SCHEDULED_AT, VERSION
 from xgbjob_api.status import Phase
 
 Document = dict[str, Any]
 
-SCHEDULED_AT = f"{GROUP}/scheduled-at"
 _TIME_IN_NAME = "%Y%m%d-%H%M"
 
 

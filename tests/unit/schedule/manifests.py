@@ -33,6 +33,10 @@ REFUSED = [
     (schedule({"output": "s3://models/{name}/{job}"}), "has an unknown placeholder"),
     (schedule({"output": "s3://models/{namespace}"}), "the first one's results in spec.output"),
     (schedule(_federated(output="s3://models/a")), "the first one's results in a party's output"),
+    (
+        schedule({"data": _JOB["data"] | {"split": {"test": 0.2}}, "promote": {"to": "s3://models/{name}"}}),
+        "no model to beat",
+    ),
     (schedule(_federated("vertical")), "rows line up"),
     (schedule({"checkpoint": {"reclaimPolicy": "Delete"}}), "a schedule never deletes a model"),
     (schedule({"train": None, "data": None, "function": _CALL}), "a schedule has none"),

@@ -122,6 +122,14 @@ async def test_a_time_makes_its_job_and_then_nothing_more():
 
 
 @run_async
+async def test_a_late_job_counts_its_window_from_its_time():
+    async with world({"data": {"train": "s3://rows", "filter": [{"column": "at", "last": "6h"}]}}) as w:
+        await w.step(3, 9)
+        await w.step_job(night(3))
+        assert w.operator.status(night(3))["asOf"] == "2026-01-03T02:00:00Z"
+
+
+@run_async
 async def test_an_outage_or_a_suspension_makes_only_the_latest_and_a_deadline_skips_that():
     async with world() as w:
         await w.step(9, 12)
