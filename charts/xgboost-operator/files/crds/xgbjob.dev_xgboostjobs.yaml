@@ -87,6 +87,8 @@ spec:
               message: 'tune needs validation rows: set data.validation, data.split.validation or data.split.folds'
             - rule: '!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
               message: 'report is for evaluate, and for a train job that is not federated: remove it'
+            - rule: '!has(self.promote) || (has(self.train) && !has(self.federated))'
+              message: 'only a train job that is not federated can promote its model: remove promote'
             - rule: '!has(self.minWorkers) || self.minWorkers <= self.workers'
               message: 'minWorkers cannot be above workers: lower it, or raise workers'
             - rule: '!has(self.minWorkers) || (has(self.train) && !has(self.federated))'
@@ -205,6 +207,10 @@ spec:
               message: 'require cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .require
+            - rule: 'has(self.promote) ? has(oldSelf.promote) && self.promote == oldSelf.promote : !has(oldSelf.promote)'
+              message: 'promote cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .promote
             - rule: 'has(self.report) ? has(oldSelf.report) && self.report == oldSelf.report : !has(oldSelf.report)'
               message: 'report cannot change once the job exists: delete the job first, or apply it under a new
                 name'
@@ -430,9 +436,12 @@ spec:
                       type: object
                       required:
                       - column
-                      - op
-                      - value
-                      description: A condition that a row must meet.
+                      description: 'A condition that a row must meet: a comparison, or a window of time.'
+                      x-kubernetes-validations:
+                      - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                        message: set either op and value, or last
+                      - rule: '!has(self.asOf) || has(self.last)'
+                        message: 'asOf is the time that last counts back from: set last, or remove asOf'
                       properties:
                         column:
                           description: The column or Hive partition key to compare.
@@ -452,6 +461,16 @@ spec:
                         value:
                           description: 'What to compare with: a list for `in` and `not in`.'
                           x-kubernetes-preserve-unknown-fields: true
+                        last:
+                          type: string
+                          pattern: ^0*[1-9][0-9]*[smhdw]$
+                          description: In place of `op` and `value`, keeps the dates or timestamps of this long
+                            before `asOf`, such as `12h` or `30d`. Days and weeks are whole days, which end at the
+                            last midnight UTC.
+                        asOf:
+                          type: string
+                          description: 'The date, or the time with its zone, that `last` counts back from. Default:
+                            the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation time.'
                   delimiter:
                     type: string
                     minLength: 1
@@ -1068,9 +1087,12 @@ spec:
                                 type: object
                                 required:
                                 - column
-                                - op
-                                - value
-                                description: A condition that a row must meet.
+                                description: 'A condition that a row must meet: a comparison, or a window of time.'
+                                x-kubernetes-validations:
+                                - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                                  message: set either op and value, or last
+                                - rule: '!has(self.asOf) || has(self.last)'
+                                  message: 'asOf is the time that last counts back from: set last, or remove asOf'
                                 properties:
                                   column:
                                     description: The column or Hive partition key to compare.
@@ -1090,6 +1112,17 @@ spec:
                                   value:
                                     description: 'What to compare with: a list for `in` and `not in`.'
                                     x-kubernetes-preserve-unknown-fields: true
+                                  last:
+                                    type: string
+                                    pattern: ^0*[1-9][0-9]*[smhdw]$
+                                    description: In place of `op` and `value`, keeps the dates or timestamps of
+                                      this long before `asOf`, such as `12h` or `30d`. Days and weeks are whole
+                                      days, which end at the last midnight UTC.
+                                  asOf:
+                                    type: string
+                                    description: 'The date, or the time with its zone, that `last` counts back from.
+                                      Default: the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation
+                                      time.'
                             delimiter:
                               type: string
                               minLength: 1
@@ -1307,6 +1340,31 @@ spec:
                     max:
                       type: number
                       description: The highest value that passes.
+              promote:
+                type: object
+                required:
+                - to
+                description: Scores the current model on this job's held-out rows, and replaces it if the new one
+                  is better.
+                properties:
+                  to:
+                    type: string
+                    minLength: 1
+                    maxLength: 2048
+                    description: The folder that keeps the promoted models and names the current one; `{name}`,
+                      `{namespace}` and `{uid}` are filled in.
+                  metric:
+                    type: string
+                    maxLength: 128
+                    pattern: ^(validation|test)-.+$
+                    description: 'What both models are compared by, such as `test-auc`. Default: the metric that
+                      the job watches, on the test rows if there are any, or else on the validation rows.'
+                  minGain:
+                    type: number
+                    minimum: 0
+                    description: 'By how much the new model must be better, at least. A tie keeps the current one.
+                      Default: `0`.'
+                    default: 0
               report:
                 type: object
                 description: What the report of a `train` or `evaluate` job has beyond the usual.
@@ -1617,6 +1675,29 @@ spec:
                 description: 'Rows used: `train`, `validation` and `test`.'
                 additionalProperties:
                   type: integer
+              asOf:
+                type: string
+                format: date-time
+                description: 'The time that filters with `last` count back from: when the job was scheduled, or
+                  else created.'
+              windows:
+                type: array
+                description: What each of those filters keeps.
+                items:
+                  type: object
+                  description: The span of time that a filter with `last` keeps.
+                  properties:
+                    column:
+                      description: The filter's column.
+                      x-kubernetes-int-or-string: true
+                    start:
+                      type: string
+                      format: date-time
+                      description: The earliest time that it keeps.
+                    end:
+                      type: string
+                      format: date-time
+                      description: It keeps what is before this time.
               workers:
                 type: array
                 description: The ranks.
@@ -1768,6 +1849,40 @@ spec:
                     type: number
                     description: The score from which it predicts the positive class, if `train.threshold` gave
                       it one.
+              promotion:
+                type: object
+                description: How the job's model, the challenger, fared against the current one, the champion.
+                properties:
+                  verdict:
+                    enum:
+                    - Promoted
+                    - Kept
+                    - Incomparable
+                    type: string
+                    description: '`Promoted`: it became the current model. `Kept`: the champion stays, since the
+                      challenger is not better by `minGain`. `Incomparable`: the champion stays, since it could
+                      not be scored alike.'
+                  message:
+                    type: string
+                    description: The verdict and its cause, in one sentence.
+                  metric:
+                    type: string
+                    description: What they were compared by.
+                  challengerScore:
+                    type: number
+                    description: The job's own value of the metric, if that is finite.
+                  championScore:
+                    type: number
+                    description: The champion's value on the same rows, if there was a champion and that is finite.
+                  to:
+                    type: string
+                    description: The folder that names the current model.
+                  model:
+                    type: string
+                    description: The folder in `to` that holds the job's model, if it was promoted.
+                  champion:
+                    type: string
+                    description: The folder in `to` that holds the champion, if there was one.
               result:
                 type: object
                 description: What a function returned or raised, as a pickle.

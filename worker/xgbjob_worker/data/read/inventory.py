@@ -162,7 +162,9 @@ def _inspect_dataset(
         compress(files, matching_partitions(filters, options.parse.missing, list(map(partition_of, files))))
     )
     if files and not admitted:
-        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}{named_windows(filters)}")
+        raise JobError(
+            Reason.NO_ROWS, f"data.filter leaves no partition of {location}{named_windows(filters)}"
+        )
     with ThreadPoolExecutor(INSPECTING_THREADS) as pool:
         found = [(source, columns) for source, columns in pool.map(inspect, admitted) if columns.columns]
     if not found:
