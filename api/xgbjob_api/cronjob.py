@@ -85,7 +85,7 @@ class JobTemplate(Section):
             ),
         ),
         Rule(
-            "each job would have a promote.to of its own, and no model to beat: remove {name} and {uid} from it",
+            "each job would have its own promote.to, and no model to beat: remove {name} and {uid} from it",
             f"!has(self.spec.promote) || !self.spec.promote.to.matches('{_OF_ONE_JOB}')",
             lambda template: template.spec.promote is None or _is_shared(template.spec.promote.to),
         ),

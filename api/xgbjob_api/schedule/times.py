@@ -1,13 +1,14 @@
 """`schedule` and `timeZone`: the instants that they stand for, in UTC.
 
-cronsim parses the fields and finds the times. It treats daylight saving as Debian's cron does: a fixed time
+cronsim parses the fields and finds the times. Daylight saving is treated as in Debian's cron: a fixed time
 of day comes once a day, and a schedule whose minute or hour starts with `*` follows the clock.
 """
 
 import functools
+import heapq
 import re
 import zoneinfo
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from datetime import UTC, datetime, timedelta
 from itertools import takewhile
 
@@ -16,6 +17,8 @@ from cronsim import CronSim, CronSimError
 from xgbjob_api.cronjob import MACROS
 
 _SOME_TIME = datetime(2000, 1, 1, tzinfo=UTC)
+_SOON = (timedelta(), timedelta(hours=3))
+"""If the clocks go back between these, they show some times again that they have shown before."""
 
 
 class InvalidScheduleError(ValueError):
@@ -42,10 +45,26 @@ class Times:
 
     def after(self, moment: datetime) -> Iterator[datetime]:
         """Yields the times after a moment, in order."""
-        for local in CronSim(self._fields, moment.astimezone(self._zone)):
-            # From within a repeated hour, cronsim also gives times of its first pass.
-            if (time := local.astimezone(UTC)) > moment:
+        times: Iterable[datetime]
+        if any(field.startswith("*") for field in self._fields.split()[:2]):
+            times = heapq.merge(self._on_the_clock(moment, fold=0), self._on_the_clock(moment, fold=1))
+        else:
+            times = (each.astimezone(UTC) for each in CronSim(self._fields, moment.astimezone(self._zone)))
+        for time in times:
+            if time > moment:  # Both ways give some that have passed, or give one twice.
                 yield (moment := time)
+
+    def _on_the_clock(self, moment: datetime, fold: int) -> Iterator[datetime]:
+        """Yields when the zone's clocks show a time, for the first time or with `fold` for the last.
+
+        Given the zone, cronsim is wrong where the clocks change at midnight or by half an hour.
+        """
+        offsets = ((moment + ahead).astimezone(self._zone).utcoffset() for ahead in _SOON)
+        start = moment.astimezone(UTC).replace(tzinfo=None) + min(each or timedelta() for each in offsets)
+        for shown in CronSim(self._fields, start):
+            time = shown.replace(tzinfo=self._zone, fold=fold).astimezone(UTC)
+            if time.astimezone(self._zone).replace(tzinfo=None) == shown:  # Or the clocks skip it.
+                yield time
 
     def between(self, start: datetime, end: datetime) -> Iterator[datetime]:
         """Yields the times after `start`, up to and including `end`."""

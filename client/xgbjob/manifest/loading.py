@@ -57,7 +57,7 @@ def load(source: Source) -> Manifest:
 
 
 def _find_job(found: list[Any], folder: Path) -> Manifest:
-    """Picks the one job among a file's documents, or else the one schedule, and the ConfigMap that it names."""
+    """Picks a file's one job, or else its one schedule, and the ConfigMap that it names."""
     resources = [_without_nulls(document) for document in found if isinstance(document, dict)]
     jobs = [resource for resource in resources if resource.get("kind") == KIND]
     jobs = jobs or [resource for resource in resources if resource.get("kind") == CRON_KIND]

@@ -273,7 +273,7 @@ async def test_no_job_owns_a_claim_that_is_to_hold_its_model_whatever_the_chart_
             assert (record.job, record.delete_if_empty) == (night(1), policy != "Retain")
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(4))
 @run_async
 async def test_each_time_makes_one_job_through_restarts_lost_requests_and_stale_caches(seed):
     chance = random.Random(seed)

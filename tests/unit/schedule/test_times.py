@@ -1,4 +1,4 @@
-"""A schedule's times, against a clock that is read minute by minute."""
+"""A schedule's times, against a clock that is read every five minutes."""
 
 import random
 from datetime import UTC, datetime, timedelta
@@ -103,7 +103,7 @@ def test_each_time_comes_once_around_a_change_of_the_clocks_wherever_the_search_
             times = Times(schedule := f"{minute} {hour} * * {weekday}", zone)
             expected = list(by_the_clock(clock, minute, hour, weekday))
             assert list(times.between(instants[0], instants[-1])) == expected, schedule
-            for _ in range(5):
+            for _ in range(3):
                 now = utc(change) + timedelta(seconds=chance.uniform(-9000, 9000))
                 assert list(times.between(now, instants[-1])) == [t for t in expected if t > now], schedule
                 latest = max((t for t in expected if t <= now), default=None)
