@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from xgbjob_api.claims import is_kept
-from xgbjob_api.job import JOB_LABEL, UID_LABEL
+from xgbjob_api.job import JOB_LABEL, SCHEDULED_AT, UID_LABEL
 from xgbjob_operator import kube
 from xgbjob_operator.kube import Body
 from xgbjob_operator.kube.store import Store
@@ -55,6 +55,8 @@ def _job_or_pool(pod: Body) -> str | None:
 
 
 def _trimmed(job: Body) -> Body:
-    """The job without its managed fields and annotations, which are large and which nothing reads."""
+    """The object without its managed fields and the annotations that nothing reads, which are large."""
     metadata = {k: v for k, v in job["metadata"].items() if k not in ("managedFields", "annotations")}
+    if SCHEDULED_AT in (annotations := job["metadata"].get("annotations") or {}):
+        metadata["annotations"] = {SCHEDULED_AT: annotations[SCHEDULED_AT]}
     return {"metadata": metadata, "spec": job.get("spec"), "status": job.get("status", {})}

@@ -133,8 +133,8 @@ spec:
                   message: 'the second job would find the first one''s results in a party''s output, and fail: put
                     {name} in it, or set overwrite: true'
                 - rule: '!has(self.spec.promote) || !self.spec.promote.to.matches(''[{](name|uid)[}]'')'
-                  message: 'each job would have a promote.to of its own, and no model to beat: remove {name} and
-                    {uid} from it'
+                  message: 'each job would have its own promote.to, and no model to beat: remove {name} and {uid}
+                    from it'
                 - rule: has(self.spec.output) || !has(self.spec.checkpoint.reclaimPolicy) || self.spec.checkpoint.reclaimPolicy
                     != 'Delete'
                   message: 'a schedule never deletes a model: remove checkpoint.reclaimPolicy, or set an output'
