@@ -27,7 +27,7 @@ class Phase(StrEnum):
 
 
 class Condition(Record):
-    """One aspect of the job's state."""
+    """One aspect of the state."""
 
     type: str
     """The aspect."""

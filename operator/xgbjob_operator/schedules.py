@@ -73,7 +73,8 @@ class ScheduleReconciler(Reconciler):
                 for replaced in decision.replace:
                     await self._delete(schedule, replaced, f"to replace it with {job['metadata']['name']}")
                 refusal = await self._create(schedule, job, refusal)
-            decision = decide(schedule, self._cache.scheduled.of(schedule), now, refusal and refusal.message)
+            why_not = refusal.message if refusal else None
+            decision = decide(schedule, self._cache.scheduled.of(schedule), now, why_not)
         if refusal:
             self._refusals[key] = refusal
         else:
@@ -83,7 +84,7 @@ class ScheduleReconciler(Reconciler):
         self._series.show(key, schedule, decision)
         for expired in decision.expire:
             await self._delete(schedule, expired, "by the history limit")
-        moments = filter(None, [decision.status.next_schedule_time, refusal and refusal.until])
+        moments = filter(None, [decision.status.next_schedule_time, refusal.until if refusal else None])
         waits = [max((moment - self._clock()).total_seconds(), 0) for moment in moments]
         return min(*waits, LONGEST_WAIT) if waits else None
 

@@ -131,11 +131,9 @@ def _beyond_history(spec: Timing, jobs: Sequence[Child]) -> Iterable[Child]:
 
 def _periods_without_success(times: Times, status: CronJobStatus, created: datetime, now: datetime) -> int:
     """The whole periods, each from one time to the next, since it last succeeded, was resumed or was made."""
-    resumed = _condition(status, SUSPENDED)
-    since = max(
-        filter(None, [created, status.last_successful_time, resumed and resumed.last_transition_time])
-    )
-    return sum(1 for _ in islice(times.between(since, now), 1, MOST_PERIODS + 1))
+    resumed = [each.last_transition_time for each in status.conditions if each.type == SUSPENDED]
+    since = max(created, status.last_successful_time or created, *resumed)
+    return len(list(islice(times.between(since, now), 1, MOST_PERIODS + 1)))
 
 
 def _condition(status: CronJobStatus, kind: str) -> Condition | None:

@@ -66,9 +66,8 @@ def _find_job(found: list[Any], folder: Path) -> Manifest:
     if not jobs:
         kinds = _titles([resource for resource in resources if "kind" in resource])
         raise ManifestError(f"kind: no document has `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
-    job, schedule = _validate(jobs[0]), None
-    if isinstance(job, XGBoostCronJob):
-        job, schedule = _job_of(job), job
+    valid = _validate(jobs[0])
+    job, schedule = (_job_of(valid), valid) if isinstance(valid, XGBoostCronJob) else (valid, None)
     others = {_title(resource): resource for resource in resources if resource is not jobs[0]}
     config_map = others.pop(f"ConfigMap/{job.spec.script.config_map}", None) if job.spec.script else None
     return Manifest(job, folder, jobs[0]["metadata"], list(others), config_map, schedule)
