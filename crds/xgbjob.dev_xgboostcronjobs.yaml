@@ -1617,7 +1617,7 @@ spec:
                 description: '`Ready`, and `Suspended` once it has been.'
                 items:
                   type: object
-                  description: One aspect of the job's state.
+                  description: One aspect of the state.
                   properties:
                     type:
                       type: string

@@ -1569,7 +1569,7 @@ spec:
                 description: Standard conditions, for `kubectl wait`.
                 items:
                   type: object
-                  description: One aspect of the job's state.
+                  description: One aspect of the state.
                   properties:
                     type:
                       type: string
