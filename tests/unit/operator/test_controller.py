@@ -71,7 +71,7 @@ async def test_a_second_resource_needs_only_a_store_and_a_reconciler(monkeypatch
             server.remove("pods", server.all("pods")[-1]["metadata"]["name"])
             await until(lambda: phase("later") == "Recovering")
         assert "the first try fails" in caplog.text
-        assert (widgets.listeners, cache.jobs.listeners) == ([], [])
+        assert (widgets.listeners, cache.jobs.listeners) == ([], [cache.scheduled._index])
 
 
 @run_async
