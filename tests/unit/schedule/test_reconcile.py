@@ -195,6 +195,29 @@ async def test_a_time_to_live_waits_until_the_schedule_has_the_job_s_time_and_su
 
 
 @run_async
+async def test_a_cache_that_never_saw_a_job_come_and_go_does_not_make_it_again():
+    async with world(successfulJobsHistoryLimit=0) as w:
+        behind = w.reconciler
+        w.restart()
+        await w.step(1)
+        w.finish(night(1))
+        await w.step()
+        with pytest.raises(StaleError):
+            await behind.reconcile(w.uid)
+        await behind.reconcile(w.uid)
+        assert (w.jobs, w.made) == ([], [night(1)])
+
+
+@run_async
+async def test_a_job_whose_making_went_unheard_is_found_and_not_replaced():
+    async with world(concurrencyPolicy="Replace") as w:
+        w.now = MADE.replace(hour=2)
+        w.server.add(new_job(w.stored, w.now))
+        await w.reconciler.reconcile(w.uid)
+        assert (w.ready, w.made, w.status["active"][0]["name"]) == (("True", "Scheduled"), [], night(1))
+
+
+@run_async
 async def test_a_refused_job_says_why_and_is_tried_again_after_a_pause():
     async with world() as w:
         tries = []
