@@ -10,6 +10,7 @@ from pydantic import Field
 from xgbjob_api.base import Record
 from xgbjob_api.ledger import Ledger
 from xgbjob_api.text import Printable, PrintableLines
+from xgbjob_api.window import Window
 
 
 class Phase(StrEnum):
@@ -26,7 +27,7 @@ class Phase(StrEnum):
 
 
 class Condition(Record):
-    """One aspect of the job's state."""
+    """One aspect of the state."""
 
     type: str
     """The aspect."""
@@ -179,6 +180,38 @@ class ModelStatus(Record):
     """The score from which it predicts the positive class, if `train.threshold` gave it one."""
 
 
+class Verdict(StrEnum):
+    PROMOTED = "Promoted"
+    KEPT = "Kept"
+    INCOMPARABLE = "Incomparable"
+
+
+class Promotion(Record):
+    """How the job's model, the challenger, fared against the current one, the champion."""
+
+    verdict: Verdict
+    """`Promoted`: it became the current model. `Kept`: the champion stays, since the challenger is not better
+    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike."""
+    message: Printable = ""
+    """The verdict and its cause, in one sentence."""
+    metric: Printable
+    """What they were compared by."""
+    challenger_score: float | None = None
+    """The job's own value of the metric, if that is finite."""
+    champion_score: float | None = None
+    """The champion's value on the same rows, if there was a champion and that is finite."""
+    to: str
+    """The folder that names the current model."""
+    model: str | None = None
+    """The folder in `to` that holds the job's model, if it was promoted."""
+    champion: str | None = None
+    """The folder in `to` that holds the champion, if there was one."""
+
+    @property
+    def promoted(self) -> bool:
+        return self.verdict is Verdict.PROMOTED
+
+
 class ResultStatus(Record):
     """What a function returned or raised, as a pickle."""
 
@@ -234,6 +267,10 @@ class JobStatus(Record):
     """With two classes, the one that the model gives the probability of, such as `fraud` or `above 15`."""
     rows: dict[str, int] = Field(default_factory=dict)
     """Rows used: `train`, `validation` and `test`."""
+    as_of: datetime | None = None
+    """The time that filters with `last` count back from: when the job was scheduled, or else created."""
+    windows: list[Window] | None = None
+    """What each of those filters keeps."""
     workers: list[RankStatus] = Field(default_factory=list)
     """The ranks."""
     parties: list[PartyStatus] | None = None
@@ -254,6 +291,7 @@ class JobStatus(Record):
     checkpoint: CheckpointStatus | None = None
     resumed: Resumption | None = None
     model: ModelStatus | None = None
+    promotion: Promotion | None = None
     result: ResultStatus | None = None
     output: str | None = None
     """The folder that holds the results."""

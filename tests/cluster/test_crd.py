@@ -7,6 +7,7 @@ import yaml
 from pydantic import ValidationError
 
 from tests.cluster.driver import ROOT
+from tests.unit.schedule.manifests import REFUSED, schedule
 from xgbjob import ManifestError
 from xgbjob.manifest import load
 from xgbjob_api.job import XGBoostJob
@@ -62,6 +63,11 @@ BAD = [
     ({"data": {"positive": {}}}, "set exactly one of above and values"),
     ({"data": {"positive": {"above": 0, "values": ["yes", 1]}}}, "set exactly one of above and values"),
     ({"data": {"features": ["a"], "drop": [0]}}, "set either features or drop"),
+    ({"data": {"filter": [{"column": "d"}]}}, "set either op and value, or last"),
+    ({"data": {"filter": [{"column": "d", "op": "=="}]}}, "set either op and value, or last"),
+    ({"data": {"filter": [{"column": "d", "last": "7d", "value": 0}]}}, "set either op and value, or last"),
+    ({"data": {"filter": [{"column": "d", "op": "<", "value": 0, "asOf": "2026-12-01"}]}}, "or remove asOf"),
+    ({"data": {"filter": [{"column": "d", "last": "1 month"}]}}, "last"),
     ({"data": {"split": {}}}, "must add up to more than 0 and less than 1"),
     ({"data": {"split": {"validation": 0.5, "test": 0.5}}}, "must add up to more than 0 and less than 1"),
     ({"data": {"split": {"test": 0.1, "by": "a", "time": 2}}}, "set either by or time"),
@@ -272,3 +278,27 @@ def test_kubectl_explains_fields_and_shows_columns(shared, change):
         "RESTARTS",
         "AGE",
     ]
+
+
+@pytest.mark.parametrize(("document", "advice"), REFUSED, ids=[advice for _, advice in REFUSED])
+def test_bad_schedule_is_refused(shared, document, advice):
+    here = merged(document, {"metadata": {"namespace": shared.name}})
+    assert advice in shared.attempt("apply", "--dry-run=server", "-f", "-", stdin=json.dumps(here)).stderr
+
+
+def test_a_schedule_has_a_cron_job_s_defaults_and_a_template_that_is_a_job_s_but_free_to_change(shared):
+    job = manifest(FREE_FORM, "template")
+    shared.apply(schedule(job["spec"], namespace=shared.name, suspend=True))
+    spec = shared.get("xgbcron", "nightly")["spec"]
+    alone = shared.kubectl("apply", "--dry-run=server", "-o", "json", "-f", "-", stdin=json.dumps(job))
+    assert spec.pop("jobTemplate")["spec"] == json.loads(alone)["spec"]
+    assert spec == {
+        "schedule": "0 2 * * *",
+        "timeZone": "UTC",
+        "concurrencyPolicy": "Allow",
+        "suspend": True,
+        "successfulJobsHistoryLimit": 3,
+        "failedJobsHistoryLimit": 1,
+    }
+    changes = {"train": {"params": {"eta": 0.2}}, "resources": {"gpu": 1}, "output": "s3://other/{name}"}
+    shared.patch("xgbcron", "nightly", {"spec": {"jobTemplate": {"spec": changes}}})

@@ -1,6 +1,7 @@
 """The whole of `spec`."""
 
 import json
+from datetime import datetime
 from typing import Any, Self
 
 from pydantic import Field
@@ -9,11 +10,12 @@ from pydantic.alias_generators import to_camel
 from xgbjob_api.base import Rule, Section
 from xgbjob_api.locations import Location, is_plain
 from xgbjob_api.overlay import overlay
-from xgbjob_api.spec.data import Data
+from xgbjob_api.spec.data import Data, Filter
 from xgbjob_api.spec.federated import FEDERATED_RULES, Federated
 from xgbjob_api.spec.function import Function
 from xgbjob_api.spec.pods import Resources, Scheduling
 from xgbjob_api.spec.policy import Checkpoint, RunPolicy
+from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
@@ -78,6 +80,7 @@ class JobSpec(Section):
     federated: Federated | None = None
     require: list[Requirement] | None = Field(None, max_length=32)
     """A quality gate. A miss fails the job, keeps the report and publishes no model."""
+    promote: Promote | None = None
     report: ReportOptions | None = None
     checkpoint: Checkpoint = Field(default_factory=Checkpoint)
     output: Location | None = None
@@ -128,6 +131,11 @@ class JobSpec(Section):
             "report is for evaluate, and for a train job that is not federated: remove it",
             "!has(self.report) || has(self.evaluate) || (has(self.train) && !has(self.federated))",
             lambda spec: not spec.report or bool(spec.evaluate) or spec.changes_over,
+        ),
+        Rule(
+            "only a train job that is not federated can promote its model: remove promote",
+            "!has(self.promote) || (has(self.train) && !has(self.federated))",
+            lambda spec: not spec.promote or spec.changes_over,
         ),
         Rule(
             "minWorkers cannot be above workers: lower it, or raise workers",
@@ -223,6 +231,20 @@ class JobSpec(Section):
             service_account_name=party.service_account_name or self.service_account_name,
             output=party.output,
         )
+
+    @property
+    def relative_filters(self) -> list[Filter]:
+        """The filters with `last`, those of parties included."""
+        holders = (self, *(self.federated.parties if self.federated else ()))
+        return [rule for holder in holders for rule in holder.data.filter or () if rule.last]
+
+    def pinned(self, time: datetime) -> Self:
+        """The job with an `asOf` in each of those, so that no process asks its own clock."""
+        spec = self.replace(data=self.data.pinned(time))
+        if self.federated is None:
+            return spec
+        parties = [party.replace(data=party.data.pinned(time)) for party in self.federated.parties]
+        return spec.replace(federated=self.federated.replace(parties=parties))
 
     def on_cluster(self, default_tracker_template: dict[str, Any] | None = None) -> Self:
         """The job without an `output` or a `checkpoint.uri` that would be lost with the tracker's container.
