@@ -3,11 +3,12 @@
 from collections.abc import Callable
 
 from xgbjob_api.claims import is_kept
-from xgbjob_api.job import JOB_LABEL, UID_LABEL
+from xgbjob_api.job import JOB_LABEL, SCHEDULED_AT, UID_LABEL
 from xgbjob_operator import kube
 from xgbjob_operator.kube import Body
 from xgbjob_operator.kube.store import Store
 from xgbjob_operator.observed.children import Pod, Service
+from xgbjob_operator.observed.schedules import ScheduledJobs
 from xgbjob_operator.resources.names import POOL_LABEL, WARM_UNTIL_ANNOTATION, owner_uid
 
 POOL_PREFIX = "pool/"
@@ -19,13 +20,15 @@ _SOURCES_OF_FILES = ("volumeName", "dataSource", "dataSourceRef", "selector")
 
 
 class Cache:
-    """All jobs, their pods and Services, the claims that outlive them, and nodes that are going.
+    """All jobs, their schedules, pods and Services, the claims that outlive them, and nodes that are going.
 
     `container_state` gives the state of the container that speaks for a pod, or None for the usual one.
     """
 
     def __init__(self, container_state: Callable[[Body], Body | None]) -> None:
         self.jobs = Store(kube.JOBS, _trimmed)
+        self.schedules = Store(kube.CRON_JOBS, _trimmed)
+        self.scheduled = ScheduledJobs(self.jobs, self.schedules)
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)
         self.claims = Store(kube.CLAIMS, _trimmed_claim, _kept_name, JOB_LABEL)
@@ -52,6 +55,8 @@ def _job_or_pool(pod: Body) -> str | None:
 
 
 def _trimmed(job: Body) -> Body:
-    """The job without its managed fields and annotations, which are large and which nothing reads."""
+    """The object without its managed fields and the annotations that nothing reads, which are large."""
     metadata = {k: v for k, v in job["metadata"].items() if k not in ("managedFields", "annotations")}
+    if SCHEDULED_AT in (annotations := job["metadata"].get("annotations") or {}):
+        metadata["annotations"] = {SCHEDULED_AT: annotations[SCHEDULED_AT]}
     return {"metadata": metadata, "spec": job.get("spec"), "status": job.get("status", {})}

@@ -26,7 +26,7 @@ _FEW_COLUMNS = 50
 
 
 class LoadedModel:
-    """Does for rows in memory what `PredictTask` does for files. It raises JobError, and threads may share it."""
+    """Does for rows in memory what `PredictTask` does for files. Threads may share it. Raises JobError."""
 
     def __init__(self, location: str, threads: int = 1) -> None:
         self.trained = read_model(location, "model", Alone()).at_best_round()
