@@ -34,7 +34,7 @@ spec:
 """
 
 
-def table(numbers: int, categories: int, rows: int = 3000) -> pd.DataFrame:
+def table(numbers: int, categories: int, rows: int = 1000) -> pd.DataFrame:
     """A date as text, numbers of which half are whole and some are -999, and categories."""
     random = np.random.default_rng(0)
     columns: dict[str, Any] = {

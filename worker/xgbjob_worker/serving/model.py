@@ -14,6 +14,7 @@ from xgbjob_worker.boosting.prediction.predictor import Predictor
 from xgbjob_worker.data import Batch
 from xgbjob_worker.data.errors import invalid
 from xgbjob_worker.data.row_reader import RowReader
+from xgbjob_worker.data.types import FEW_ROWS
 from xgbjob_worker.peers import Alone
 from xgbjob_worker.serving.rows import rows_of
 
@@ -81,5 +82,6 @@ def _header(names: tuple[str, ...]) -> pd.Index:
 def _for_pandas(array: pa.Array) -> Any:
     """As `array.to_pandas()`, which takes longer than the prediction."""
     if pa.types.is_string(array.type) and isinstance(_TEXT, pd.StringDtype):
-        return _TEXT.__from_arrow__(array)
+        few = len(array) <= FEW_ROWS  # Pandas would cast them, which costs more.
+        return _TEXT.__from_arrow__(pa.array(array.to_pylist(), pa.large_string()) if few else array)
     return array.to_numpy(zero_copy_only=False, writable=True)

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from xgbjob_worker.data.errors import invalid, shown
 from xgbjob_worker.data.read import ColumnNames
-from xgbjob_worker.data.types import FEW_ROWS, Values
+from xgbjob_worker.data.types import AS_IN_PYTHON, FEW_ROWS, Values
 
 _OBJECT = np.dtype(object)
 _SCALARS = frozenset((str, int, bool))
@@ -40,6 +40,8 @@ class FrameRows:
         array = self._arrays[position]
         if isinstance(array, np.ndarray) and self.count <= FEW_ROWS and array.dtype.char in "dlq?":
             return list(array.tolist())
+        if isinstance(array, pd.arrays.ArrowStringArray) and self.count <= FEW_ROWS:
+            return list(array.__arrow_array__().to_pylist())
         if array.dtype != _OBJECT:
             plain = isinstance(array, np.ndarray) or hasattr(array, "__arrow_array__")
             with suppress(pa.ArrowException, TypeError):  # Such as for categories of several types.
@@ -61,14 +63,15 @@ class ArrowRows:
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
         self._columns = table.columns
-        self.count, self.names = table.num_rows, tuple(table.schema.names)
+        self._plain = [column.type.id in AS_IN_PYTHON for column in self._columns]
+        self.count, self.names = table.num_rows, tuple(table.column_names)
 
     def column(self, position: int) -> Values:
-        return _whole(self._columns[position])
+        column = self._columns[position]
+        return column.to_pylist() if self._plain[position] and self.count <= FEW_ROWS else _whole(column)
 
     def nested(self) -> list[int]:
-        types = (getattr(column.type, "storage_type", column.type) for column in self._columns)
-        return [at for at, stored in enumerate(types) if stored.num_fields or pa.types.is_null(stored)]
+        return [at for at, plain in enumerate(self._plain) if not plain]
 
     def kept(self, position: int) -> Any:
         return self._columns[position].to_pandas().array

@@ -14,7 +14,7 @@ from xgbjob_worker.data.types.encoding import Encoder
 from xgbjob_worker.data.types.inference import infer_schema
 from xgbjob_worker.data.types.labels import LabelProfile
 from xgbjob_worker.data.types.lookup import ColumnLookup
-from xgbjob_worker.data.types.model_columns import FEW_ROWS, ModelColumns, Values, numbers_of
+from xgbjob_worker.data.types.model_columns import AS_IN_PYTHON, FEW_ROWS, ModelColumns, Values, numbers_of
 from xgbjob_worker.data.types.offsets import margins_of
 from xgbjob_worker.data.types.options import ColumnOptions
 from xgbjob_worker.data.types.plan import ColumnPlan
@@ -23,6 +23,7 @@ from xgbjob_worker.data.types.roles import Roles, assign_roles
 from xgbjob_worker.data.types.split_keys import SplitKeys, earlier_time, spelled_times
 
 __all__ = [
+    "AS_IN_PYTHON",
     "FEW_ROWS",
     "Cardinality",
     "ColumnLookup",

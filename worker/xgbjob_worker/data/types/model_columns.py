@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from itertools import chain
 from types import NoneType
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -23,15 +23,15 @@ from xgbjob_worker.data.values.cells import EXACT_IN_A_FLOAT, cells_of_strings
 from xgbjob_worker.data.values.missing import MissingValues
 from xgbjob_worker.errors import JobError
 
-Values = list[Any] | pa.Array
+Values: TypeAlias = list[Any] | pa.Array
 """One column of some rows: Python's objects, of any mix of types, or an Arrow array."""
 
 FEW_ROWS = 64
 """Up to so many rows, a column costs more than its values do."""
 _FEW_VALUES = 1024
 """Up to so many, Python is quicker than the calls into Arrow."""
-_AS_IN_PYTHON = frozenset((pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string()))
-"""The usual types whose values mean the same as Python's objects."""
+AS_IN_PYTHON = frozenset(t.id for t in (pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string()))
+"""The usual types whose values mean the same as Python's objects. A type's id is quicker to hash."""
 
 
 class ModelColumns:
@@ -77,7 +77,7 @@ class ModelColumns:
         plain, known = values, self._known[position]
         if not isinstance(values, list):
             stored = values.type.value_type if pa.types.is_dictionary(values.type) else values.type
-            plain = values.to_pylist() if stored in _AS_IN_PYTHON else []
+            plain = values.to_pylist() if stored.id in AS_IN_PYTHON else []
         codes = [np.nan if v is None else known.get(v) if type(v) in (str, int) else None for v in plain]
         return codes if codes and None not in codes else numbers_of(values, self._columns[position])
 
@@ -85,7 +85,7 @@ class ModelColumns:
 def numbers_of(values: Values, column: ModelColumn) -> Array:
     """The values as the model takes them, with NaN where they are missing."""
     if not isinstance(values, list):
-        if len(values) > _FEW_VALUES or values.type not in _AS_IN_PYTHON:
+        if len(values) > _FEW_VALUES or values.type.id not in AS_IN_PYTHON:
             return _read(values, column)
         values = list(values.to_pylist())
     types = set(map(type, values)) - {NoneType}
