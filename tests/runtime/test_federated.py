@@ -67,6 +67,7 @@ def test_vertical_gives_the_central_model_whatever_is_lost(tmp_path):
     assert job.status["metrics"] == pytest.approx(pooled.status["metrics"])
     assert job.status["rows"] == pooled.status["rows"]
     assert (tmp_path / "copy/model/model.ubj").read_bytes() == job.model_path.read_bytes()
+    assert (tmp_path / "copy/mlflow/MLmodel").read_bytes() == (job.output / "mlflow/MLmodel").read_bytes()
     assert (tmp_path / "copy/_SUCCESS").exists()
 
 
