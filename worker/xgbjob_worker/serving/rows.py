@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -62,9 +63,10 @@ class ArrowRows:
     index, indexes, named, ordered = None, 0, True, True
 
     def __init__(self, table: pa.Table | pa.RecordBatch) -> None:
-        self._columns = table.columns
-        self._plain = [column.type.id in AS_IN_PYTHON for column in self._columns]
-        self.count, self.names = table.num_rows, tuple(table.column_names)
+        whole = isinstance(table, pa.Table) and 0 < table.num_rows <= FEW_ROWS and table.to_batches()
+        self._columns = (whole[0] if whole and len(whole) == 1 else table).columns  # Arrays are quicker.
+        self.count = table.num_rows
+        self.names, self._plain = _described(table.schema.remove_metadata().serialize().to_pybytes())
 
     def column(self, position: int) -> Values:
         column = self._columns[position]
@@ -126,6 +128,13 @@ def rows_of(rows: Any) -> FrameRows | ArrowRows | DictRows:
     if isinstance(rows, pa.Table | pa.RecordBatch):
         return ArrowRows(rows)
     raise invalid(f"give a pandas frame, an Arrow table or a list of dicts, and not {type(rows).__name__}")
+
+
+@lru_cache(16)
+def _described(stored: bytes) -> tuple[tuple[str, ...], list[bool]]:
+    """A serialized schema's names, and which of its types are plain. Bytes are the quickest key."""
+    schema = pa.ipc.read_schema(pa.py_buffer(stored))
+    return tuple(schema.names), [each.id in AS_IN_PYTHON for each in schema.types]
 
 
 def _whole(column: pa.Array | pa.ChunkedArray) -> pa.Array:
