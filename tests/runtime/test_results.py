@@ -291,7 +291,9 @@ def test_a_million_sparse_features_keep_the_schema_small(tmp_path):
     trained = run({"data": {"train": "t.libsvm"}, "train": train}, tmp_path).succeeded()
     assert json.loads((trained.output / "schema.json").read_text())["width"] == 1_000_000
     files = (path for path in trained.output.rglob("*") if path.is_file())
-    assert sum(path.stat().st_size for path in files if path.name != "code.zip") < 50_000  # Any model has that.
+    assert (
+        sum(path.stat().st_size for path in files if path.name != "code.zip") < 50_000
+    )  # Any model has that.
     predict = {"data": {"test": "t.libsvm"}, "predict": {"model": str(trained.output)}}
     done = run(manifest(predict, "predict"), tmp_path).succeeded()
     assert pd.read_parquet(done.output / "predictions").prediction.tolist() == [0, 1] * 50
