@@ -37,6 +37,7 @@ def training(rows, uri, name, rounds=30, **more):
         "data": {"train": str(rows), "label": "y", "split": {"validation": 0.2, "test": 0.2}},
         "train": {"rounds": rounds, "params": params},
         "checkpoint": {"everyRounds": 5},
+        "resources": {"cpu": 1},
         "tracking": {"mlflow": {"uri": uri, "experiment": name, "registerAs": name}},
     } | more
 
@@ -93,7 +94,7 @@ def test_a_job_is_one_run_and_one_version_through_an_outage_and_lost_trackers(se
 
 
 def test_a_search_that_misses_its_gate_has_its_trials_and_report_but_no_version(server, rows, tmp_path):
-    tune = {"trials": 3, "space": {"max_depth": [1, 2, 3]}}
+    tune = {"trials": 3, "space": {"max_depth": {"values": [1, 2, 3]}}}
     spec = training(rows, server.uri, "search", 5, tune=tune, require=[{"metric": "test-auc", "min": 2}])
     job = run(spec, tmp_path)
     job.failed("QualityGate")
@@ -156,7 +157,9 @@ def client(server, monkeypatch):
 def test_one_run_lasts_through_suspension_and_retries_and_its_twin_goes(server, client, rows):
     from xgbjob_worker.tracking.recorder import Recorder
 
-    spec = training(rows, server.uri, "lasting", tune={"trials": 2, "space": {"max_depth": [1, 2]}})
+    spec = training(
+        rows, server.uri, "lasting", tune={"trials": 2, "space": {"max_depth": {"values": [1, 2]}}}
+    )
     job = Assignment.model_validate({"name": "job", "uid": "1", "spec": spec, "home": "home"})
     trials = [Trial(trial=1, state="pruned", params={}, score=0.5)]
     first = JobRecord(fingerprint="a", history={"auc": [0.5, None, 0.7]}, trials=trials, tuned="auc")
@@ -188,13 +191,14 @@ def test_a_slow_job_leaves_the_alias_with_the_later_promotion(server, client):
     from xgbjob_worker.tracking import versions
 
     client.create_registered_model("race")
+    run = client.create_run("0").info
     for folder in ("later", "earlier"):
         tags = {versions.PROMOTED_AS: folder}
-        client.create_model_version("race", f"mlflow-artifacts:/{folder}", tags=tags)
+        client.create_model_version("race", f"{run.artifact_uri}/{folder}", run.run_id, tags)
 
     def follow(*pointers):
         versions.follow_pointer(client, "race", iter([*pointers, pointers[-1]]).__next__)
-        return server.champion("race")["source"].removeprefix("mlflow-artifacts:/")
+        return server.champion("race")["source"].rpartition("/")[2]
 
     assert follow("to/earlier") == "earlier"
     assert follow("to/earlier", "to/later") == "later", "promoted between the read and the write"

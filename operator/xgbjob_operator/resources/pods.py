@@ -122,7 +122,7 @@ def _tracker(job: XGBoostJob, env: list[Body], context: PodContext) -> Body:
             {"name": "NVIDIA_VISIBLE_DEVICES", "value": "void"},
         ],
         "ports": [{"name": "tracker", "containerPort": TRACKER_PORT}],
-        "resources": {"requests": {"cpu": "100m", "memory": "256Mi"}},
+        "resources": {"requests": {"cpu": "100m", "memory": "384Mi" if job.spec.tracking else "256Mi"}},
         "livenessProbe": {
             "httpGet": {"path": HEALTH_PATH, "port": TRACKER_PORT},
             "initialDelaySeconds": 30,
