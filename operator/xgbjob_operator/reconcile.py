@@ -22,7 +22,7 @@ from xgbjob_operator.job_kind import JobKind
 from xgbjob_operator.kube.client import Api
 from xgbjob_operator.kube.controller import Controller, Enqueue, Reconciler, Watch
 from xgbjob_operator.observed.cache import POOL_PREFIX, Cache
-from xgbjob_operator.observed.jobs import read_job, with_settings
+from xgbjob_operator.observed.jobs import read_job, with_settings, with_windows
 from xgbjob_operator.observed.mounts import MountFailures
 from xgbjob_operator.pod_client import PodClient
 from xgbjob_operator.provisioning import Provisioner
@@ -41,6 +41,8 @@ from xgbjob_operator.trackers import TrackerPoller
 
 BLOCKED_BACKOFF = Backoff(0.5, 15)
 """No event tells us when a quota or a webhook would let a job's pods through, so the job keeps trying."""
+SCHEDULE_SECONDS = 1
+"""How often a job whose time to live is over looks whether its schedule has recorded it."""
 
 
 def job_controller(
@@ -93,6 +95,11 @@ class JobReconciler(Reconciler):
         if body is None or "deletionTimestamp" in body["metadata"]:
             return await self._forget(key)
         stored, terminal_error = read_job(body)
+        timed, bad_time = with_windows(stored)
+        if timed.status.as_of != stored.status.as_of:  # Stored before a pod has it, so no edit can part them.
+            await self._statuses.write(stored, timed.status)
+            return 0
+        terminal_error = terminal_error or bad_time
         kind = next(kind for kind in self._hooks if kind.handles(stored.spec))
         job = with_settings(stored, kind.images(stored, self._settings), self._settings)
         job = job.replace(spec=job.spec.on_cluster())
@@ -127,6 +134,7 @@ class JobReconciler(Reconciler):
             write_in,
             check_in,
             ask_kueue_in,
+            SCHEDULE_SECONDS if decision.delete_job and self._cache.jobs.one(key) else None,
             groups.next_stuck_in(seen_at),
             blocked.until - time.monotonic() if blocked else None,
         ]
@@ -187,7 +195,8 @@ class JobReconciler(Reconciler):
         idle = (_wants_no_pods(job) and not working) or self._waits_for_quota_without_pods(job)
         if idle and (service := self._cache.services.one(uid)):
             await self._provisioner.release(job, service)
-        if decision.delete_job:  # The version spares a job that has just been retried.
+        if decision.delete_job and not self._cache.scheduled.is_awaited(uid):
+            # The version spares a job that has just been retried.
             await self._api.delete(kube.JOBS, meta.namespace, meta.name, uid, meta.resource_version)
             self._cache.jobs.forget(uid)
         return None

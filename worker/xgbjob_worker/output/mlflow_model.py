@@ -17,13 +17,13 @@ LOADER = "xgbjob_worker.serving.pyfunc"
 PYTHON = "3.12"
 PINS = {
     "mlflow": "3.19.0",
-    "numpy": "2.5.5",
+    "numpy": "2.6.0",
     "pandas": "3.1.2",
     "pyarrow": "26.0.1",  # MLflow allows no later one.
     "pydantic": "2.14.4",
     "scipy": "1.18.1",
 }
-"""What the loader needs beside XGBoost. They are those of tests/requirements/mlflow.txt, on which it is tested."""
+"""What the loader needs beside XGBoost, as tests/requirements/mlflow.txt has it for the test of a server."""
 
 _NAMES = ("MLmodel", "code.zip", "conda.yaml", "python_env.yaml", "requirements.txt", MODEL, SCHEMA)
 FILES = tuple(f"{MLFLOW}/{name}" for name in _NAMES)

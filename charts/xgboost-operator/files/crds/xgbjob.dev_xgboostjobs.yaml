@@ -140,10 +140,6 @@ spec:
                 && self.data.split.validation > 0.0) || self.federated.parties.exists(p, p.external || has(p.data.validation)
                 || (has(p.data.split) && p.data.split.validation > 0.0)))'
               message: 'train.earlyStopping needs validation rows: set each party''s data.validation, or data.split'
-            - rule: '!has(self.tracking) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
-              message: 'tracking is for evaluate, and for a train job that is not federated: remove it'
-            - rule: '!has(self.tracking) || !has(self.tracking.mlflow.registerAs) || has(self.train)'
-              message: 'only a train job has a model to register: remove tracking.mlflow.registerAs'
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.resources) ? has(oldSelf.resources)
                 && self.resources == oldSelf.resources : !has(oldSelf.resources))'
@@ -231,10 +227,6 @@ spec:
               message: 'overwrite cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .overwrite
-            - rule: 'has(self.tracking) ? has(oldSelf.tracking) && self.tracking == oldSelf.tracking : !has(oldSelf.tracking)'
-              message: 'tracking cannot change once the job exists: delete the job first, or apply it under a new
-                name'
-              fieldPath: .tracking
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.scheduling) ? has(oldSelf.scheduling)
                 && self.scheduling == oldSelf.scheduling : !has(oldSelf.scheduling))'
@@ -444,9 +436,12 @@ spec:
                       type: object
                       required:
                       - column
-                      - op
-                      - value
-                      description: A condition that a row must meet.
+                      description: 'A condition that a row must meet: a comparison, or a window of time.'
+                      x-kubernetes-validations:
+                      - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                        message: set either op and value, or last
+                      - rule: '!has(self.asOf) || has(self.last)'
+                        message: 'asOf is the time that last counts back from: set last, or remove asOf'
                       properties:
                         column:
                           description: The column or Hive partition key to compare.
@@ -466,6 +461,16 @@ spec:
                         value:
                           description: 'What to compare with: a list for `in` and `not in`.'
                           x-kubernetes-preserve-unknown-fields: true
+                        last:
+                          type: string
+                          pattern: ^0*[1-9][0-9]*[smhdw]$
+                          description: In place of `op` and `value`, keeps the dates or timestamps of this long
+                            before `asOf`, such as `12h` or `30d`. Days and weeks are whole days, which end at the
+                            last midnight UTC.
+                        asOf:
+                          type: string
+                          description: 'The date, or the time with its zone, that `last` counts back from. Default:
+                            the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation time.'
                   delimiter:
                     type: string
                     minLength: 1
@@ -1082,9 +1087,12 @@ spec:
                                 type: object
                                 required:
                                 - column
-                                - op
-                                - value
-                                description: A condition that a row must meet.
+                                description: 'A condition that a row must meet: a comparison, or a window of time.'
+                                x-kubernetes-validations:
+                                - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                                  message: set either op and value, or last
+                                - rule: '!has(self.asOf) || has(self.last)'
+                                  message: 'asOf is the time that last counts back from: set last, or remove asOf'
                                 properties:
                                   column:
                                     description: The column or Hive partition key to compare.
@@ -1104,6 +1112,17 @@ spec:
                                   value:
                                     description: 'What to compare with: a list for `in` and `not in`.'
                                     x-kubernetes-preserve-unknown-fields: true
+                                  last:
+                                    type: string
+                                    pattern: ^0*[1-9][0-9]*[smhdw]$
+                                    description: In place of `op` and `value`, keeps the dates or timestamps of
+                                      this long before `asOf`, such as `12h` or `30d`. Days and weeks are whole
+                                      days, which end at the last midnight UTC.
+                                  asOf:
+                                    type: string
+                                    description: 'The date, or the time with its zone, that `last` counts back from.
+                                      Default: the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation
+                                      time.'
                             delimiter:
                               type: string
                               minLength: 1
@@ -1433,41 +1452,6 @@ spec:
                 description: 'Replaces another job''s results or a longer model in `output`, which otherwise fail
                   this job. Default: `false`.'
                 default: false
-              tracking:
-                type: object
-                required:
-                - mlflow
-                description: Records the job's parameters, metrics, report and model. A server that fails never
-                  fails the job.
-                properties:
-                  mlflow:
-                    type: object
-                    required:
-                    - uri
-                    description: Records the job as one MLflow run. Give credentials in `env` or `envFrom`, by MLflow's
-                      variables.
-                    x-kubernetes-validations:
-                    - rule: self.uri.matches('^https?://[^/?#@ ]+(/[^?#@ ]*)?$')
-                      message: 'uri must be an http:// or https:// address with no password or query: put credentials
-                        in env'
-                    properties:
-                      uri:
-                        type: string
-                        maxLength: 1024
-                        description: The tracking server, such as `http://mlflow.mlflow:5000`. It is also the model
-                          registry.
-                      experiment:
-                        type: string
-                        minLength: 1
-                        maxLength: 256
-                        description: 'The experiment''s name. It is created if there is none. Default: `"Default"`.'
-                        default: Default
-                      registerAs:
-                        type: string
-                        maxLength: 256
-                        pattern: ^[^/:]+$
-                        description: A registered model, of which the job's becomes a version. On promotion it gets
-                          the alias `champion`.
               runPolicy:
                 type: object
                 description: Retries, deadlines and clean-up. These can be changed while the job runs.
@@ -1585,7 +1569,7 @@ spec:
                 description: Standard conditions, for `kubectl wait`.
                 items:
                   type: object
-                  description: One aspect of the job's state.
+                  description: One aspect of the state.
                   properties:
                     type:
                       type: string
@@ -1691,6 +1675,29 @@ spec:
                 description: 'Rows used: `train`, `validation` and `test`.'
                 additionalProperties:
                   type: integer
+              asOf:
+                type: string
+                format: date-time
+                description: 'The time that filters with `last` count back from: when the job was scheduled, or
+                  else created.'
+              windows:
+                type: array
+                description: What each of those filters keeps.
+                items:
+                  type: object
+                  description: The span of time that a filter with `last` keeps.
+                  properties:
+                    column:
+                      description: The filter's column.
+                      x-kubernetes-int-or-string: true
+                    start:
+                      type: string
+                      format: date-time
+                      description: The earliest time that it keeps.
+                    end:
+                      type: string
+                      format: date-time
+                      description: It keeps what is before this time.
               workers:
                 type: array
                 description: The ranks.
@@ -1851,11 +1858,10 @@ spec:
                     - Promoted
                     - Kept
                     - Incomparable
-                    - Unwritable
                     type: string
                     description: '`Promoted`: it became the current model. `Kept`: the champion stays, since the
                       challenger is not better by `minGain`. `Incomparable`: the champion stays, since it could
-                      not be scored alike. `Unwritable`: the challenger has won, but could not be stored in `to`.'
+                      not be scored alike.'
                   message:
                     type: string
                     description: The verdict and its cause, in one sentence.
@@ -1887,19 +1893,6 @@ spec:
                   configMap:
                     type: string
                     description: The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`.
-              tracking:
-                type: object
-                description: The job's run in MLflow.
-                properties:
-                  runId:
-                    type: string
-                    description: Its ID.
-                  url:
-                    type: string
-                    description: Its page, under `spec.tracking.mlflow.uri`.
-                  version:
-                    type: string
-                    description: The version of `registerAs` that the job's model has become.
               output:
                 type: string
                 description: The folder that holds the results.
@@ -1930,8 +1923,6 @@ spec:
         - rule: has(self.status) || !has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
           message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are filled
             in'
-        - rule: has(self.status) || !has(self.spec.promote) || !has(self.spec.promote.to) || self.spec.promote.to.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
-          message: 'spec.promote.to has an unknown placeholder: only {name}, {namespace} and {uid} are filled in'
         - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output)
             || p.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$'))
           message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are filled
