@@ -177,6 +177,20 @@ def test_a_champion_that_means_something_else_gets_no_score(tmp_path, monkeypatc
     assert found((amount, {"objective": "reg:absoluteerror"}), (amount, {})).obstacle is None
 
 
+def test_queries_and_sparse_rows_are_read_again_alike(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(loading, "SMALL_BYTES", 0)
+    cells = np.random.default_rng(0).integers(1, 9, (300, 2))
+    lines = (f"{int(a + b > 9)} qid:{row // 10} 0:{a} 1:{b}\n" for row, (a, b) in enumerate(cells))
+    Path("rows.libsvm").write_text("".join(lines))
+    rows, params = {"train": "rows.libsvm", "label": None, "features": None}, {"objective": "rank:ndcg"}
+    own = set_up(tmp_path, rows, params, "test-ndcg")
+    champion = trained(own[0])[2]
+    expected = compare(*own, champion, 1).champion_score
+    found = compare(*set_up(tmp_path, rows | {"missing": [8]}, params, "test-ndcg"), champion, 2)
+    assert (found.obstacle, found.champion_score) == (None, pytest.approx(expected))
+
+
 def test_one_ranks_bad_cell_stops_the_comparison_on_all(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)

@@ -12,15 +12,18 @@ from xgbjob.cli import main
 from xgbjob.uploads import listing
 from xgbjob_api.claims import Holds
 from xgbjob_api.protocol.launch import Assignment
+from xgbjob_api.protocol.report import Report
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import inspection, promote
 from xgbjob_worker.data.read import data_files
 from xgbjob_worker.errors import JobError
-from xgbjob_worker.output import verdict
+from xgbjob_worker.output import completion, verdict
 from xgbjob_worker.output.commit import digest
 from xgbjob_worker.output.promoted import Pointer, PromotedModels, current_model, new_model_folder
 from xgbjob_worker.output.promotion import Promoter
-from xgbjob_worker.protocol import Champion, Comparison
+from xgbjob_worker.output.timeline import Timeline
+from xgbjob_worker.output.writer import OutputWriter
+from xgbjob_worker.protocol import Champion, Comparison, TaskResult
 from xgbjob_worker.storage import Folder
 
 
@@ -175,6 +178,22 @@ def test_a_damaged_champion_is_not_handed_out_and_a_generation_keeps_its_own(mod
     (models.folder / models.current().model).write("model/model.ubj", b"other")
     assert Champion.unpack(tracker.champion(1))[2] == b"second"
     assert "is not the file that was promoted" in Champion.unpack(tracker.champion(2))[0].problem
+
+
+def test_a_job_that_misses_its_gate_promotes_nothing(tmp_path):
+    spec = {
+        "data": {"train": "rows"},
+        "train": {"rounds": 1},
+        "require": [{"metric": "test-auc", "min": 0.9}],
+    }
+    spec = JobSpec.model_validate(spec | {"promote": {"to": str(tmp_path / "to")}})
+    job = Assignment(name="job", uid="uid", spec=spec, home=str(tmp_path / "home"))
+    scores = Comparison(metric="test-auc", challenger_score=0.8, champion=Champion())
+    result = TaskResult(metrics={"test-auc": 0.8}, comparison=scores, details={"files": []})
+    output = OutputWriter(Folder(str(tmp_path / "out")), job, "fingerprint")
+    final = completion.conclude(job, output, Report(), Timeline(), [result], b"model", b"", Promoter(job))
+    assert (final.failure.reason, final.promotion) == ("QualityGate", None)
+    assert not (tmp_path / "to").exists()
 
 
 def test_a_winner_that_cannot_be_stored_is_still_published(tmp_path):

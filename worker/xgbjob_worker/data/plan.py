@@ -74,7 +74,7 @@ class LoadPlan:
             inventory=inventory,
             columns=self.columns.for_model(model, own, inventory),
             split=split,
-            datasets=[name for name in self.datasets if name == files or getattr(split, name, 0)],
+            datasets=[name for name in self.datasets if name == files or getattr(split, name, False)],
             kept={},
         )
 

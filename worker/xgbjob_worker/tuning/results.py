@@ -73,7 +73,7 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> b
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
-    train = train.replace(initial_model=_published(job.initial and job.initial.location, spec))
+    train = train.replace(initial_model=_published(job.initial.location if job.initial else None, spec))
     data = data.replace(**{n: _published(getattr(data, n), spec) for n in ("train", "validation", "test")})
     own_output = spec.output if "{name}" in (spec.output or "") or "{uid}" in (spec.output or "") else None
     spec = spec.replace(
