@@ -173,7 +173,7 @@ def _next_change(job: XGBoostJob, status: JobStatus, table: ReplicaTable) -> flo
     essential = elasticity.essential(table, job.min_workers)
     moments = [
         table.ledger.not_before,
-        table.ledger.held_failure and table.ledger.held_failure.until,
+        table.ledger.held_failure.until if table.ledger.held_failure else None,
         completion.deadline(status, policy),
         startup_timeout.deadline(table, essential, policy.startup_timeout_seconds),
         *suspend.deadlines(table),

@@ -44,7 +44,7 @@ def release(job: XGBoostJob, table: ReplicaTable, held: HeldFailure) -> tuple[Re
 
 def told(held: HeldFailure | None) -> Failure | None:
     """What the directive says of it."""
-    return held and Failure(reason=held.reason, message=held.message)
+    return Failure(reason=held.reason, message=held.message) if held else None
 
 
 def health(status: JobStatus, report: Report | None) -> tuple[bool, Reason, str] | None:

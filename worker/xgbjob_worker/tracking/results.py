@@ -2,7 +2,7 @@
 
 import json
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 from xgbjob_worker.checkpoint.trials import Trial
 from xgbjob_worker.output.commit import Snapshot, consistently, digest
@@ -23,8 +23,8 @@ class Results:
     digests: dict[str, str | None]
 
     @classmethod
-    def of(cls, folder: Folder, uid: str) -> Self:
-        def read(snapshot: Snapshot) -> Self:
+    def of(cls, folder: Folder, uid: str) -> "Results":
+        def read(snapshot: Snapshot) -> Results:
             for result in results(snapshot):
                 if result.summary.job.uid == uid:
                     content = snapshot.read(result.report)
