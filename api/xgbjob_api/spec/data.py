@@ -81,7 +81,7 @@ class Filter(Section):
         return Window.of(self.column, self.last, parse_time(self.as_of))
 
     def pinned(self, time: datetime) -> Self:
-        """The filter with `asOf`, if it lacks one: the window's end, so that equal windows are spelt alike."""
+        """The filter with `asOf`, if it lacks one: the window's end, so equal windows are spelt alike."""
         if self.last is None or self.as_of:
             return self
         return self.replace(as_of=spelled(Window.of(self.column, self.last, time).end))

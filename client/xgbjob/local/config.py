@@ -191,7 +191,9 @@ class JobConfig:
     def _choose_windows(self) -> KeptTime | None:
         """Gives the job its windows. Returns where it keeps their time, if it is a job that can resume."""
         home = str(Path.cwd() / DEFAULT_HOME) if "://" in self._home else self._home
-        kept = KeptTime.of(self._spec, Path(Assignment.of(self.job, home).folder)) if self._spec.train else None
+        kept = (
+            KeptTime.of(self._spec, Path(Assignment.of(self.job, home).folder)) if self._spec.train else None
+        )
         earlier = kept.read() if kept else None
         self.job = self.job.with_windows(earlier or datetime.now(UTC))
         whose = ", as in the run that did not finish" if self.job.status.as_of == earlier else ""

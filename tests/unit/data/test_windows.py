@@ -59,9 +59,10 @@ def test_files_outside_the_window_are_not_opened(write, tmp_path, folder, column
     shards = load_all(2, tmp_path / "lake", **window(column=column))
     assert sorted(n for shard in shards for n in shard.column("n")) == [2, 3, 4]
     assert "part.parquet" in refusal(tmp_path / "lake", **window("4d", column))
+    write(f"lake/{folder.format(DAYS[-1])}/part.parquet", rows)
     assert refusal(tmp_path / "lake", **window("1w", column, "2027-01-08")) == (
         f"NoRows: data.filter leaves no partition of {tmp_path}/lake: "
-        f"the window is 2027-01-01 <= {column} < 2027-01-08"
+        f"the window is 2027-01-01 <= {folder.split('/')[-1].split('=')[0]} < 2027-01-08"
     )
 
 

@@ -21,13 +21,13 @@ from xgbjob_worker.data.errors import reading
 from xgbjob_worker.data.partition import RowSelection, own_rows
 from xgbjob_worker.data.plan import LoadPlan
 from xgbjob_worker.data.read import (
-    named_windows,
     Parse,
     Piece,
     QuerySizes,
     QuoteAcrossPiecesError,
     SourceFile,
     TableFile,
+    named_windows,
     open_table,
 )
 from xgbjob_worker.data.spool import Spool

@@ -5,6 +5,7 @@ A piece is a part of a file that can be fetched alone: a range of bytes, or a Pa
 
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import compress
 from typing import Self
@@ -151,18 +152,24 @@ def _inspect_dataset(
     def inspect(file: File) -> tuple[SourceFile, FileColumns]:
         return _inspect_file(options, InputFile(dataset=dataset, **dict(file)))
 
+    def admitted_by(rules: Sequence[Filter]) -> list[File]:
+        partitions = list(map(partition_of, files))
+        return list(compress(files, matching_partitions(rules, options.parse.missing, partitions)))
+
     location = public(options.locations[dataset])
     filters = options.filters
     if files and (spellings := _key_spellings(filters, files[0])):
-        own = inspect(files[0])[1].columns  # A column of that very name is no partition key.
-        filters = [
-            r if r.column in own else r.replace(column=spellings.get(r.column, r.column)) for r in filters
-        ]
-    admitted = list(
-        compress(files, matching_partitions(filters, options.parse.missing, list(map(partition_of, files))))
-    )
+        by_keys = [rule.replace(column=spellings.get(rule.column, rule.column)) for rule in filters]
+        probe = files[-1]
+        with suppress(JobError):  # The filters may not be meant for the keys.
+            probe = next(iter(admitted_by(by_keys)), probe)
+        own = inspect(probe)[1].columns  # A column of that very name is no partition key.
+        filters = [rule if rule.column in own else key for rule, key in zip(filters, by_keys, strict=True)]
+    admitted = admitted_by(filters)
     if files and not admitted:
-        raise JobError(Reason.NO_ROWS, f"data.filter leaves no partition of {location}{named_windows(filters)}")
+        raise JobError(
+            Reason.NO_ROWS, f"data.filter leaves no partition of {location}{named_windows(filters)}"
+        )
     with ThreadPoolExecutor(INSPECTING_THREADS) as pool:
         found = [(source, columns) for source, columns in pool.map(inspect, admitted) if columns.columns]
     if not found:

@@ -36,6 +36,7 @@ from xgbjob_worker.data.values.cells import (
     Array,
     Cells,
     NumericCells,
+    TextCells,
     arrow_numbers,
     arrow_strings,
     cells_of,
