@@ -184,6 +184,7 @@ class Verdict(StrEnum):
     PROMOTED = "Promoted"
     KEPT = "Kept"
     INCOMPARABLE = "Incomparable"
+    UNWRITABLE = "Unwritable"
 
 
 class Promotion(Record):
@@ -191,7 +192,8 @@ class Promotion(Record):
 
     verdict: Verdict
     """`Promoted`: it became the current model. `Kept`: the champion stays, since the challenger is not better
-    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike."""
+    by `minGain`. `Incomparable`: the champion stays, since it could not be scored alike. `Unwritable`: the
+    challenger has won, but could not be stored in `to`."""
     message: Printable = ""
     """The verdict and its cause, in one sentence."""
     metric: Printable
@@ -219,6 +221,17 @@ class ResultStatus(Record):
     """Its SHA-256, which is checked before it is loaded."""
     config_map: str | None = None
     """The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`."""
+
+
+class TrackingStatus(Record):
+    """The job's run in MLflow."""
+
+    run_id: Printable
+    """Its ID."""
+    url: Printable
+    """Its page, under `spec.tracking.mlflow.uri`."""
+    version: Printable | None = None
+    """The version of `registerAs` that the job's model has become."""
 
 
 def watched_text(key: str | None, metrics: Mapping[str, float | None]) -> str | None:
@@ -293,6 +306,7 @@ class JobStatus(Record):
     model: ModelStatus | None = None
     promotion: Promotion | None = None
     result: ResultStatus | None = None
+    tracking: TrackingStatus | None = None
     output: str | None = None
     """The folder that holds the results."""
     warnings: list[Printable] = Field(default_factory=list)

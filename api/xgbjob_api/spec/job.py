@@ -19,6 +19,7 @@ from xgbjob_api.spec.promote import Promote
 from xgbjob_api.spec.report import ReportOptions
 from xgbjob_api.spec.script import Script
 from xgbjob_api.spec.tasks import Evaluate, Predict, Requirement, Train
+from xgbjob_api.spec.tracking import TRACKING_RULES, Tracking
 from xgbjob_api.spec.tune import Tune
 from xgbjob_api.spec.upload import Upload
 from xgbjob_api.templates import containers, is_mounted
@@ -88,6 +89,7 @@ class JobSpec(Section):
     Default: beside the checkpoints."""
     overwrite: bool = False
     """Replaces another job's results or a longer model in `output`, which otherwise fail this job."""
+    tracking: Tracking | None = None
     run_policy: RunPolicy = Field(default_factory=RunPolicy)
     scheduling: Scheduling | None = None
     upload: Upload | None = None
@@ -180,6 +182,7 @@ class JobSpec(Section):
             lambda spec: not (spec.upload and (spec.function or spec.federated)),
         ),
         *FEDERATED_RULES,
+        *TRACKING_RULES,
     )
 
     @property
@@ -258,6 +261,11 @@ class JobSpec(Section):
 
         checkpoint = self.checkpoint.replace(uri=lasting(self.checkpoint.uri))
         return self.replace(output=lasting(self.output), checkpoint=checkpoint)
+
+    @property
+    def promote_to(self) -> str:
+        """Where the tracker reads the champion and promotes the model. Empty without `promote`."""
+        return self.promote.to if self.promote else ""
 
     def worker_output(self, index: int) -> str:
         """Where a worker writes results itself, which only a party does. Otherwise it is empty."""

@@ -24,6 +24,7 @@ from xgbjob_api.protocol.launch import Assignment, Launch, TrackerLaunch, Worker
 from xgbjob_api.quantity import amount
 from xgbjob_api.spec import JobSpec
 from xgbjob_api.spec.placeholders import UNKNOWN_PLACEHOLDER, has_unknown_placeholder
+from xgbjob_worker import tracking
 
 DEFAULT_HOME = "xgbjob-runs"
 
@@ -56,6 +57,8 @@ class JobConfig:
         self._options = options
         self._node = node
         self._spec = spec = manifest.job.spec
+        if spec.tracking and not tracking.is_installed():
+            raise ManifestError(f"spec.tracking needs MLflow's client: {tracking.INSTALL}")
         self._gpus = self._visible_gpus()
         self._variables = self._literal_variables()
         locations = [*spec.inputs, options.output, options.checkpoint_dir]
@@ -67,6 +70,10 @@ class JobConfig:
         spec = spec.replace(
             output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
         )
+        if spec.promote:
+            local = str(Path.cwd() / DEFAULT_HOME / metadata.name / "promoted")
+            to = self._reachable(spec.promote.to, "promote.to") or local
+            spec = spec.replace(promote=spec.promote.replace(to=to))
         job = manifest.job.replace(metadata=metadata, spec=spec)
         self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
         self.job = job.replace(spec=self.kind.localize(spec, self._reachable))
