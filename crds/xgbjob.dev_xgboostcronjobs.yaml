@@ -151,6 +151,9 @@ spec:
                 - rule: '!has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches(''^([^{}]|[{](name|namespace|uid)[}])*$'')'
                   message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are
                     filled in'
+                - rule: '!has(self.spec.promote) || !has(self.spec.promote.to) || self.spec.promote.to.matches(''^([^{}]|[{](name|namespace|uid)[}])*$'')'
+                  message: 'spec.promote.to has an unknown placeholder: only {name}, {namespace} and {uid} are filled
+                    in'
                 - rule: '!has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output) || p.output.matches(''^([^{}]|[{](name|namespace|uid)[}])*$''))'
                   message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are
                     filled in'
@@ -249,6 +252,10 @@ spec:
                         || (has(p.data.split) && p.data.split.validation > 0.0)))'
                       message: 'train.earlyStopping needs validation rows: set each party''s data.validation, or
                         data.split'
+                    - rule: '!has(self.tracking) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
+                      message: 'tracking is for evaluate, and for a train job that is not federated: remove it'
+                    - rule: '!has(self.tracking) || !has(self.tracking.mlflow.registerAs) || has(self.train)'
+                      message: 'only a train job has a model to register: remove tracking.mlflow.registerAs'
                     properties:
                       workers:
                         type: integer
@@ -1488,6 +1495,41 @@ spec:
                         description: 'Replaces another job''s results or a longer model in `output`, which otherwise
                           fail this job. Default: `false`.'
                         default: false
+                      tracking:
+                        type: object
+                        required:
+                        - mlflow
+                        description: Records the job's parameters, metrics, report and model. A server that fails
+                          never fails the job.
+                        properties:
+                          mlflow:
+                            type: object
+                            required:
+                            - uri
+                            description: Records the job as one MLflow run. Give credentials in `env` or `envFrom`,
+                              by MLflow's variables.
+                            x-kubernetes-validations:
+                            - rule: self.uri.matches('^https?://[^/?#@ ]+(/[^?#@ ]*)?$')
+                              message: 'uri must be an http:// or https:// address with no password or query: put
+                                credentials in env'
+                            properties:
+                              uri:
+                                type: string
+                                maxLength: 1024
+                                description: The tracking server, such as `http://mlflow.mlflow:5000`. It is also
+                                  the model registry.
+                              experiment:
+                                type: string
+                                minLength: 1
+                                maxLength: 256
+                                description: 'The experiment''s name. It is created if there is none. Default: `"Default"`.'
+                                default: Default
+                              registerAs:
+                                type: string
+                                maxLength: 256
+                                pattern: ^[^/:]+$
+                                description: A registered model, of which the job's becomes a version. On promotion
+                                  it gets the alias `champion`.
                       runPolicy:
                         type: object
                         description: Retries, deadlines and clean-up. These can be changed while the job runs.

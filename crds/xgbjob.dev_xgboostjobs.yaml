@@ -444,9 +444,12 @@ spec:
                       type: object
                       required:
                       - column
-                      - op
-                      - value
-                      description: A condition that a row must meet.
+                      description: 'A condition that a row must meet: a comparison, or a window of time.'
+                      x-kubernetes-validations:
+                      - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                        message: set either op and value, or last
+                      - rule: '!has(self.asOf) || has(self.last)'
+                        message: 'asOf is the time that last counts back from: set last, or remove asOf'
                       properties:
                         column:
                           description: The column or Hive partition key to compare.
@@ -466,6 +469,16 @@ spec:
                         value:
                           description: 'What to compare with: a list for `in` and `not in`.'
                           x-kubernetes-preserve-unknown-fields: true
+                        last:
+                          type: string
+                          pattern: ^0*[1-9][0-9]*[smhdw]$
+                          description: In place of `op` and `value`, keeps the dates or timestamps of this long
+                            before `asOf`, such as `12h` or `30d`. Days and weeks are whole days, which end at the
+                            last midnight UTC.
+                        asOf:
+                          type: string
+                          description: 'The date, or the time with its zone, that `last` counts back from. Default:
+                            the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation time.'
                   delimiter:
                     type: string
                     minLength: 1
@@ -1082,9 +1095,12 @@ spec:
                                 type: object
                                 required:
                                 - column
-                                - op
-                                - value
-                                description: A condition that a row must meet.
+                                description: 'A condition that a row must meet: a comparison, or a window of time.'
+                                x-kubernetes-validations:
+                                - rule: has(self.op) == has(dyn(self).value) && has(self.op) != has(self.last)
+                                  message: set either op and value, or last
+                                - rule: '!has(self.asOf) || has(self.last)'
+                                  message: 'asOf is the time that last counts back from: set last, or remove asOf'
                                 properties:
                                   column:
                                     description: The column or Hive partition key to compare.
@@ -1104,6 +1120,17 @@ spec:
                                   value:
                                     description: 'What to compare with: a list for `in` and `not in`.'
                                     x-kubernetes-preserve-unknown-fields: true
+                                  last:
+                                    type: string
+                                    pattern: ^0*[1-9][0-9]*[smhdw]$
+                                    description: In place of `op` and `value`, keeps the dates or timestamps of
+                                      this long before `asOf`, such as `12h` or `30d`. Days and weeks are whole
+                                      days, which end at the last midnight UTC.
+                                  asOf:
+                                    type: string
+                                    description: 'The date, or the time with its zone, that `last` counts back from.
+                                      Default: the job''s annotation `xgbjob.dev/scheduled-at`, or else its creation
+                                      time.'
                             delimiter:
                               type: string
                               minLength: 1
@@ -1585,7 +1612,7 @@ spec:
                 description: Standard conditions, for `kubectl wait`.
                 items:
                   type: object
-                  description: One aspect of the job's state.
+                  description: One aspect of the state.
                   properties:
                     type:
                       type: string
@@ -1691,6 +1718,29 @@ spec:
                 description: 'Rows used: `train`, `validation` and `test`.'
                 additionalProperties:
                   type: integer
+              asOf:
+                type: string
+                format: date-time
+                description: 'The time that filters with `last` count back from: when the job was scheduled, or
+                  else created.'
+              windows:
+                type: array
+                description: What each of those filters keeps.
+                items:
+                  type: object
+                  description: The span of time that a filter with `last` keeps.
+                  properties:
+                    column:
+                      description: The filter's column.
+                      x-kubernetes-int-or-string: true
+                    start:
+                      type: string
+                      format: date-time
+                      description: The earliest time that it keeps.
+                    end:
+                      type: string
+                      format: date-time
+                      description: It keeps what is before this time.
               workers:
                 type: array
                 description: The ranks.

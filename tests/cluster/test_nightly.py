@@ -100,8 +100,11 @@ def test_a_schedule_keeps_the_best_model_which_is_recorded_and_served(cluster, n
             assert pointer["sha256"] == champion["model"]["sha256"]
             assert mlflow.champion("parcels")["run_id"] == champion["tracking"]["runId"]
 
-        assert [(run["run_id"], run["status"], run["tags"]["xgbjob.name"]) for run in mlflow.runs("parcels")] == [
-            (status["tracking"]["runId"], "FINISHED", name) for name, status in zip(names, statuses, strict=True)
+        assert [
+            (run["run_id"], run["status"], run["tags"]["xgbjob.name"]) for run in mlflow.runs("parcels")
+        ] == [
+            (status["tracking"]["runId"], "FINISHED", name)
+            for name, status in zip(names, statuses, strict=True)
         ]
 
     promotions = [status["promotion"] for status in statuses]

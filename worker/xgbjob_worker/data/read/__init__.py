@@ -4,8 +4,8 @@
 `formats/` parses a piece into blocks. `filters.py` compares cells and Hive partitions with `data.filter`.
 """
 
-from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules, condition_of
 from xgbjob_worker.data.read.column_names import ColumnNames, distinct, elements, respelled
+from xgbjob_worker.data.read.filters import ConditionProfile, FilterCondition, TextRules, condition_of
 from xgbjob_worker.data.read.formats import open_table
 from xgbjob_worker.data.read.formats.table import Block, Parse, QuoteAcrossPiecesError, TableFile
 from xgbjob_worker.data.read.formats.text import TextFile
@@ -43,9 +43,9 @@ __all__ = [
     "distinct",
     "elements",
     "folder_date",
-    "named_windows",
     "is_vector",
     "lengths_of",
+    "named_windows",
     "open_table",
     "partition_of",
     "respelled",
