@@ -182,7 +182,8 @@ GOOD = [
     manifest({"train": {"threshold": {"precision": 0.9}}}, "goal"),
     manifest(FREE_FORM, "free-form"),
     manifest(function(), "call"),
-    *EXAMPLES,
+    *(job for job in EXAMPLES if job["kind"] == "XGBoostJob"),
+    manifest({"data": {"filter": [{"column": "d", "last": "7d", "asOf": "2026-12-01"}]}}, "window"),
 ]
 
 

@@ -100,13 +100,10 @@ def test_a_schedule_keeps_the_best_model_which_is_recorded_and_served(cluster, n
             assert pointer["sha256"] == champion["model"]["sha256"]
             assert mlflow.champion("parcels")["run_id"] == champion["tracking"]["runId"]
 
-        assert [
-            (run["run_id"], run["status"], run["tags"]["xgbjob.name"]) for run in mlflow.runs("parcels")
-        ] == [
-            (status["tracking"]["runId"], "FINISHED", name)
-            for name, status in zip(names, statuses, strict=True)
-        ]
+        runs = mlflow.runs("parcels")
 
+    assert [run["run_id"] for run in runs] == [status["tracking"]["runId"] for status in statuses]
+    assert [(run["tags"]["xgbjob.name"], run["status"]) for run in runs] == [(n, "FINISHED") for n in names]
     promotions = [status["promotion"] for status in statuses]
     assert [each["verdict"] for each in promotions] == ["Promoted", "Kept", "Promoted"]
     assert "championScore" not in promotions[0]
