@@ -140,6 +140,10 @@ spec:
                 && self.data.split.validation > 0.0) || self.federated.parties.exists(p, p.external || has(p.data.validation)
                 || (has(p.data.split) && p.data.split.validation > 0.0)))'
               message: 'train.earlyStopping needs validation rows: set each party''s data.validation, or data.split'
+            - rule: '!has(self.tracking) || has(self.evaluate) || (has(self.train) && !has(self.federated))'
+              message: 'tracking is for evaluate, and for a train job that is not federated: remove it'
+            - rule: '!has(self.tracking) || !has(self.tracking.mlflow.registerAs) || has(self.train)'
+              message: 'only a train job has a model to register: remove tracking.mlflow.registerAs'
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.resources) ? has(oldSelf.resources)
                 && self.resources == oldSelf.resources : !has(oldSelf.resources))'
@@ -227,6 +231,10 @@ spec:
               message: 'overwrite cannot change once the job exists: delete the job first, or apply it under a new
                 name'
               fieldPath: .overwrite
+            - rule: 'has(self.tracking) ? has(oldSelf.tracking) && self.tracking == oldSelf.tracking : !has(oldSelf.tracking)'
+              message: 'tracking cannot change once the job exists: delete the job first, or apply it under a new
+                name'
+              fieldPath: .tracking
             - rule: 'oldSelf.runPolicy.suspend || (has(self.runPolicy.retry) && (!has(oldSelf.runPolicy.retry) ||
                 self.runPolicy.retry > oldSelf.runPolicy.retry)) || (has(self.scheduling) ? has(oldSelf.scheduling)
                 && self.scheduling == oldSelf.scheduling : !has(oldSelf.scheduling))'
@@ -1452,6 +1460,41 @@ spec:
                 description: 'Replaces another job''s results or a longer model in `output`, which otherwise fail
                   this job. Default: `false`.'
                 default: false
+              tracking:
+                type: object
+                required:
+                - mlflow
+                description: Records the job's parameters, metrics, report and model. A server that fails never
+                  fails the job.
+                properties:
+                  mlflow:
+                    type: object
+                    required:
+                    - uri
+                    description: Records the job as one MLflow run. Give credentials in `env` or `envFrom`, by MLflow's
+                      variables.
+                    x-kubernetes-validations:
+                    - rule: self.uri.matches('^https?://[^/?#@ ]+(/[^?#@ ]*)?$')
+                      message: 'uri must be an http:// or https:// address with no password or query: put credentials
+                        in env'
+                    properties:
+                      uri:
+                        type: string
+                        maxLength: 1024
+                        description: The tracking server, such as `http://mlflow.mlflow:5000`. It is also the model
+                          registry.
+                      experiment:
+                        type: string
+                        minLength: 1
+                        maxLength: 256
+                        description: 'The experiment''s name. It is created if there is none. Default: `"Default"`.'
+                        default: Default
+                      registerAs:
+                        type: string
+                        maxLength: 256
+                        pattern: ^[^/:]+$
+                        description: A registered model, of which the job's becomes a version. On promotion it gets
+                          the alias `champion`.
               runPolicy:
                 type: object
                 description: Retries, deadlines and clean-up. These can be changed while the job runs.
@@ -1858,10 +1901,11 @@ spec:
                     - Promoted
                     - Kept
                     - Incomparable
+                    - Unwritable
                     type: string
                     description: '`Promoted`: it became the current model. `Kept`: the champion stays, since the
                       challenger is not better by `minGain`. `Incomparable`: the champion stays, since it could
-                      not be scored alike.'
+                      not be scored alike. `Unwritable`: the challenger has won, but could not be stored in `to`.'
                   message:
                     type: string
                     description: The verdict and its cause, in one sentence.
@@ -1893,6 +1937,19 @@ spec:
                   configMap:
                     type: string
                     description: The ConfigMap that holds the traceback, and the pickle unless that is in `function.storage`.
+              tracking:
+                type: object
+                description: The job's run in MLflow.
+                properties:
+                  runId:
+                    type: string
+                    description: Its ID.
+                  url:
+                    type: string
+                    description: Its page, under `spec.tracking.mlflow.uri`.
+                  version:
+                    type: string
+                    description: The version of `registerAs` that the job's model has become.
               output:
                 type: string
                 description: The folder that holds the results.
@@ -1923,6 +1980,8 @@ spec:
         - rule: has(self.status) || !has(self.spec.checkpoint.uri) || self.spec.checkpoint.uri.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
           message: 'spec.checkpoint.uri has an unknown placeholder: only {name}, {namespace} and {uid} are filled
             in'
+        - rule: has(self.status) || !has(self.spec.promote) || !has(self.spec.promote.to) || self.spec.promote.to.matches('^([^{}]|[{](name|namespace|uid)[}])*$')
+          message: 'spec.promote.to has an unknown placeholder: only {name}, {namespace} and {uid} are filled in'
         - rule: has(self.status) || !has(self.spec.federated) || self.spec.federated.parties.all(p, !has(p.output)
             || p.output.matches('^([^{}]|[{](name|namespace|uid)[}])*$'))
           message: 'a party''s output has an unknown placeholder: only {name}, {namespace} and {uid} are filled
