@@ -55,7 +55,7 @@ test-unit: $(NEWEST)/.ready ## Run the unit tier
 # Runtime tests that are not about XGBoost's behaviour run on one release only.
 OLDEST_ONLY := installed launcher run
 NEWEST_ONLY := azure data_imports elastic final_save findings functions host input_folders kept_logs model_server nccl \
-	own_metrics process promotion sagemaker saving scaling scripts spot storage terminal tracking tuning uploads windows
+	own_metrics process promotion sagemaker saving scaling scripts serving spot storage terminal tracking tuning uploads windows
 without = $(1:%=--ignore tests/runtime/test_%.py)
 # Runtime tests often wait, so one more of them than there are cores runs at a time.
 RUNTIME = -q -n $$(($$(getconf _NPROCESSORS_ONLN) + 1)) --maxprocesses 6 --dist worksteal tests/runtime

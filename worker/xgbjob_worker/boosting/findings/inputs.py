@@ -44,8 +44,8 @@ def _condition(rule: Filter) -> dict[str, Any]:
 def features(subject: Subject, important: Sequence[int]) -> list[dict[str, Any]]:
     """Each feature's type, and its missing rate in each data set. Of too many, the `important` ones first."""
     shard, schema = subject.shard, subject.shard.schema
-    first = dict.fromkeys(chain(important, range(min(schema.num_features, FEATURES))))
-    listed = np.sort(list(islice(first, FEATURES)))
+    first = dict.fromkeys(chain(important, range(min(len(schema.features), FEATURES))))
+    listed = np.sort(np.fromiter(islice(first, FEATURES), np.intp))
     counts = allreduce_sum(
         locally(lambda: np.array([_missing(subject, name, listed) for name in shard.rows]))
     )
