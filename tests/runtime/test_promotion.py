@@ -177,6 +177,17 @@ def test_a_champion_that_means_something_else_gets_no_score(tmp_path, monkeypatc
     assert found((amount, {"objective": "reg:absoluteerror"}), (amount, {})).obstacle is None
 
 
+def test_the_champion_is_scored_with_the_jobs_settings_of_the_metric(tmp_path):
+    columns = write_rows(tmp_path / "rows.csv", 0, ["a", "b"])
+    rows = {"train": str(tmp_path / "rows.csv"), "label": "amount"}
+    booster, _, champion = trained(set_up(tmp_path, rows, {})[0])
+    setup, plan = set_up(tmp_path, rows, {"quantile_alpha": 0.9}, "test-quantile")
+    (held_out,) = setup.shard.batches("test")
+    errors = columns["amount"][held_out.number] - booster.inplace_predict(held_out.features)
+    expected = np.maximum(0.9 * errors, -0.1 * errors).mean()
+    assert compare(setup, plan, champion, 1).champion_score == pytest.approx(expected, rel=1e-5)
+
+
 def test_queries_and_sparse_rows_are_read_again_alike(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(loading, "SMALL_BYTES", 0)

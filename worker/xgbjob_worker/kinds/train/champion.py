@@ -14,6 +14,7 @@ from xgboost.core import XGBoostError
 from xgbjob_api.protocol.report import split_metric
 from xgbjob_api.reasons import Reason
 from xgbjob_worker import data
+from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.model.reading import TrainedModel, parse_model
 from xgbjob_worker.boosting.offset import base_margins
@@ -140,7 +141,8 @@ class Challenger:
         theirs, ours = _learner(model.booster), _learner(own)
         if cause := why_incomparable(metric, theirs, model.schema, ours, setup.shard.schema):
             raise JobError(Reason.INVALID_MODEL, cause)
-        settings = {}
+        own_settings = dry_run.objective_settings(theirs)  # A metric may read others, such as an alpha.
+        settings = {name: value for name, value in setup.model_params.items() if name not in own_settings}
         if setting := _OF_THE_METRIC.get(metric_family(metric)):
             settings[setting[0]] = setup.model_params.get(*setting)
         scorer = ModelScorer(model.booster, setup.context.device, settings, any_layout=True)
