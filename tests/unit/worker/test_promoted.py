@@ -178,6 +178,10 @@ def test_a_damaged_champion_is_not_handed_out_and_a_generation_keeps_its_own(mod
     (models.folder / models.current().model).write("model/model.ubj", b"other")
     assert Champion.unpack(tracker.champion(1))[2] == b"second"
     assert "is not the file that was promoted" in Champion.unpack(tracker.champion(2))[0].problem
+    served = tracker.champion(3)
+    assert add(models, 3, "third")
+    tracker.champion(2)
+    assert tracker.champion(3) == served
 
 
 def test_a_job_that_misses_its_gate_promotes_nothing(tmp_path):

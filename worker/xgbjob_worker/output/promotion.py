@@ -76,7 +76,7 @@ class Promoter:
     def champion(self, generation: int) -> bytes:
         """The current model as the ranks get it, which is the same for all of one generation."""
         with self._lock:
-            if self._served is None or self._served[0] != generation:
+            if self._served is None or self._served[0] < generation:  # A late request replaces nothing.
                 self._served = None  # Two models need not fit in memory.
                 self._served = generation, self._read_champion()
             return self._served[1]
