@@ -70,10 +70,7 @@ class JobConfig:
         spec = spec.replace(
             output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
         )
-        if spec.promote:
-            local = str(Path.cwd() / DEFAULT_HOME / metadata.name / "promoted")
-            to = self._reachable(spec.promote.to, "promote.to") or local
-            spec = spec.replace(promote=spec.promote.replace(to=to))
+        spec = self._with_promotion(spec)
         job = manifest.job.replace(metadata=metadata, spec=spec)
         self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
         self.job = job.replace(spec=self.kind.localize(spec, self._reachable))
@@ -211,6 +208,23 @@ class JobConfig:
         if self._options.output:
             return _absolute(self._options.output, Path.cwd())
         return self._reachable(self._spec.output, "output")
+
+    def _with_promotion(self, spec: JobSpec) -> JobSpec:
+        """A run whose results go elsewhere is a try, and must not replace the model that is served.
+
+        Where a local folder stands in for `promote.to`, MLflow's registry gets no version, and so no alias.
+        """
+        if spec.promote is None:
+            return spec
+        if self._options.output:
+            self.notes.append("spec.promote.to is left alone with --output: using a local folder")
+        elif to := self._reachable(spec.promote.to, "promote.to"):
+            return spec.replace(promote=spec.promote.replace(to=to))
+        local = str(Path.cwd() / DEFAULT_HOME / self._metadata.name / "promoted")
+        if spec.tracking:
+            unregistered = spec.tracking.mlflow.replace(register_as=None)
+            spec = spec.replace(tracking=spec.tracking.replace(mlflow=unregistered))
+        return spec.replace(promote=spec.promote.replace(to=local))
 
     def _reachable(self, location: str | None, name: str) -> str | None:
         """Returns an output location as seen from here.

@@ -127,3 +127,17 @@ def test_literal_variables_are_set_and_the_others_are_mentioned(fit):
     assert config.environment(worker(0))["A"] == "1"
     assert "FROM_A_SECRET" not in config.environment(worker(0))
     assert "FROM_A_SECRET" in config.notes[0]
+
+
+@pytest.mark.parametrize("output", [None, "try"])
+def test_a_run_with_another_output_leaves_the_served_model_alone(fit, tmp_path, output):
+    spec = {
+        "data": {"train": "t.csv", "label": "y", "split": {"test": 0.2}},
+        "promote": {"to": str(served := tmp_path / "served")},
+        "tracking": {"mlflow": {"uri": "http://127.0.0.1:1", "registerAs": "delays"}},
+    }
+    spec = fit(spec, output=output).job.spec
+    local = tmp_path / "here/xgbjob-runs/job/promoted", None
+    assert (Path(spec.promote.to), spec.tracking.mlflow.register_as) == (
+        local if output else (served, "delays")
+    )

@@ -84,8 +84,8 @@ TOO_OLD = (
 @pytest.mark.parametrize(
     ("text", "reason", "words"),
     [
-        (nccl.FAILED_TO_LOAD, Reason.NO_USABLE_GPU, "install xgbjob[gpu]"),
-        (TOO_OLD, Reason.NO_USABLE_GPU, "install xgbjob[gpu]"),
+        (nccl.FAILED_TO_LOAD, Reason.NO_USABLE_GPU, "install the `gpu` extra"),
+        (TOO_OLD, Reason.NO_USABLE_GPU, "install the `gpu` extra"),
         (nccl.SAME_DEVICE, Reason.NO_USABLE_GPU, "a GPU of its own"),
         (
             nccl.failure("invalid usage (run with NCCL_DEBUG=WARN for details)."),

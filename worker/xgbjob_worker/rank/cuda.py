@@ -16,7 +16,7 @@ def describe_driver() -> str:
     """Says which driver XGBoost needs, which one it finds, and what to do about a difference."""
     build = xgboost.build_info()
     if not build.get("USE_CUDA"):
-        return "It was built without CUDA: use the GPU image, or install xgbjob[gpu]."
+        return "It was built without CUDA: use the GPU image, or install the `gpu` extra."
     cuda = build["CUDA_VERSION"][0]
     needed = f"driver {OLDEST_DRIVERS[cuda]} or later" if cuda in OLDEST_DRIVERS else "a driver for that"
     needs, found = f"It was built for CUDA {cuda} and needs NVIDIA's {needed}", _driver_cuda()

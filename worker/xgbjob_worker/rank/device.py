@@ -34,7 +34,7 @@ class Device:
     @property
     def warnings(self) -> list[str]:
         if self.is_gpu and not self.has_cupy:
-            return ["CuPy is not installed, so rows are binned on the CPU first: install xgbjob[gpu]."]
+            return ["CuPy is not installed, so rows are binned on the CPU first: install the `gpu` extra."]
         return []
 
     def put(self, features: Any) -> Any:

@@ -21,7 +21,7 @@ import xgboost
 _REMEDIES = {
     # nccl_stub.cc, for the library and for each symbol; then common.h and error_msg.cc in src/common.
     "Failed to load NCCL|Empty path for NCCL|not compiled with NCCL|NCCL version too old": (
-        "Use the GPU image, or install xgbjob[gpu], which brings the NCCL that XGBoost needs."
+        "Use the GPU image, or install the `gpu` extra, which brings the NCCL that XGBoost needs."
     ),
     # comm.cu, which compares the devices' UUIDs.
     "running on same CUDA device": (

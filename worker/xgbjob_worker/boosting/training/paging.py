@@ -31,7 +31,7 @@ def require_pageable(spec: JobSpec, params: TrainingParams, device: Device, plan
             "or give the rows as columns of Parquet or CSV"
         )
     if not device.has_cupy:
-        raise invalid(f"{rule}, which takes CuPy. Use the GPU image, install xgbjob[gpu], or turn it off")
+        raise invalid(f"{rule}, which takes CuPy. Use the GPU image, install the `gpu` extra, or turn it off")
 
 
 def require_room_for_page(scratch: Path, batch: Batch) -> None:
