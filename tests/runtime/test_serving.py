@@ -20,6 +20,7 @@ import pyarrow.parquet as pq
 import pytest
 import scipy.sparse
 import xgboost
+from obstore.store import MemoryStore
 
 import xgbjob
 from tests.runtime import orders
@@ -32,7 +33,9 @@ from xgbjob_worker.boosting.prediction.predictor import Predictor
 from xgbjob_worker.boosting.prediction.signature import signature_of
 from xgbjob_worker.data import PredictionParts, Schema
 from xgbjob_worker.data.values.cells import cells_of, cells_of_strings
+from xgbjob_worker.output.promoted import Pointer, PromotedModels, new_model_folder
 from xgbjob_worker.peers import Alone
+from xgbjob_worker.storage import Folder, bucket
 
 ROOT = Path(__file__).parents[2]
 RELEASED = ROOT / "tests/released/fixtures/outputs"
@@ -176,6 +179,23 @@ def test_an_output_of_the_first_release_gives_what_that_release_predicted():
     assert_same(found, pd.read_parquet(RELEASED / "predicted/predictions"))
 
 
+def test_a_bucket_gives_an_output_or_the_model_that_its_pointer_names(output, monkeypatch):
+    store = MemoryStore()
+    monkeypatch.setattr(bucket._Client, "_open", lambda _: store)
+    monkeypatch.setattr(bucket, "_connect", bucket._Client)
+    to = PromotedModels(Folder("s3://models/current"))
+    for number, source in enumerate([RELEASED / "trained", output], 1):
+        files = [(name, (source / name).read_bytes()) for name in ("model/model.ubj", "schema.json")]
+        folder = new_model_folder(number, "job", "uid")
+        assert to.add(Pointer(number=number, model=folder, sha256="", job="job", uid="uid"), files)
+        expected = xgbjob.load(source)
+        for inner in ("", "/", f"/{folder}", f"/{folder}/model/model.ubj"):
+            found = xgbjob.load(to.folder.uri + inner)
+            assert (found.sha256, found.schema) == (expected.sha256, expected.schema)
+    with pytest.raises(XgbjobError, match="neither a model file nor a folder"):
+        xgbjob.load("s3://models")
+
+
 def test_vectors_stand_for_their_elements(tmp_path):
     values = np.random.default_rng(0).normal(size=(200, 3))
     table = pa.table({"v": [None, *values[1:].tolist()], "y": values[:, 1]})
@@ -188,6 +208,31 @@ def test_vectors_stand_for_their_elements(tmp_path):
     for short in ([{"v": [1, 2]}], [{"v": [1, 2, 3, 4]}], [{"v": [1, 2, 3]}, {"v": [1, 2]}]):
         with pytest.raises(XgbjobError, match=r"'v_2'|vectors of"):
             model.predict(short)
+
+
+def test_names_and_types_that_pandas_and_json_blur(tmp_path):
+    rng = np.random.default_rng(0)
+    kinds = rng.integers(3, size=200)
+    columns = dict(zip(["lag", "lag_1", "2025", "2026"], rng.normal(size=(4, 200)), strict=True))
+    columns |= {"id": 2**60 + 1 + kinds * 1000, "floats": 2.0**60 + kinds * 1024}
+    table = pa.table(columns | {"y": columns["2025"] + kinds})
+    pq.write_table(table, file := tmp_path / "rows.parquet")
+    rows = [row | {"lag": None} for row in table[:5].to_pylist()]
+    pq.write_table(pa.Table.from_pylist(rows, table.schema), tmp_path / "test.parquet")
+
+    data = {"label": "y", "categorical": ["id", "floats"]}
+    output, _ = trained(tmp_path / "all", file, "reg:squarederror", **data)
+    model = xgbjob.load(output)
+    assert_same(model.predict(rows), as_a_job(output, tmp_path / "test.parquet"))
+    beside_a_null = pd.DataFrame([*rows, rows[0] | {"id": None}])
+    for form in (beside_a_null, pd.concat([beside_a_null] * 20), beside_a_null.to_dict("records")):
+        with pytest.raises(XgbjobError, match="column 'id' has lost digits"):
+            model.predict(form)
+
+    pq.write_table(table.select(["2025", "2026", "y"]), file)
+    output, _ = trained(tmp_path / "years", file, "reg:squarederror", label="y")
+    years = pd.DataFrame({2026: columns["2026"], 2025: columns["2025"]})
+    assert_same(xgbjob.load(output).predict(years), as_a_job(output, file))
 
 
 def test_columns_with_no_names_go_by_position_or_by_the_models_names(tmp_path):

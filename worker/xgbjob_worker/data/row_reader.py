@@ -78,8 +78,7 @@ class RowReader:
         self._offset = ModelColumn(offset, self._missing, Feature(name=offset, column=offset))
         self._columns = _columns_of(self._by_name)
         self._takes_vector = takes_vector(schema)
-        trained = (re.fullmatch(r"(.*)_\d+", name) for name in schema.columns or self._columns)
-        self._lengths = Counter(found[1] for found in trained if found and schema.named)
+        self._lengths = _vectors_among(set(schema.columns or self._columns) if schema.named else set())
         self._match = lru_cache(_MATCHES)(self._new_match)
 
     def read(self, rows: Rows, keep: tuple[Column, ...] = ()) -> tuple[Batch, dict[str, int]]:
@@ -118,6 +117,8 @@ class RowReader:
         lengths: tuple[tuple[int, int], ...],
         keep: tuple[Column, ...],
     ) -> _Match:
+        # Numbers may be the very names that the model knows, such as years.
+        named = named or (self._schema.named and set(self._columns) <= set(names))
         layout = _layout(names, indexes, named, dict(lengths))
         lookup, schema = ColumnLookup(layout), self._schema
         kept = _kept(lookup, keep)
@@ -147,6 +148,12 @@ def input_names(schema: Schema) -> list[str]:
 def _columns_of(schema: Schema) -> list[str]:
     offset = [str(schema.offset.column)] if schema.offset else []
     return list(dict.fromkeys([*(feature.column for feature in schema.features), *offset]))
+
+
+def _vectors_among(names: set[str]) -> Counter[str]:
+    """The length of each vector that may have given some columns. `lag` beside `lag_1` was none."""
+    stems = (found[1] for name in names if (found := re.fullmatch(r"(.*)_\d+", name)))
+    return Counter(stem for stem in stems if f"{stem}_0" in names and stem not in names)
 
 
 def _with_names(schema: Schema) -> Schema:

@@ -33,9 +33,8 @@ class FrameRows:
         self._frame = frame
         self.names, self.indexes = tuple(map(str, labels + levels)), len(levels)
         self.named = not all(isinstance(label, int) for label in labels)
-        # Pandas takes longer to make a Series of a column than we take to read it.
-        arrays = getattr(frame, "_iter_column_arrays", lambda: (each.array for _, each in frame.items()))
-        self._arrays = list(arrays())
+        # It is private, but `items` and `dtypes` cost 10 to 20 times as much: 1 ms for 100 columns.
+        self._arrays = list(frame._iter_column_arrays())
 
     def column(self, position: int) -> Values:
         array = self._arrays[position]

@@ -4,8 +4,9 @@
 that are read alike go through it as one long column, and the model's own categories go through it only once.
 """
 
+import re
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import chain
 from types import NoneType
@@ -32,6 +33,7 @@ _FEW_VALUES = 1024
 """Up to so many, Python is quicker than the calls into Arrow."""
 AS_IN_PYTHON = frozenset(t.id for t in (pa.int32(), pa.int64(), pa.float64(), pa.string(), pa.large_string()))
 """The usual types whose values mean the same as Python's objects. A type's id is quicker to hash."""
+_LONG_ID = re.compile(r"-?[0-9]{16,}")
 
 
 class ModelColumns:
@@ -45,9 +47,16 @@ class ModelColumns:
             for position, feature in enumerate(features)
             if (known := feature.categories) is not None
         }
+        self._rounded = {
+            position: rounded
+            for position, known in self._known.items()
+            if (rounded := _rounded_ids(known, self._columns[position]))
+        }
 
     def matrix(self, columns: Sequence[Values], rows: int) -> Array:
         """The features of a `Batch`, from one column for each."""
+        for position, rounded in self._rounded.items():
+            _refuse_rounded(columns[position], rounded, self._columns[position])
         matrix = np.empty((len(columns), rows), np.float32)
         if not (rows <= FEW_ROWS and self._read_together(columns, matrix)):
             for values, column, target in zip(columns, self._columns, matrix, strict=True):
@@ -80,6 +89,21 @@ class ModelColumns:
             plain = values.to_pylist() if stored.id in AS_IN_PYTHON else []
         codes = [np.nan if v is None else known.get(v) if type(v) in (str, int) else None for v in plain]
         return codes if codes and None not in codes else numbers_of(values, self._columns[position])
+
+
+def _rounded_ids(known: Mapping[Any, float], column: ModelColumn) -> set[float]:
+    """The floats that long categories round to, and that no longer read as those."""
+    ids = [category for category in known if _LONG_ID.fullmatch(str(category))]
+    floats = [float(str(each)) for each in ids]
+    codes = numbers_of(floats, column) if ids else ()
+    return {number for each, number, code in zip(ids, floats, codes, strict=True) if code != known[each]}
+
+
+def _refuse_rounded(values: Values, rounded: set[float], column: ModelColumn) -> None:
+    """Beside a null, pandas reads integers as floats, also from a file in which a job finds every digit."""
+    plain = values if isinstance(values, list) else values.to_pylist()
+    if any(isinstance(value, float) and value in rounded for value in plain):
+        raise invalid(f"column {shown(column.name)} has lost digits as a float: give integers or text")
 
 
 def numbers_of(values: Values, column: ModelColumn) -> Array:
