@@ -94,6 +94,8 @@ def _as_in_kubernetes(schedule: str) -> str:
     if len(fields) != 5:
         raise CronSimError("it must have five fields")
     minute, hour, day, month, weekday = fields
+    if re.search("[#Ll]", weekday):  # They can name an hour that the clocks skip every year, for ever.
+        raise CronSimError("bad day-of-week")
     weekday = re.sub(r"(^|,)([0-6]|[A-Za-z]{3})/", r"\1\2-6/", weekday)  # cronsim would go on to 7, a Sunday.
     return " ".join((minute, hour, _days(day, "1-31"), month, _days(weekday, "0-6")))
 

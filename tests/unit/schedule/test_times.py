@@ -48,6 +48,12 @@ def test_a_bad_schedule_is_refused(schedule):
         Times(schedule, "UTC")
 
 
+@pytest.mark.parametrize(("weekday", "zone"), [("0L", "Europe/Berlin"), ("sun#2", "America/New_York")])
+def test_no_schedule_can_name_only_an_hour_that_the_clocks_skip(weekday, zone):
+    with pytest.raises(InvalidScheduleError, match="bad day-of-week"):
+        Times(f"* 2 * 3 {weekday}", zone)
+
+
 @pytest.mark.parametrize(
     "zone", ["Berlin", "Europe", "europe/berlin", "Local", "localtime", "../UTC", "/UTC"]
 )
