@@ -54,7 +54,7 @@ def configure_logging(log_format: str, level: str) -> None:
 
 async def _until_served(api: Api, informer: Informer) -> list[Store[Any]]:
     """Waits for the CRDs, and returns the stores to watch. kopf would not find a CRD that came later."""
-    custom = [store.resource for store in informer.stores if store.resource.group]
+    custom = [store.resource for store in informer.stores if store.resource.group and not store.optional]
     pauses = iter(API_BACKOFF)
     while True:
         with contextlib.suppress(ApiError):

@@ -56,11 +56,11 @@ class Informer:
         self._listing_due.set()
 
     async def watchable(self) -> list[Store[Any]]:
-        """The stores, without the optional ones that are forbidden. Raises ApiError if it cannot tell."""
+        """The stores, but for optional ones that cannot be listed. Raises ApiError if it cannot tell."""
         refused = [store for store in self.stores if store.optional and not await self._try_to_list(store)]
         for store in refused:
             log.warning(
-                "Going on without %s. Let the operator list and watch them, and restart it",
+                "Going on without %s. Install any CRD, let the operator list and watch them, and restart it",
                 store.resource.plural,
             )
         return [store for store in self.stores if store not in refused]
@@ -99,11 +99,11 @@ class Informer:
         return self.listed
 
     async def _try_to_list(self, store: Store[Any]) -> bool:
-        """False if the store is optional and forbidden."""
+        """False if the store is optional, and its type is forbidden or unknown."""
         try:
             await self._list(store)
         except ApiError as error:
-            if not (store.optional and error.code == 403):
+            if not (store.optional and error.code in (403, 404)):
                 raise
             return False
         return True

@@ -31,7 +31,7 @@ class Store(Generic[T]):
 
     `read` reduces an object to what is worth keeping, and an object whose key is None is not kept.
     `selector` is a label selector by which the API server filters the objects. An `optional` store stays
-    empty if the operator has no right to list its type.
+    empty if the cluster lacks its type, or the operator has no right to list it.
     """
 
     def __init__(

@@ -27,7 +27,7 @@ class Cache:
 
     def __init__(self, container_state: Callable[[Body], Body | None]) -> None:
         self.jobs = Store(kube.JOBS, _trimmed)
-        self.schedules = Store(kube.CRON_JOBS, _trimmed)
+        self.schedules = Store(kube.CRON_JOBS, _trimmed, optional=True)
         self.scheduled = ScheduledJobs(self.jobs, self.schedules)
         self.pods = Store(kube.PODS, lambda pod: Pod.read(pod, container_state(pod)), _job_or_pool, UID_LABEL)
         self.services = Store(kube.SERVICES, Service.read, owner_uid, UID_LABEL)

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.unit.operator import api_server
 from tests.unit.operator.api_server import WIDGETS, run_async, running, serving, until
 from tests.unit.operator.builders import SETTINGS, manifest
 from xgbjob_operator import handlers, kinds, kube
@@ -10,7 +11,9 @@ from xgbjob_operator.kube.controller import Controller, Manager, Reconciler, Wat
 from xgbjob_operator.kube.store import Store
 from xgbjob_operator.observed.cache import Cache
 from xgbjob_operator.reconcile import job_controller
+from xgbjob_operator.schedules import schedule_controller
 from xgbjob_operator.scheduling.karpenter import drain_controller
+from xgbjob_operator.status.schedule_series import ScheduleSeries
 from xgbjob_operator.status.series import JobSeries
 
 JOB = {"apiVersion": kube.JOBS.api_version, "kind": "XGBoostJob"}
@@ -75,17 +78,21 @@ async def test_a_second_resource_needs_only_a_store_and_a_reconciler(monkeypatch
 
 
 @run_async
-async def test_jobs_run_without_the_right_to_see_nodes(caplog):
+async def test_jobs_run_without_the_right_to_see_nodes_and_without_the_crd_of_schedules(monkeypatch, caplog):
+    monkeypatch.delitem(api_server._DISCOVERED, kube.CRON_JOBS)
+    refusals = {"nodes": (403, "forbidden"), "xgboostcronjobs": (404, "not found")}
     async with serving() as (server, api):
-        server.refuse = lambda _, plural: plural == "nodes" and (403, "forbidden")
+        server.refuse = lambda _, plural: refusals.get(plural)
         cache = Cache(kinds.container_state)
         jobs = job_controller(api, cache, SETTINGS, kinds.KINDS, JobSeries())
-        manager = Manager(api, [jobs, drain_controller(api, cache)])
+        schedules = schedule_controller(api, cache, ScheduleSeries())
+        manager = Manager(api, [jobs, schedules, drain_controller(api, cache)])
         watches = handlers.watch(api, manager.informer, reclaim_signals=lambda: None)
         async with running(watches, manager.informer.run(), manager.lead()):
             await until(lambda: manager.informer.listed)
             server.add(JOB | manifest())
             await until(lambda: server.all("pods") and "Going on without nodes" in caplog.text)
+        assert "Going on without xgboostcronjobs" in caplog.text
         assert "The watches have stopped" not in caplog.text
 
 
