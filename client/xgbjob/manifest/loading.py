@@ -65,7 +65,8 @@ def _find_job(found: list[Any], folder: Path) -> Manifest:
         raise ManifestError(f"it holds {_titles(jobs)}: put each job in a file of its own")
     if not jobs:
         kinds = _titles([resource for resource in resources if "kind" in resource])
-        raise ManifestError(f"kind: no document has `kind: {KIND}`" + (f", only {kinds}" if kinds else ""))
+        others_only = f", only {kinds}" if kinds else ""
+        raise ManifestError(f"kind: no document has `kind: {KIND}` or `{CRON_KIND}`{others_only}")
     valid = _validate(jobs[0])
     job, schedule = (_job_of(valid), valid) if isinstance(valid, XGBoostCronJob) else (valid, None)
     others = {_title(resource): resource for resource in resources if resource is not jobs[0]}

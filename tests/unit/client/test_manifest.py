@@ -93,7 +93,11 @@ def test_ways_of_writing_the_same_job(tmp_path, content):
         ("eta: 0.001", "eta: .nan", "spec.train.params.eta: .nan cannot be stored"),
         ("xgbjob.dev/v1alpha1", "kubeflow.org/v1", "Kubeflow's XGBoostJob"),
         ("xgbjob.dev/v1alpha1", "xgbjob.dev/v1", "apiVersion: must be 'xgbjob.dev/v1alpha1'"),
-        ("kind: XGBoostJob", "kind: Job", "no document has `kind: XGBoostJob`, only Job/churn"),
+        (
+            "kind: XGBoostJob",
+            "kind: Job",
+            "no document has `kind: XGBoostJob` or `XGBoostCronJob`, only Job/churn",
+        ),
     ],
 )
 def test_an_error_is_named_with_its_place(tmp_path, old, new, message):
