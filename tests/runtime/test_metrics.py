@@ -7,7 +7,9 @@ import xgboost
 from tests.runtime import shops
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import run
+from xgbjob_worker.boosting import dry_run
 from xgbjob_worker.boosting.scoring import auc
+from xgbjob_worker.boosting.scoring.link import identity_booster
 from xgbjob_worker.boosting.scoring.round_scorer import RoundScorer
 from xgbjob_worker.boosting.training.replay import ReplayedBooster
 from xgbjob_worker.metrics import parse_metrics
@@ -102,3 +104,25 @@ def test_a_rank_with_no_held_out_query_does_not_count_as_a_perfect_one(tmp_path)
     alone = shops.score(done.model_path, {"validation": shops.matrix(few, "grade", qid=few["query"])}, params)
     assert done.report["history"]["validation-ndcg"][-1] == pytest.approx(alone["validation-ndcg"])
     assert alone["validation-ndcg"] < 1
+
+
+@pytest.mark.parametrize("named", [True, False])
+@pytest.mark.parametrize(
+    ("metric", "params"),
+    [
+        ("aft-nloglik", {"objective": "survival:aft", "aft_loss_distribution": "logistic"}),
+        ("aft-nloglik", {"objective": "survival:aft", "aft_loss_distribution_scale": 2}),
+        ("mphe", {"objective": "reg:pseudohubererror", "huber_slope": 5}),
+        ("mphe", {"huber_slope": 5}),
+        ("quantile", {"objective": "reg:quantileerror", "quantile_alpha": 0.9}),
+        ("quantile", {"quantile_alpha": 0.9}),
+        ("ndcg", {"objective": "rank:ndcg", "ndcg_exp_gain": False}),
+        ("tweedie-nloglik@1.2", {"objective": "reg:tweedie", "tweedie_variance_power": 1.2}),
+    ],
+)
+def test_a_booster_with_no_trees_scores_by_the_settings_of_its_metrics(metric, params, named):
+    label = np.float32([1, 4, 2, 3])
+    bounds = {"label_lower_bound": label, "label_upper_bound": label}
+    rows = xgboost.DMatrix(np.ones((4, 1)), label, base_margin=[0.3, 0.1, 2, 1], **bounds)
+    params = params | {"nthread": 1} | ({"eval_metric": [metric]} if named else {})
+    assert identity_booster(params).eval(rows) == dry_run.fit(params | {"eta": 0}).eval(rows)

@@ -70,7 +70,12 @@ def identity_booster(params: Mapping[str, Any]) -> xgboost.Booster:
     """Makes a model with no trees. It returns its base margins, so it can score any model's."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # Of settings that these metrics do not read.
-        return xgboost.train({"base_score": 0.5, **params}, dry_run.rows(), 0)
+        settings = {name: value for name, value in params.items() if name != "eval_metric"}
+        booster = xgboost.train({"base_score": 0.5, **settings}, dry_run.rows(), 0)
+        # `train` returns a copy, in which metrics would have lost their settings.
+        booster.set_param([*settings.items(), *(("eval_metric", m) for m in params.get("eval_metric", ()))])
+        booster.save_config()  # It takes them up now, while its warnings are ignored.
+    return booster
 
 
 def _no_features(rows: int) -> NDArray[np.float32]:
