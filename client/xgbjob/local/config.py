@@ -214,17 +214,17 @@ class JobConfig:
 
         Where a local folder stands in for `promote.to`, MLflow's registry gets no version, and so no alias.
         """
-        if spec.promote is None:
+        if (promote := spec.promote) is None:
             return spec
         if self._options.output:
             self.notes.append("spec.promote.to is left alone with --output: using a local folder")
-        elif to := self._reachable(spec.promote.to, "promote.to"):
-            return spec.replace(promote=spec.promote.replace(to=to))
+        elif to := self._reachable(promote.to, "promote.to"):
+            return spec.replace(promote=promote.replace(to=to))
         local = str(Path.cwd() / DEFAULT_HOME / self._metadata.name / "promoted")
         if spec.tracking:
             unregistered = spec.tracking.mlflow.replace(register_as=None)
             spec = spec.replace(tracking=spec.tracking.replace(mlflow=unregistered))
-        return spec.replace(promote=spec.promote.replace(to=local))
+        return spec.replace(promote=promote.replace(to=local))
 
     def _reachable(self, location: str | None, name: str) -> str | None:
         """Returns an output location as seen from here.

@@ -1,6 +1,6 @@
 """Schedules, and those that both the models and the API server must refuse."""
 
-_JOB = {"data": {"train": "s3://rows", "label": "y"}, "train": {"rounds": 9}}
+_JOB = {"data": {"train": "s3://rows", "label": "late"}, "train": {"rounds": 9}}
 _CALL = {"name": "f", "python": "3.12", "sha256": "0" * 64, "payload": ""}
 
 
@@ -17,7 +17,7 @@ def schedule(job=None, /, name="nightly", namespace="ml", metadata=None, **spec)
 
 def _federated(split="horizontal", **first):
     parties = [
-        {"name": "a", "data": {"train": "a", "label": "y"}} | first,
+        {"name": "a", "data": {"train": "a", "label": "late"}} | first,
         {"name": "b", "data": {"train": "b"}},
     ]
     return {"data": None, "federated": {"split": split, "parties": parties}}
