@@ -12,7 +12,7 @@ from typing import Any, Self
 from pydantic import Field
 
 from xgbjob_api.base import Record
-from xgbjob_api.spec import Tune
+from xgbjob_api.spec import JobSpec, Tune
 from xgbjob_worker.checkpoint.deflated import Deflated
 from xgbjob_worker.checkpoint.journal import Segment, first_line
 from xgbjob_worker.metrics import HIGHER_IS_BETTER, metric_family
@@ -84,16 +84,11 @@ class TrialLog(Record):
 
     def counted(self, tune: Tune | None) -> list[Trial]:
         """The trials that this job has or would have run. An earlier job of its name may have run more."""
-        counted: list[Trial] = []
-        for trial in self.trials:
-            if self._ending(counted, tune):
-                break
-            counted.append(trial)
-        return counted
+        return self.trials[: self._end(tune)[0]]
 
     def ending(self, tune: Tune | None) -> str | None:
         """What has ended the search, if it is over: its `trials`, its `grid` or its `budget`."""
-        return self._ending(self.counted(tune), tune)
+        return self._end(tune)[1]
 
     def best(self, tune: Tune | None) -> Trial | None:
         """The complete trial with the best score. Of equals, the first."""
@@ -101,13 +96,23 @@ class TrialLog(Record):
         complete = (trial for trial in self.counted(tune) if trial.state is TrialState.COMPLETE)
         return min(complete, key=lambda trial: sign * (trial.score or 0), default=None)
 
-    def _ending(self, trials: list[Trial], tune: Tune | None) -> str | None:
-        if len(trials) >= (tune.trials if tune else 1):
-            return "trials"
-        if len(trials) == self.points:
-            return "grid"
+    def most_rounds(self, spec: JobSpec) -> int:
+        """Those of the running fit. Cross-validation decides those of the final training."""
+        assert spec.train
+        decided = self.fit.final and spec.data.folds
+        return self.trials[self.fit.trial - 1].rounds if decided else spec.train.rounds
+
+    def _end(self, tune: Tune | None) -> tuple[int, str | None]:
+        """How many of the trials count, and what has ended the search after them, if anything."""
         budget = tune and tune.budget_seconds
-        return "budget" if budget and sum(trial.seconds for trial in trials) >= budget else None
+        for count, seconds in enumerate(itertools.accumulate(trial.seconds for trial in self.trials), 1):
+            if count >= (tune.trials if tune else 1):
+                return count, "trials"
+            if count == self.points:
+                return count, "grid"
+            if budget and seconds >= budget:
+                return count, "budget"
+        return len(self.trials), None
 
 
 def folds_in(head: Segment) -> Segment:

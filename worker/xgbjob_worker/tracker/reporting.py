@@ -73,7 +73,7 @@ def describe(
     if spec.train is None:
         return report
     log = checkpoints.trials
-    rounds = trials.rounds_of_fit(spec, log)
+    rounds = log.most_rounds(spec)
     report = _with_progress(report, rounds, [*training, *ranks], checkpoints.journal)
     return trials.with_trials(report, spec, log, checkpoints.journal.fit_start) if spec.has_trials else report
 

@@ -8,12 +8,6 @@ from xgbjob_api.status import BestTrial, Tuning
 from xgbjob_worker.checkpoint.trials import TrialLog, TrialState
 
 
-def rounds_of_fit(spec: JobSpec, log: TrialLog) -> int:
-    """The most rounds of the running fit. Cross-validation decides those of the final training."""
-    assert spec.train
-    return log.trials[log.fit.trial - 1].rounds if log.fit.final and spec.data.folds else spec.train.rounds
-
-
 def with_trials(report: Report, spec: JobSpec, log: TrialLog, fit_start: int) -> Report:
     """Counts the earlier rounds, each trial's end among them, and describes the search if there is one."""
     assert report.progress

@@ -5,9 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from xgbjob_worker.boosting.model.forest import Forest
 from xgbjob_worker.boosting.scoring.held_out import HeldOut
-from xgbjob_worker.boosting.training.final_model import predicted
+from xgbjob_worker.boosting.training.final_model import after_initial, predicted
 from xgbjob_worker.boosting.training.folds import segments_by_fold
 from xgbjob_worker.boosting.training.segments import forest_of
 from xgbjob_worker.boosting.training.setup import TrainingSetup
@@ -33,5 +32,4 @@ def out_of_fold(setup: TrainingSetup, folds: Segment, rounds: int) -> HeldOut:
 
 
 def _predicted(setup: TrainingSetup, segment: Segment, rounds: int) -> HeldOut:
-    earlier = [Forest.of(setup.initial.booster)] if setup.initial else []
-    return predicted(setup, Forest.join([*earlier, forest_of([segment])[0].rounds(0, rounds)]), "validation")
+    return predicted(setup, after_initial(setup, forest_of([segment])[0].rounds(0, rounds)), "validation")

@@ -51,8 +51,7 @@ class RowSplitFinalModel:
     """After cross-validation, gives the validation rows: those that some fold held out, and no others."""
 
     def trees(self, rounds: int) -> Forest:
-        earlier = [Forest.of(self.setup.initial.booster)] if self.setup.initial else []
-        return Forest.join([*earlier, self.booster.first(rounds)])
+        return after_initial(self.setup, self.booster.first(rounds))
 
     def score(self, group: ProcessGroup, model: Forest, rounds: int) -> ScoredModel:
         """Scores held-out rows by their raw values, which may lie beyond the training rows' bins."""
@@ -102,6 +101,12 @@ class RowSplitFinalModel:
             "f1": point.f1,
         }
         return point.threshold, {"threshold": entry}
+
+
+def after_initial(setup: TrainingSetup, trees: Forest) -> Forest:
+    """The job's own trees, after those of its initial model if it has one."""
+    earlier = [Forest.of(setup.initial.booster)] if setup.initial else []
+    return Forest.join([*earlier, trees])
 
 
 def predicted(setup: TrainingSetup, model: Forest, dataset: str) -> HeldOut:

@@ -197,7 +197,7 @@ class TrialsTask(TrainTask):
         """After cross-validation, the final training has the best trial's rounds and nothing to watch."""
         if not (latest.fit.final and self.spec.data.folds):
             return self.spec
-        rounds = latest.trials[latest.fit.trial - 1].rounds
+        rounds = latest.most_rounds(self.spec)
         return self.spec.replace(train=self._train.replace(rounds=rounds, early_stopping=None))
 
     def _out_of_fold(self, setup: TrainingSetup) -> HeldOut:
