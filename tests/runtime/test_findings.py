@@ -274,7 +274,8 @@ def test_survival(tmp_path, objective):
 
 
 @pytest.mark.parametrize("objective", ["binary:logistic", "binary:logitraw", "binary:hinge", "multi:softmax"])
-def test_ranks_with_no_held_out_rows_and_rows_of_one_class(tmp_path, objective):
+def test_ranks_with_no_held_out_rows_and_rows_of_one_class(tmp_path, monkeypatch, objective):
+    monkeypatch.setattr(segments, "FEWEST", 1)
     SHOPS[SHOPS.closed == "no"][:2].to_parquet(tmp_path / "two.parquet")
     options = {"segments": ["id"], "predictions": {}}
     rows = {"split": None, "test": str(tmp_path / "two.parquet")}
@@ -306,7 +307,7 @@ def test_many_values_and_features_are_bounded(tmp_path, monkeypatch):
     assert [rows for _, rows in listed["grade"]] == list(SHOPS.grade[test.row].value_counts())
     assert 40 < report["shap"]["rows"] < 80
     assert {each["name"] for each in report["features"]} == set(list(report["shap"]["importance"])[:2])
-    assert "too many values" in page(report)
+    assert "Only the most frequent values" in page(report)
 
 
 def test_sparse_rows_lack_what_they_do_not_list(tmp_path):
@@ -337,8 +338,9 @@ def test_a_finding_that_fails_on_one_rank_is_left_out_on_all(tmp_path, monkeypat
     assert "This report has no SHAP importance: MemoryError" in page(report)
 
 
-def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path):
+def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path, monkeypatch):
     """The first is too small for every rank to have a row of it, so one rank scores it alone."""
+    monkeypatch.setattr(segments, "FEWEST", 1)
     frame = SHOPS[:60].assign(weight=(SHOPS.id > 20) * 1.0, kind=np.digitize(SHOPS.id[:60], [1, 21]))
     rows = {"split": None, "test": str(tmp_path / "shops.parquet"), "weight": "weight"}
     params = {"objective": "reg:quantileerror", "quantile_alpha": 0.9}
@@ -348,7 +350,23 @@ def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path):
     assert "n/a" in page(report)
 
 
-def test_a_segment_of_one_row_has_no_r2(tmp_path):
+def test_no_segment_tells_of_a_few_rows(tmp_path):
+    kinds = {"named": ["a"] * 49 + ["b"] * 5 + ["c"] * 4 + [None] * 2, "lone": ["a"] * 59 + ["b"]}
+    rows = {"split": None, "test": str(tmp_path / "shops.parquet")}
+    job = job_on(tmp_path, "sales", {}, SHOPS[:60].assign(**kinds), {"segments": list(kinds)}, **rows)
+    report = job.report(2)
+    assert {
+        column: [(each["value"], each["rows"], list(each["metrics"])) for each in found["test"]]
+        for column, found in report["segments"].items()
+    } == {
+        "named": [("a", 49, ["rmse"]), ("b", 5, ["rmse"]), (None, 6, ["rmse"])],
+        "lone": [("a", 59, ["rmse"]), (None, 1, [])],
+    }
+    assert "all other values" in page(report)
+
+
+def test_a_segment_of_one_row_has_no_r2(tmp_path, monkeypatch):
+    monkeypatch.setattr(segments, "FEWEST", 1)
     job = job_on(tmp_path, "sales", {"eval_metric": "r2"}, report={"segments": ["id"]})
     *single, rest = job.report(2)["segments"]["id"]["test"]
     assert {each["metrics"]["r2"] for each in single} == {None}

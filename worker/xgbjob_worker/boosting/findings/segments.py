@@ -18,11 +18,13 @@ from xgbjob_worker.rank.collective import allreduce_sum, exchange, is_lost_peer
 LISTED = 30
 COUNTED = 2000
 """Of a column with more values, only those that have over one in so many rows can be listed."""
+FEWEST = 5
+"""The metrics of fewer rows would tell their labels."""
 CHARACTERS = 200
 
 
 def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> list[dict[str, Any]]:
-    """The most frequent values first, then the missing value, then all others together.
+    """The most frequent values first, then the missing value, then all rarer ones together.
 
     `light` are the same `rows` without their columns.
     """
@@ -35,18 +37,19 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
         sum((np.bincount(c, minlength=rest + 1) for c in codes), np.zeros(rest + 1, np.int64))
     )
     # Which of the rarer values are candidates depends on the layout.
-    least = 0 if complete else counts.sum() / COUNTED
+    least = max(FEWEST - 1, 0 if complete else counts.sum() / COUNTED)
     listed = [code for code in np.argsort(-counts[:missing], kind="stable")[:LISTED] if counts[code] > least]
-    others = np.ones(rest + 1, bool)
-    others[[*listed, missing]] = False
+    named: list[tuple[Any, str | None]] = [(code, values[code]) for code in listed]
+    named += [(missing, None)] if counts[missing] >= FEWEST else []
+    others = np.isin(np.arange(rest + 1), [code for code, _ in named], invert=True)
 
     def segment(members: Array) -> dict[str, Any]:
+        if counts[members].sum() < FEWEST:
+            return {"rows": counts[members].sum(), "metrics": {}}
         scores = _scores(subject, locally(lambda: light.only(members[each] for each in codes)))
         metrics = {key.removeprefix(f"{rows.dataset}-"): score for key, score in scores.items()}
         return {"rows": counts[members].sum(), "metrics": metrics}
 
-    named: list[tuple[Any, str | None]] = [(code, values[code]) for code in listed]
-    named += [(missing, None)] if counts[missing] else []
     found = [{"value": value, **segment(np.arange(rest + 1) == code)} for code, value in named]
     return found + ([{"value": None, "rest": True, **segment(others)}] if counts[others].any() else [])
 

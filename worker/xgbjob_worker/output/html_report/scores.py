@@ -70,7 +70,7 @@ def segments(report: Document) -> Iterator[Card]:
             for each in found
         )
         cut = any(segment.get("rest") for segment in found)
-        note = "The column has too many values to list, so only the most frequent stand alone." if cut else ""
+        note = "Only the most frequent values stand alone, and none that has very few rows." if cut else ""
         yield Card(f"By {column}, on the {dataset} rows", figures(rows, ["", "rows", *names]), note)
 
 
