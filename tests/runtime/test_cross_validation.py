@@ -116,6 +116,18 @@ def test_folds_that_replay_their_trees_survive_losses(job, params):
     assert (broken.model, broken.result.metrics) == (unbroken.model, unbroken.result.metrics)
 
 
+@pytest.mark.filterwarnings("ignore:.*dart")
+def test_under_dropout_the_folds_are_scored_as_they_were_at_the_best_round(job):
+    case = {"label": "amount"}, {"folds": 2}, {"booster": "dart", "rate_drop": 0.5, "eta": 1}
+    stopped = job(*case, rounds=40, earlyStopping={"rounds": 3, "minDelta": 0.05})
+    while not stopped.run(2).result:
+        stopped.replace(0)
+    (trial,) = stopped.log.trials
+    assert trial.rounds_run == trial.rounds + 3
+    no_further = job(*case, rounds=trial.rounds).run()
+    assert (stopped.model, stopped.result.metrics) == (no_further.model, no_further.result.metrics)
+
+
 @pytest.mark.parametrize("params", [{}, CLASSES, {"min_child_weight": 0}], ids=str)
 def test_ranks_that_would_lack_a_fold_sit_out(tmp_path, params):
     TABLE[:9].assign(grade=[0, 1, 2] * 3).to_parquet(path := tmp_path / "few.parquet")

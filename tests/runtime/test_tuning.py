@@ -219,6 +219,22 @@ def test_a_space_can_tie_a_search_to_its_layout(spec, tmp_path):
     assert "tune.space.min_child_weight has 0" in light.loaded.layout_bound
 
 
+def test_best_yaml_keeps_the_folds_only_if_its_trees_depend_on_how_they_cut_the_shards(spec, tmp_path):
+    TABLE[:9].to_parquet(few := tmp_path / "few.parquet")
+
+    def search(world, **params):
+        data = {"train": str(few), "features": ["a"], "label": "grade"}
+        data["split"] = {"folds": 3, "time": "amount"}
+        own = {"data": data, "train": {"rounds": 2, "params": params}}
+        return ThreadedTask(tmp_path, spec(trials=1) | own, world).run()
+
+    bound = search(4, min_child_weight=0)
+    best = ThreadedTask(tmp_path, bound.best_spec, 4).run()
+    assert best.loaded.ranks == bound.loaded.ranks < 4
+    assert best.model == bound.model
+    assert all("split" not in each.best_spec["data"] for each in (search(4), search(1, min_child_weight=0)))
+
+
 def test_folds_that_are_grown_again_may_stop_sooner(spec, tmp_path):
     search = spec(FOLDS, rounds=30, trials=1)
     search["train"]["earlyStopping"]["minDelta"] = 1

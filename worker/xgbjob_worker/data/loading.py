@@ -91,11 +91,13 @@ class Loader:
         self._types = KnownTypes()
         self._scans = 0
         self._run_rows = partition.RUN_ROWS
+        self._lacked_a_fold = False
 
     def load(self, peers: Peers) -> Shard:
         """Loads this rank's shard: by pieces, unless the input is too small for that."""
         shard = self.by_pieces(peers) if peers.world > 1 and self._plan.inventory.size > SMALL_BYTES else None
-        return replace(shard, as_released=self.as_released) if shard else self.by_rows(peers)
+        shard = replace(shard, as_released=self.as_released) if shard else self.by_rows(peers)
+        return replace(shard, split=shard.split.replace(changed_shards=self._lacked_a_fold))
 
     def kept(self, left: Path, peers: Peers) -> Shard | None:
         """Takes over the shard that this rank's last process has `left`. None unless it is still right."""
@@ -140,7 +142,7 @@ class Loader:
             and whole.folds
             and not partition.all_learn(whole.batches("train"), ranks, len(whole.folds))
         ):
-            ranks -= 1
+            ranks, self._lacked_a_fold = ranks - 1, True
         own = (
             (name, batch)
             for name, dataset in whole.datasets.items()
@@ -208,6 +210,7 @@ class Loader:
             }
             stats = partition.gather_stats(mine, peers, f"stats/{key}")
             rows = partition.total_rows(stats)
+        self._lacked_a_fold |= any(own.rows and not own.fewest for each in stats for own in each.values())
         digest = {name: digest_of(each[name].hash_sum for each in stats) for name in rows}
         files, threads = plan.inventory.files, self._threads
         return Shard(

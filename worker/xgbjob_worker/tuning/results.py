@@ -62,14 +62,18 @@ def trials_file(space: Space, trials: Sequence[Trial], written: Mapping[str, Any
     return bytes(sink.getvalue())
 
 
-def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None) -> bytes:
-    """A job that trains the same model with no search, and that does not replace this one's results."""
+def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None, *, bound: bool = False) -> bytes:
+    """A job that trains the same model with no search, and that does not replace this one's results.
+
+    If the trees are `bound` to the shards and the folds have changed those, it keeps the folds.
+    """
     spec = with_params(job.spec, job.chosen, best.params)
     assert spec.train
     train, data, require = spec.train, spec.data, spec.require
     if data.folds:
         train = train.replace(rounds=best.rounds, early_stopping=None, threshold=threshold)
-        data = _without_folds(data, job.shard.schema)
+        if not (bound and job.shard.split.changed_shards):
+            data = _without_folds(data, job.shard.schema)
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))

@@ -72,6 +72,8 @@ class _TrialStopper(EarlyStopper):
     tuned: str | None = None
     prunes: Callable[[float], bool] = lambda _: False
     pruned: bool = False
+    last: int | None = None
+    """The round after which it stops at the latest."""
     _scores: list[float] = field(default_factory=list)
 
     def record(self, metrics: dict[str, float]) -> None:
@@ -86,7 +88,7 @@ class _TrialStopper(EarlyStopper):
 
     @property
     def stopped(self) -> bool:
-        return self.pruned or super().stopped
+        return self.pruned or self.seen == self.last or super().stopped
 
     @property
     def has_converged(self) -> bool:
@@ -134,12 +136,19 @@ class TrialRun:
         finite = {step: score for step, score in rungs.items() if math.isfinite(score)}
         return trial.replace(score=stopper.score if math.isfinite(stopper.score) else None, rungs=finite)
 
+    def has_reweighed(self, trial: Trial) -> bool:
+        """Whether dropout has changed the trees that had the trial's score, in the rounds that followed."""
+        return self._setup.chosen.drops_trees and trial.rounds < trial.rounds_run
+
     def _stopper(self) -> tuple[_TrialStopper, dict[int, float]]:
         """A new one, and the scores at the rungs, which it fills in."""
         spec, chosen, log = self._setup.spec, self._setup.chosen, self._log
         assert spec.train
         stopper = _TrialStopper(spec.train.early_stopping, chosen.watched, tuned=chosen.tuned)
-        if not (spec.tune and spec.tune.prune) or log.fit.trial <= len(log.trials):
+        again = log.fit.trial <= len(log.trials)
+        if again and chosen.drops_trees:
+            return replace(stopper, rule=None, last=log.trials[log.fit.trial - 1].rounds), {}
+        if again or not (spec.tune and spec.tune.prune):
             return stopper, {}
         from xgbjob_worker.tuning.study import Pruner, patience_for  # Folds alone need no Optuna.
 

@@ -47,6 +47,8 @@ class SplitOutcome(Record):
     folds_digest: int | None = None
     periods: Periods | None = None
     gap_rows: int = 0
+    changed_shards: bool = False
+    """Whether the shards were cut again, so that each rank has a row for each fold to learn from."""
 
 
 class _Part(NamedTuple):

@@ -139,8 +139,9 @@ class TrialsTask(TrainTask):
         best = after.best(self.spec.tune)
         if self.spec.data.folds and best and best.trial == trial.trial:
             assert isinstance(self._trial, TrialRun)
-            self._trial.booster.verify()
-            after, folds = after.replace(folds_of=best.trial), self._trial.booster.since(0)
+            if not self._trial.has_reweighed(trial):  # Or else they are grown again, up to the best round.
+                self._trial.booster.verify()
+                after, folds = after.replace(folds_of=best.trial), self._trial.booster.since(0)
         self._turn(group, after, self._loop.round, folds or self._folds())
 
     def _turn(self, group: ProcessGroup, after: TrialLog, done: int, folds: Segment | None) -> None:
@@ -226,7 +227,9 @@ class TrialsTask(TrainTask):
             details["tuning"] = results.summary(self.spec, self._space, self._log)
             trials = results.trials_file(self._space, self._log.counted(tune), self._setup.chosen.params)
             group.write(TRIALS, trials)
-            group.write(BEST, results.best_manifest(self._setup, self._best, result.threshold))
+            assert self._method
+            bound = why_sketch_and_replay(self._method.setup) is not None
+            group.write(BEST, results.best_manifest(self._setup, self._best, result.threshold, bound=bound))
         return result.replace(details=details, warnings=warnings)
 
 
