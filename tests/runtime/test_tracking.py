@@ -187,6 +187,26 @@ def test_one_run_lasts_through_suspension_and_retries_and_its_twin_goes(server, 
     assert [each["status"] for each in server.runs("lasting")] == ["RUNNING", "KILLED"]
 
 
+def test_files_on_a_plain_path_count_only_if_the_server_sees_them(
+    server, client, rows, tmp_path, monkeypatch
+):
+    from xgbjob_worker.tracking.recorder import Recorder
+
+    client.create_experiment("shared", str(tmp_path / "artifacts"))
+    client.create_experiment("apart", "/proc/self/cwd/apart")  # Another folder for each process.
+    spec = training(rows, server.uri, "shared", 2)
+    done = run(manifest(spec), tmp_path).succeeded()
+    assert health(done.status)["reason"] == "TrackingComplete"
+
+    monkeypatch.chdir(tmp_path)
+    job = {"name": "job", "uid": done.report["job"]["uid"], "home": "home"}
+    job = Assignment.model_validate(job | {"spec": training(rows, server.uri, "apart", 2)})
+    final, answers = Report(stage=Stage.SUCCEEDED, output=str(done.output), model=done.status["model"]), []
+    Recorder(job, answers.append).record(JobRecord(final=final))
+    assert answers[-1].missing == ["the report", "the model", "the registered version"]
+    assert "--serve-artifacts" in answers[-1].error
+
+
 def test_a_slow_job_leaves_the_alias_with_the_later_promotion(server, client):
     from xgbjob_worker.tracking import versions
 

@@ -9,6 +9,9 @@ from pathlib import Path
 from posixpath import basename, dirname
 
 from mlflow import MlflowClient
+from mlflow.utils.credentials import get_default_host_creds
+from mlflow.utils.rest_utils import http_request_safe
+from mlflow.utils.uri import is_local_uri
 
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.protocol.report import Report, Stage
@@ -25,6 +28,7 @@ MODEL_PATH = "model"
 """Among the run's artifacts."""
 UPLOAD_BYTES_PER_SECOND = 1 << 20
 _LONGEST_ERROR = 500
+_LIST = "/api/2.0/mlflow/artifacts/list"
 _ENDING_TAGS = ("xgbjob.reason", "xgbjob.message")
 
 Part = Callable[[JobRun], None]
@@ -118,8 +122,21 @@ class Recorder:
             finally:
                 set_timeout(0)
                 self._answer = self._answer.replace(upload_seconds=0)
+        if is_local_uri(run.artifact_uri, is_tracking_or_registry_uri=False):
+            self._require_on_server(run, path)
         self._uploaded.add((run.id, path))
         self._step(run.id, path)
+
+    def _require_on_server(self, run: JobRun, path: str) -> None:
+        """The client writes to a plain path itself, and would also list only its own disk."""
+        query = {"run_id": run.id, "path": dirname(path) or None}
+        server = get_default_host_creds(self._uri)
+        listing = http_request_safe(server, _LIST, "GET", params=query)
+        if path not in (file["path"] for file in listing.json().get("files", ())):
+            raise FileNotFoundError(
+                f"the experiment keeps its artifacts in {run.artifact_uri}, a disk that the tracker does not "
+                "share with the server: start that with --serve-artifacts, and use a new experiment"
+            )
 
     def _register(self, name: str, final: Report, run: JobRun) -> None:
         self._require("the model")
