@@ -22,6 +22,8 @@ TRACKER_MODEL_COPIES = 2
 """The same for the tracker, which never loads the model."""
 FILE_SHARE = 0.75
 """The size of a model's file, relative to its JSON."""
+RECORDER = 128 * MIB
+"""What MLflow's client adds to a tracker."""
 
 _MOST_WORKERS = 1024
 _IDLE_RANK = 98 * MIB
@@ -99,6 +101,10 @@ class Workload(Record):
     """Whether each fold has a matrix of its own."""
     binnings: int = 1
     """How many values of `max_bin` its trials have. Each has its matrices."""
+    compared_rows: int = 0
+    """The rows that may be read again for a champion, whose model is taken to be as large as the job's."""
+    tracked: bool = False
+    """Whether the tracker runs MLflow's client."""
     threads: int = 1
     """Of each rank."""
     gpus: int = 0
@@ -189,6 +195,11 @@ def needs(workload: Workload, workers: int) -> Needs:
     boosters = max(1, workload.folds)
     spooled = sum(table.rows.values()) * (_spooled_row(table) + 12)
     idle, gpu_memory, scratch = _IDLE_RANK, 0.0, max(spooled / ranks, min(spooled, _READ_WHOLE))
+    journal = TRACKER_MODEL_COPIES * model_file + fold_files
+    if workload.compared_rows:
+        working += loading + MODEL_COPIES * model_file
+        scratch += scratch * workload.compared_rows / sum(table.rows.values())
+        journal += TRACKER_MODEL_COPIES * model_file
     if workload.gpus:
         matrix = held * _ellpack_row(table) * workload.matrices
         gpu_memory = _CUDA_ON_DEVICE + 4 * batch + boosters * (_on_gpu(workload, held, trained) + model_file)
@@ -207,12 +218,13 @@ def needs(workload: Workload, workers: int) -> Needs:
         else:
             building, working = max(building, batches + matrix), working + matrix
     memory = idle + max(loading, building, working)
-    journal = TRACKER_MODEL_COPIES * model_file + fold_files
     return Needs(
         memory=int(memory * ranks_each),
         gpu_memory=int(gpu_memory),
         scratch=int(scratch * ranks_each),
-        tracker_memory=_IDLE_TRACKER + (journal if "train" in table.rows else 0),
+        tracker_memory=_IDLE_TRACKER
+        + RECORDER * workload.tracked
+        + (journal if "train" in table.rows else 0),
     )
 
 

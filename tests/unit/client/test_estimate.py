@@ -9,7 +9,7 @@ from click.testing import CliRunner
 
 from xgbjob.cli import main
 from xgbjob_api.quantity import amount
-from xgbjob_api.sizing import TRACKER_MODEL_COPIES
+from xgbjob_api.sizing import RECORDER, TRACKER_MODEL_COPIES
 from xgbjob_api.spec import Resources
 from xgbjob_worker.boosting import trial
 from xgbjob_worker.data import sampling
@@ -58,6 +58,20 @@ def test_a_note_says_when_the_claim_has_no_room_for_the_margins(validate):
     (note,) = notes(size="8Ki")
     assert note.startswith("a claim of 8Ki may have no room for the margins")
     assert notes(size=note.split()[-1]) == notes() == []
+
+
+def test_a_champion_and_mlflows_client_count(validate):
+    def peaks(held_out, **more):
+        spec = TRAIN | {"data": TRAIN["data"] | held_out} | more
+        return json.loads(validate(spec, "--json").stdout)["peakBytes"]
+
+    split, apart, promote = {"split": {"test": 0.2}}, {"test": "rows.csv"}, {"to": "current"}
+    plain, promoting = peaks(split), peaks(split, promote=promote)
+    assert promoting["scratch"] == 2 * plain["scratch"]
+    assert all(promoting[name] > plain[name] for name in ("memory", "trackerMemory"))
+    assert peaks(apart, promote=promote)["scratch"] == 1.5 * peaks(apart)["scratch"]
+    tracked = peaks(split, tracking={"mlflow": {"uri": "http://127.0.0.1:1", "experiment": "none"}})
+    assert tracked == plain | {"trackerMemory": plain["trackerMemory"] + RECORDER}
 
 
 def model_bytes(validate, data, rounds, params):

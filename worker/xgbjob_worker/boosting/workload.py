@@ -43,6 +43,7 @@ class Work:
             model_bytes=int(model.size / FILE_SHARE) if model else 0,
             outputs=max(1, model.num_class if model else 1),
             sorts_scores=self.spec.evaluate is not None,
+            tracked=self.spec.tracking is not None,
             threads=self.threads,
             gpus=self.spec.resources.gpu,
         )
@@ -69,7 +70,14 @@ class Work:
             folds=self.spec.data.folds,
             folds_apart=bool(workload.gpus) or not (weighs_rows_out(objective) and chosen.bins_once),
             binnings=self._binnings,
+            compared_rows=self._compared_rows(table, chosen.compared) if chosen.compared else 0,
         )
+
+    def _compared_rows(self, table: Table, metric: str) -> int:
+        """Those of the files that hold the metric's data set."""
+        split, dataset = self.spec.data.split, metric.partition("-")[0]
+        of_train = [name for name in table.rows if name == "train" or getattr(split, name, False)]
+        return sum(table.rows.get(name, 0) for name in (of_train if dataset in of_train else [dataset]))
 
     @property
     def _binnings(self) -> int:
