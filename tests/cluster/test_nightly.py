@@ -5,6 +5,7 @@ time, whose job it makes at once. Its next time is a year off, so the test decid
 """
 
 import contextlib
+import hashlib
 import json
 import os
 import runpy
@@ -19,6 +20,7 @@ import yaml
 from tests import model_server
 from tests.cluster import faults
 from tests.cluster.driver import ROOT, TIMEOUT, until
+from tests.cluster.test_cli import xgbjob
 from tests.runtime.mlflow_server import mlflow_server
 
 pytestmark = pytest.mark.exclusive
@@ -127,4 +129,10 @@ def test_a_schedule_keeps_the_best_model_which_is_recorded_and_served(cluster, n
     namespace.wait_phase("scores", "Succeeded")
     assert answers == pd.read_parquet(models.parent / "scores/predictions").to_dict("records")
     assert len({answer["probability"] for answer in answers}) == len(rows)
+
+    back = xgbjob(namespace, "promote", "pvc://models/parcels/current", "1", "--json").stdout.splitlines()
+    assert [json.loads(line)["job"] for line in back] == [names[0], names[2], names[0]]
+    xgbjob(namespace, "download", "pvc://models/parcels/current", tmp_path / "copy")
+    fetched = (tmp_path / "copy/model/model.ubj").read_bytes()
+    assert hashlib.sha256(fetched).hexdigest() == statuses[0]["model"]["sha256"]
     faults.await_rollout(cluster)

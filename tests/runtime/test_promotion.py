@@ -17,6 +17,7 @@ import xgbjob
 from tests.runtime.breakpoints import Breakpoints
 from tests.runtime.communicators import on_ranks
 from tests.runtime.jobs import LocalJob, eventually, manifest, run
+from xgbjob.cluster.results import download_location
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data, promote
 from xgbjob_worker.boosting.meta_info import MetaInfo
@@ -233,14 +234,15 @@ def test_a_metric_that_cannot_be_compared_by_is_refused_at_once(split, metric, w
 
 def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_path):
     write_rows(tmp_path / "rows/1.csv", 0, ["b", "c"])
-    to, features = tmp_path / "current", ["x", "z", "town"]
+    to, features = tmp_path / "default/current", ["x", "z", "town"]
+    written = f"{tmp_path}/{{namespace}}/current"
     models = PromotedModels(Folder(str(to)))
 
     def job(name, rounds, depth, **more):
         rows = {"train": tmp_path / "rows", "label": "late", "features": features, "missing": [-999]}
         train = {"rounds": rounds, "params": BINARY | {"max_depth": depth}} | more.pop("train", {})
         spec = {"data": rows | {"split": {"validation": 0.1, "test": 0.3}}, "train": train}
-        spec |= {"promote": {"to": to, "metric": "test-auc"}, "output": f"{tmp_path}/{{name}}"}
+        spec |= {"promote": {"to": written, "metric": "test-auc"}, "output": f"{tmp_path}/{{name}}"}
         return manifest(spec | more, name)
 
     tune = {"trials": 2, "space": {"eta": {"min": 0.1, "max": 0.3}}}
@@ -266,7 +268,7 @@ def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_
     points = Breakpoints(tmp_path / "points")
     points.arm("save", file="schema.json")
     with LocalJob(
-        job("better", 15, 3, workers=2, train={"initialModel": to}), tmp_path, env=points.env
+        job("better", 15, 3, workers=2, train={"initialModel": written}), tmp_path, env=points.env
     ) as better:
         eventually(lambda: points.waiting)  # It has beaten the first model, and copies its own.
         promote.adopt(models, Folder(str(stump.output)))
@@ -286,6 +288,10 @@ def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_
     assert {f"models/{path.name}" for path in (to / "models").iterdir()} == {each.model for each in history}
     rows = [{"x": 1.0, "z": -999, "town": "new"}]
     assert xgbjob.load(to).predict(rows).equals(xgbjob.load(better.output).predict(rows))
+    download_location(None, str(to), tmp_path / "copy", overwrite=False)
+    assert (tmp_path / "copy/model/model.ubj").read_bytes() == (
+        better.output / "model/model.ubj"
+    ).read_bytes()
     current = read_model(str(to), "predict.model", Alone())
     assert current.sha256 == better.status["model"]["sha256"]
     assert current.booster.num_boosted_rounds() == first.status["progress"]["round"] + 15

@@ -59,6 +59,17 @@ class Assignment(Record):
         """A location with `{name}`, `{namespace}` and `{uid}` replaced by this job's."""
         return filled_in(location, self.name, self.namespace, self.uid)
 
+    @property
+    def rank_spec(self) -> JobSpec:
+        """The spec with `promote.to` filled in, also where `train.initialModel` repeats it."""
+        spec = self.spec
+        if not (spec.promote and spec.train):
+            return spec
+        to, initial = self.fill_in(spec.promote.to), spec.train.initial_model
+        repeats = initial is not None and initial.rstrip("/") == spec.promote.to.rstrip("/")
+        train = spec.train.replace(initial_model=to) if repeats else spec.train
+        return spec.replace(promote=spec.promote.replace(to=to), train=train)
+
     def encode(self) -> str:
         """The JSON, without defaults, which an older tracker may not know, or what only shapes pods."""
         pod_fields = ["env", "env_from", "template", "tracker_template", "scheduling", "min_workers"]

@@ -21,6 +21,7 @@ from xgbjob_api.locations import split_claim
 from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.retry import Backoff
 from xgbjob_worker.export import REPLACED
+from xgbjob_worker.output.promoted import Pointer
 
 _TRIES = 3
 _BACKOFF = Backoff(first=0.05, longest=0.1)
@@ -39,6 +40,11 @@ class Files:
             self.execute(command, printed)
             printed.seek(0)
             return printed.read()
+
+    def promotions(self, to: str, *change: str) -> list[Pointer]:
+        """The promotions in a `promote.to`, the current one last, after any `change` to its pointer."""
+        answer = self.output_of(["python", "-m", "xgbjob_worker.promote", *change, "--", to])
+        return [Pointer.model_validate_json(line) for line in answer.splitlines()]
 
     def fetch(self, location: str, folder: Path, *names: str) -> None:
         """Copies the named files under a location, or all of them, into an empty folder."""

@@ -95,17 +95,27 @@ def _verify_all(location: str, fetched: Folder) -> Digests:
     return digests
 
 
-def _require_report(files: Files, location: str) -> None:
-    """Refuses a folder that is no output before all of it is copied, which may be a whole data set."""
+def _output_at(files: Files, location: str) -> str:
+    """The location itself, or the current model of a `promote.to`.
+
+    Any other folder is refused before all of it is copied, which may be a whole data set.
+    """
     causes = []
     with tempfile.TemporaryDirectory() as folder:
         for name in REPORTS:
             try:
-                return files.fetch(location, Path(folder), name)
+                files.fetch(location, Path(folder), name)
+                return location
             except ClusterError as error:
                 if "no such file" not in str(error).lower():
                     raise
                 causes.append(error)
+    try:
+        if promotions := files.promotions(location):
+            return (Folder(location) / promotions[-1].model).uri
+    except ClusterError as error:
+        if "No module named" not in str(error):  # The pod may have an image that knows no promotions.
+            raise
     raise XgbjobError(f"{causes[0]}: name the folder that holds a job's {REPORT}")
 
 
@@ -170,9 +180,8 @@ def download_location(
 
     def fetch(copy: Path) -> Digests:
         with stored.open(location) if stored else contextlib.nullcontext(HERE) as files:
-            _require_report(files, location)
-            files.fetch(location, copy)
-        return _verify_all(location, Folder(str(copy)))
+            files.fetch(output := _output_at(files, location), copy)
+        return _verify_all(output, Folder(str(copy)))
 
     return _download(fetch, folder, overwrite)
 

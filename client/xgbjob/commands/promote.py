@@ -30,7 +30,6 @@ def promote(to: str, number: int | None, output: str | None, as_json: bool, imag
     """
     from xgbjob.cluster import files, outputs
     from xgbjob_api.locations import split_claim
-    from xgbjob_worker.output.promoted import Pointer
 
     if number and output:
         raise click.UsageError("give either NUMBER or --from")
@@ -49,8 +48,7 @@ def promote(to: str, number: int | None, output: str | None, as_json: bool, imag
         if on_claim:
             stored = outputs.on_claim(open_client().connection, to, image)
             place = stack.enter_context(stored.open(to, output or "", writable=to if change else ""))
-        answer = place.output_of(["python", "-m", "xgbjob_worker.promote", *change, "--", to])
-    history = [Pointer.model_validate_json(line) for line in answer.splitlines()]
+        history = place.promotions(to, *change)
     if not history:
         raise XgbjobError(f"no model has been promoted to {to}")
     if as_json:

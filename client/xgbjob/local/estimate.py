@@ -14,6 +14,7 @@ from xgbjob.errors import ManifestError, XgbjobError
 from xgbjob.local.config import link_claims, literal_variables
 from xgbjob.manifest import Manifest
 from xgbjob_api.claims import DEFAULT_SIZE
+from xgbjob_api.protocol.launch import Assignment
 from xgbjob_api.quantity import amount, size_of
 from xgbjob_api.sizing import HEADROOM, Needs, Workload, figure, needs
 from xgbjob_api.spec import JobSpec
@@ -96,7 +97,7 @@ class Estimate:
 
 def estimate(manifest: Manifest, claims: Mapping[str, Path]) -> list[Estimate]:
     """One estimate for the workers, or one for each party that has pods."""
-    spec = manifest.job.with_windows(datetime.now(UTC)).pinned_spec
+    spec = Assignment.of(manifest.job.with_windows(datetime.now(UTC)), home="").rank_spec
     if spec.script or spec.function:
         raise ManifestError(
             f"a {spec.task} reads its own data, so its memory cannot be estimated: "

@@ -39,7 +39,7 @@ class RankPlugin:
         return spec.function is None
 
     def create_task(self, assignment: Assignment, context: RankContext) -> Task:
-        return self.task_class(assignment.spec)(assignment.spec, context)
+        return self.task_class(assignment.spec)(assignment.rank_spec, context)
 
     def prepare(self, generation: Generation) -> Generation:
         """Returns a generation that has just started as the task should see it. May raise Interrupted."""
