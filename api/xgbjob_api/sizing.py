@@ -286,7 +286,7 @@ def _growing(workload: Workload, trained: float) -> float:
         return 0
     cached = 1.5 * min(workload.tree_leaves, _CPU_HISTOGRAMS)  # The cache is copied as it grows.
     histograms = cached + 2 * (workload.threads - 1)
-    margins = 8 + 12 * workload.outputs if workload.binned else 0  # A row's number, and three copies.
+    margins = 16 * workload.outputs if workload.binned else 0  # Up to four copies at once.
     return trained * (24 + 8 * workload.outputs + margins) + histograms * _histogram(workload)
 
 

@@ -19,6 +19,7 @@ from xgbjob_worker.boosting.training.setup import TrainingSetup
 from xgbjob_worker.rank.collective import alone
 from xgbjob_worker.rank.device import Device
 from xgbjob_worker.rank.margins import Margins
+from xgbjob_worker.rank.row_runs import Runs
 from xgbjob_worker.rank.task import RankContext
 
 
@@ -28,10 +29,14 @@ class StoredMargins:
     def __init__(self):
         self.sets = {}
 
-    def put(self, margins, numbers, rows):
-        for name, values in margins.values.items():
-            own = self.sets.setdefault(margins.round, {}).setdefault(name, {})
-            own.update(zip(numbers[name].tolist(), values, strict=True))
+    def put(self, margins, cuts, rows):
+        stored = self.sets.setdefault(margins.round, {name: {} for name in rows})
+        for cut in cuts:
+            runs, name = Runs.decode(memoryview(cut.numbers)), cut.part.data_set
+            numbers = (
+                n for start, end in zip(runs.starts, runs.ends, strict=True) for n in range(start, end)
+            )
+            stored[name].update(zip(numbers, margins.values[name][cut.rows], strict=True))
 
     def wait(self):
         pass

@@ -23,7 +23,7 @@ from xgbjob_worker.http import Server, listen
 from xgbjob_worker.kinds.federated.tracker import _PartyRequest
 from xgbjob_worker.protocol import Handover, HeartbeatResponse, RankId, TaskResult
 from xgbjob_worker.rank import margins as client
-from xgbjob_worker.rank.margins import Margins, MarginStore
+from xgbjob_worker.rank.margins import Margins, MarginStore, cuts_of
 from xgbjob_worker.rank.tracker_client import TrackerClient
 from xgbjob_worker.storage import disk
 from xgbjob_worker.tracker import margins as keeper
@@ -76,7 +76,9 @@ class Job:
         rows = {name: sum(len(share[name]) for share in layout) for name in layout[0]}
         for rank in ranks:
             self.stores[rank].put(
-                Margins(round_, values_of(layout[rank], round_, outputs)), layout[rank], rows
+                Margins(round_, values_of(layout[rank], round_, outputs)),
+                cuts_of(layout[rank], outputs),
+                rows,
             )
         for store in self.stores:
             store.wait()
@@ -351,7 +353,7 @@ def test_the_trackers_memory_does_not_grow_with_the_margins(start):
     margins, few = Margins(1, values_of(numbers, 1, outputs)), {"train": numbers["train"][::1000]}
     tracemalloc.start()
     try:
-        job.stores[0].put(margins, numbers, {"train": 1 << 20})
+        job.stores[0].put(margins, cuts_of(numbers, outputs), {"train": 1 << 20})
         job.stores[0].wait()
         job.checkpoint(1)
         assert start(attempt=1).newest(1, few, outputs) == 1

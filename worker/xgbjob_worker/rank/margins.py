@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -34,12 +34,18 @@ class Margins:
     """By data set: a row for each of the rank's, and a column for each of the model's outputs."""
 
 
-class _Cut(NamedTuple):
+class Cut(NamedTuple):
     """The rows of a rank that make up one part of every set."""
 
     part: Part
     rows: slice
     numbers: bytes
+
+
+def cuts_of(numbers: Numbers, outputs: int) -> list[Cut]:
+    """Cuts a rank's rows into parts, once for all sets. They take far less memory than the numbers."""
+    most = max(1, PART_BYTES // (outputs * VALUE_BYTES))
+    return [cut for name, own in numbers.items() for cut in _cuts(name, own, range(len(own)), most)]
 
 
 class MarginStore:
@@ -50,9 +56,8 @@ class MarginStore:
         """The journal's round from which callers count theirs. Sets up to there are of other trees."""
         self._tracker, self._wanted = tracker, wanted
         self._changed = threading.Condition()
-        self._next: tuple[Margins, Numbers, Mapping[str, int]] | None = None
+        self._next: tuple[Margins, Sequence[Cut], Mapping[str, int]] | None = None
         self._started = self._sending = self._closed = False
-        self._cuts: dict[tuple[str, int], tuple[NDArray[np.int64], list[_Cut]]] = {}
 
     @property
     def busy(self) -> bool:
@@ -60,10 +65,10 @@ class MarginStore:
         with self._changed:
             return not self._closed and (self._sending or self._next is not None)
 
-    def put(self, margins: Margins, numbers: Numbers, rows: Mapping[str, int]) -> None:
+    def put(self, margins: Margins, cuts: Sequence[Cut], rows: Mapping[str, int]) -> None:
         """Sends margins in the background. `rows` counts those of all ranks, by data set."""
         with self._changed:
-            self._next = Margins(self.fit_start + margins.round, margins.values), numbers, rows
+            self._next = Margins(self.fit_start + margins.round, margins.values), cuts, rows
             self._changed.notify_all()
             if not self._started:
                 self._started = True
@@ -118,9 +123,8 @@ class MarginStore:
             self._send(*put)
         return True
 
-    def _send(self, margins: Margins, numbers: Numbers, rows: Mapping[str, int]) -> None:
+    def _send(self, margins: Margins, cuts: Sequence[Cut], rows: Mapping[str, int]) -> None:
         outputs = max(values.shape[1] for values in margins.values.values())
-        cuts = [cut for name in margins.values for cut in self._cut(name, numbers[name], outputs)]
         if not cuts:
             return
         parts = [cut.part for cut in cuts]
@@ -131,15 +135,6 @@ class MarginStore:
             part = pack_part(margins.round, cut.numbers, values.data)
             if not self._post(route("add_margins", name=name, part=position), part):
                 return
-
-    def _cut(self, data_set: str, numbers: NDArray[np.int64], outputs: int) -> list[_Cut]:
-        """Cuts a data set's rows into parts, once for all sets."""
-        known, cuts = self._cuts.get((data_set, outputs), (None, []))
-        if known is None or not (known is numbers or np.array_equal(known, numbers)):
-            most = max(1, PART_BYTES // (outputs * VALUE_BYTES))
-            cuts = list(_cuts(data_set, numbers, range(len(numbers)), most))
-        self._cuts[data_set, outputs] = numbers, cuts
-        return cuts
 
     def _fetch(self, index: MarginIndex, data_set: str, numbers: NDArray[np.int64]) -> NDArray[np.float32]:
         """Picks these rows out of the parts that have any. Raises ValueError unless all are there."""
@@ -182,7 +177,7 @@ class MarginStore:
         )
 
 
-def _cuts(data_set: str, numbers: NDArray[np.int64], rows: range, most: int) -> Iterator[_Cut]:
+def _cuts(data_set: str, numbers: NDArray[np.int64], rows: range, most: int) -> Iterator[Cut]:
     """Cuts some rows into parts of `most`, or of fewer where their numbers are scattered."""
     for start in rows[::most]:
         end = min(start + most, rows.stop)
@@ -191,4 +186,4 @@ def _cuts(data_set: str, numbers: NDArray[np.int64], rows: range, most: int) -> 
             yield from _cuts(data_set, numbers, range(start, end), (end - start + 1) // 2)
         else:
             part = Part(data_set, end - start, int(runs.starts.min()), int(runs.ends.max()) - 1)
-            yield _Cut(part, slice(start, end), encoded)
+            yield Cut(part, slice(start, end), encoded)

@@ -79,7 +79,10 @@ class Shard:
 
     def numbers(self, dataset: str) -> NDArray[np.int64]:
         """Reads the places in the input of this rank's rows of a data set."""
-        return np.concatenate([np.empty(0, np.int64), *(batch.number for batch in self.batches(dataset))])
+        numbers, start = np.empty(self.own_rows.get(dataset, 0), np.int64), 0
+        for batch in self.batches(dataset):  # Joining them would leave as much again as holes in the heap.
+            numbers[start : (start := start + len(batch))] = np.asarray(batch.number)
+        return numbers
 
     def fold(self, number: int) -> "Shard":
         """A view whose `train` is what a fold learns from, and whose `validation` is what it holds out.

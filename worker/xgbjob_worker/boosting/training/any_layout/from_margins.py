@@ -31,7 +31,7 @@ from xgbjob_worker.data import Shard
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.metrics import rounded
 from xgbjob_worker.rank.collective import alone, on_any_rank
-from xgbjob_worker.rank.margins import Margins, Numbers
+from xgbjob_worker.rank.margins import Cut, Margins, Numbers, cuts_of
 from xgbjob_worker.rank.process_group import ProcessGroup
 from xgbjob_worker.rank.tracker_view import TrackerView
 
@@ -68,6 +68,7 @@ class FromMargins(ResumableBooster):
         self._held_out: dict[str, NDArray[np.float32]] = {}
         """The validation rows' margins after the last finished round, if the job has such rows."""
         self._held_out_scorers: dict[str, MarginScorer] = {}
+        self._cuts: list[Cut] = []
 
     def inherit(self, held: HeldRounds) -> None:
         if isinstance(held, FinishedRounds):
@@ -112,11 +113,14 @@ class FromMargins(ResumableBooster):
         assert binned.bins
         matrix = self._build(binned.bins, group.check)
         setup.context.steps.begin(Step.RESUMING if self.history else Step.BUILDING)
-        self._kept = margins = self._margins_to_start_from(group)
+        margins = self._margins_to_start_from(group)
+        self._kept = margins if margins.round or setup.initial else None  # Others are quickly made again.
         self._held_out = {name: own for name, own in margins.values.items() if name != "train"}
         own = self._draws.params | {"base_score": self._intercept.base_score}
         self._scorer, self._held_out_scorers = None, {}
         if not setup.is_trial:
+            self._cuts = self._cuts or cuts_of(self._numbers, margins.values["train"].shape[1])
+            binned.numbers = None  # They would add 8 bytes a row to the peak.
             params, scored = self._params | own, {"train": matrix.matrix}
             self._scorer = RoundScorer(params, scored, any_layout=True, numbers=setup.shard.numbers)
         self._booster = matrix.booster(
@@ -157,7 +161,7 @@ class FromMargins(ResumableBooster):
         self._kept = self._current_margins()
         if not self._setup.is_trial:
             group.margins.wait()
-            group.margins.put(self._kept, self._numbers, self._totals)
+            group.margins.put(self._kept, self._cuts, self._totals)
             group.margins.wait()
 
     def save_margins(self, room: int) -> None:
@@ -255,7 +259,7 @@ class FromMargins(ResumableBooster):
         """Keeps this round's margins, and sends them to the tracker unless it lags behind. Collective."""
         self._kept = self._current_margins()
         if not (self._setup.is_trial or on_any_rank(self._group.margins.busy)):
-            self._group.margins.put(self._kept, self._numbers, self._totals)
+            self._group.margins.put(self._kept, self._cuts, self._totals)
 
     def _scorer_of(self, dataset: str) -> MarginScorer:
         if dataset not in self._held_out_scorers:
