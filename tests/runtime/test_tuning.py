@@ -235,6 +235,18 @@ def test_best_yaml_keeps_the_folds_only_if_its_trees_depend_on_how_they_cut_the_
     assert all("split" not in each.best_spec["data"] for each in (search(4), search(1, min_child_weight=0)))
 
 
+@pytest.mark.filterwarnings("ignore:.*dart")
+def test_under_dropout_the_model_is_the_one_that_had_the_best_score(spec, tmp_path):
+    search = spec(rounds=40, trials=2, space={"max_depth": {"values": [3]}})
+    search["train"]["params"] = STUMPS | {"booster": "dart", "rate_drop": 0.5, "eta": 1}
+    search["train"]["earlyStopping"]["minDelta"] = 0.02
+    done = ThreadedTask(tmp_path, search).run()
+    best = min(done.trials, key=lambda trial: trial["score"])
+    assert done.result.details["bestRound"] == best["rounds"] < best["rounds_run"]
+    assert done.result.metrics["validation-logloss"] == pytest.approx(best["score"], rel=1e-6)
+    assert ThreadedTask(tmp_path, done.best_spec).run().model == done.model
+
+
 def test_folds_that_are_grown_again_may_stop_sooner(spec, tmp_path):
     search = spec(FOLDS, rounds=30, trials=1)
     search["train"]["earlyStopping"]["minDelta"] = 1

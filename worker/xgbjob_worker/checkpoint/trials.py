@@ -39,6 +39,8 @@ class Trial(Record):
     seconds: float = 0
     rungs: dict[int, float] = Field(default_factory=dict)
     """By rung, the score that it was heading for when it was compared with the others for pruning."""
+    reweighed: bool = False
+    """Whether dropout has changed the trees that had the score, in the rounds that followed."""
     error: str | None = None
 
 
@@ -96,11 +98,14 @@ class TrialLog(Record):
         complete = (trial for trial in self.counted(tune) if trial.state is TrialState.COMPLETE)
         return min(complete, key=lambda trial: sign * (trial.score or 0), default=None)
 
+    def decides_rounds(self, spec: JobSpec) -> bool:
+        """Whether the running fit is a final training that takes its trial's rounds, with no early stop."""
+        return self.fit.final and bool(spec.data.folds or self.trials[self.fit.trial - 1].reweighed)
+
     def most_rounds(self, spec: JobSpec) -> int:
-        """Those of the running fit. Cross-validation decides those of the final training."""
+        """Those of the running fit."""
         assert spec.train
-        decided = self.fit.final and spec.data.folds
-        return self.trials[self.fit.trial - 1].rounds if decided else spec.train.rounds
+        return self.trials[self.fit.trial - 1].rounds if self.decides_rounds(spec) else spec.train.rounds
 
     def _end(self, tune: Tune | None) -> tuple[int, str | None]:
         """How many of the trials count, and what has ended the search after them, if anything."""

@@ -29,6 +29,7 @@ _COLUMNS = {
     "seconds": pa.float64(),
     "error": pa.string(),
 }
+_PRIVATE = {"rungs", "reweighed"}
 _LONGEST_NAME = 253
 
 
@@ -42,7 +43,7 @@ def summary(spec: JobSpec, space: Space, log: TrialLog) -> dict[str, Any]:
         "space": space.document(),
         "best": log.fit.trial,
         "ended": log.ending(spec.tune),
-        "trials": [trial.model_dump(mode="json", exclude={"rungs"}) for trial in log.counted(spec.tune)],
+        "trials": [trial.model_dump(mode="json", exclude=_PRIVATE) for trial in log.counted(spec.tune)],
     }
 
 
@@ -75,6 +76,8 @@ def best_manifest(job: TrainingSetup, best: Trial, threshold: float | None, *, b
         if not (bound and job.shard.split.changed_shards):
             data = _without_folds(data, job.shard.schema)
         require = [bound for bound in require or () if not bound.metric.startswith("validation-")] or None
+    elif best.reweighed:
+        train = train.replace(rounds=best.rounds, early_stopping=None)
     elif train.early_stopping and job.chosen.watched:
         train = train.replace(early_stopping=train.early_stopping.replace(metric=job.chosen.watched))
     train = train.replace(initial_model=_published(job.initial.location if job.initial else None, spec))

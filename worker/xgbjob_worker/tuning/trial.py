@@ -123,6 +123,7 @@ class TrialRun:
             rounds=stopper.best,
             rounds_run=stopper.seen,
             seconds=round(self._seconds, 3),
+            reweighed=self._setup.chosen.drops_trees and stopper.best < stopper.seen,
         )
         if not self._setup.spec.tune:
             stopper.require_a_best()
@@ -135,10 +136,6 @@ class TrialRun:
             return trial.replace(state=TrialState.FAILED, error=error)
         finite = {step: score for step, score in rungs.items() if math.isfinite(score)}
         return trial.replace(score=stopper.score if math.isfinite(stopper.score) else None, rungs=finite)
-
-    def has_reweighed(self, trial: Trial) -> bool:
-        """Whether dropout has changed the trees that had the trial's score, in the rounds that followed."""
-        return self._setup.chosen.drops_trees and trial.rounds < trial.rounds_run
 
     def _stopper(self) -> tuple[_TrialStopper, dict[int, float]]:
         """A new one, and the scores at the rungs, which it fills in."""

@@ -137,11 +137,11 @@ class TrialsTask(TrainTask):
             if group.logs_rounds and self.spec.tune:
                 log.info("Trial %d of %d %s", trial.trial, self.spec.tune.trials, _outcome(trial, after))
         best = after.best(self.spec.tune)
-        if self.spec.data.folds and best and best.trial == trial.trial:
+        # Folds that dropout has reweighed are grown again, up to the best round.
+        if self.spec.data.folds and best and best.trial == trial.trial and not trial.reweighed:
             assert isinstance(self._trial, TrialRun)
-            if not self._trial.has_reweighed(trial):  # Or else they are grown again, up to the best round.
-                self._trial.booster.verify()
-                after, folds = after.replace(folds_of=best.trial), self._trial.booster.since(0)
+            self._trial.booster.verify()
+            after, folds = after.replace(folds_of=best.trial), self._trial.booster.since(0)
         self._turn(group, after, self._loop.round, folds or self._folds())
 
     def _turn(self, group: ProcessGroup, after: TrialLog, done: int, folds: Segment | None) -> None:
@@ -195,8 +195,8 @@ class TrialsTask(TrainTask):
         self._method = TrainingMethod(setup, booster, final_model, None)
 
     def _spec_of(self, latest: TrialLog) -> JobSpec:
-        """After cross-validation, the final training has the best trial's rounds and nothing to watch."""
-        if not (latest.fit.final and self.spec.data.folds):
+        """After folds or dropout, the final training has the best trial's rounds and nothing to watch."""
+        if not latest.decides_rounds(self.spec):
             return self.spec
         rounds = latest.most_rounds(self.spec)
         return self.spec.replace(train=self._train.replace(rounds=rounds, early_stopping=None))
@@ -218,10 +218,11 @@ class TrialsTask(TrainTask):
         """Adds the folds' learning curves and the trials to the report, and writes the search's files."""
         assert self._setup
         details, warnings, tune = dict(result.details), list(result.warnings), self.spec.tune
+        if self._train.early_stopping and self._log.decides_rounds(self.spec):
+            details["bestRound"] = self._best.rounds
         if folds := self._folds():
             means = {key: [each[key] for each in folds.history] for key in folds.history[0]}
             details["history"] = details["history"] | means
-            details["bestRound"] = self._best.rounds if self._train.early_stopping else None
             warnings += _unscored(details["crossValidation"]["metrics"])
         if tune:
             details["tuning"] = results.summary(self.spec, self._space, self._log)
