@@ -351,7 +351,8 @@ def test_a_segment_that_xgboost_refuses_to_score_has_no_metrics(tmp_path, monkey
 
 
 def test_no_segment_tells_of_a_few_rows(tmp_path):
-    kinds = {"named": ["a"] * 49 + ["b"] * 5 + ["c"] * 4 + [None] * 2, "lone": ["a"] * 59 + ["b"]}
+    kinds = {"named": ["a"] * 49 + ["b"] * 5 + ["c"] * 4 + [None] * 2}
+    kinds["lone"] = ["a"] * 40 + ["b"] * 19 + ["c"]
     rows = {"split": None, "test": str(tmp_path / "shops.parquet")}
     job = job_on(tmp_path, "sales", {}, SHOPS[:60].assign(**kinds), {"segments": list(kinds)}, **rows)
     report = job.report(2)
@@ -360,7 +361,7 @@ def test_no_segment_tells_of_a_few_rows(tmp_path):
         for column, found in report["segments"].items()
     } == {
         "named": [("a", 49, ["rmse"]), ("b", 5, ["rmse"]), (None, 6, ["rmse"])],
-        "lone": [("a", 59, ["rmse"]), (None, 1, [])],
+        "lone": [("a", 40, ["rmse"]), (None, 20, ["rmse"])],
     }
     assert "all other values" in page(report)
 

@@ -20,7 +20,7 @@ class ReportOptions(Section):
     """What the report of a `train` or `evaluate` job has beyond the usual."""
 
     segments: list[Column] | None = Field(None, min_length=1, max_length=8)
-    """Columns for each of whose values the report gives the metrics. They need not be features."""
+    """Columns, which need not be features. The report has the metrics of each value with 5 rows or more."""
     predictions: HeldOutPredictions | None = None
 
     @property

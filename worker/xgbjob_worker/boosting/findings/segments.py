@@ -41,11 +41,12 @@ def segments(subject: Subject, column: str, rows: HeldOut, light: HeldOut) -> li
     listed = [code for code in np.argsort(-counts[:missing], kind="stable")[:LISTED] if counts[code] > least]
     named: list[tuple[Any, str | None]] = [(code, values[code]) for code in listed]
     named += [(missing, None)] if counts[missing] >= FEWEST else []
+    named_rows = [counts[code] for code, _ in named]
+    if named and 0 < counts.sum() - sum(named_rows) < FEWEST:  # The total less the others would give theirs.
+        del named[int(np.argmin(named_rows))]
     others = np.isin(np.arange(rest + 1), [code for code, _ in named], invert=True)
 
     def segment(members: Array) -> dict[str, Any]:
-        if counts[members].sum() < FEWEST:
-            return {"rows": counts[members].sum(), "metrics": {}}
         scores = _scores(subject, locally(lambda: light.only(members[each] for each in codes)))
         metrics = {key.removeprefix(f"{rows.dataset}-"): score for key, score in scores.items()}
         return {"rows": counts[members].sum(), "metrics": metrics}
