@@ -194,17 +194,19 @@ def test_files_on_a_plain_path_count_only_if_the_server_sees_them(
 
     client.create_experiment("shared", str(tmp_path / "artifacts"))
     client.create_experiment("apart", "/proc/self/cwd/apart")  # Another folder for each process.
+    client.create_experiment("unwritable", str(rows))
     spec = training(rows, server.uri, "shared", 2)
     done = run(manifest(spec), tmp_path).succeeded()
     assert health(done.status)["reason"] == "TrackingComplete"
 
     monkeypatch.chdir(tmp_path)
     job = {"name": "job", "uid": done.report["job"]["uid"], "home": "home"}
-    job = Assignment.model_validate(job | {"spec": training(rows, server.uri, "apart", 2)})
     final, answers = Report(stage=Stage.SUCCEEDED, output=str(done.output), model=done.status["model"]), []
-    Recorder(job, answers.append).record(JobRecord(final=final))
-    assert answers[-1].missing == ["the report", "the model", "the registered version"]
-    assert "--serve-artifacts" in answers[-1].error
+    for name in ("apart", "unwritable"):
+        own = Assignment.model_validate(job | {"spec": training(rows, server.uri, name, 2)})
+        Recorder(own, answers.append).record(JobRecord(final=final))
+        assert answers[-1].missing == ["the report", "the model", "the registered version"]
+        assert "--artifacts-destination" in answers[-1].error
 
 
 def test_a_slow_job_leaves_the_alias_with_the_later_promotion(server, client):

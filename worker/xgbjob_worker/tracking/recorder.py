@@ -118,25 +118,32 @@ class Recorder:
             self._say(upload_seconds=size / UPLOAD_BYTES_PER_SECOND)
             set_timeout(self._answer.upload_seconds)
             try:
-                self._client.log_artifact(run.id, str(file), dirname(path) or None)
+                self._log_artifact(run, file, path)
             finally:
                 set_timeout(0)
                 self._answer = self._answer.replace(upload_seconds=0)
-        if is_local_uri(run.artifact_uri, is_tracking_or_registry_uri=False):
-            self._require_on_server(run, path)
         self._uploaded.add((run.id, path))
         self._step(run.id, path)
 
-    def _require_on_server(self, run: JobRun, path: str) -> None:
-        """The client writes to a plain path itself, and would also list only its own disk."""
-        query = {"run_id": run.id, "path": dirname(path) or None}
-        server = get_default_host_creds(self._uri)
-        listing = http_request_safe(server, _LIST, "GET", params=query)
-        if path not in (file["path"] for file in listing.json().get("files", ())):
-            raise FileNotFoundError(
-                f"the experiment keeps its artifacts in {run.artifact_uri}, a disk that the tracker does not "
-                "share with the server: start that with --serve-artifacts, and use a new experiment"
-            )
+    def _log_artifact(self, run: JobRun, file: Path, path: str) -> None:
+        """The client writes to a plain path itself and lists only its own disk, so the server is asked."""
+        folder = dirname(path) or None
+        if not is_local_uri(run.artifact_uri, is_tracking_or_registry_uri=False):
+            self._client.log_artifact(run.id, str(file), folder)
+            return
+        advice = (
+            f"the experiment keeps its artifacts in {run.artifact_uri}, which the tracker cannot write for "
+            "the server: give that --artifacts-destination and no --default-artifact-root, and use a new "
+            "experiment"
+        )
+        try:
+            self._client.log_artifact(run.id, str(file), folder)
+        except OSError as error:
+            raise OSError(f"{advice} ({error.strerror})") from error
+        server, query = get_default_host_creds(self._uri), {"run_id": run.id, "path": folder}
+        listing = http_request_safe(server, _LIST, "GET", params=query).json()
+        if path not in (each["path"] for each in listing.get("files", ())):
+            raise FileNotFoundError(advice)
 
     def _register(self, name: str, final: Report, run: JobRun) -> None:
         self._require("the model")
