@@ -235,7 +235,7 @@ def test_a_metric_that_cannot_be_compared_by_is_refused_at_once(split, metric, w
 def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_path):
     write_rows(tmp_path / "rows/1.csv", 0, ["b", "c"])
     to, features = tmp_path / "default/current", ["x", "z", "town"]
-    written = f"{tmp_path}/{{namespace}}/current"
+    written = "{namespace}/current"
     models = PromotedModels(Folder(str(to)))
 
     def job(name, rounds, depth, **more):
@@ -288,6 +288,7 @@ def test_jobs_promote_a_better_model_once_through_a_race_and_a_lost_tracker(tmp_
     assert {f"models/{path.name}" for path in (to / "models").iterdir()} == {each.model for each in history}
     rows = [{"x": 1.0, "z": -999, "town": "new"}]
     assert xgbjob.load(to).predict(rows).equals(xgbjob.load(better.output).predict(rows))
+    (to / one.name).write_text("damaged")
     download_location(None, str(to), tmp_path / "copy", overwrite=False)
     assert (tmp_path / "copy/model/model.ubj").read_bytes() == (
         better.output / "model/model.ubj"

@@ -1,6 +1,7 @@
-"""`python -m xgbjob_worker.promote TO [--restore NUMBER | --from OUTPUT]` prints the promotions as JSON.
+"""`python -m xgbjob_worker.promote TO` prints the promotions as JSON, or with `--current` only the latest.
 
-With an option it first moves the pointer. `xgbjob promote` runs this here, or in a pod that has the claim.
+With `--restore NUMBER` or `--from OUTPUT` it first moves the pointer. The `xgbjob` command runs this here, or
+in a pod that has the claim.
 """
 
 import argparse
@@ -55,6 +56,7 @@ def main() -> None:
     parser.add_argument("to")
     parser.add_argument("--restore", type=int)
     parser.add_argument("--from", dest="output")
+    parser.add_argument("--current", action="store_true")
     arguments = parser.parse_args()
     models = PromotedModels(Folder(arguments.to))
     try:
@@ -62,7 +64,7 @@ def main() -> None:
             restore(models, arguments.restore)
         elif arguments.output:
             adopt(models, Folder(arguments.output))
-        for pointer in models.history():
+        for pointer in filter(None, [models.current()]) if arguments.current else models.history():
             print(pointer.model_dump_json(exclude_none=True))
     except OSError as error:
         sys.exit(str(error))

@@ -55,7 +55,8 @@ class Train(Section):
     """XGBoost's parameters, by its own names and aliases."""
     early_stopping: EarlyStopping | None = None
     initial_model: Location | None = None
-    """A job's output folder or a model file to continue from. Its parameters are the defaults of `params`."""
+    """A job's output folder, a `promote.to` or a model file to continue from. Its parameters are the
+    defaults of `params`."""
     threshold: Threshold | None = None
     """The probability from which a binary model predicts the positive class, or for `binary:logitraw` the
     margin. Give a number, or one goal to choose it for on the validation rows. The model stores it."""

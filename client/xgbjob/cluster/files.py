@@ -41,9 +41,9 @@ class Files:
             printed.seek(0)
             return printed.read()
 
-    def promotions(self, to: str, *change: str) -> list[Pointer]:
-        """The promotions in a `promote.to`, the current one last, after any `change` to its pointer."""
-        answer = self.output_of(["python", "-m", "xgbjob_worker.promote", *change, "--", to])
+    def promotions(self, to: str, *options: str) -> list[Pointer]:
+        """The promotions in a `promote.to`, the current one last. `options` may first move the pointer."""
+        answer = self.output_of(["python", "-m", "xgbjob_worker.promote", *options, "--", to])
         return [Pointer.model_validate_json(line) for line in answer.splitlines()]
 
     def fetch(self, location: str, folder: Path, *names: str) -> None:

@@ -111,7 +111,7 @@ def _output_at(files: Files, location: str) -> str:
                     raise
                 causes.append(error)
     try:
-        if promotions := files.promotions(location):
+        if promotions := files.promotions(location, "--current"):
             return (Folder(location) / promotions[-1].model).uri
     except ClusterError as error:
         if "No module named" not in str(error):  # The pod may have an image that knows no promotions.

@@ -260,7 +260,8 @@ def download(source: str, folder: str, overwrite: bool, image: str | None) -> No
     """Copy a finished job's output into DIR, also after the job is gone.
 
     A short-lived pod reads it, with the job's own volume or credentials, and every SHA-256 is verified.
-    LOCATION is an output folder: pvc://CLAIM/PATH, or a bucket's URL, which this machine reads itself.
+    LOCATION is an output folder, or a promote.to for its current model: pvc://CLAIM/PATH, or a bucket's
+    URL, which this machine reads itself.
     """
     from pathlib import Path
 

@@ -70,7 +70,8 @@ class JobConfig:
         spec = spec.replace(
             output=self._output(), run_policy=spec.run_policy.replace(suspend=False), upload=None
         )
-        spec = self._with_promotion(spec)
+        filled = Assignment.of(manifest.job.replace(metadata=metadata), home="").rank_spec
+        spec = self._with_promotion(spec.replace(train=filled.train))  # It may spell `to` otherwise.
         job = manifest.job.replace(metadata=metadata, spec=spec)
         self.kind = kinds.for_job(replace(manifest, job=job), node.scratch)
         self.job = job.replace(spec=self.kind.localize(spec, self._reachable))

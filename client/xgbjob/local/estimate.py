@@ -25,6 +25,7 @@ from xgbjob_worker.boosting.trial import with_measured_trees
 from xgbjob_worker.boosting.workload import Work
 from xgbjob_worker.errors import JobError
 from xgbjob_worker.peers import Alone
+from xgbjob_worker.storage import public
 
 
 @dataclass(frozen=True)
@@ -150,6 +151,8 @@ def _of_worker(job: JobSpec, index: int, scratch: Path) -> Estimate:
         notes = [*notes, f"train.earlyStopping is taken to end the job by round {workload.rounds:,}"]
     notes = [*notes, *(f"the window is {rule.window}" for rule in spec.relative_filters)]
     party = federated.parties[index].name if federated else None
+    if spec.train and spec.train.initial_model and not model:
+        notes = [*notes, f"{public(spec.train.initial_model)} has no model yet, so no initial model counts"]
     if _fewest(spec) < spec.workers:
         notes = [*notes, "the figures are for minWorkers, on which the shards are largest"]
     peaks = needs(workload, 1 if federated else _fewest(spec))

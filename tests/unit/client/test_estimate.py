@@ -74,6 +74,13 @@ def test_a_champion_and_mlflows_client_count(validate):
     assert tracked == plain | {"trackerMemory": plain["trackerMemory"] + RECORDER}
 
 
+def test_a_note_says_where_no_champion_was_found_to_continue(validate):
+    to, data = "{namespace}/current", TRAIN["data"] | {"split": {"test": 0.2}}
+    spec = {"data": data, "train": {"rounds": 1, "initialModel": to}, "promote": {"to": to}}
+    (note,) = json.loads(validate(spec, "--json").stdout)["notes"]
+    assert note.startswith("default/current has no model yet")
+
+
 def model_bytes(validate, data, rounds, params):
     """The size that the estimate takes the model to have, by what it adds to the tracker."""
     specs = [{"data": data, "train": {"rounds": count, "params": params}} for count in (1, rounds)]

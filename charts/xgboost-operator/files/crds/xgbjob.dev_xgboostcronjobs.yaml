@@ -621,8 +621,8 @@ spec:
                             type: string
                             minLength: 1
                             maxLength: 2048
-                            description: A job's output folder or a model file to continue from. Its parameters
-                              are the defaults of `params`.
+                            description: A job's output folder, a `promote.to` or a model file to continue from.
+                              Its parameters are the defaults of `params`.
                           threshold:
                             description: The probability from which a binary model predicts the positive class,
                               or for `binary:logitraw` the margin. Give a number, or one goal to choose it for on
@@ -1412,8 +1412,8 @@ spec:
                             type: array
                             minItems: 1
                             maxItems: 8
-                            description: Columns for each of whose values the report gives the metrics. They need
-                              not be features.
+                            description: Columns, which need not be features. The report has the metrics of each
+                              value with 5 rows or more.
                             items:
                               x-kubernetes-int-or-string: true
                           predictions:
