@@ -13,7 +13,7 @@ import pytest
 from tests.released.record_exports import recording
 from tests.unit.worker.saves import Fault, Job, downloaded, gist, kill, on_disk, parts
 from xgbjob.cluster import download_pod, results
-from xgbjob.cluster.files import StoredFiles
+from xgbjob.cluster.files import HERE, StoredFiles
 from xgbjob.errors import ClusterError, XgbjobError
 from xgbjob_api.job import XGBoostJob
 from xgbjob_worker.export import export
@@ -25,7 +25,9 @@ RELEASED = Path(__file__).parents[2] / "released/fixtures/outputs"
 class Pod:
     def execute(self, pod, container, command, output):
         python, flag, module, uri, *names = command
-        assert (python, flag, module) == ("python", "-m", "xgbjob_worker.export")
+        if (python, flag, module) != ("python", "-m", "xgbjob_worker.export"):
+            HERE.execute(command, output)
+            return
         try:
             export(Folder(uri), names, output)
         except OSError as error:
@@ -145,6 +147,16 @@ def test_downloaded_scores_never_remove_a_model(tmp_path):
 def test_a_location_of_release_0_1_0_is_fetched_by_this_machine(tmp_path, name):
     results.download_location(None, str(RELEASED / name), tmp_path, overwrite=False)
     assert on_disk(tmp_path) == on_disk(RELEASED / name)
+
+
+def test_an_image_that_knows_no_promotions_refuses_another_folder_alike(tmp_path):
+    class OlderPod(Pod):
+        def execute(self, pod, container, command, output):
+            super().execute(pod, container, [word.replace(".promote", ".none") for word in command], output)
+
+    stored = StoredFiles.of(OlderPod(), resource(Job("train", tmp_path / "out", "a").run()))
+    with pytest.raises(XgbjobError, match="name the folder that holds"):
+        results.download_location(stored, str(tmp_path), tmp_path / "here", overwrite=False)
 
 
 def test_a_location_is_checked_against_every_report_in_it(tmp_path):
