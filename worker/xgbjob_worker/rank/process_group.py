@@ -107,6 +107,7 @@ class ProcessGroup(TrackerView):
         A rank that simply left would end the generation, and cut off those that are not yet done.
         """
         self.progress.activity = Activity.WAITING
+        self.send_log()  # Once the generation is over, a worker that leaves may be killed at any moment.
         if self._last_sent:
             self._last_sent.result()
         self.tracker.ask("stopped", wanted=self.wanted)
