@@ -25,9 +25,10 @@ RELEASED = Path(__file__).parents[2] / "released/fixtures/outputs"
 class Pod:
     def execute(self, pod, container, command, output):
         python, flag, module, uri, *names = command
-        if (python, flag, module) != ("python", "-m", "xgbjob_worker.export"):
+        if module == "xgbjob_worker.promote":
             HERE.execute(command, output)
             return
+        assert (python, flag, module) == ("python", "-m", "xgbjob_worker.export")
         try:
             export(Folder(uri), names, output)
         except OSError as error:
@@ -150,9 +151,9 @@ def test_a_location_of_release_0_1_0_is_fetched_by_this_machine(tmp_path, name):
 
 
 def test_an_image_that_knows_no_promotions_refuses_another_folder_alike(tmp_path):
-    class OlderPod(Pod):
+    class OlderPod:
         def execute(self, pod, container, command, output):
-            super().execute(pod, container, [word.replace(".promote", ".none") for word in command], output)
+            HERE.execute([word.replace(".promote", ".none") for word in command], output)
 
     stored = StoredFiles.of(OlderPod(), resource(Job("train", tmp_path / "out", "a").run()))
     with pytest.raises(XgbjobError, match="name the folder that holds"):

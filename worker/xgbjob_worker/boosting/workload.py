@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from xgbjob_api.protocol.report import split_metric
 from xgbjob_api.sizing import FILE_SHARE, Table, Workload
 from xgbjob_api.spec import JobSpec
 from xgbjob_worker import data
@@ -75,7 +76,7 @@ class Work:
 
     def _compared_rows(self, table: Table, metric: str) -> int:
         """Those of the files that hold the metric's data set."""
-        split, dataset = self.spec.data.split, metric.partition("-")[0]
+        split, dataset = self.spec.data.split, split_metric(metric)[0]
         of_train = [name for name in table.rows if name == "train" or getattr(split, name, False)]
         return sum(table.rows.get(name, 0) for name in (of_train if dataset in of_train else [dataset]))
 
